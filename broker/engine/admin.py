@@ -117,6 +117,7 @@ def put_vhost(
     description: str | None = None,
     tags: list[str] | None = None,
     default_queue_type: str | None = None,
+    protected_from_deletion: bool | None = None,
 ) -> VirtualHost:
     """Add a virtual host, or change what is given of its metadata."""
     _check_name("vhost", name)
@@ -130,6 +131,8 @@ def put_vhost(
         vhost.tags = tags
     if default_queue_type is not None:
         vhost.default_queue_type = default_queue_type
+    if protected_from_deletion is not None:
+        vhost.protected_from_deletion = protected_from_deletion
     node.catalog.save_vhost(vhost)
     return vhost
 

@@ -93,6 +93,7 @@ class Catalog:
             "description": vhost.description,
             "tags": vhost.tags,
             "default_queue_type": vhost.default_queue_type,
+            "protected_from_deletion": vhost.protected_from_deletion,
         }
         self.save(make_key(VHOST, vhost.name), entry)
 

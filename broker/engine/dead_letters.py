@@ -45,6 +45,9 @@ class DeadLetters(Task):
         """If so, expiry leaves messages where they can spill, unless they block a consumer."""
         return self.count >= _MAX_REFUSED
 
+    def refused_count(self) -> int:
+        return self.count if self._queue.options.at_least_once else 0
+
     def send(self, delivery: Delivery, reason: str) -> None:
         self.count += 1
         self.body_bytes += delivery.body_bytes

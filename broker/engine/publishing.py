@@ -20,6 +20,8 @@ LOGGED: Final = 1
 """The message is safe only once the log is committed."""
 REFUSED: Final = 2
 """At least one queue was full."""
+REPEATED: Final = 4
+"""At least one queue dropped it as a repeat."""
 
 
 def admit(vhost: VirtualHost, access: Access, message: Message, summary: Summary) -> list[Queue]:
@@ -69,7 +71,7 @@ def _check_user_id(access: Access, user_id: str) -> None:
 
 
 def enqueue(message: Message, queues: list[Queue], *, deduplicate: bool = True) -> int:
-    """Put an admitted message in its queues, and return LOGGED and REFUSED as they apply."""
+    """Put an admitted message in its queues, and return the flags above as they apply."""
     outcome = 0
     for queue in queues:
         if deduplicate and queue.options.deduplicates:
@@ -95,7 +97,7 @@ def _offer_once(queue: Queue, message: Message) -> int:
     window, durable = queue.open_window(), queue.keeps(message)
     if window.is_repeat(key, durable=durable):
         window.repeats += 1
-        return LOGGED if queue.stored else 0
+        return REPEATED | LOGGED if queue.stored else REPEATED
     outcome = _offer(queue, message)
     if outcome != REFUSED:
         window.add(key, durable=durable)

@@ -107,6 +107,10 @@ class Queue(Resource):
         """The messages that wait out a retry delay. They are neither ready nor unacknowledged."""
         return 0 if self.retries is None else self.retries.count()
 
+    def refused_letter_count(self) -> int:
+        """The dead letters that wait, under at-least-once, for a queue that will take them."""
+        return 0 if self._dead_letters is None else self._dead_letters.refused_count()
+
     def lane(self, priority: int) -> Lane:
         lane = self._lane_by_priority[priority]
         if lane is None:

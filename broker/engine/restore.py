@@ -25,6 +25,7 @@ def _vhost(node: Node, entry: Entry) -> None:
     vhost.description = entry.get("description", vhost.description)
     vhost.tags = entry.get("tags", vhost.tags)
     vhost.default_queue_type = entry.get("default_queue_type", vhost.default_queue_type)
+    vhost.protected_from_deletion = entry.get("protected_from_deletion", False)
 
 
 def _parameter(node: Node, entry: Entry) -> None:

@@ -41,6 +41,7 @@ class VirtualHost:
         self.description = ""
         self.tags: list[str] = []
         self.default_queue_type: str = CLASSIC
+        self.protected_from_deletion = False
         self.max_connections: int = UNSET
         self.max_queues: int = UNSET
         self.store = node.store

@@ -20,8 +20,8 @@ class Daemon:
     """One broker over any number of runs, with everything it writes kept under `home`.
 
     It gets a free port and the folder `data_dir`, unless `bare` leaves both to `options`, `env`
-    or the defaults. `options` and `env` may be changed between runs. `wrapper` is a command that
-    executes the broker, such as `prlimit`, and `program` another build's `leveret`.
+    or the defaults. `wrapper` is a command that executes the broker, such as `prlimit`, and
+    `program` another build's `leveret`. `options`, `env` and `program` may change between runs.
     The HTTP API is off, unless `management` asks for it on a free port, or is None for the default.
     """
 
@@ -32,12 +32,13 @@ class Daemon:
         self.data_dir = home / "data"
         self.options = list(options)
         self.env = env or {}
+        self.program = program
         self.port = 0
         self.management_port = self.management_tls_port = self.metrics_port = 0
         self.process = None
         self._management = management
         self._bare = bare
-        self._command = [*wrapper, program]
+        self._wrapper = wrapper
         self._log_file = home / "daemon.log"
         self._connections = []
 
@@ -116,9 +117,14 @@ class Daemon:
             assert self.stop() == 0
         return self.start()
 
+    def upgrade(self):
+        """Restart as the build under test, from whichever `program` ran before."""
+        self.program = LEVERET
+        return self.restart()
+
     def _spawn(self):
         assert not self.is_running
-        command = [*self._command, "serve"]
+        command = [*self._wrapper, self.program, "serve"]
         if self._management:
             command += ["--management-port", self.management_port]
             command += ["--management-tls-port", self.management_tls_port]

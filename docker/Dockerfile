@@ -22,6 +22,8 @@ RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
     && /opt/leveret/bin/pip install --no-cache-dir . \
     && /opt/leveret/bin/python -c 'import leveret.compiled__mypyc' \
     && /opt/leveret/bin/pip uninstall --yes pip setuptools
+# pcre2's wheel also installs its sources, manuals and tools.
+RUN cd /opt/leveret && rm -rf src share include bin/pcre2* lib*/libpcre2*
 
 FROM $BASE
 # The ids and paths are those of RabbitMQ's image, so that its volumes and mounts fit.

@@ -3,8 +3,7 @@
 import re
 from typing import Final, final
 
-from leveret.broker.auth.patterns import compile_pattern
-from leveret.broker.auth.users import WRITE, User
+from leveret.broker.auth.users import WRITE, User, compile_permission
 from leveret.protocol.errors import ChannelError, Reply
 
 _DEFAULT_EXCHANGE: Final = "amq.default"
@@ -38,7 +37,7 @@ class Access:
         pattern = exchanges[exchange].patterns[right]
         pattern = pattern.replace("{username}", re.escape(self.user.name))
         pattern = pattern.replace("{vhost}", re.escape(self.vhost))
-        if not compile_pattern(pattern).search(routing_key):
+        if not compile_permission(pattern).search(routing_key):
             raise self._refusal(right, f"topic '{routing_key}' in exchange '{exchange}'")
 
     def _refusal(self, right: str, subject: str) -> ChannelError:

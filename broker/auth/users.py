@@ -3,11 +3,16 @@
 from typing import Final, final
 
 from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
-from leveret.broker.auth.patterns import compile_pattern
+from leveret.broker.auth.patterns import Pattern, compile_pattern
 
 CONFIGURE: Final = "configure"
 WRITE: Final = "write"
 READ: Final = "read"
+
+
+def compile_permission(source: str) -> Pattern:
+    """As in RabbitMQ, an empty pattern matches only the empty name."""
+    return compile_pattern(source or "^$")
 
 
 @final
@@ -16,7 +21,7 @@ class Permissions:
 
     def __init__(self, patterns: dict[str, str]) -> None:
         self.patterns = patterns
-        self.compiled = {right: compile_pattern(pattern) for right, pattern in patterns.items()}
+        self.compiled = {right: compile_permission(each) for right, each in patterns.items()}
         self.writes_anywhere = patterns[WRITE] in (".*", "^.*")
 
 

@@ -8,6 +8,7 @@ a virtual host's limits are set through its `parameters`.
 from typing import Final
 
 from leveret.broker.auth import passwords
+from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User
 from leveret.broker.engine.arguments import QUEUE_RULES
 from leveret.broker.engine.catalog import USER, VHOST, make_key
@@ -78,7 +79,7 @@ def set_permissions(
 ) -> None:
     user = find_user(node, name)
     find_vhost(node, vhost)
-    user.permissions[vhost] = Permissions({CONFIGURE: configure, WRITE: write, READ: read})
+    user.permissions[vhost] = _checked_permissions({CONFIGURE: configure, WRITE: write, READ: read})
     node.save_user(user)
 
 
@@ -94,7 +95,7 @@ def set_topic_permissions(
     user = find_user(node, name)
     find_vhost(node, vhost)
     short_string(exchange)
-    permissions = Permissions({WRITE: write, READ: read})
+    permissions = _checked_permissions({WRITE: write, READ: read})
     user.topic_permissions.setdefault(vhost, {})[exchange] = permissions
     node.save_user(user)
 
@@ -152,6 +153,12 @@ def delete_vhost(node: Node, name: str) -> None:
     del node.vhosts[name]
     node.past_traffic.add(vhost.traffic)
     node.catalog.forget(make_key(VHOST, name))
+
+
+def _checked_permissions(patterns: dict[str, str]) -> Permissions:
+    for pattern in patterns.values():
+        check_pattern(pattern)
+    return Permissions(patterns)
 
 
 def _check_name(kind: str, name: str) -> None:

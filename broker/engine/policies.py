@@ -10,7 +10,7 @@ from bisect import insort
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, final
 
-from leveret.broker.auth.patterns import compile_pattern
+from leveret.broker.auth.patterns import check_pattern, compile_pattern
 from leveret.broker.engine import arguments as rules
 from leveret.broker.engine.arguments import CLASSIC, QUORUM, STREAM, Rule
 from leveret.broker.engine.options import QueueOptions, options_for
@@ -134,7 +134,7 @@ class Policy:
         if not isinstance(apply_to, str) or apply_to not in _TARGETS:
             raise precondition_failed(f"apply-to must be one of {', '.join(_TARGETS)}")
         self.name = name
-        self.pattern = compile_pattern(pattern or ".*")  # Unlike a permission's, "" matches all.
+        self.pattern = compile_pattern(pattern)
         self.definition: Table = definition
         self.priority: int = priority
         self.targets = _TARGETS[apply_to]
@@ -223,6 +223,8 @@ def _rank(policy: Policy) -> tuple[int, str]:
 
 
 def _check_policy(vhost: VirtualHost, name: str, value: object) -> None:
+    if isinstance(value, dict) and isinstance(value.get("pattern"), str):
+        check_pattern(value["pattern"])
     definition = Policy(name, value).definition
     if len([key for key in _FEDERATION_KEYS if key in definition]) > 1:
         raise precondition_failed(f"a policy may set only one of {', '.join(_FEDERATION_KEYS)}")
@@ -230,7 +232,7 @@ def _check_policy(vhost: VirtualHost, name: str, value: object) -> None:
         if key in _FEDERATION_KEYS:
             rules.check_arguments({key: rules.STRING}, {key: setting}, f"policy '{name}'")
             if key == "federation-upstream-pattern":
-                compile_pattern(str(setting))
+                check_pattern(str(setting))
         elif key in KEYS:
             rule = _rule(KEYS[key].argument)
             rules.check_arguments({key: rule}, {key: setting}, f"policy '{name}'")

@@ -1,13 +1,14 @@
 """Lists with RabbitMQ's filters, sorting, paging and `columns`, described and sent in slices."""
 
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, TypeVar
 
-import re2
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from leveret.broker.auth.patterns import Pattern
 from leveret.broker.management.call import Call
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.replies import JSON_TYPE, Json, Refusal, bad_request, encode
@@ -15,6 +16,9 @@ from leveret.broker.management.replies import JSON_TYPE, Json, Refusal, bad_requ
 T = TypeVar("T")
 
 _CHUNK_BYTES = 64 * 1024
+# The processor time that a filter may take for each name, and on top of that for a whole list.
+_SEARCH_S = 0.0002
+_SPARE_SEARCH_S = 0.25
 _Text = Annotated[str, Meta(max_length=1024)]
 
 
@@ -38,8 +42,7 @@ async def listing(
     query = call.query(_Query)
     everything = chosen = list(items)
     if query.name:
-        matches = _matcher(query)
-        chosen = [item async for item in paced(everything) if matches(name(item))]
+        chosen = await _filtered(everything, name, query)
     if query.sort:
         path = query.sort.split(".")
         keyed = [(_rank(describe(item), path), item) async for item in paced(chosen)]
@@ -91,18 +94,20 @@ async def json_array(values: Iterable[object]) -> AsyncIterator[bytes]:
     yield bytes(chunk + b"]")
 
 
-def _matcher(query: _Query) -> Callable[[str], bool]:
-    """RE2 takes time in proportion to the name, where `re` could be made to take for ever."""
-    options = re2.Options()
-    options.case_sensitive = options.log_errors = False
-    options.literal = not query.use_regex
-    options.max_mem = 1024 * 1024
-    try:
-        pattern = re2.compile(query.name.encode("utf-8", "replace"), options)
-    except re2.error as error:
-        cause = error.args[0].decode("utf-8", "replace")
-        raise bad_request(f"invalid regular expression: {cause}") from None
-    return lambda name: pattern.search(name.encode("utf-8", "replace")) is not None
+async def _filtered(items: list[T], name: Callable[[T], str], query: _Query) -> list[T]:
+    if not query.use_regex:
+        text = query.name.casefold()
+        return [item async for item in paced(items) if text in name(item).casefold()]
+    pattern = Pattern(query.name, ignore_case=True)
+    chosen, spare_s = [], _SPARE_SEARCH_S
+    async for item in paced(items):
+        began = time.thread_time()
+        if pattern.search(name(item)):
+            chosen.append(item)
+        spare_s += _SEARCH_S - (time.thread_time() - began)
+        if spare_s < 0:
+            raise bad_request("the regular expression takes too long to match: simplify it")
+    return chosen
 
 
 def _rank(value: Any, path: list[str]) -> tuple[int, Any]:

@@ -20,6 +20,7 @@ from leveret.broker.amqp.handlers import handle
 from leveret.broker.amqp.limits import METHOD_COST
 from leveret.broker.amqp.publisher import Publisher
 from leveret.broker.amqp.transaction import Transaction
+from leveret.broker.auth.users import READ
 from leveret.broker.engine.delivery import ACK, REJECT, RETRY
 from leveret.broker.engine.session import Session
 from leveret.broker.engine.traffic import Traffic
@@ -61,6 +62,8 @@ class Channel:
         """False from the moment either side asks to close."""
         self.blocked = False
         """Whether it is an alarm that holds it."""
+        self.evicted = False
+        """Whether it is closing for its user's loss of a right, which is no message's fault."""
         self.last_queue = ""
         """The last one declared, which an empty name stands for."""
         self.transaction: Transaction | None = None
@@ -149,24 +152,46 @@ class Channel:
             self.session.vhost.node.churn.channel_closed += 1
             if self.transaction is not None:
                 self.transaction.roll_back()
-            self.deliveries.stop()
+            self.deliveries.stop(evicted=self.evicted)
+
+    def review(self) -> None:
+        """Close if it is in the middle of something that its user may no longer do."""
+        if not self.is_open:
+            return
+        try:
+            queues = self.deliveries.queues()
+            if self.transaction is not None:
+                self.transaction.check_publishes()
+                queues |= self.transaction.queues()
+            for queue in queues:
+                if not queue.deleted:
+                    self.session.access.check(READ, "queue", queue.name)
+        except ChannelError as error:
+            self.evicted = True
+            self._publish_overtaken()
+            self.fail(error, 0)
 
     def abandon(self) -> None:
-        """The connection is ending.
-
-        An ack that overtook a publish may have been the receipt for its work, so if there was one,
-        the publishes before it go through after all.
-        """
+        """The connection is ending."""
+        self._publish_overtaken()
         while self._backlog is not None:
-            kind, payload = self._next_deferred()
-            is_content = kind != METHOD or method_index(payload, 0, len(payload)) == BASIC_PUBLISH
-            self._overtaken = self._overtaken and is_content and self.is_open
-            if self._overtaken:
-                try:
-                    self._take_content(kind, payload, 0, len(payload))
-                except AmqpError:
-                    self._overtaken = False
+            self._next_deferred()
         self.shut()
+
+    def _publish_overtaken(self) -> None:
+        """An ack that overtook a publish may have been the receipt for its work.
+
+        So if there was one, the publishes before it go through after all.
+        """
+        while self._overtaken and self.is_open and self._backlog is not None:
+            kind, payload = self._backlog[0]
+            if kind == METHOD and method_index(payload, 0, len(payload)) != BASIC_PUBLISH:
+                return
+            self._next_deferred()
+            try:
+                self._take_content(kind, payload, 0, len(payload))
+            except AmqpError:
+                return
 
     def _handle(self, kind: int, data: bytes, start: int, end: int) -> None:
         connection = self.connection

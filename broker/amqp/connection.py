@@ -336,10 +336,20 @@ class Connection:
         self._reader.frame_max = self.outbox.writer.frame_max = shaking.frame_max
         if shaking.session is not None:
             self.state = RUNNING
-            self.hub.node.clients.add(shaking.session, Client(self.close, self._count_channels))
+            client = Client(self._evict, self._review, self._count_channels)
+            self.hub.node.clients.add(shaking.session, client)
             self._watchdog.opened(shaking.heartbeat_s)
             user, vhost = shaking.session.access.user.name, shaking.session.vhost.name
             log.info("%s: user %r opened vhost %r", self.peer.name, user, vhost)
+
+    def _evict(self, error: AmqpError) -> None:
+        for channel in self.channels.values():
+            channel.evicted = True
+        self.close(error)
+
+    def _review(self) -> None:
+        for channel in self.channels.values():
+            channel.review()
 
     def _count_channels(self) -> int:
         return len(self.channels)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.amqp.subscriptions import Subscription
+from leveret.broker.engine.consumers import recall_all
 from leveret.broker.engine.delivery import REQUEUE, Delivery, conclude_all
+from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.timers import NEVER, Timer
 from leveret.protocol.errors import ChannelError, precondition_failed
 
@@ -123,12 +125,20 @@ class Deliveries:
         """Returns as `conclude_through` does. It is no part of any transaction."""
         return self._conclude_in_slices(self._tags_through(self._last_tag), REQUEUE)
 
-    def stop(self) -> None:
+    def queues(self) -> set[Queue]:
+        """Those that it consumes from or holds messages of, apart from its own reply queue."""
+        found = {each.queue for each in self.consumers.values() if each is not self.reply_consumer}
+        found.update([delivery.queue for delivery in self.unacked.values()])
+        return found
+
+    def stop(self, *, evicted: bool) -> None:
         self._ack_timer.cancel()
         self._outbox.waiting.pop(self, None)
         for consumer in list(self.consumers.values()):
             self.cancel(consumer)
-        if self.unacked:
+        if self.unacked and evicted:
+            self._scheduler.start(recall_all(self._scheduler, self._drain()))
+        elif self.unacked:
             self._scheduler.start(conclude_all(self._scheduler, self._drain(), REQUEUE))
 
     def _fits_shared_prefetch(self, body_bytes: int) -> bool:

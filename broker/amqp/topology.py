@@ -65,7 +65,9 @@ def queue_declare(channel: Channel, method: Queue.Declare) -> None:
         _answer(channel, method.nowait, Queue.DeclareOk, queue=name, consumer_count=1)
         return
     if method.passive:
-        queue = session.find_queue(name or channel.last_queue)
+        name = name or channel.last_queue
+        session.access.check_any("queue", name)
+        queue = session.find_queue(name)
         queue.note_use()
     else:
         queue = session.declare_queue(

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
+from leveret.broker.auth.users import WRITE
+from leveret.broker.engine.copies import blind_keys, open_keys
 from leveret.broker.engine.delivery import Delivery
 from leveret.broker.engine.publishing import LOGGED, REFUSED
 from leveret.broker.engine.queue import Queue
 from leveret.protocol.errors import precondition_failed
+from leveret.protocol.properties import Properties, Summary
+from leveret.protocol.strings import split_address, to_text
 from leveret.storage.message import Message
 
 if TYPE_CHECKING:
@@ -33,6 +37,25 @@ class Transaction:
     def add_verdict(self, tag: int, delivery: Delivery, verdict: int) -> None:
         self._verdicts.append((tag, delivery, verdict))
         self._grow(0)
+
+    def queues(self) -> set[Queue]:
+        """Those whose messages it has verdicts on."""
+        return {delivery.queue for _, delivery, _ in self._verdicts}
+
+    def check_publishes(self) -> None:
+        """Raise ChannelError if the user could no longer publish one of its messages."""
+        session, summary = self._channel.session, Summary()
+        for message, _, _ in self._messages:
+            name, key = split_address(message.address)
+            session.access.check_publish(name)
+            summary.scan(message.properties)
+            if summary.user_id is not None:
+                session.access.check_user_id(to_text(summary.user_id))
+            exchange = session.vhost.exchanges.get(name)
+            if exchange is not None and exchange.is_topic:
+                copies = open_keys(Properties(message.properties)) if summary.has_copies else []
+                for each in [key, *copies, *blind_keys(message)]:
+                    session.access.check_topic(WRITE, name, each)
 
     def is_ready(self) -> bool:
         """Whether all that a commit may dead-letter is in memory, as it must be to go in one batch.

@@ -3,8 +3,8 @@
 import re
 from typing import Final, final
 
-from leveret.broker.auth.users import WRITE, User, compile_permission
-from leveret.protocol.errors import ChannelError, Reply
+from leveret.broker.auth.users import CONFIGURE, READ, WRITE, User, compile_permission
+from leveret.protocol.errors import ChannelError, Reply, precondition_failed
 
 _DEFAULT_EXCHANGE: Final = "amq.default"
 """What patterns call the exchange that has no name."""
@@ -20,9 +20,12 @@ class Access:
         """Require the right to configure, write to or read from a "queue" or an "exchange"."""
         if kind == "exchange" and not name:
             name = _DEFAULT_EXCHANGE
-        permissions = self.user.permissions.get(self.vhost)
-        if permissions is None or not permissions.compiled[right].search(name):
+        if not self._has(right, name):
             raise self._refusal(right, f"{kind} '{name}'")
+
+    def check_any(self, kind: str, name: str) -> None:
+        if not any(self._has(right, name) for right in (CONFIGURE, WRITE, READ)):
+            raise self._refusal("configure, write or read", f"{kind} '{name}'")
 
     def check_publish(self, exchange: str) -> None:
         permissions = self.user.permissions.get(self.vhost)
@@ -39,6 +42,17 @@ class Access:
         pattern = pattern.replace("{vhost}", re.escape(self.vhost))
         if not compile_permission(pattern).search(routing_key):
             raise self._refusal(right, f"topic '{routing_key}' in exchange '{exchange}'")
+
+    def check_user_id(self, user_id: str) -> None:
+        name = self.user.name
+        if user_id != name and "impersonator" not in self.user.tags:
+            raise precondition_failed(
+                f"user_id property set to '{user_id}' but authenticated user was '{name}'"
+            )
+
+    def _has(self, right: str, name: str) -> bool:
+        permissions = self.user.permissions.get(self.vhost)
+        return permissions is not None and permissions.compiled[right].search(name)
 
     def _refusal(self, right: str, subject: str) -> ChannelError:
         return ChannelError(

@@ -48,6 +48,7 @@ def put_user(
     if user is None:
         user = User(name)
         user.loopback_only = name == _GUEST
+    has_lost_tags = not set(user.tags) <= set(tags)
     user.tags = tags
     if password_hash is not None:
         # The rule is there for the password that everybody knows, and comes and goes with it.
@@ -57,6 +58,8 @@ def put_user(
             user.loopback_only = name == _GUEST
         user.password_hash, user.hashing_algorithm = password_hash, algorithm
     node.save_user(user)
+    if has_lost_tags:
+        node.clients.review(user)
     return user
 
 
@@ -81,12 +84,14 @@ def set_permissions(
     find_vhost(node, vhost)
     user.permissions[vhost] = _checked_permissions({CONFIGURE: configure, WRITE: write, READ: read})
     node.save_user(user)
+    node.clients.review(user, vhost)
 
 
 def clear_permissions(node: Node, name: str, vhost: str) -> None:
     user = find_user(node, name)
     user.permissions.pop(vhost, None)
     node.save_user(user)
+    node.clients.review(user, vhost)
 
 
 def set_topic_permissions(
@@ -98,6 +103,7 @@ def set_topic_permissions(
     permissions = _checked_permissions({WRITE: write, READ: read})
     user.topic_permissions.setdefault(vhost, {})[exchange] = permissions
     node.save_user(user)
+    node.clients.review(user, vhost)
 
 
 def clear_topic_permissions(node: Node, name: str, vhost: str, exchange: str | None = None) -> None:

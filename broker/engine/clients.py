@@ -1,4 +1,4 @@
-"""Who is connected: counted against limits, and sent away with their user or virtual host."""
+"""Who is connected: counted against limits, and held to their rights as those change."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Client(NamedTuple):
-    close: Callable[[AmqpError], None]
+    evict: Callable[[AmqpError], None]
+    """Close it, and count no failure against the messages that it holds."""
+    review: Callable[[], None]
+    """End, in the same way, whatever it is doing that its user may no longer do."""
     count_channels: Callable[[], int]
 
 
@@ -65,7 +68,20 @@ class Clients:
 
     def send_away(self, owner: User | VirtualHost, reason: str) -> None:
         for client in list(self.of(owner).values()):
-            client.close(ConnectionFault(Reply.CONNECTION_FORCED, reason))
+            client.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
+
+    def review(self, user: User, vhost: str | None = None) -> None:
+        """Follow a change to a user's rights in one virtual host, or in all."""
+        for session, client in list(self.of(user).items()):
+            name = session.vhost.name
+            if vhost is not None and name != vhost:
+                continue
+            if name in user.permissions:
+                session.drop_forbidden_bindings()
+                client.review()
+            else:
+                reason = f"access to vhost '{name}' is revoked for user '{user.name}'"
+                client.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
 
 def _owners(session: Session) -> list[object]:

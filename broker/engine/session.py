@@ -4,6 +4,7 @@ Every kind of client comes through here, so all get the same checks in the same 
 that raises has changed nothing.
 """
 
+import logging
 import secrets
 from typing import Final, final
 
@@ -17,6 +18,8 @@ from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.vhost import VirtualHost
 from leveret.protocol.errors import ChannelError, Reply, precondition_failed
 from leveret.protocol.tables import Table
+
+log: Final = logging.getLogger("leveret.auth")
 
 REPLY_TO: Final = "amq.rabbitmq.reply-to"
 _RESERVED: Final = "amq."
@@ -84,7 +87,9 @@ class Session:
         return exchange
 
     def find_exchange(self, name: str) -> Exchange:
+        """For a passive declare."""
         _refuse_default(name)
+        self.access.check_any("exchange", name)
         return self.vhost.exchange(name)
 
     def delete_exchange(self, name: str, *, if_unused: bool) -> None:
@@ -196,6 +201,16 @@ class Session:
             lasting = binding.is_stored()
         self._promise(lasting=lasting)
 
+    def drop_forbidden_bindings(self) -> None:
+        """Those of its exclusive queues, which nobody else can have made, or can remove."""
+        for queue in self.exclusive_queues:
+            for binding in list(queue.incoming):
+                try:
+                    self._check_source(binding.source.name, binding.key)
+                except ChannelError as error:
+                    log.warning("unbinding exclusive queue %r: %r", queue.name, error.reason)
+                    self.vhost.unbind(binding)
+
     def _with_default_type(self, arguments: Table, existing: Queue | None) -> Table:
         """A queue from before the default was set can still be declared as it was then."""
         kind = self.vhost.default_queue_type
@@ -217,6 +232,9 @@ class Session:
         if kind == "exchange":
             _refuse_default(destination)
         _refuse_default(source)
+        self._check_source(source, key)
+
+    def _check_source(self, source: str, key: str) -> None:
         self.access.check(READ, "exchange", source)
         if source in self.vhost.exchanges and self.vhost.exchanges[source].is_topic:
             self.access.check_topic(READ, source, key)

@@ -60,11 +60,13 @@ def test_an_operation_needs_exactly_its_rights(broker, name):
 
     for missing in needs:
         channel = grant([need for need in needs if need != missing])
-        with channel.fails(403, f"{missing.split()[0]} access to"):
+        right, subject = missing.split()
+        with channel.fails(403, f"{right} access to") as refusal:
             operation(channel)
+        assert f"'{subject}'" in refusal.value.text
     channel = grant(needs)
     operation(channel)
-    channel.sync()
+    channel.qos(0)  # Unlike `sync`, it needs no right.
 
 
 def test_a_missing_exchange_is_refused_before_it_is_found_missing(broker):

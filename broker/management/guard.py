@@ -9,6 +9,7 @@ then holds a name that the broker does not answer to.
 import base64
 import ipaddress
 import logging
+import re
 import socket
 from urllib.parse import urlsplit
 
@@ -27,6 +28,9 @@ log = logging.getLogger("leveret.management")
 
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _WELL_KNOWN_PASSWORD = "guest"
+_FORWARDING_HEADER = re.compile(
+    r"via|(.+-)?forwarded(-.+)?|.+-(real|client|connecting)-?ip|x-envoy-.+", re.IGNORECASE
+)
 
 
 class LoginFailed(Refusal):
@@ -35,6 +39,14 @@ class LoginFailed(Refusal):
 
 
 def peer_of(context: Context, request: web.Request) -> Peer:
+    """What a proxy has forwarded is not local. Whom it names is not believed, as anyone can."""
+    peer = _connected_peer(context, request)
+    if any(_FORWARDING_HEADER.fullmatch(name) for name in request.headers):
+        return peer._replace(is_loopback=False)
+    return peer
+
+
+def _connected_peer(context: Context, request: web.Request) -> Peer:
     host = request.remote or ""
     if host and host in context.proxies:
         origin = context.doorway.origin(request.transport)
@@ -59,7 +71,7 @@ def check_origin(context: Context, request: web.Request) -> None:
     # cannot be a page that is changing something or guessing the password.
     may_be_rebound = not request.secure and (
         origin is not None
-        or peer_of(context, request).is_loopback
+        or _connected_peer(context, request).is_loopback  # A page can add forwarding headers.
         or _credentials(request)[1] == _WELL_KNOWN_PASSWORD
     )
     if may_be_rebound and not (name in hosts or _is_private(name)):

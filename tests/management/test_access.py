@@ -136,6 +136,22 @@ def test_guest_is_held_to_loopback(make_daemon):
 
 
 @pytest.mark.parametrize(
+    "name",
+    [
+        *("Forwarded", "X-Forwarded-For", "x-forwarded-proto", "X-Original-Forwarded-For", "Via"),
+        *("X-Real-IP", "True-Client-IP", "CF-Connecting-IP", "X-Envoy-External-Address"),
+    ],
+)
+def test_a_forwarded_request_is_not_local(shared_api, logins, name):
+    forwarded = {name: "127.0.0.1"}
+    refusal = shared_api.request("GET", "whoami", headers=forwarded)
+    assert (refusal.status, "only connect via localhost" in refusal.body["reason"]) == (401, True)
+    assert logins["admin"].request("GET", "whoami", headers=forwarded).status == 200
+    rebound = forwarded | {"Host": "rebound.example"}
+    assert logins["admin"].request("GET", "whoami", headers=rebound).status == 403
+
+
+@pytest.mark.parametrize(
     "headers",
     [
         {"Origin": "http://other.example"},

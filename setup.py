@@ -27,6 +27,7 @@ INTERPRETED_MODULES = (
     "storage/memory_disk.py",
     "storage/member.py",
     "storage/packfile.py",
+    "storage/reach.py",
     "storage/repair.py",
     "storage/shipping.py",
     "storage/sizes.py",

@@ -40,7 +40,6 @@ class Committer:
         self._space = space
         self.writing = False
         self._retrying = False
-        self._sealed = True
         # Records from `_start` to `end` that have left the journal, and may not be synced yet.
         self._chunks: list[bytes] = []
         self._start = self.end = self.synced
@@ -73,11 +72,6 @@ class Committer:
         self.cut()
         self._write()
 
-    def seal(self) -> None:
-        """When idle, follow the last batch with an empty one: damage to it is then no tear."""
-        if not self._sealed and not self.stuck and self.is_idle():
-            self._write()
-
     def retry(self) -> None:
         self._retrying = self._retrying or self.stuck
         self.stuck = False
@@ -97,7 +91,6 @@ class Committer:
     def _write(self) -> None:
         self._forget_synced()
         self.writing = True
-        self._sealed = not self._chunks
         append = partial(self._log.append, self._start, self.epoch, self._chunks.copy())
         self._worker.submit(partial(self._space.attempt, append), partial(self._written, self.end))
 

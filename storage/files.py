@@ -13,6 +13,7 @@ FORMAT_VERSION: Final = 1
 
 CHECKPOINT: Final = "checkpoint"
 MEMBER: Final = "member"
+REACH: Final = "reach"
 RESERVE: Final = "reserve"
 LOG: Final = "log"
 PACK: Final = "pack"
@@ -39,7 +40,7 @@ def numbers(disk: Disk, kind: str) -> list[int]:
 
 def unfinished(disk: Disk) -> list[str]:
     """What `replace` was writing when it was interrupted."""
-    pattern = rf"({CHECKPOINT}|{MEMBER}|\d{{20}}\.{LOG}){re.escape(UNFINISHED)}"
+    pattern = rf"({CHECKPOINT}|{MEMBER}|{REACH}|\d{{20}}\.{LOG}){re.escape(UNFINISHED)}"
     return [name for name in disk.names() if re.fullmatch(pattern, name)]
 
 

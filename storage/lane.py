@@ -90,6 +90,13 @@ class Lane:
         if page.live == 0:
             self._remove(self.find(page.first_seq))
 
+    def remove(self, page: Page, slot: int) -> Message:
+        """Take and settle a ready message of a resident page."""
+        message = page.message(slot)
+        self.take(page, slot, len(message.body))
+        self.settle(page, slot, len(message.body))
+        return message
+
     def count_failure(self, page: Page, slot: int) -> int:
         """Add one to a message's failed deliveries, and return their number."""
         seq = page.first_seq + slot
@@ -139,12 +146,15 @@ class Lane:
                 high = middle
         return low
 
-    def holds(self, seq: int) -> bool:
+    def state(self, seq: int) -> int:
         if not self.pages:
-            return False
+            return SETTLED
         page = self.pages[self.find(seq)]
         slot = seq - page.first_seq
-        return 0 <= slot < page.slots() and page.state(slot) != SETTLED
+        return page.state(slot) if 0 <= slot < page.slots() else SETTLED
+
+    def holds(self, seq: int) -> bool:
+        return self.state(seq) != SETTLED
 
     def forget_stale_failures(self) -> None:
         counted = self.failures.items() if self.pages else ()

@@ -19,6 +19,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from leveret.storage import files
 from leveret.storage.disk import Disk
+from leveret.storage.reach import reset_reach
 
 _MARK: Final = b"BTCH"
 _FIELDS: Final = struct.Struct("<4sQQQQ")  # mark, position, epoch, size, checksum of the records
@@ -102,6 +103,12 @@ class Segment:
 
 
 def create_segment(disk: Disk, position: int) -> None:
+    """Begin an empty log, in place of any that there was."""
+    _create_segment(disk, position)
+    reset_reach(disk, position)
+
+
+def _create_segment(disk: Disk, position: int) -> None:
     files.replace(disk, files.numbered(files.LOG, position), [])
 
 
@@ -165,7 +172,7 @@ class LogWriter:
         if self._offset >= self._segment_bytes and position > self._segments[-1]:
             if self._claimed > self._offset:
                 self._cut_back()
-            create_segment(self._disk, position)
+            _create_segment(self._disk, position)
             file = self._disk.open(files.numbered(files.LOG, position))
             self._file.close()
             self._file = file

@@ -23,6 +23,8 @@ OUT: Final = 4
 """Taken from the lane, and yet to be settled or returned."""
 SEEN: Final = 8
 """It may have been delivered before."""
+DEAD: Final = 16
+"""It is out, and will not return."""
 
 RECOVERED: Final = DURABLE | READY | SEEN
 _AFTER_RESTART: Final = bytes(RECOVERED if state & DURABLE else SETTLED for state in range(256))

@@ -18,6 +18,7 @@ from leveret.storage.log import Batch, Segment, create_segment
 from leveret.storage.pack import Pack
 from leveret.storage.packfile import Entry, read_table
 from leveret.storage.page import RECOVERED, SETTLED, Page
+from leveret.storage.reach import read_reach
 from leveret.storage.space import Space
 
 log: Final = logging.getLogger("leveret.storage")
@@ -29,7 +30,7 @@ def create_if_new(disk: Disk) -> None:
         return
     logs = [files.numbered(files.LOG, number) for number in files.numbers(disk, files.LOG)]
     is_unused = logs in ([], [files.numbered(files.LOG, 0)]) and not files.numbers(disk, files.PACK)
-    if not is_unused or any(disk.read(name) != files.HEADER for name in logs):
+    if not is_unused or read_reach(disk) or any(disk.read(name) != files.HEADER for name in logs):
         raise CorruptionError(disk.path(files.CHECKPOINT), 0, "the file is missing")
     create_segment(disk, 0)
     write_checkpoint(disk, Checkpoint(salt=secrets.randbits(63)))
@@ -44,6 +45,7 @@ class Recovery:
         self.checkpoint = checkpoint
         self.position = self.checkpoint.position
         self.epoch = self.checkpoint.epoch
+        self.reach = 0
         self._last_segment = ""
         self._whole_bytes = 0
         self._torn = b""
@@ -55,6 +57,10 @@ class Recovery:
             self.load_pack(number, state, entries)
         self.order_pages()
         self._replay_log()
+        self.reach = read_reach(self._disk)
+        if self.position < self.reach:
+            path = self._disk.path(self._last_segment)
+            raise CorruptionError(path, self._whole_bytes, shortfall(self.position, self.reach))
         self.finish()
 
     def load_checkpoint(self) -> None:
@@ -62,8 +68,9 @@ class Recovery:
         for number, state in self.checkpoint.lanes.items():
             lane = self._contents.lane(number)
             lane.next_seq = lane.logged_seq = state.next_seq
-            lane.failures.update(state.failures)
-            lane.deferred.update(state.deferred)
+            # Later numbers were those of transient messages, and others are given them again.
+            lane.failures = {seq: n for seq, n in state.failures.items() if seq < lane.next_seq}
+            lane.deferred = {seq: ms for seq, ms in state.deferred.items() if seq < lane.next_seq}
 
     def load_pack(self, number: int, state: PackState, entries: list[Entry]) -> None:
         name = files.numbered(files.PACK, number)
@@ -169,6 +176,10 @@ def needed_segments(disk: Disk, position: int) -> list[int]:
     numbers = files.numbers(disk, files.LOG)
     earlier = sum(number <= position for number in numbers)
     return numbers[max(0, earlier - 1) :]
+
+
+def shortfall(position: int, reach: int) -> str:
+    return f"the log ends at position {position}, but had been synced up to {reach}"
 
 
 def _first_seq(page: Page) -> int:

@@ -4,6 +4,7 @@ from leveret.storage import files
 from leveret.storage.checkpoint import read_checkpoint
 from leveret.storage.disk import Disk
 from leveret.storage.log import Segment, batch_header
+from leveret.storage.reach import read_reach, reset_reach
 from leveret.storage.recovery import needed_segments
 
 
@@ -28,6 +29,7 @@ def cut_log(disk: Disk, position: int) -> None:
     """Make a closed store forget all after a position. A crash leaves a prefix of the log."""
     checkpoint = read_checkpoint(disk)
     assert position >= checkpoint.earliest_cut()
+    reset_reach(disk, min(position, read_reach(disk)))
     numbers = files.numbers(disk, files.LOG)
     while numbers[-1] > position:
         disk.remove(files.numbered(files.LOG, numbers.pop()))

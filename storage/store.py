@@ -17,6 +17,7 @@ from leveret.storage.log import LogWriter
 from leveret.storage.maintenance import Maintenance
 from leveret.storage.message import Message
 from leveret.storage.pager import Pager
+from leveret.storage.reach_recorder import ReachRecorder
 from leveret.storage.recovery import Recovery, create_if_new
 from leveret.storage.sizes import Sizes
 from leveret.storage.space import Space
@@ -46,6 +47,11 @@ class Store:
         self.maintenance = Maintenance(
             disk, workers, self.contents, self.committer, self.space, checkpoint, sizes
         )
+        self._reach = ReachRecorder(
+            disk, workers.maintenance, self.committer, self.space, recovery.reach
+        )
+        self.index_bytes = 0
+        """Memory that the owner's indexes of lanes take, which it keeps up."""
         self._unsynced_limit_bytes = sizes.unsynced_bytes
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
         self._ticks = 0
@@ -100,15 +106,19 @@ class Store:
 
     def memory_bytes(self) -> int:
         """The memory that messages take, wherever in the store they are."""
-        pages = self.pager.unwritten_bytes + self.pager.cached_bytes
+        pages = self.pager.unwritten_bytes + self.pager.cached_bytes + self.index_bytes
         return pages + self.committer.unsynced_bytes() + self._disk.memory_bytes()
 
     def advance(self, now_ms: int) -> None:
-        """Start whatever disk work is due. Call it again by `committer.due_ms` at the latest."""
+        """Start whatever disk work is due. Call it again by `due_ms` at the latest."""
         self.committer.advance(now_ms)
+        self._reach.advance(now_ms)
         self.pager.shrink()
         if not self._closing:
             self.maintenance.advance()
+
+    def due_ms(self) -> int:
+        return min(self.committer.due_ms, self._reach.due_ms())
 
     def tick(self, *, short_of_space: bool) -> None:
         """Do the chores that are due about once a second. Follow it with `advance`."""
@@ -118,7 +128,7 @@ class Store:
         self.committer.retry()
         if not stuck:
             self.space.reclaim()
-            self.committer.seal()
+        self._reach.sync()
         self._ticks += 1
         if self._ticks % _TICKS_PER_SWEEP == 0:
             self.pager.sweep()
@@ -127,8 +137,8 @@ class Store:
         """Start no more maintenance, and say whether all that can be synced is."""
         self._closing = True
         self.barrier()
-        self.committer.seal()
-        return not self.maintenance.busy and (self.committer.is_idle() or self.committer.stuck)
+        is_done = self.committer.is_idle() or self.committer.stuck
+        return is_done and not self.maintenance.busy and self._reach.sync()
 
     def close(self) -> None:
         """Call it once the workers have stopped."""

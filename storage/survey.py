@@ -24,7 +24,8 @@ from leveret.storage.pack import Pack
 from leveret.storage.packfile import Entry, Extent, find_pages, read_pages, read_table
 from leveret.storage.page import Page
 from leveret.storage.pager import Pager
-from leveret.storage.recovery import Recovery, needed_segments
+from leveret.storage.reach import read_reach
+from leveret.storage.recovery import Recovery, needed_segments, shortfall
 from leveret.storage.sizes import Sizes
 from leveret.storage.splice import Splice
 
@@ -60,6 +61,7 @@ class Survey:
         self.strays: dict[str, list[Message]] = {}
         """By pack, whole messages whose lane is not known."""
         self._bad_pages: list[Page] = []
+        self._log_end: tuple[str, int] | None = None  # A name and offset, unless known to be lost.
         self._passing_over: bytes | None = None  # Damaged records since the last whole batch.
 
         self._refuse_foreign_folder()
@@ -76,6 +78,7 @@ class Survey:
             self._read_listed_pack(number, state)
         self._recovery.order_pages()
         self._read_log()
+        self._check_reach()
         self.lost_from_log = self._splice.estimate_losses()
         """By lane, about how many messages the damaged parts of the log held."""
         for page in self._bad_pages:
@@ -91,8 +94,7 @@ class Survey:
             for kind in (files.LOG, files.PACK)
             for number in files.numbers(disk, kind)
         ]
-        if files.CHECKPOINT in disk.names():
-            names.append(files.CHECKPOINT)
+        names += {files.CHECKPOINT, files.REACH}.intersection(disk.names())
         if not names:
             raise StorageError(f"{disk.path('')} holds no Leveret data")
         for name in names:
@@ -214,6 +216,21 @@ class Survey:
             self.tear = Damage(segment.name, offset, f"{len(torn)} bytes")
         if len(segment.data) != offset and self._is_damaged(segment.name):
             self._lose_log("on")
+        else:
+            self._log_end = segment.name, offset
+            self._passing_over = torn[BATCH_HEADER_BYTES:]
+
+    def _check_reach(self) -> None:
+        try:
+            reach = read_reach(self.disk)
+        except (CorruptionError, OSError) as error:
+            self._note(files.REACH, error)
+            return
+        if self.position < reach:
+            if self._log_end is not None:
+                self.damage.append(Damage(*self._log_end, shortfall(self.position, reach)))
+                self._lose_log(f"to {reach}")
+            self.position, self.tear = reach, None
 
     def _is_damaged(self, name: str) -> bool:
         return any(each.name == name for each in self.damage)

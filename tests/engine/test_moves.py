@@ -3,54 +3,15 @@
 import pytest
 
 from leveret.broker.engine import admin
-from leveret.broker.engine.browse import Browser
 from leveret.broker.engine.moves import Move
-from leveret.broker.engine.publishing import admit, enqueue
-from leveret.broker.engine.session import Session
 from leveret.protocol.errors import ChannelError
-from leveret.protocol.properties import Properties, Summary
-from leveret.protocol.strings import make_address, split_address
-from leveret.storage.memory_disk import MemoryDisk
-from leveret.storage.message import Message
-from leveret.storage.sizes import Sizes
-from support.engine import ManualWorker, idle_node
-
-SIZES = Sizes(page_slots=8, unsynced_bytes=20_000, unwritten_bytes=30_000, cache_bytes=10_000)
-TO_DEAD = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+from leveret.protocol.properties import Properties
+from leveret.protocol.strings import split_address
+from support.rig import TO_DEAD, Rig
 
 
-class Rig:
-    def __init__(self, disk=None):
-        self.disk, self.worker, self.alarm = disk or MemoryDisk(), ManualWorker(), ""
-        self.node = idle_node(self.disk, self.worker, SIZES, now_ms=1)
-        if self.node.is_new:
-            self.node.add_first_user("guest", "guest", "/", loopback_only=False)
-        self.vhost = self.node.vhosts["/"]
-        self.session = Session(self.vhost, self.node.users["guest"])
-
-    def declare(self, name, arguments=None, durable=True):
-        flags = {"durable": durable, "exclusive": False, "auto_delete": False}
-        return self.session.declare_queue(name, arguments or {}, **flags)
-
-    def publish(self, key, numbers, exchange="", **fields):
-        properties, summary = Properties(), Summary()
-        for name, value in {"delivery_mode": 2, **fields}.items():
-            properties.put(name, value)
-        summary.scan(properties.encode())
-        for number in numbers:
-            address, now_ms = make_address(exchange, key), self.node.scheduler.now_ms
-            message = Message(address, properties.encode(), b"%d" % number, now_ms)
-            enqueue(message, admit(self.vhost, self.session.access, message, summary))
-
-    def turn(self, times=1, disk=True):
-        scheduler = self.node.scheduler
-        for _ in range(times):
-            scheduler.now_ms += 10
-            scheduler.release_committed()
-            scheduler.turn()
-            self.node.store.advance(scheduler.now_ms)
-            if disk:
-                self.worker.run()
+class MovingRig(Rig):
+    alarm = ""
 
     def start(self, source, destination=None, **options):
         return Move(self.session, source, destination, lambda: self.alarm, **options)
@@ -63,23 +24,13 @@ class Rig:
             self.turn()
         raise AssertionError("the move does not end")
 
-    def browse(self, name, offset=0):
-        browser, pages = Browser(self.vhost.queues[name], offset), []
-        while not pages or pages[-1]:
-            browser.read(pages.append)
-            self.worker.run()
-        return [each for page in pages for each in page]
-
-    def numbers(self, name):
-        return [int(each.message.body) for each in self.browse(name)]
-
     def grant(self, write=".*", read=".*"):
         admin.set_permissions(self.node, "guest", "/", configure=".*", write=write, read=read)
 
 
 @pytest.fixture
 def rig():
-    rig = Rig()
+    rig = MovingRig()
     for name in ("a", "b", "dead"):
         rig.declare(name)
     return rig

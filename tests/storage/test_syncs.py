@@ -49,6 +49,7 @@ def test_a_slow_sync_delays_only_those_who_wait_for_it(clients):
 def test_a_failed_sync_is_never_confirmed_nor_tried_again(clients):
     client = clients[0]
     machine, syncs = client.machine, []
+    machine.run_for(2000)  # Until nothing else is left to sync.
 
     def fail_first_sync(operation):
         if operation == "sync":

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Final, final
 
 from leveret.broker.auth.users import User
-from leveret.broker.engine.timers import NEVER
 from leveret.protocol.strings import short_string, to_text
 from leveret.protocol.tables import Table, decode_table, encode_table
 from leveret.storage.store import Store
@@ -27,7 +26,7 @@ PARAMETER: Final = "parameter"
 GLOBAL_PARAMETER: Final = "global_parameter"
 EXCHANGE: Final = "exchange"
 QUEUE: Final = "queue"
-LEASE: Final = "lease"
+DELETED_QUEUE: Final = "deleted_queue"
 BINDING: Final = "binding"
 
 
@@ -107,21 +106,20 @@ class Catalog:
         self._forget_resource(EXCHANGE, exchange)
 
     def save_queue(self, queue: Queue) -> None:
-        particulars: Table = {"id": queue.id}
-        if queue.past_ttls:
-            particulars["past_ttls"] = [[p.lane_id, p.end_seq, p.ttl_ms] for p in queue.past_ttls]
-        self._save_resource(queue, particulars)
+        self._save_resource(queue, _queue_particulars(queue))
 
     def forget_queue(self, queue: Queue) -> None:
-        self._forget_resource(LEASE, queue)
         self._forget_resource(QUEUE, queue)
 
-    def save_lease(self, queue: Queue, end_ms: int) -> None:
-        if end_ms == NEVER:
-            self._forget_resource(LEASE, queue)
-        else:
-            entry: Table = {"vhost": queue.vhost.name, "name": queue.name, "end_ms": end_ms}
-            self.save(make_key(LEASE, queue.vhost.name, queue.name), entry)
+    def save_deleted_queue(self, queue: Queue, particulars: Table) -> None:
+        """It is known by its id, as another queue may take its name."""
+        if queue.stored:
+            names: Table = {"vhost": queue.vhost.name, "name": queue.name}
+            entry = names | _queue_particulars(queue) | particulars
+            self.save(make_key(DELETED_QUEUE, str(queue.id)), entry)
+
+    def forget_deleted_queue(self, queue: Queue) -> None:
+        self.forget(make_key(DELETED_QUEUE, str(queue.id)))
 
     def save_binding(self, binding: Binding) -> None:
         if binding.is_stored():
@@ -154,6 +152,15 @@ class Catalog:
     def _forget_resource(self, kind: str, resource: Resource) -> None:
         if resource.stored:
             self.forget(make_key(kind, resource.vhost.name, resource.name))
+
+
+def _queue_particulars(queue: Queue) -> Table:
+    particulars: Table = {"id": queue.id}
+    if queue.frees_header_keys:
+        particulars["frees_header_keys"] = True
+    if queue.past_ttls:
+        particulars["past_ttls"] = [[p.lane_id, p.end_seq, p.ttl_ms] for p in queue.past_ttls]
+    return particulars
 
 
 def _binding_key(binding: Binding) -> bytes:

@@ -115,11 +115,11 @@ class DelayQueue(Queue):
         slot = _earliest(page)
         message = page.message(slot)
         if message.time_ms <= due_ms:
-            self._release(_remove(page, slot))
+            self._release(page.lane.remove(page, slot))
         if self._is_worth_dealing(page, due_ms):
             self.scheduler.budget -= 2 * page.live
             for slot in [slot for slot, each in enumerate(page.messages) if each is not None]:
-                self._hold(_remove(page, slot), due_ms)
+                self._hold(page.lane.remove(page, slot), due_ms)
         elif page.live:
             self._schedule(page, page.message(_earliest(page)).time_ms)
 
@@ -134,6 +134,7 @@ class DelayQueue(Queue):
     def _release(self, waiting: Message) -> None:
         now_ms = self.scheduler.now_ms
         message = waiting.at(now_ms, waiting.properties)
+        message.persistent = message.persistent or self.stored  # What was stored stays stored.
         envelope = Envelope(message.properties)
         keys = [split_address(message.address)[1], *open_keys(envelope.open())]
         queues = self.vhost.routes.walk(self._exchange, keys + blind_keys(message), envelope)
@@ -147,13 +148,6 @@ class DelayQueue(Queue):
             self._hold(waiting.at(self._retry_ms, waiting.properties), now_ms)
         else:
             enqueue(message, queues, deduplicate=not envelope.open().header_items("x-death"))
-
-
-def _remove(page: Page, slot: int) -> Message:
-    message = page.message(slot)
-    page.lane.take(page, slot, len(message.body))
-    page.lane.settle(page, slot, len(message.body))
-    return message
 
 
 def _earliest(page: Page) -> int:

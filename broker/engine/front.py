@@ -60,13 +60,30 @@ def deadline_ms(queue: Queue, page: Page) -> int:
     return options.deadline_ms(message.time_ms, message.ttl_ms, queue_ttl_ms)
 
 
-def expire(queue: Queue, lane: Lane) -> None:
+def drop_dead(queue: Queue, now_ms: int) -> None:
+    """Drop what has expired by this time, or overflows."""
+    for lane in queue.lanes:
+        _expire(queue, lane, now_ms)
+    if queue.options.drops_head and drop_overflow(queue):
+        for lane in queue.lanes:  # Each may have a new front, with an earlier deadline.
+            _expire(queue, lane, now_ms)
+
+
+def has_dead(queue: Queue, now_ms: int) -> bool:
+    """Whether `drop_dead` may have more to do."""
+    return _overflows(queue) or any(
+        lane.ready > 0 and deadline_ms(queue, lane.front()) <= now_ms for lane in queue.lanes
+    )
+
+
+def _expire(queue: Queue, lane: Lane, now_ms: int) -> None:
     """As in RabbitMQ, a message expires only once it is at the front."""
     while lane.ready and queue.scheduler.budget > 0:
         page = lane.front()
         due_ms = deadline_ms(queue, page)
-        if due_ms > queue.scheduler.now_ms:
-            queue.timer.fire_by(due_ms)
+        if due_ms > now_ms:
+            if not queue.deleted:
+                queue.timer.fire_by(due_ms)
             return
         if queue.is_backed_up():
             return
@@ -76,10 +93,14 @@ def expire(queue: Queue, lane: Lane) -> None:
         _drop(queue, page, EXPIRED)
 
 
+def _overflows(queue: Queue) -> bool:
+    options = queue.options
+    return options.drops_head and options.is_exceeded_by(queue.ready_count(), queue.ready_bytes())
+
+
 def drop_overflow(queue: Queue) -> bool:
     """Drop messages to get within the length limits, and say whether that is done."""
-    options = queue.options
-    while options.drops_head and options.is_exceeded_by(queue.ready_count(), queue.ready_bytes()):
+    while _overflows(queue):
         page = first_page(queue) if queue.scheduler.budget > 0 else None
         if page is None:
             return False

@@ -10,9 +10,9 @@ from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.engine import catalog
 from leveret.broker.engine.bindings import describe
 from leveret.broker.engine.catalog import kind_of, make_key, user_entry
-from leveret.broker.engine.deduplication import is_token
+from leveret.broker.engine.deduplication import KEY_LANES, is_token
 from leveret.broker.engine.options import QueueOptions
-from leveret.broker.engine.queue import KEYS_LANE, LANES_PER_QUEUE
+from leveret.broker.engine.queue import LANES_PER_QUEUE
 from leveret.broker.engine.vhost import STANDARD_EXCHANGES
 from leveret.protocol.tables import Table, decode_table, encode_table
 from leveret.storage.contents import Contents
@@ -27,7 +27,7 @@ def counted(messages: int) -> str:
 
 def holds_messages(lane_id: int) -> bool:
     """The other lanes hold the keys by which a queue knows repeats."""
-    return lane_id % LANES_PER_QUEUE != KEYS_LANE
+    return lane_id % LANES_PER_QUEUE not in KEY_LANES
 
 
 @final
@@ -51,8 +51,8 @@ class Mender:
     def queue_names(self) -> dict[int, str]:
         """Descriptions of the queues, and of the exchanges that hold messages, by id."""
         return {
-            entry["id"]: describe(kind, entry["name"], entry["vhost"])
-            for kind in (catalog.EXCHANGE, catalog.QUEUE)
+            entry["id"]: describe(kind.replace("_", " "), entry["name"], entry["vhost"])
+            for kind in (catalog.EXCHANGE, catalog.QUEUE, catalog.DELETED_QUEUE)
             for entry in self._entries(kind).values()
             if "id" in entry
         }
@@ -69,8 +69,9 @@ class Mender:
                 self.notes.append(f"{name} had been deleted, and stays so")
 
     def _drop_dangling(self) -> None:
-        for key, entry in self._entries(catalog.LEASE).items():
-            if not self._exists(catalog.QUEUE, entry["vhost"], entry["name"]):
+        ids = {entry["id"] for entry in self._entries(catalog.QUEUE).values()}
+        for key, entry in self._entries(catalog.DELETED_QUEUE).items():
+            if entry["id"] in ids:
                 self._contents.undefine(key)
         for key, entry in self._entries(catalog.BINDING).items():
             vhost, source = entry["vhost"], entry["source"]
@@ -124,8 +125,8 @@ class Mender:
         return describe("queue", name, RECOVERED_VHOST)
 
     def _add_missing_vhosts(self) -> None:
-        resources = self._entries(catalog.QUEUE) | self._entries(catalog.EXCHANGE)
-        names = {entry["vhost"] for entry in (resources | self._entries(catalog.BINDING)).values()}
+        kinds = (catalog.QUEUE, catalog.DELETED_QUEUE, catalog.EXCHANGE, catalog.BINDING)
+        names = {entry["vhost"] for kind in kinds for entry in self._entries(kind).values()}
         for key, user in self._entries(catalog.USER).items():
             if RECOVERED_VHOST in names and "administrator" in user["tags"]:
                 user["permissions"][RECOVERED_VHOST] = full_permissions().patterns

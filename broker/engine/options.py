@@ -22,7 +22,6 @@ from leveret.storage.message import NO_TTL, Message
 _QUORUM_MAX_PRIORITY: Final = 31
 _QUORUM_DEFAULT_PRIORITY: Final = 4
 _CACHE_TTL_MS: Final = 3_600_000
-_CACHE_SIZE: Final = 100_000
 
 
 @final
@@ -62,7 +61,8 @@ class QueueOptions:
         )
         self.deduplicates = arguments.get("x-message-deduplication") is True
         self.cache_ttl_ms = number(arguments, "x-cache-ttl", _CACHE_TTL_MS)
-        self.cache_size = number(arguments, "x-cache-size", _CACHE_SIZE)
+        self.cache_size = number(arguments, "x-cache-size", NEVER)
+        self.sets_window = "x-cache-ttl" in arguments or "x-cache-size" in arguments
         self.single_active = arguments.get("x-single-active-consumer") is True
         self.consumer_timeout_ms = limit(arguments, "x-consumer-timeout")
 

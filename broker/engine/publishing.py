@@ -7,7 +7,7 @@ from leveret.broker.auth.users import WRITE
 from leveret.broker.engine.copies import take_copy_keys
 from leveret.broker.engine.dead_letters import forward
 from leveret.broker.engine.deaths import MAXLEN
-from leveret.broker.engine.deduplication import key_of
+from leveret.broker.engine.deduplication import Key
 from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.routers.base import Envelope
 from leveret.broker.engine.vhost import VirtualHost
@@ -85,27 +85,37 @@ def _offer(queue: Queue, message: Message) -> int:
     if not (queue.refuses(message) and _still_refuses(queue, message)):
         return LOGGED if queue.enqueue(message) else 0
     if queue.options.dead_letters_rejected:
-        forward(queue, message, MAXLEN)
+        forward(queue, queue.options, message, MAXLEN)
     return REFUSED
 
 
 def _offer_once(queue: Queue, message: Message) -> int:
     """A repeat counts as logged, so that its confirm waits for the first, which may not be yet."""
-    key = key_of(message)
+    key = queue.open_window().key_of(message)
     if key is None:
         return _offer(queue, message)
-    window, durable = queue.open_window(), queue.keeps(message)
-    if window.is_repeat(key, durable=durable):
-        window.repeats += 1
+    if key.keys.has(key.digest, message) and _is_still_repeat(queue, key, message):
+        queue.open_window().repeats += 1
         return REPEATED | LOGGED if queue.stored else REPEATED
     outcome = _offer(queue, message)
     if outcome != REFUSED:
-        window.add(key, durable=durable)
+        key.keys.add(key.digest, message)
     return outcome
 
 
 def _still_refuses(queue: Queue, message: Message) -> bool:
     """Messages that have expired do not fill a queue, though they are yet to be dropped."""
+    _run_now(queue)
+    return queue.refuses(message)
+
+
+def _is_still_repeat(queue: Queue, key: Key, message: Message) -> bool:
+    """The first may be about to be pushed out, or to go to a consumer that does not acknowledge."""
+    if queue.awake:
+        _run_now(queue)
+    return key.keys.has(key.digest, message)
+
+
+def _run_now(queue: Queue) -> None:
     queue.scheduler.budget = max(1, queue.scheduler.budget)
     queue.run()
-    return queue.refuses(message)

@@ -15,7 +15,8 @@ from leveret.broker.engine.bindings import Resource
 from leveret.broker.engine.consumers import Consumer, Consumers
 from leveret.broker.engine.dead_letters import DeadLetters
 from leveret.broker.engine.deaths import DELIVERY_LIMIT, REJECTED
-from leveret.broker.engine.deduplication import Window
+from leveret.broker.engine.deduplication import KEY_LANES, Deduplicator
+from leveret.broker.engine.deletion import begin_deletion, continue_deletion
 from leveret.broker.engine.delivery import ACK, REJECT, RETRY, Delivery, hand_over
 from leveret.broker.engine.lease import Lease
 from leveret.broker.engine.options import QueueOptions, options_for
@@ -33,8 +34,7 @@ if TYPE_CHECKING:
     from leveret.broker.engine.vhost import VirtualHost
 
 LANES_PER_QUEUE: Final = 1024
-"""A lane's id is its queue's id times this, plus its priority or else KEYS_LANE."""
-KEYS_LANE: Final = LANES_PER_QUEUE - 1
+"""A lane's id is its queue's id times this, plus its priority or else one of KEY_LANES."""
 
 
 class Queue(Resource):
@@ -55,11 +55,14 @@ class Queue(Resource):
         """Highest priority first."""
         self.lease: Lease | None = None
         self.retries: Retries | None = None
-        self.window: Window | None = None
+        self.window: Deduplicator | None = None
+        self.frees_header_keys = True
+        """See `deduplication`. False for a queue that release 0.1 stored."""
+        self.dead_letters: DeadLetters | None = None
+        self.deleted_ms = NEVER
         self.timer = self.scheduler.timer(self.wake)
         self._lane_by_priority: list[Lane | None] = [None] * (self.options.max_priority + 1)
-        self._dead_letters: DeadLetters | None = None
-        self._getters: list[Callable[[], None]] = []
+        self._waiters: list[Callable[[], None]] = []
 
     def recover(self) -> None:
         """Take up what the store holds under this queue's id."""
@@ -67,10 +70,12 @@ class Queue(Resource):
         for priority in range(self.options.max_priority + 1):
             if first + priority in recovered:
                 lane = self.lane(priority)
-                if lane.deferred:
+                if lane.deferred and not self.deleted:
                     self._open_retries().recover(lane)
-        if first + KEYS_LANE in recovered:
+        if any(first + number in recovered for number in KEY_LANES):
             self.open_window()
+        if self.options.expires_ms != UNSET and not self.deleted:
+            self.lease = Lease(self)
         self.wake()
 
     def change_options(self, options: QueueOptions) -> None:
@@ -81,6 +86,8 @@ class Queue(Resource):
         self.options = options
         if options.expires_ms != before.expires_ms:
             self.note_use()
+        if self.dead_letters is not None and options.dead_letter_exchange is not None:
+            self.dead_letters.options = options
         if self.window is not None:
             self.window.wake()
         self.wake()
@@ -109,21 +116,23 @@ class Queue(Resource):
 
     def refused_letter_count(self) -> int:
         """The dead letters that wait, under at-least-once, for a queue that will take them."""
-        return 0 if self._dead_letters is None else self._dead_letters.refused_count()
+        return 0 if self.dead_letters is None else self.dead_letters.refused_count
 
     def lane(self, priority: int) -> Lane:
         lane = self._lane_by_priority[priority]
         if lane is None:
-            lane = self.vhost.store.lane(self.id * LANES_PER_QUEUE + priority, durable=self.stored)
+            lane = self.open_lane(priority)
             lane.in_demand = bool(self.consumers.all)
             self._lane_by_priority[priority] = lane
             self.lanes = [each for each in reversed(self._lane_by_priority) if each is not None]
         return lane
 
-    def open_window(self) -> Window:
+    def open_lane(self, number: int) -> Lane:
+        return self.vhost.store.lane(self.id * LANES_PER_QUEUE + number, durable=self.stored)
+
+    def open_window(self) -> Deduplicator:
         if self.window is None:
-            number = self.id * LANES_PER_QUEUE + KEYS_LANE
-            self.window = Window(self, self.vhost.store.lane(number, durable=self.stored))
+            self.window = Deduplicator(self)
         return self.window
 
     def check(self, message: Message) -> None:
@@ -146,16 +155,27 @@ class Queue(Resource):
         return False
 
     def is_backed_up(self) -> bool:
-        return self._dead_letters is not None and self._dead_letters.is_backed_up()
+        return self.dead_letters is not None and self.dead_letters.is_backed_up()
 
-    def is_dead_lettering(self, due_ms: int) -> bool:
-        """Whether messages that had expired by this time are still on their way out."""
-        if self.options.dead_letter_exchange is None or self.is_backed_up():
-            return False
-        return any(
-            lane.ready > 0 and front.deadline_ms(self, lane.front()) <= due_ms
-            for lane in self.lanes
-        )
+    def catch_up(self, done: Callable[[], None]) -> bool:
+        """Let what has expired or overflowed be dead-lettered, as it must be before a purge.
+
+        Returns False if that takes more turns, and calls `done` then. It waits for no more letters
+        than there are messages now, so that publishers cannot put it off for ever.
+        """
+        if not self._is_behind():
+            return True
+        limit = self._open_dead_letters().total + self.ready_count()
+
+        def check() -> None:
+            if self._is_behind() and self._open_dead_letters().total < limit:
+                self._waiters.append(check)
+            else:
+                done()
+
+        self._waiters.append(check)
+        self.wake()
+        return False
 
     def enqueue(self, message: Message) -> bool:
         """Take a message, and say whether a confirm must wait for the log."""
@@ -185,7 +205,7 @@ class Queue(Resource):
 
     def note_use(self) -> None:
         if self.lease is None and self.options.expires_ms != UNSET:
-            self.lease = Lease(self, NEVER)
+            self.lease = Lease(self)
         if self.lease is not None:
             self.lease.renew()
 
@@ -206,7 +226,7 @@ class Queue(Resource):
                 return True
         if self.scheduler.budget <= 0:
             self.wake()
-        self._getters.append(retry)
+        self._waiters.append(retry)
         return False
 
     def conclude(self, delivery: Delivery, verdict: int) -> None:
@@ -222,25 +242,29 @@ class Queue(Resource):
         else:
             page.lane.restore(page, delivery.slot, delivery.body_bytes)
             self.wake()
+        if self.window is not None:
+            self.window.note_departures()
 
     def discard(self, delivery: Delivery, reason: str) -> None:
         """Dead-letter a message that is out, or else just be done with it."""
         if self.options.dead_letter_exchange is None:
             delivery.page.lane.settle(delivery.page, delivery.slot, delivery.body_bytes)
             return
-        if self._dead_letters is None:
-            self._dead_letters = DeadLetters(self)
-        self._dead_letters.send(delivery, reason)
+        self._open_dead_letters().send(delivery, reason)
 
     def may_dead_letter(self, verdict: int) -> bool:
         fatal = verdict == REJECT or (verdict != ACK and self.options.delivery_limit != UNSET)
         return fatal and self.options.dead_letter_exchange is not None and not self.deleted
 
     def purge(self) -> int:
+        """Returns how many messages went. Call `catch_up` first."""
+        has_exchange = self.options.dead_letter_exchange is not None
+        count = self.ready_count() if has_exchange else self.reported_count()
+        count += self.retrying_count() + self.refused_letter_count()
         if self.retries is not None:
             self.retries.release_all()
-        count = self.reported_count()
-        self._abandon_refused_letters()
+        if self.dead_letters is not None:
+            self.dead_letters.drop(refused_only=True)
         for lane in self.lanes:
             lane.purge()
         self.wake()
@@ -248,36 +272,45 @@ class Queue(Resource):
 
     def destroy(self) -> None:
         """Let go of everything. Only the virtual host calls this."""
+        if self.unacked and self.options.dead_letter_exchange is not None:
+            self.pauses += 1  # The dead letters are then only listed, which is quick.
+            self.scheduler.finish_jobs()  # One may be a client's rejection of many messages.
+            self.pauses -= 1
         self.deleted = True
         self.timer.cancel()
         if self.retries is not None:
             self.retries.abandon()
         if self.window is not None:
-            self.window.abandon()
-            self.vhost.store.drop(self.window.lane)
+            self.window.destroy()
         if self.lease is not None:
             self.lease.cancel()
-        self._abandon_refused_letters()
-        if self._dead_letters is None or self._dead_letters.count == 0:
-            self.drop_lanes()  # Otherwise that follows the last dead letter.
+        begin_deletion(self)
         for consumer in reversed(list(self.consumers.all)):  # Standbys first: fewer elections.
             self.consumers.remove(consumer)
             consumer.dismiss()
-        self._call_getters()
-
-    def drop_lanes(self) -> None:
-        for lane in self.lanes:
-            self.vhost.store.drop(lane)
+        self._call_waiters()
 
     def run(self) -> None:
-        if self.deleted or self.pauses:
-            return
-        self._dispatch()
-        for lane in self.lanes:
-            front.expire(self, lane)
-        front.drop_overflow(self)
-        if self._getters:
-            self._call_getters()
+        if self.deleted:
+            continue_deletion(self)
+        elif not self.pauses:
+            self._dispatch()
+            front.drop_dead(self, self.scheduler.now_ms)
+            if self.window is not None:
+                self.window.note_departures()
+            if self._waiters:
+                self._call_waiters()
+
+    def _is_behind(self) -> bool:
+        """While a target refuses its letters, there is no telling when the rest could leave."""
+        if self.deleted or self.options.dead_letter_exchange is None or self.refused_letter_count():
+            return False
+        return front.has_dead(self, self.scheduler.now_ms)
+
+    def _open_dead_letters(self) -> DeadLetters:
+        if self.dead_letters is None:
+            self.dead_letters = DeadLetters(self, self.options)
+        return self.dead_letters
 
     def _open_retries(self) -> Retries:
         if self.retries is None:
@@ -286,9 +319,9 @@ class Queue(Resource):
 
     def _is_too_full_for(self, message: Message) -> bool:
         count, size = self.ready_count() + 1, self.ready_bytes() + len(message.body)
-        if self._dead_letters is not None and self.options.at_least_once:
-            count += self._dead_letters.count
-            size += self._dead_letters.body_bytes
+        if self.dead_letters is not None and self.options.at_least_once:
+            count += self.dead_letters.count
+            size += self.dead_letters.body_bytes
         return self.options.is_exceeded_by(count, size)
 
     def _dispatch(self) -> None:
@@ -304,12 +337,6 @@ class Queue(Resource):
             self.scheduler.budget -= 1
         return consumer is not None
 
-    def _abandon_refused_letters(self) -> None:
-        """Under at-least-once they might wait for ever. Others wait only to be read back."""
-        if self._dead_letters is not None and self.options.at_least_once:
-            for delivery in self._dead_letters.abandon():
-                self.conclude(delivery, ACK)
-
     def _has_failed_too_often(self, delivery: Delivery) -> bool:
         """Count a failed delivery. One that the broker's own stop cut short is not the client's."""
         if self.vhost.node.stopping:
@@ -322,7 +349,7 @@ class Queue(Resource):
             lane.in_demand = bool(self.consumers.all)
         self.note_use()
 
-    def _call_getters(self) -> None:
-        getters, self._getters = self._getters, []
-        for retry in getters:
-            retry()
+    def _call_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            waiter()

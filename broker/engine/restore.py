@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Final, TypeAlias
 from leveret.broker.auth.users import Permissions, User
 from leveret.broker.engine import catalog
 from leveret.broker.engine.bindings import Binding
+from leveret.broker.engine.deletion import resume_deletion
 from leveret.broker.engine.kinds import make_exchange, make_queue
-from leveret.broker.engine.lease import Lease
 from leveret.broker.engine.past_ttls import PastTtl, trim_ttls
-from leveret.broker.engine.queue import LANES_PER_QUEUE
+from leveret.broker.engine.queue import LANES_PER_QUEUE, Queue
 from leveret.protocol.tables import decode_table
 
 if TYPE_CHECKING:
@@ -66,19 +66,24 @@ def _exchange(node: Node, entry: Entry) -> None:
 
 
 def _queue(node: Node, entry: Entry) -> None:
-    vhost = node.vhosts[entry["vhost"]]
-    queue = make_queue(vhost, entry["name"], decode_table(entry["arguments"]), entry["id"])
-    queue.durable = queue.stored = True
+    queue = _make_queue(node, entry)
     queue.auto_delete = entry["auto_delete"]
-    queue.past_ttls = [PastTtl(each[0], each[1], each[2]) for each in entry.get("past_ttls", [])]
-    vhost.add_queue(queue)
-    node.last_id = max(node.last_id, queue.id)
+    queue.vhost.add_queue(queue)
     queue.recover()
 
 
-def _lease(node: Node, entry: Entry) -> None:
-    queue = node.vhosts[entry["vhost"]].queues[entry["name"]]
-    queue.lease = Lease(queue, entry["end_ms"])
+def _deleted_queue(node: Node, entry: Entry) -> None:
+    resume_deletion(_make_queue(node, entry), entry)
+
+
+def _make_queue(node: Node, entry: Entry) -> Queue:
+    vhost = node.vhosts[entry["vhost"]]
+    queue = make_queue(vhost, entry["name"], decode_table(entry["arguments"]), entry["id"])
+    queue.durable = queue.stored = True
+    queue.frees_header_keys = entry.get("frees_header_keys", False)
+    queue.past_ttls = [PastTtl(each[0], each[1], each[2]) for each in entry.get("past_ttls", [])]
+    node.last_id = max(node.last_id, queue.id)
+    return queue
 
 
 def _binding(node: Node, entry: Entry) -> None:
@@ -97,16 +102,20 @@ _RESTORERS: Final[dict[str, Callable[[Node, Entry], None]]] = {
     catalog.GLOBAL_PARAMETER: _global_parameter,
     catalog.EXCHANGE: _exchange,
     catalog.QUEUE: _queue,
-    catalog.LEASE: _lease,
+    catalog.DELETED_QUEUE: _deleted_queue,
     catalog.BINDING: _binding,
 }
 
 
-def _drop_lanes_of_deleted_queues(node: Node) -> None:
-    """A crash can come between a queue's deletion and its last dead letter's leaving."""
-    known = {queue.id for vhost in node.vhosts.values() for queue in vhost.queues.values()}
-    exchanges = [each for vhost in node.vhosts.values() for each in vhost.exchanges.values()]
-    known.update([each.holder.id for each in exchanges if each.holder is not None])
+def _drop_leftovers(node: Node) -> None:
+    """Release 0.1 stored when each queue would expire, and could leave lanes with no queue."""
+    for key in list(node.store.contents.definitions):
+        if catalog.kind_of(key) == "lease":
+            node.catalog.forget(key)
+    known: set[int] = set()
+    for vhost in node.vhosts.values():
+        known.update([queue.id for queue in [*vhost.queues.values(), *vhost.deleted_queues]])
+        known.update([each.holder.id for each in vhost.exchanges.values() if each.holder])
     for lane in list(node.store.contents.lanes.values()):
         if lane.id // LANES_PER_QUEUE not in known:
             node.store.drop(lane)
@@ -120,9 +129,7 @@ def restore(node: Node) -> None:
         for entry in entries.get(kind, []):
             restorer(node, entry)
     node.catalog.restoring = False
-    _drop_lanes_of_deleted_queues(node)
+    _drop_leftovers(node)
     for vhost in node.vhosts.values():
         for queue in vhost.queues.values():
             trim_ttls(queue)
-            if queue.lease is None:  # It had a consumer to the last, so its lease starts now.
-                queue.note_use()

@@ -65,6 +65,11 @@ class Scheduler:
             return False
         return True
 
+    def finish_jobs(self) -> None:
+        """Run all jobs to their end, whatever that costs."""
+        while self._jobs:
+            self.start(self._jobs.popleft())
+
     def after_commit(self, position: int, action: Callable[[], None]) -> None:
         """Call `action` in a turn after the log is committed up to `position`."""
         self._commit_waiters.append((position, action))

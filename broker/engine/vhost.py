@@ -52,6 +52,8 @@ class VirtualHost:
         self.queues: dict[str, Queue] = {}
         self.reply_queues: dict[str, Queue] = {}
         """The hidden queues behind direct reply-to."""
+        self.deleted_queues: dict[Queue, None] = {}
+        """Those that still have dead letters to send."""
         self.unrouted: deque[Unrouted] = deque(maxlen=KEPT)
         self.routes = Routes(self)
         self.parameters = Parameters(self)

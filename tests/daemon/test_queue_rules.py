@@ -27,20 +27,28 @@ def restart(daemon, stop, not_before=0.0):
 
 
 @STOPS
-def test_deadlines_pass_in_their_order_during_a_stop(daemon, stop):
+def test_messages_expire_during_a_stop_and_their_queue_does_not(daemon, stop):
     ch = channel(daemon)
     dead = ch.queue(durable=True)
-    busy = ch.queue({"x-expires": 1200}, durable=True)
-    ch.consume(busy)
-    witness = ch.exchange(auto_delete=True, durable=True)
-    arguments = dead_letters_to(dead) | {"x-expires": 1200}
-    delay = ch.bind(ch.queue(arguments, durable=True), witness)
-    ch.put(delay, "due before its queue", expiration="800", **PERSISTENT)
-    ch.put(delay, "goes with its queue", **PERSISTENT)
-    ch = restart(daemon, stop, not_before=time.time() + 1.4)
-    assert ch.connection.exists("queue", busy)
-    ch.connection.assert_goes_away("exchange", witness)
-    assert ch.drain(dead) == ["due before its queue"]
+    idle = ch.queue(dead_letters_to(dead) | {"x-expires": 2000}, durable=True)
+    ch.put(idle, "expires", expiration="800", **PERSISTENT)
+    ch.put(idle, "stays", **PERSISTENT)
+    ch = restart(daemon, stop, not_before=time.time() + 2.3)
+    assert (ch.drain(idle), ch.drain(dead)) == (["stays"], ["expires"])
+
+
+@pytest.mark.parametrize("multiple", [False, True])
+def test_rejected_messages_outlast_their_queue_and_a_kill(make_daemon, multiple):
+    daemon, count = make_daemon("--memory-limit", "16MiB").start(), 200
+    ch = channel(daemon)
+    dead = ch.queue(durable=True)
+    queue = ch.queue(dead_letters_to(dead), durable=True)
+    ch.put(queue, *[bytes(65536)] * count, **PERSISTENT)
+    held = [ch.get(queue) for _ in range(count)]
+    for message in held[-1:] if multiple else held:
+        ch.nack(message, requeue=False, multiple=multiple)
+    ch.call("queue.delete", queue=queue)
+    restart(daemon, "kill").assert_count(dead, count)
 
 
 @STOPS

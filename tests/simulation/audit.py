@@ -50,11 +50,10 @@ def check_counters(machine):
     """Work out afresh every number that the store keeps up as it goes."""
     contents, pager = machine.store.contents, machine.store.pager
     queues = _holders(machine).values()
-    owned = {lane for queue in queues for lane in queue.lanes}
-    owned |= {queue.window.lane for queue in queues if queue.window}
-    strays = owned ^ set(contents.lanes.values())
-    # The lanes of a deleted queue stay only while dead letters are on their way out of them.
-    assert not strays or any(page.live > page.ready for lane in strays for page in lane.pages)
+    keys = [each for q in queues if q.window for each in (q.window.window, q.window.queued)]
+    owned = {lane for q in [*queues, *machine.node.vhosts["/"].deleted_queues] for lane in q.lanes}
+    assert owned | {each.lane for each in keys} == set(contents.lanes.values())
+    assert machine.store.index_bytes == sum(each.index.memory_bytes() for each in keys)
     pages = [page for lane in contents.lanes.values() for page in lane.pages]
     for page in pages:
         slots = _live_slots(machine, page)
@@ -82,6 +81,20 @@ def check_counters(machine):
     cached = [each for page in pages if page.pack for each in page.messages if each]
     assert pager.cached_bytes >= sum(message.footprint_bytes() for message in cached)
     assert bool(pager.cached_bytes) == bool(cached)
+
+
+def check_timers(machine):
+    """Once the engine is idle, nothing that it should have acted on by now is still waiting."""
+    machine.run_until_idle()
+    now_ms = machine.node.scheduler.now_ms
+    for name, queue in machine.node.vhosts["/"].queues.items():
+        for lane in queue.lanes if name != STREAM else ():
+            assert all(ms >= now_ms for ms in lane.deferred.values()), f"{name}: a retry is overdue"
+            slots = (slot for page in lane.pages for slot in _live_slots(machine, page))
+            if front := next((message for _, state, message in slots if state & READY), None):
+                ttls = front.ttl_ms, queue.arguments.get("x-message-ttl", -1)
+                is_overdue = any(0 <= ttl_ms < now_ms - front.time_ms for ttl_ms in ttls)
+                assert not is_overdue, f"{name}: an expiry is overdue"
 
 
 def _holders(machine):

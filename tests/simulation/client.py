@@ -26,7 +26,7 @@ class Held(NamedTuple):
 
 
 def origin(place, headers):
-    return headers["x-first-death-queue"] if place == GRAVE else place
+    return headers["x-first-death-queue"] if place == GRAVE else place.partition(".")[0]
 
 
 class Client:

@@ -70,6 +70,8 @@ class Machine:
         self.disk.step = self._in_disk_operation
         self.fuse = None
         """How many more disk operations pass before one crashes."""
+        self.may_crash = True
+        """Whether a step may end this life."""
         self.full_until_ms = 0
         self.seen = Counter()
         """What has happened, so that a test can tell that the rare paths were taken."""
@@ -114,6 +116,19 @@ class Machine:
     def run_for(self, duration_ms):
         end_ms = self.now_ms + duration_ms
         self.run_until(lambda: self.now_ms >= end_ms)
+
+    def checkpoint(self):
+        position = self.store.barrier()
+        self.store.maintenance.request_checkpoint(position)
+        self.wake()
+        self.run_until(lambda: self.store.maintenance.checkpoint.position >= position)
+
+    def run_until_idle(self):
+        """Until only time, or the disk, can bring the engine more work."""
+        scheduler, pager = self.node.scheduler, self.store.pager
+        self.run_until(
+            lambda: self._turn_ms > self.now_ms and not (scheduler.has_work() or pager.is_loading())
+        )
 
     def _in_disk_operation(self, operation):
         if self.fuse == 0:

@@ -1,8 +1,11 @@
 """What a client may expect of the broker, going only by the frames that it sent and received.
 
 Messages are numbered as they are published. Each queue that one is routed to has a *copy* of it.
-A queue that drops messages dead-letters them to `GRAVE`, so a copy is in its queue or there, and
-the model need not know when it moved.
+A queue that drops messages dead-letters them to `GRAVE`, and a move takes them to its `siding`. So
+a copy is in its queue or in one of those, and the model need not know when it left.
+
+The rule is that every confirmed copy is accounted for: it is delivered, or still held, or is one of
+those that a purge or a deletion said it took.
 """
 
 from collections import Counter, defaultdict
@@ -18,11 +21,25 @@ UNSURE = object()
 DEAD_LETTERS = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": GRAVE}
 
 
+def siding(queue):
+    return f"{queue}.moved"
+
+
+def is_siding(place):
+    return place.endswith(".moved")
+
+
+def is_aside(place):
+    """Whether the copies there have left their own queue."""
+    return place == GRAVE or is_siding(place)
+
+
 class Kind(NamedTuple):
     """How a queue is declared."""
 
     arguments: dict
     durable: bool = True
+    dead_letters_by_policy: bool = False
 
     @property
     def is_quorum(self):
@@ -38,7 +55,7 @@ class Kind(NamedTuple):
 
     @property
     def dead_letters(self):
-        return "x-dead-letter-exchange" in self.arguments
+        return self.dead_letters_by_policy or "x-dead-letter-exchange" in self.arguments
 
 
 @dataclass(eq=False)
@@ -55,8 +72,10 @@ class Copy:
     released: bool = False
     """The client has done something that may remove it."""
     consumed: bool = False
-    rejected: bool = False
-    """It is bound for the grave, whatever becomes of its queue."""
+    has_left: bool = False
+    """It is aside, or bound for the grave, whatever becomes of its queue."""
+    is_in_move: bool = False
+    header_key: str = ""
     orphaned: bool = False
     out: bool = False
     seen_in: set = field(default_factory=set)
@@ -72,16 +91,12 @@ class Copy:
 
     @property
     def is_kept(self):
-        """Whether it outlasts a crash once it is synced. A transient dead letter does not."""
-        return self.is_logged and not self.released and (self.persistent or not self.may_move)
+        """Whether it outlasts a crash once it is synced."""
+        return self.is_logged and not self.released
 
     @property
-    def is_due(self):
-        return self.rejected and not self.consumed
-
-    @property
-    def may_move(self):
-        return self.kind.dead_letters
+    def may_leave(self):
+        return self.kind.dead_letters or self.is_in_move
 
     def __repr__(self):
         return f"message {self.number} of {self.queue}"
@@ -96,7 +111,18 @@ class Found(NamedTuple):
     failures: int
 
 
-class Move(NamedTuple):
+class Clearing(NamedTuple):
+    """A purge or a deletion, which took some of these copies and said how many."""
+
+    copies: list
+    count: int
+
+    def check(self, is_missing):
+        missing = [copy for copy in self.copies if not copy.consumed and is_missing(copy)]
+        assert len(missing) <= self.count, f"{self.count} were to go, but all these did: {missing}"
+
+
+class Atomic(NamedTuple):
     """Changes that a crash must keep all of, or none."""
 
     added: list
@@ -115,7 +141,8 @@ class Model:
         self.proposed = set()
         """What `definitions` will be once the request in flight is answered."""
         self.copies = {}
-        self.moves = []
+        self.atomics = []
+        self.clearings = []
         self.windows = {}
         """By queue and de-duplication key, the copy that has used the key up, or UNSURE."""
         self.stream = StreamModel()
@@ -137,7 +164,7 @@ class Model:
             level = min(priority, kind.max_priority)
             copy = Copy(name, kind, self._published, body, persistent, level, set())
             if copy.is_logged:
-                copy.places = {name, GRAVE} if copy.may_move and persistent else {name}
+                copy.places = {name, GRAVE} if kind.dead_letters else {name}
             self.copies[name, copy.number] = copy
             copies.append(copy)
         return body, copies
@@ -148,7 +175,12 @@ class Model:
 
     def owed(self):
         """The copies that a broker which has not crashed must still deliver."""
-        return [copy for copy in self.copies.values() if not copy.released or copy.is_due]
+        return [copy for copy in self.copies.values() if not copy.released]
+
+    def check_drained(self):
+        assert self.owed() == [], f"never delivered: {self.owed()}"
+        for clearing in self.clearings:
+            clearing.check(lambda copy: True)
 
     def deliver(self, found, now_ms, *, redelivered):
         copy = self._identify(found)
@@ -156,7 +188,9 @@ class Model:
         assert not copy.consumed, f"{copy} is delivered after it was removed"
         assert redelivered == (found.place in copy.seen_in), f"{copy} has redelivered wrong"
         if found.place == GRAVE:
-            assert copy.may_move, f"{copy} is dead-lettered by a queue that does not"
+            assert copy.kind.dead_letters, f"{copy} is dead-lettered by a queue that does not"
+        elif is_siding(found.place):
+            assert copy.is_in_move, f"{copy} is moved by nobody"
         else:
             assert found.failures == copy.failures, f"{copy} has the wrong delivery count"
             assert now_ms >= copy.not_before_ms, f"{copy} is early"
@@ -177,16 +211,18 @@ class Model:
         for copy in self.copies.values():
             if copy.confirmed and copy.is_kept:
                 assert copy in survivors, f"{copy} was confirmed, and is missing"
-        for move in self.moves:
-            done = {copy in survivors for copy in move.added if copy.is_kept}
-            done |= {copy not in survivors for copy in move.removed}
-            assert len(done) < 2, f"only part of {move} happened"
+        for atomic in self.atomics:
+            done = {copy in survivors for copy in atomic.added if copy.is_kept}
+            done |= {copy not in survivors for copy in atomic.removed}
+            assert len(done) < 2, f"only part of {atomic} happened"
+        for clearing in self.clearings:
+            clearing.check(lambda copy: copy.is_logged and copy.confirmed and copy not in survivors)
         lanes = defaultdict(list)
         for copy, found in survivors.items():
             assert found.place in copy.places, f"{copy} has come back in {found.place}"
-            if found.place != GRAVE:
+            if not is_aside(found.place):
                 assert copy.safe_failures <= found.failures <= copy.failures, f"{copy}: bad count"
-            if found.place not in (GRAVE, DELAYED, DUE):
+            if not is_aside(found.place) and found.place not in (DELAYED, DUE):
                 lanes[copy.queue, copy.priority].append(copy.number)
         assert all(lane == sorted(lane) for lane in lanes.values()), f"out of order: {lanes}"
         self.stream.recover(*stream)
@@ -205,7 +241,8 @@ class Model:
                     del window[key]
 
     def _restart(self, definitions, survivors):
-        self.definitions, self.proposed, self.moves = definitions, definitions, []
+        self.definitions = self.proposed = definitions
+        self.atomics, self.clearings = [], []
         self.queues = {n: kind for n, kind in self.queues.items() if ("queue", n) in definitions}
         self.copies = {(copy.queue, copy.number): copy for copy in survivors}
         for copy, found in survivors.items():
@@ -215,10 +252,10 @@ class Model:
             if found.failures < copy.failures:
                 copy.not_before_ms = 0  # A wait is logged with its failure, and lost with it.
             copy.failures = copy.safe_failures = found.failures
-            copy.rejected = found.place == GRAVE
+            copy.has_left = copy.is_in_move = is_aside(found.place)
             copy.orphaned |= copy.queue not in self.queues
-            if found.place == GRAVE:
-                copy.places = {GRAVE}
+            if copy.has_left:
+                copy.places = {found.place}
 
     def _lasting(self, definitions):
         transient = {name for name, kind in self.queues.items() if not kind.durable}

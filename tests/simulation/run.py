@@ -9,7 +9,7 @@ from simulation.client import MAIN, Client
 from simulation.disk import Crash
 from simulation.machine import Machine, tiny_sizes
 from simulation.model import GRAVE, Kind, Model
-from simulation.scenarios import STEPS, consuming, patterns, topology
+from simulation.scenarios import STEPS, consuming, operating, patterns, topology
 
 _LIVES = 4
 _STEPS_PER_LIFE = 30
@@ -27,8 +27,13 @@ def simulate(seed):
             machine.fuse = random.choice([None, random.randrange(30), random.randrange(200)])
             with suppress(Crash):
                 _work(machine, model, weights)
+                if random.random() < 0.5:
+                    machine.checkpoint()
             _die(machine)
+            while random.random() < 0.3:
+                _live_briefly(machine, model)
         _restart(machine, model)
+        machine.may_crash = False
         _drain(_work(machine, model, weights))
         machine.disk.lose_power()
         _restart(machine, model)
@@ -45,6 +50,7 @@ def _work(machine, model, weights):
     client.open()
     topology.declare(client, GRAVE, Kind({}))
     patterns.set_up(client)
+    operating.set_up(client)
     for step in machine.random.choices(list(STEPS), weights, k=_STEPS_PER_LIFE):
         step(client)
         for _ in range(machine.random.choice([0, 0, 2, 8])):
@@ -53,12 +59,25 @@ def _work(machine, model, weights):
     return client
 
 
+def _live_briefly(machine, model):
+    """Mostly too briefly for a checkpoint, so that restarts in a row start from the same one."""
+    _restart(machine, model)
+    client = Client(machine, model)
+    client.open()
+    queues = [name for name in topology.QUEUES if name in model.queues]
+    for queue in machine.random.sample(queues, min(2, len(queues))):
+        (copy,) = client.publish(MAIN, "", queue, delivery_mode=2, priority=3)
+        machine.run_until(lambda copy=copy: copy.confirmed)
+    _die(machine)
+
+
 def _die(machine):
     """A killed process leaves its unsynced writes for a later power cut to spoil."""
     kinds = {name.rpartition(".")[2].rstrip("0123456789+") for name in machine.disk.files}
     machine.seen.update(kinds)
     if machine.random.random() < 0.7:
         machine.disk.lose_power()
+    machine.now_ms += machine.random.choice([0] * 9 + [topology.LEASE_MS + 1])
 
 
 def _restart(machine, model):
@@ -74,6 +93,9 @@ def _recover(machine):
         machine.fuse = machine.random.choice([None, machine.random.randrange(12)])
         try:
             machine.boot()
+            if machine.node.vhosts["/"].deleted_queues:
+                _finish_deletions(machine)
+                continue
         except Crash:
             machine.seen["crash in recovery"] += 1
             _die(machine)
@@ -81,6 +103,16 @@ def _recover(machine):
             machine.fuse = None
             audit.check_counters(machine)
             return audit.definitions(machine), audit.messages(machine), audit.stream(machine)
+
+
+def _finish_deletions(machine):
+    """Only then can the audit tell which of their messages were dead letters."""
+    machine.seen["deletion resumed"] += 1
+    machine.run_until(lambda: not machine.node.vhosts["/"].deleted_queues)
+    position = machine.store.barrier()
+    machine.wake()
+    machine.run_until(lambda: machine.store.committed() >= position)
+    _die(machine)
 
 
 def _drain(client):
@@ -93,9 +125,9 @@ def _drain(client):
         client.consume(queue, no_ack=True)
     deadline_ms = machine.now_ms + 600_000
     machine.run_until(lambda: not model.owed() or machine.now_ms > deadline_ms)
-    assert model.owed() == [], f"never delivered: {model.owed()}"
     patterns.tear_down(client)
     machine.run_for(30_000)
+    model.check_drained()
     audit.check_counters(machine)
     assert machine.store.memory_bytes() == machine.hub.alarms.client_bytes == 0
     assert not machine.hub.alarms.reason

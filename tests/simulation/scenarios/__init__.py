@@ -8,11 +8,21 @@ from simulation.scenarios import (
     consuming,
     dead_letters,
     faults,
+    operating,
     patterns,
     publishing,
     topology,
     transactions,
 )
 
-_MODULES = (topology, publishing, consuming, transactions, dead_letters, patterns, faults)
+_MODULES = (
+    topology,
+    publishing,
+    consuming,
+    transactions,
+    dead_letters,
+    patterns,
+    operating,
+    faults,
+)
 STEPS = {step: weight for module in _MODULES for step, weight in module.STEPS.items()}

@@ -3,7 +3,7 @@
 from functools import partial
 
 from simulation.client import MAIN
-from simulation.model import DUE, GRAVE
+from simulation.model import DUE, GRAVE, is_aside
 from simulation.scenarios.topology import any_queue
 
 
@@ -50,7 +50,7 @@ def requeue(client):
     if held := take_held(client):
         copy = held.copy
         copy.out = False
-        if (copy.kind.is_quorum or copy.kind.retry_ms) and held.place != GRAVE:
+        if (copy.kind.is_quorum or copy.kind.retry_ms) and not is_aside(held.place):
             copy.not_before_ms = client.machine.now_ms + copy.kind.retry_ms
             copy.failures += 1
             client.unsynced.append(partial(setattr, copy, "safe_failures", copy.failures))
@@ -60,8 +60,9 @@ def requeue(client):
 def count(client):
     queue, model = any_queue(client), client.model
     kind = model.queues[queue]
-    if queue not in client.consumers and not (kind.dead_letters or kind.retry_ms):
-        ready = [copy for copy in model.copies_of(queue) if not copy.out and not copy.consumed]
+    ready = [copy for copy in model.copies_of(queue) if not copy.out and not copy.consumed]
+    is_sure = not (kind.retry_ms or any(copy.may_leave for copy in ready))
+    if queue not in client.consumers and is_sure:
         assert client.call("queue.declare", queue=queue, passive=True).message_count == len(ready)
 
 

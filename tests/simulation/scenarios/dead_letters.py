@@ -1,10 +1,11 @@
 """Every way for a message to die: rejection, age, overflow and too many deliveries."""
 
 from simulation.client import MAIN
-from simulation.model import DEAD_LETTERS, GRAVE, Kind, Move
+from simulation.disk import Crash
+from simulation.model import DEAD_LETTERS, Atomic, Kind, is_aside
 from simulation.scenarios.consuming import take_held
-from simulation.scenarios.publishing import publish
-from simulation.scenarios.topology import any_queue, declare_one_of, delete_queue, purge
+from simulation.scenarios.publishing import burst, publish
+from simulation.scenarios.topology import declare_one_of, delete_queue, purge
 
 KINDS = [
     Kind(DEAD_LETTERS | arguments)
@@ -12,9 +13,11 @@ KINDS = [
         {},
         {"x-message-ttl": 300},
         {"x-message-ttl": 2000, "x-max-priority": 2},
+        {"x-max-length": 1},
         {"x-max-length": 4},
         {"x-max-length-bytes": 900, "x-max-priority": 1},
         {"x-queue-type": "quorum", "x-delivery-limit": 1},
+        {"x-queue-type": "quorum", "x-dead-letter-strategy": "at-least-once"},
     )
 ]
 
@@ -23,11 +26,16 @@ def declare_queue(client):
     declare_one_of(client, KINDS)
 
 
+def any_mortal_queue(client):
+    names = [name for name, kind in client.model.queues.items() if kind.dead_letters]
+    return client.random.choice(names) if names else declare_one_of(client, KINDS)
+
+
 def publish_expiring(client):
-    queue = any_queue(client)
-    if client.model.queues[queue].dead_letters:
-        expiration = client.random.choice(["0", "20", "1500"])
-        client.model.moves.append(Move(publish(client, MAIN, ("", queue), expiration=expiration)))
+    queue = any_mortal_queue(client)
+    for _ in range(client.random.choice([1, 2]) if client.model.queues[queue].dead_letters else 0):
+        expiry = client.random.choice([{}, *({"expiration": ms} for ms in ("0", "20", "1500"))])
+        client.model.atomics.append(Atomic(publish(client, MAIN, ("", queue), **expiry)))
 
 
 def reject(client):
@@ -35,24 +43,35 @@ def reject(client):
         _reject(client, held)
 
 
-def reject_and_clear(client):
-    """What is rejected is dead-lettered, though its queue goes while it is still on disk."""
-    queue = any_queue(client)
+def reject_several(client, queue):
+    """Some are on disk by then, so their letters are still under way when this returns."""
+    burst(client, ("", queue))
     for _ in range(3):
         client.get(MAIN, queue, no_ack=False)
-    client.machine.run_for(client.random.choice([0, 1000]))
+    if client.random.random() < 0.7:
+        client.machine.checkpoint()
     for held in [each for each in client.held[MAIN] if each.place == queue]:
         client.held[MAIN].remove(held)
         _reject(client, held)
+
+
+def reject_and_clear(client):
+    """What has died is dead-lettered, though its queue is purged or deleted at once."""
+    queue = any_mortal_queue(client)
+    reject_several(client, queue)
+    if client.random.random() < 0.5:
+        burst(client, ("", queue))
     client.random.choice([purge, delete_queue])(client, queue)
+    if client.machine.may_crash and client.random.random() < 0.3:
+        raise Crash
 
 
 def _reject(client, held):
-    if held.copy.may_move and held.place != GRAVE:
-        held.copy.out, held.copy.rejected = False, True
+    if held.copy.kind.dead_letters and not is_aside(held.place):
+        held.copy.out, held.copy.has_left = False, True
     else:
         client.consumed(held.copy)
     client.send(MAIN, "basic.reject", delivery_tag=held.tag)
 
 
-STEPS = {declare_queue: 5, publish_expiring: 4, reject: 6, reject_and_clear: 1}
+STEPS = {declare_queue: 5, publish_expiring: 4, reject: 6, reject_and_clear: 2}

@@ -1,7 +1,7 @@
 """Delays, retries, de-duplication and streams."""
 
 from simulation.client import MAIN, READER
-from simulation.model import DEAD_LETTERS, DELAYED, DUE, UNSURE, Kind, Move
+from simulation.model import DEAD_LETTERS, DELAYED, DUE, UNSURE, Atomic, Kind
 from simulation.scenarios.consuming import requeue
 from simulation.scenarios.publishing import publish
 from simulation.scenarios.topology import declare, declare_one_of, delete_queue
@@ -62,11 +62,31 @@ def publish_delayed(client):
         copy.not_before_ms = client.machine.now_ms + delay_ms
 
 
+def _deduplicating_queue(client):
+    names = [name for name, kind in client.model.queues.items() if kind == ONCE]
+    return names[0] if names else declare_one_of(client, [ONCE])
+
+
+def publish_with_header(client):
+    """Such a key is in use exactly as long as its message is in the queue."""
+    model, queue = client.model, _deduplicating_queue(client)
+    if model.queues[queue] != ONCE or client.consumers.get(queue):
+        return
+    for key in client.random.choices("pqr", k=3):
+        headers = {"x-deduplication-header": key}
+        properties = {"headers": headers, "delivery_mode": 2, "priority": 0}
+        held = [c for c in model.copies_of(queue) if c.header_key == key and not c.consumed]
+        if not held:
+            (copy,) = client.publish(MAIN, "", queue, **properties)
+            copy.header_key = key
+        elif not any(copy.may_leave or copy.released for copy in held):
+            client.send_message(MAIN, "", queue, b"0:repeat", held, properties)
+            client.machine.seen["repeated header"] += 1
+
+
 def publish_keyed(client):
     """A repeat gets no copy, so the model does not know it if it turns up."""
-    model = client.model
-    names = [name for name, kind in model.queues.items() if kind == ONCE]
-    queue = names[0] if names else declare_one_of(client, [ONCE])
+    model, queue = client.model, _deduplicating_queue(client)
     if model.queues[queue] != ONCE:
         return
     window = model.windows[queue]
@@ -74,7 +94,7 @@ def publish_keyed(client):
         properties = {"message_id": key, "delivery_mode": 2, "priority": 0}
         if key not in window:
             (window[key],) = client.publish(MAIN, "", queue, **properties)
-            model.moves.append(Move([window[key]]))
+            model.atomics.append(Atomic([window[key]]))
         elif window[key] is not UNSURE:
             client.send_message(MAIN, "", queue, b"0:repeat", [window[key]], properties)
             client.machine.seen["repeat"] += 1
@@ -108,6 +128,7 @@ STEPS = {
     fail_and_retry: 4,
     publish_delayed: 4,
     publish_keyed: 3,
+    publish_with_header: 3,
     append_to_stream: 4,
     toggle_reader: 1,
 }

@@ -1,7 +1,7 @@
 """Persistent and transient messages, to one queue or fanned out."""
 
 from simulation.client import MAIN
-from simulation.model import Move
+from simulation.model import Atomic
 from simulation.scenarios.topology import any_exchange, any_queue
 
 
@@ -17,10 +17,10 @@ def publish(client, channel, address, **properties):
     )
 
 
-def burst(client):
-    address = any_address(client)
+def burst(client, address=None):
+    address = address or any_address(client)
     for _ in range(client.random.choice([1, 2, 7])):
-        client.model.moves.append(Move(publish(client, MAIN, address)))
+        client.model.atomics.append(Atomic(publish(client, MAIN, address)))
 
 
 STEPS = {burst: 20}

@@ -1,15 +1,18 @@
 """Declaring, binding, purging and deleting. Names are few, so that they are used again."""
 
 from simulation.client import MAIN
-from simulation.model import DUE, GRAVE, Kind
+from simulation.model import DUE, Clearing, Kind, is_aside
 
 QUEUES = ("a", "b", "c", "d")
 EXCHANGES = ("amq.fanout", "x")
+LEASE_MS = 200_000
+"""Longer than a life of the broker, and shorter than it may be down for."""
 KINDS = (
     Kind({}),
     Kind({}, durable=False),
     Kind({"x-max-priority": 2}),
     Kind({"x-queue-type": "quorum"}),
+    Kind({"x-expires": LEASE_MS}),
 )
 
 
@@ -17,6 +20,7 @@ def declare(client, name, kind):
     model = client.model
     model.queues[name] = kind
     model.windows[name] = {}
+    client.machine.node.vhosts["/"].parameters.delete("policy", name)
     fields = {"queue": name, "durable": kind.durable, "arguments": kind.arguments}
     client.define(model.definitions | {("queue", name)}, "queue.declare", **fields)
 
@@ -29,7 +33,7 @@ def declare_one_of(client, kinds):
 
 
 def any_queue(client):
-    names = [name for name in client.model.queues if name not in (GRAVE, DUE)]
+    names = [name for name in client.model.queues if name != DUE and not is_aside(name)]
     return client.random.choice(names) if names else declare_queue(client)
 
 
@@ -64,11 +68,11 @@ def delete_exchange(client):
 
 def purge(client, queue=None):
     queue = _unconsumed(client, queue)
-    doomed = [c for c in client.model.copies_of(queue) if not c.out and not c.consumed]
-    for copy in doomed:
-        copy.released |= not copy.rejected
+    doomed = _doom([copy for copy in client.model.copies_of(queue) if not copy.out])
     count = client.call("queue.purge", queue=queue).message_count
-    if not client.model.queues[queue].dead_letters:  # Or some may be on their way to the grave.
+    if any(copy.may_leave for copy in doomed):
+        client.model.clearings.append(Clearing(doomed, count))
+    else:
         assert count == len(doomed)
         for copy in doomed:
             copy.consumed = True
@@ -77,18 +81,30 @@ def purge(client, queue=None):
 
 def delete_queue(client, queue=None):
     model, queue = client.model, _unconsumed(client, queue)
-    for copy in model.copies_of(queue):
-        copy.released = True
+    client.catch_up()
+    unacked = [each for each in client.held[MAIN] if each.place == queue]
+    for held in unacked:
+        held.copy.released = True
+    doomed = _doom([copy for copy in model.copies_of(queue) if not copy.out])
     definitions = {each for each in model.definitions if queue not in each}
-    client.define(definitions, "queue.delete", queue=queue)
+    answer = client.define(definitions, "queue.delete", queue=queue)
+    model.clearings.append(Clearing(doomed, answer.message_count))
     del model.queues[queue]
     for copy in model.copies_of(queue):
         copy.places.discard(queue)
-        copy.consumed |= not copy.may_move
+        copy.consumed |= not copy.may_leave
         copy.orphaned = True
-    for held in [each for each in client.held[MAIN] if each.place == queue]:
+    for held in unacked:
         client.held[MAIN].remove(held)
         client.send(MAIN, "basic.ack", delivery_tag=held.tag)
+
+
+def _doom(copies):
+    """Release those that may still be in their queue, and return them."""
+    doomed = [copy for copy in copies if not (copy.released or copy.has_left)]
+    for copy in doomed:
+        copy.released = True
+    return doomed
 
 
 def _unconsumed(client, queue):

@@ -1,7 +1,7 @@
 """Transactions that take some messages and publish others."""
 
 from simulation.client import TRANSACTED
-from simulation.model import GRAVE, Move
+from simulation.model import Atomic, is_aside
 from simulation.scenarios.consuming import any_source
 from simulation.scenarios.publishing import any_address, publish
 
@@ -18,14 +18,14 @@ def transact(client):
     added = [copy for address in addresses for copy in publish(client, TRANSACTED, address)]
     acked, rejected = [], []
     for tag, place, copy in deliveries:
-        if copy.may_move and place != GRAVE and random.random() < 0.5:
+        if copy.kind.dead_letters and not is_aside(place) and random.random() < 0.5:
             rejected.append(copy)
-            copy.out, copy.rejected = False, True
+            copy.out, copy.has_left = False, True
             client.send(TRANSACTED, "basic.reject", delivery_tag=tag)
         else:
             acked.append(copy)
             client.send(TRANSACTED, "basic.ack", delivery_tag=tag)
-    client.model.moves.append(Move(added, [c for c in acked if c.confirmed and c.is_kept]))
+    client.model.atomics.append(Atomic(added, [c for c in acked if c.confirmed and c.is_kept]))
     for copy in acked:
         copy.released = copy.consumed = True
 

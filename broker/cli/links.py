@@ -20,7 +20,12 @@ def _end(shovel: Any, end: str) -> str:
 
 
 def _problem(link: Any) -> object:
-    return link.get("reason") or link.get("error") or link.get("hindrance") or None
+    waiting = (
+        f"messages may wait in '{queue['name']}': {queue['error']}"
+        for queue in link.get("former_queues", [])
+        if queue["error"]
+    )
+    return link.get("reason") or link.get("error") or link.get("hindrance") or next(waiting, None)
 
 
 @click.group(invoke_without_command=True)

@@ -4,6 +4,7 @@ Whatever goes wrong ends it for good, and is found in `failure`. Only one `call`
 """
 
 import asyncio
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
@@ -44,6 +45,7 @@ _CAPABILITIES = dict.fromkeys(
     ("authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"),
     True,
 )
+_ANSWERS_TO_A_PROBE = (Reply.NOT_FOUND, Reply.ACCESS_REFUSED)
 _SILENT_BEATS_ALLOWED = 4
 _CLOSE_TIMEOUT_S = 2
 
@@ -62,6 +64,8 @@ class Delivery(NamedTuple):
     address: bytes
     properties: bytes
     body: bytes
+    oversize_bytes: int = 0
+    """The size of a body that was too large to keep, and so is missing."""
 
 
 def _ignore(*_: object) -> None:
@@ -78,11 +82,14 @@ class Client(asyncio.Protocol):
         """Whether the socket takes no more for now."""
         self.blocked_by = ""
         """The other broker's alarm."""
+        self.is_paused = False
+        self.consumer_tag = ""
+        """Empty unless deliveries may still come."""
         self.on_delivery: Callable[[Delivery], None] = _ignore
         self.on_confirm: Callable[[int, bool, bool], None] = _ignore
         """Takes a publish's number, whether all before it are meant too, and if it was accepted."""
         self.on_activity: Callable[[], None] = _ignore
-        """Called after each read, and when `is_full` ends."""
+        """Called after each read, when `is_full` ends, and when the connection does."""
         self._max_message_bytes = max_message_bytes
         self._transport: asyncio.Transport
         self._reader = FrameReader(FRAME_MAX)
@@ -90,7 +97,6 @@ class Client(asyncio.Protocol):
         self._reply: asyncio.Future[Method] | None = None
         self._is_open = False
         self._is_probing = False
-        self._is_paused = False
         self._lost = asyncio.Event()
         self._silent_beats = 0
         self._pulse: asyncio.TimerHandle | None = None
@@ -99,6 +105,7 @@ class Client(asyncio.Protocol):
         self._properties = b""
         self._pieces: list[bytes] = []
         self._missing_bytes = 0
+        self._oversize_bytes = 0
 
     async def open(self, name: str, *, external: bool, heartbeat_s: int) -> None:
         self._writer.raw(PROTOCOL_HEADER)
@@ -135,16 +142,28 @@ class Client(asyncio.Protocol):
         return await self._await_reply(f"{spec.name}Ok")
 
     async def exists(self, declare: type[Method], **name: str) -> bool:
-        """The answer no costs the channel, so ask before consuming or choosing confirms."""
+        """Asking may cost the channel, so do it before consuming or choosing confirms.
+
+        What the user has no right to ask about is taken to exist: using it will tell.
+        """
         self._is_probing = True
         try:
             await self.call(declare, passive=True, **name)
-        except LinkError:
+        except LinkError as error:
             await self.call(Channel.Open)  # After any other error, this raises it again.
-            return False
+            return error.code != Reply.NOT_FOUND
         finally:
             self._is_probing = False
         return True
+
+    async def consume(self, consumer_tag: str = "", **fields: object) -> None:
+        self.consumer_tag = consumer_tag or f"link-{secrets.token_hex(8)}"
+        await self.call(Basic.Consume, consumer_tag=self.consumer_tag, **fields)
+
+    def cancel(self) -> None:
+        """Deliveries go on until `consumer_tag` is empty. A `call` may be under way."""
+        if self.consumer_tag and not self.failure.done():
+            self._send(_CHANNEL, Basic.Cancel, consumer_tag=self.consumer_tag)
 
     def publish(self, message: Delivery, *, mandatory: bool) -> None:
         self._writer.method(_CHANNEL, _PUBLISH + message.address + (b"\1" if mandatory else b"\0"))
@@ -159,17 +178,22 @@ class Client(asyncio.Protocol):
             self._transport.writelines(chunks)
 
     def set_paused(self, paused: bool) -> None:
-        if paused != self._is_paused and not self._transport.is_closing():
-            self._is_paused = paused
+        if paused != self.is_paused and not self._transport.is_closing():
+            self.is_paused = paused
             if paused:
                 self._transport.pause_reading()
             else:
                 self._transport.resume_reading()
 
+    def fail(self, text: str, code: int = 0) -> None:
+        if not self.failure.done():
+            self.failure.set_result(LinkError(f"{self.uri.shown}: {text}", code))
+            self._answer(self.failure.result())
+
     async def close(self) -> None:
         """Say goodbye if it can be heard, so that the last acks and publishes take effect."""
         self.on_activity = _ignore
-        self._fail("closed")
+        self.fail("closed")
         try:
             if self._is_open:
                 self.set_paused(False)
@@ -205,10 +229,11 @@ class Client(asyncio.Protocol):
         self._loop.call_soon(lambda: self.on_activity())  # noqa: PLW0108 - `close` may replace it
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._fail(f"the connection was lost: {exc}" if exc else "the connection was lost")
+        self.fail(f"the connection was lost: {exc}" if exc else "the connection was lost")
         self._lost.set()
         if self._pulse is not None:
             self._pulse.cancel()
+        self.on_activity()
 
     def _send(self, channel: int, spec: type[Method], **fields: object) -> None:
         self._writer.method(channel, encode_method(spec, **fields))
@@ -245,12 +270,13 @@ class Client(asyncio.Protocol):
                 raise syntax_error("a message began before the last had ended")
             self._missing_bytes = direct.body_size(data, start, end)
             self._properties = data[start + CONTENT_PREFIX_BYTES : end]
-            if self._missing_bytes > self._max_message_bytes:
-                self._fail(f"a message of {self._missing_bytes} bytes exceeds max_message_size")
-            elif self._missing_bytes == 0:
+            is_oversize = self._missing_bytes > self._max_message_bytes
+            self._oversize_bytes = self._missing_bytes if is_oversize else 0
+            if self._missing_bytes == 0:
                 self._deliver()
         elif kind == BODY and end > start:
-            self._pieces.append(data[start:end])
+            if not self._oversize_bytes:
+                self._pieces.append(data[start:end])
             self._missing_bytes -= end - start
             if self._missing_bytes <= 0:
                 self._deliver()
@@ -258,7 +284,8 @@ class Client(asyncio.Protocol):
     def _deliver(self) -> None:
         if self._envelope is None or self._missing_bytes:
             raise syntax_error("content does not match what was announced")
-        delivery = Delivery(*self._envelope, self._properties, b"".join(self._pieces))
+        body = b"".join(self._pieces)
+        delivery = Delivery(*self._envelope, self._properties, body, self._oversize_bytes)
         self._envelope = None
         self._pieces.clear()
         self.on_delivery(delivery)
@@ -266,7 +293,7 @@ class Client(asyncio.Protocol):
     def _on_method(self, method: Method) -> None:
         match method:
             case Connection.Close():
-                self._fail(method.reply_text, method.reply_code or 0)
+                self.fail(method.reply_text, method.reply_code or 0)
                 self._send(0, Connection.CloseOk)
                 self.flush()
                 self._transport.close()
@@ -278,14 +305,16 @@ class Client(asyncio.Protocol):
                 self.blocked_by = ""
             case Channel.Close():
                 self._send(_CHANNEL, Channel.CloseOk)
-                if self._is_probing and method.reply_code == Reply.NOT_FOUND:
-                    self._answer(LinkError(method.reply_text))
+                if self._is_probing and method.reply_code in _ANSWERS_TO_A_PROBE:
+                    self._answer(LinkError(method.reply_text, method.reply_code))
                 else:
-                    self._fail(method.reply_text, method.reply_code or 0)
+                    self.fail(method.reply_text, method.reply_code or 0)
             case Basic.Cancel():
-                self._fail("the source queue is gone")
+                self.fail("the source cancelled the link's consumer")
+            case Basic.CancelOk():
+                self.consumer_tag = ""
             case Basic.Return():
-                self._fail(f"there is no queue '{method.routing_key}'")
+                self.fail(f"there is no queue '{method.routing_key}'")
             case _:
                 self._answer(method)
 
@@ -297,17 +326,12 @@ class Client(asyncio.Protocol):
         else:
             self._reply.set_result(reply)
 
-    def _fail(self, text: str, code: int = 0) -> None:
-        if not self.failure.done():
-            self.failure.set_result(LinkError(f"{self.uri.shown}: {text}", code))
-            self._answer(self.failure.result())
-
     def _abort(self, text: str) -> None:
-        self._fail(text)
+        self.fail(text)
         self._transport.abort()
 
     def _beat(self, heartbeat_s: int) -> None:
-        self._silent_beats = 0 if self._is_paused else self._silent_beats + 1
+        self._silent_beats = 0 if self.is_paused else self._silent_beats + 1
         if self._silent_beats > _SILENT_BEATS_ALLOWED:
             self._abort(f"missed heartbeats, timeout: {heartbeat_s}s")
             return

@@ -15,9 +15,10 @@ from leveret.broker.engine.routers.federation import RECEIVED_FROM, may_travel
 from leveret.broker.links.client import Client, Delivery, LinkError
 from leveret.broker.links.components import UPSTREAM, UPSTREAM_SET
 from leveret.broker.links.definitions import Upstream, read_upstream, read_upstream_set
-from leveret.broker.links.link import Link, ensure_queue, fitted
-from leveret.broker.links.mirror import Layout, Mirror
-from leveret.broker.links.relay import Relay, Rewrite
+from leveret.broker.links.link import PERSISTENT, Link, Terms, ensure_queue, fitted
+from leveret.broker.links.mirror import Layout, Mirror, remove_copies
+from leveret.broker.links.record import Record, SourceQueue
+from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.server.runtime import Runtime
 from leveret.protocol.errors import Reply
@@ -55,19 +56,28 @@ def upstreams_of(exchange: Exchange) -> Iterator[tuple[str, Upstream]]:
 
 
 class FederationLink(Link):
-    def __init__(self, runtime: Runtime, exchange: Exchange, name: str, upstream: Upstream) -> None:
+    def __init__(
+        self, runtime: Runtime, record: Record, exchange: Exchange, name: str, upstream: Upstream
+    ) -> None:
         vhost = exchange.vhost
-        author = vhost.parameters.author(UPSTREAM, name)
-        title = f"federation of '{exchange.name}' from '{name}'"
-        super().__init__(runtime, vhost, title, author, upstream.reconnect_delay or 1)
         self.exchange = exchange
         self.name = name
         self.upstream = upstream
         self.upstream_exchange = upstream.exchange or exchange.name
-        self.plan = exchange, upstream, author
-        self.footprint = self.upstream_exchange
-        self.uris = parse_uris(upstream.uri, vhost.name)
-        self._here = parse_uris(f"amqp:///{quote(vhost.name, safe='')}", vhost.name)
+        terms = Terms(
+            key=repr((name, self.upstream_exchange)),
+            title=f"federation of '{exchange.name}' from '{name}'",
+            author=vhost.parameters.author(UPSTREAM, name),
+            sources=parse_uris(upstream.uri, vhost.name),
+            destinations=parse_uris(f"amqp:///{quote(vhost.name, safe='')}", vhost.name),
+            ack_mode=upstream.ack_mode,
+            prefetch=upstream.prefetch_count,
+            delay_s=upstream.reconnect_delay or 1,
+            has_own_queue=True,
+            cleans_up=upstream.resource_cleanup_mode != "never",
+        )
+        super().__init__(runtime, record, terms)
+        self.plan = exchange, upstream, terms.author
 
     def labels(self) -> dict[str, str]:
         return {
@@ -78,34 +88,45 @@ class FederationLink(Link):
             "upstream_exchange": self.upstream_exchange,
         }
 
-    async def _attempt(self) -> None:
-        upstream, vhost = self.upstream, self.vhost.name
+    async def _attempt(self) -> bool:
+        vhost = self.vhost.name
         Access(self._dialer.user(vhost), vhost).check(WRITE, "exchange", self.exchange.name)
-        async with (
-            self._dialer.connect(self.uris) as source,
-            self._dialer.connect(self._here) as destination,
-        ):
+        async with self._dialer.connect(self.terms.sources) as source:
             layout = self._layout(source)
             self._check_identity(source, layout)
             await self._ensure_upstream_exchange(source)
             await ensure_queue(source, layout.queue, self._queue_arguments())
-            mirror = Mirror(self.exchange, source, layout)
-            await mirror.survey()
+            queue = SourceQueue.at(
+                source, layout.queue, layout.source, kind=self.upstream.queue_type
+            )
+            self._choose(queue)
             declare = partial(self._declare_internal, source, layout)
-            await self._carry(
-                Relay(source, destination, upstream.ack_mode, self._rewriter(source, layout)),
-                upstream.prefetch_count,
-                partial(mirror.run, declare, self._note_running),
-                queue=layout.queue,
+            if self.own_queues.former:  # They are about to be unbound, so bind this one first.
+                await (await self._mirror(source, layout)).rebuild(declare)
+                await self._empty_former_queues()
+            mirror = await self._mirror(source, layout)
+            return await self._carry(
+                source,
+                queue,
+                chore=partial(mirror.run, declare, self._note_running),
                 # Two sites with one cluster name would otherwise each get half of the messages.
-                exclusive=upstream.queue_type == "classic",
+                exclusive=self.upstream.queue_type == "classic",
             )
 
-    async def _clean_up(self) -> None:
-        if self.upstream.resource_cleanup_mode != "never":
-            async with self._dialer.connect(self.uris) as source:
-                # The internal exchange goes with its last binding, and the copies with that.
-                await source.call(commands.Queue.Delete, queue=self._layout(source).queue)
+    async def _mirror(self, source: Client, layout: Layout) -> Mirror:
+        mirror = Mirror(self.exchange, source, layout)
+        await mirror.survey()
+        return mirror
+
+    async def _prepare_destination(self, destination: Client) -> None:
+        """The exchange exists for as long as its links do."""
+
+    async def _unbind(self, source: Client, queue: SourceQueue) -> None:
+        await remove_copies(source, queue.name)
+
+    def _own_queue(self, source: Client) -> str:
+        """Its internal exchange goes with it, and the copies with that."""
+        return self._layout(source).queue
 
     def _layout(self, source: Client) -> Layout:
         site, vhost, name = self._site_name(), self.vhost.name, self.exchange.name
@@ -165,25 +186,28 @@ class FederationLink(Link):
                 raise
             await source.call(declare, exchange_type="fanout", arguments=_PURPOSE, **fields)
 
-    def _rewriter(self, source: Client, layout: Layout) -> Rewrite:
+    def _rewriter(self, source: Client, queue: SourceQueue, destination: Client) -> Rewrite:
         exchange, vhost = short_string(self.exchange.name), self.vhost.name
+        max_hops, site = self.upstream.max_hops, self._site_name()
         step = {
             "uri": source.uri.shown,
-            "exchange": layout.source,
+            "exchange": queue.exchange,
             "cluster-name": source.cluster_name,
             "vhost": source.uri.vhost,
         }
         steps = {flag: encode_value(step | {"redelivered": flag}) for flag in (False, True)}
 
         def rewrite(delivery: Delivery) -> Delivery | None:
-            tag, redelivered, address, raw, body = delivery
+            tag, redelivered, address, raw, body, _ = delivery
             properties = Properties(raw)
-            if not may_travel(properties, layout.max_hops, layout.site, vhost):
+            if not may_travel(properties, max_hops, site, vhost):
                 return None
             trail = [steps[redelivered], *properties.header_items(RECEIVED_FROM)]
             properties.put_header_items(RECEIVED_FROM, trail)
             if not self.upstream.trust_user_id:
                 properties.remove("user_id")
+            if queue.stores_all:
+                properties.put("delivery_mode", PERSISTENT)
             address = exchange + address[1 + address[0] :]
             return Delivery(tag, redelivered, address, properties.encode(), body)
 

@@ -1,22 +1,32 @@
-"""What shovels and federation links share: a status, and trying again until they are stopped."""
+"""What shovels and federation links share: a status, and carrying on until they are stopped.
+
+An attempt lasts as long as one connection to the source. Within it, the destination is dialled
+again for as long as messages from that connection are held.
+"""
 
 import asyncio
 import hashlib
 import logging
+import math
 import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import Enum
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from pamqp.commands import Basic, Confirm, Queue
+from pamqp.commands import Confirm, Queue
 
-from leveret.broker.engine.vhost import VirtualHost
-from leveret.broker.links.client import Client, LinkError
+from leveret.broker.links.client import Client, Delivery, LinkError
+from leveret.broker.links.definitions import AckMode
 from leveret.broker.links.dialing import Dialer
-from leveret.broker.links.relay import Relay
+from leveret.broker.links.intake import Intake
+from leveret.broker.links.own_queues import OwnQueues
+from leveret.broker.links.record import Hold, Record, SourceQueue
+from leveret.broker.links.relay import Relay, Rewrite
+from leveret.broker.links.uris import Uri
 from leveret.broker.server.runtime import Runtime
 from leveret.protocol.errors import AmqpError
 from leveret.protocol.strings import MAX_SHORT_BYTES, printable, to_bytes
@@ -24,11 +34,15 @@ from leveret.protocol.tables import Table
 
 log = logging.getLogger("leveret.links")
 
+PERSISTENT = 2
+"""The delivery mode for a message that its source stored. No queue may then leave it unstored."""
+
 _MAX_GROWTH = 32
 _MAX_DELAY_S = 30.0
 _STEADY_S = 10.0
 """An attempt that lasts this long ends the backoff."""
 _WIND_DOWN_S = 2.0
+_RENEWAL_S = 1.0
 
 
 class State(Enum):
@@ -37,41 +51,57 @@ class State(Enum):
     DOWN = "down"
 
 
+class Terms(NamedTuple):
+    """What the definition of any kind of link comes to."""
+
+    key: str
+    """What tells it from the other links of its record."""
+    title: str
+    author: str
+    sources: list[Uri]
+    destinations: list[Uri]
+    ack_mode: AckMode
+    prefetch: int
+    delay_s: float
+    """Before the first retry, or zero for none."""
+    has_own_queue: bool
+    cleans_up: bool = True
+
+
 class Link(ABC):
     plan: object
     """All that defines it. A link is replaced only by one whose plan differs."""
-    footprint: object = None
-    """What it keeps at its source. That is removed unless the link's successor has the same."""
 
-    def __init__(
-        self, runtime: Runtime, vhost: VirtualHost, title: str, author: str, delay_s: float
-    ) -> None:
-        self.vhost = vhost
-        self.author = author
+    def __init__(self, runtime: Runtime, record: Record, terms: Terms) -> None:
+        self.vhost = record.vhost
+        self.terms = terms
         self.state = State.STARTING
         self.since_s = time.time()
         self.last_error = ""
         self.failures = 0
-        self.relay: Relay | None = None
+        self.relay = Relay(self._note_stuck)
         self._runtime = runtime
-        self._title = title
-        self._dialer = Dialer(runtime, title, author)
-        self._delay_s = delay_s
-        self._forwarded_before = 0
+        self._record = record
+        self._dialer = Dialer(runtime, terms.title, terms.author)
+        self.own_queues = OwnQueues(
+            record, terms.key, self._dialer, self._unbind, cleans_up=terms.cleans_up
+        )
+        self._hold: Hold | None = None
+        self._waits_for_former_queues = backoff(terms.delay_s or 1)
         self._task: asyncio.Task[None] | None = None
         self._is_stopped = False
 
     @property
     def forwarded(self) -> int:
-        return self._forwarded_before + (self.relay.forwarded if self.relay else 0)
+        return self.relay.forwarded
 
     @property
     def pending(self) -> int:
-        return self.relay.pending if self.relay else 0
+        return len(self.relay.held)
 
     @property
     def hindrance(self) -> str:
-        return self.relay.hindrance if self.relay else ""
+        return self.relay.hindrance
 
     @abstractmethod
     def labels(self) -> dict[str, str]:
@@ -79,87 +109,208 @@ class Link(ABC):
 
     async def run(self) -> None:
         """Return once it is stopped, or has nothing left to do."""
-        if not self._is_stopped:
-            self._task = asyncio.create_task(self._keep_trying())
-            await asyncio.gather(self._task, return_exceptions=True)
+        if self._is_stopped:
+            return
+        hold = self._record.holds.get(self.terms.key)
+        if hold is not None and hold.author == self.terms.author:
+            self._keep(hold)
+        self._task = asyncio.create_task(self._keep_trying(self._attempt, lambda: True))
+        await asyncio.gather(self._task, return_exceptions=True)
 
     def stop(self) -> None:
-        self._is_stopped = True
-        if self._task is not None:
+        if self._task is not None and not self._is_stopped:
             self._task.cancel()
+        self._is_stopped = True
 
-    async def retire(self) -> None:
-        """Remove its footprint, after it has stopped."""
-        try:
-            await self._clean_up()
-        except LinkError as error:
-            self._log(logging.WARNING, f"its queue at the source is left behind: {error}")
+    async def retire(self, queues: list[SourceQueue]) -> None:
+        """Delete these queues of its own, after it has stopped for good."""
+        if self.terms.has_own_queue and self.terms.cleans_up:
+            try:
+                async with self._dialer.connect(self.terms.sources) as source:
+                    self.own_queues.current = SourceQueue.at(source, self._own_queue(source))
+                    queues = list(dict.fromkeys([self.own_queues.current, *queues]))
+            except LinkError as error:
+                self._log(logging.WARNING, f"its queue at the source is left behind: {error}")
+        for queue in queues:
+            try:
+                await self.own_queues.delete(queue)
+            except LinkError as error:
+                self._log(logging.WARNING, f"its queue '{queue.name}' is left behind: {error}")
 
     @abstractmethod
-    async def _attempt(self) -> None:
-        """Connect and carry messages, until its work is done or LinkError is raised."""
+    async def _attempt(self) -> bool:
+        """Connect to the source and carry messages. Says whether its work is done for good."""
 
     @abstractmethod
-    async def _clean_up(self) -> None: ...
+    async def _prepare_destination(self, destination: Client) -> None: ...
 
-    async def _keep_trying(self) -> None:
-        delays = backoff(self._delay_s)
+    @abstractmethod
+    def _rewriter(self, source: Client, queue: SourceQueue, destination: Client) -> Rewrite: ...
+
+    @abstractmethod
+    def _own_queue(self, source: Client) -> str: ...
+
+    @abstractmethod
+    async def _unbind(self, source: Client, queue: SourceQueue) -> None:
+        """Have no more messages come to a queue of its own."""
+
+    def _quota(self) -> float:
+        return math.inf
+
+    async def _keep_trying(
+        self, attempt: Callable[[], Awaitable[bool]], may_retry: Callable[[], bool]
+    ) -> None:
+        """Until an attempt is done. Raises its LinkError if it may not retry."""
+        delays = backoff(self.terms.delay_s)
         while True:
             started_s = time.monotonic()
             try:
-                await self._attempt()
-                return
+                if await attempt():
+                    return
+                continue
             except (LinkError, AmqpError) as error:
+                if not may_retry():
+                    raise
                 self._note_failure(str(error))
             except Exception:
-                log.exception("%s: internal error", printable(self._title))
+                log.exception("%s: internal error", printable(self.terms.title))
                 self._note_failure("internal error; see the broker's log")
-            if not self._delay_s:
-                return
+            if not self.terms.delay_s:
+                await asyncio.Future()  # What it holds stays held, until it is restarted.
             if time.monotonic() - started_s > _STEADY_S:
-                delays = backoff(self._delay_s)
+                delays = backoff(self.terms.delay_s)
             await asyncio.sleep(next(delays) * random.uniform(1, 1.2))
+
+    def _choose(self, queue: SourceQueue) -> None:
+        """Take from this queue from now on, and let go of copies from any that it has left."""
+        self.own_queues.choose(queue, is_own=self.terms.has_own_queue)
+        if self._hold is None or self._hold.queue not in (queue, *self.own_queues.former):
+            self._keep(Hold(queue, self.terms.author))
+
+    def _keep(self, hold: Hold) -> None:
+        self._hold = self._record.holds[self.terms.key] = hold
+        self._record.save()
+        self.relay.hold(hold.messages)
+
+    async def _empty_former_queues(self) -> None:
+        for queue in await self.own_queues.unbind_former():
+            while self._quota():
+                async with self.own_queues.connect(queue) as source:
+                    acked = self.relay.acked
+                    await self._carry(source, queue, until_length=True)
+                    if self.relay.acked == acked and await self.own_queues.delete_if_empty(queue):
+                        break
+
+    async def _await_former_queue(self) -> None:
+        """Return once one that was out of reach can be emptied."""
+        while True:
+            await asyncio.sleep(next(self._waits_for_former_queues))
+            if await self.own_queues.unbind_former():
+                return
 
     async def _carry(
         self,
-        relay: Relay,
-        prefetch: int,
+        source: Client,
+        queue: SourceQueue,
+        *,
+        until_length: bool = False,
         chore: Callable[[], Awaitable[None]] | None = None,
         **consume: object,
-    ) -> None:
-        """Run a relay until it has finished, with a chore beside it that marks the link running."""
-        source, destination = relay.source, relay.destination
-        self.relay = relay
-        tasks: list[asyncio.Future[Any]] = [asyncio.ensure_future(relay.finished.wait())]
-        try:
-            if relay.ack_mode == "on-confirm":
-                await destination.call(Confirm.Select)
-            await source.call(Basic.Qos, prefetch_count=prefetch)
-            await source.call(Basic.Consume, no_ack=relay.ack_mode == "no-ack", **consume)
-            if chore is None:
-                self._note_running()
-            else:
-                tasks.append(asyncio.ensure_future(chore()))
-            endings: list[asyncio.Future[Any]] = [*tasks, source.failure, destination.failure]
-            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            for ending in done:
-                if isinstance(error := ending.result(), LinkError):
-                    raise error
-        except asyncio.CancelledError:
-            # Waiting for the last confirms spares the destination duplicates.
-            relay.wind_down()
-            if not (relay.hindrance or source.failure.done() or destination.failure.done()):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_WIND_DOWN_S):
-                        await relay.finished.wait()
-            raise
-        finally:
-            relay.stop()
-            self._forwarded_before += relay.forwarded
-            self.relay = None
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+    ) -> bool:
+        """Deliver what is held and then consume, beside a chore that marks the link running.
+
+        Returns True once the quota is used up, and False to make way for a former queue.
+        """
+        relay, is_former = self.relay, queue != self.own_queues.current
+
+        async def take() -> None:
+            await self._await_held(source, queue)
+            quota = self._quota()
+            if until_length:
+                status = await source.call(Queue.Declare, queue=queue.name, passive=True)
+                quota = min(quota, status.message_count)
+            if not quota:
+                return
+            ack_mode = "on-confirm" if is_former else self.terms.ack_mode
+            intake = Intake(source, ack_mode, self.terms.prefetch, quota)
+            if is_former:  # Some of its messages may have expired since they were counted.
+                intake.on_idle = intake.cancel
+            if self._hold is not None:
+                self._hold.queue = queue
+            attached.enter_context(relay.taking_from(intake))
+            await intake.consume(queue=queue.name, **consume)
+            if chore is not None:
+                await chore()
+            self._note_running()
+            await relay.until(lambda: intake.is_cancelled and intake.has_ended and not relay.held)
+
+        send = partial(self._send, source, queue)
+        sending = asyncio.create_task(self._keep_trying(send, self._holds_from_source))
+        others = [taking := asyncio.create_task(take())]
+        if self.own_queues.former and not is_former:
+            others.append(asyncio.create_task(self._await_former_queue()))
+        with ExitStack() as attached:
+            try:
+                endings: list[asyncio.Future[Any]] = [sending, *others, source.failure]
+                done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+                for ending in done:
+                    if isinstance(error := ending.result(), LinkError):
+                        raise error
+                return taking in done
+            finally:
+                try:
+                    await _cancel(*others)
+                    await self._wind_down()
+                finally:
+                    await _cancel(sending)
+
+    def _holds_from_source(self) -> bool:
+        return self.relay.intake is not None and bool(self.relay.held)
+
+    async def _send(self, source: Client, queue: SourceQueue) -> bool:
+        """For as long as one connection to the destination lasts. Raises LinkError."""
+        relay = self.relay
+        async with self._dialer.connect(self.terms.destinations) as destination:
+            await self._prepare_destination(destination)
+            await destination.call(Confirm.Select)
+            forwarded, has_failed = relay.forwarded, destination.failure.done
+            with relay.sending_to(destination, self._rewriter(source, queue, destination)):
+                if relay.held:  # It was refused before, so a connection alone proves nothing.
+                    await relay.until(lambda: relay.forwarded > forwarded or relay.is_stalled)
+                    if not has_failed():
+                        self._note_running()
+                raise await asyncio.shield(destination.failure)
+
+    async def _await_held(self, source: Client, queue: SourceQueue) -> None:
+        """Wait for a destination that has taken all that is held."""
+        relay = self.relay
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RENEWAL_S):
+                    return await relay.until(lambda: not relay.is_stalled and not relay.held)
+            # With no consumer, a queue with `x-expires` needs this to stay.
+            await source.exists(Queue.Declare, queue=queue.name)
+
+    async def _wind_down(self) -> None:
+        """Wait for the last deliveries and confirms, so that none goes back or arrives twice."""
+        relay, intake = self.relay, self.relay.intake
+
+        def is_over() -> bool:
+            has_all = intake is None or intake.has_ended
+            if relay.is_stalled:
+                return has_all or (intake is not None and intake.source.is_paused)
+            return has_all and not relay.held
+
+        if intake is not None:
+            intake.cancel()
+            relay.flush()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WIND_DOWN_S):
+                await relay.until(is_over)
+
+    def _note_stuck(self, delivery: Delivery | None) -> None:
+        if self._hold is not None:
+            self._record.note_stuck(self._hold, delivery)
 
     def _site_name(self) -> str:
         """This broker's cluster name, fixed from now on: its queues elsewhere are named by it."""
@@ -170,8 +321,9 @@ class Link(ABC):
         return name
 
     def _note_running(self) -> None:
-        self.state, self.since_s = State.RUNNING, time.time()
-        self._log(logging.INFO, "running")
+        if self.state is not State.RUNNING:
+            self.state, self.since_s = State.RUNNING, time.time()
+            self._log(logging.INFO, "running")
 
     def _note_failure(self, problem: str) -> None:
         is_news = self.state is not State.DOWN or problem != self.last_error
@@ -182,7 +334,13 @@ class Link(ABC):
         self.failures += 1
 
     def _log(self, level: int, text: str) -> None:
-        log.log(level, "%s", printable(f"{self._title} in vhost '{self.vhost.name}': {text}"))
+        log.log(level, "%s", printable(f"{self.terms.title} in vhost '{self.vhost.name}': {text}"))
+
+
+async def _cancel(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def backoff(first_s: float) -> Iterator[float]:

@@ -35,7 +35,16 @@ class Layout(NamedTuple):
     max_hops: int
 
     def internal(self, suffix: str) -> str:
-        return f"{self.queue} {suffix}"
+        return _internal(self.queue, suffix)
+
+
+def _internal(queue: str, suffix: str) -> str:
+    return f"{queue} {suffix}"
+
+
+async def remove_copies(client: Client, queue: str) -> None:
+    for suffix in "AB":
+        await client.call(commands.Exchange.Delete, exchange=_internal(queue, suffix))
 
 
 class Mirror:
@@ -59,17 +68,21 @@ class Mirror:
             if await self._client.exists(commands.Exchange.Declare, exchange=name):
                 self._existing.append(suffix)
 
+    async def rebuild(self, declare: Callable[[str], Awaitable[None]]) -> None:
+        """Copy the bindings as they are now. `declare` makes an internal exchange."""
+        if len(self._existing) == 2:  # A switch was cut short, and either may be incomplete.
+            await self._switch("A", "B")
+        old, new = "AB" if "A" in self._existing else "BA"
+        await declare(self._layout.internal(new))
+        await self._switch(new, old)
+
     async def run(
         self, declare: Callable[[str], Awaitable[None]], on_ready: Callable[[], None]
     ) -> None:
-        """Follow the bindings until cancelled. `declare` makes an internal exchange."""
+        """Rebuild, and then follow the bindings until cancelled."""
         self._exchange.binding_watchers.append(self._note)
         try:
-            if len(self._existing) == 2:  # A switch was cut short, and either may be incomplete.
-                await self._switch("A", "B")
-            old, new = "AB" if "A" in self._existing else "BA"
-            await declare(self._layout.internal(new))
-            await self._switch(new, old)
+            await self.rebuild(declare)
             on_ready()
             while True:
                 await self._has_changes.wait()

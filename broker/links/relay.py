@@ -1,166 +1,196 @@
-"""Carrying messages from one client to another, for as long as both connections last.
+"""Carrying messages from one client to another. Either can be replaced while the other stays.
 
-Under on-confirm a message is held from its delivery until the destination has confirmed it, and
-only then acked. One that is nacked is offered again from here. Handing it back to the source would
-spin, and would count towards a delivery limit that ends by dropping it.
+A message is held from its delivery until the destination has confirmed it. One that is nacked, or
+under way when the destination fails, is offered again from here. After such trouble, one message
+goes alone, and each confirm lets one more be under way. So a message that makes the destination
+close its channel ends up first, and those before it are not sent again at every try.
 
 The source is not read while the destination's socket is full, or too many bytes are held.
 """
 
 import asyncio
+import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 
 from leveret.broker.links.client import Client, Delivery
-from leveret.broker.links.definitions import AckMode
+from leveret.broker.links.holding import HeldMessages
+from leveret.broker.links.intake import Intake
+from leveret.protocol.errors import AmqpError
 from leveret.storage.sizes import MIB
 
 Rewrite = Callable[[Delivery], Delivery | None]
 """Gives what to publish for a delivery, or None to drop it."""
 
 _HELD_BYTES = 8 * MIB
-_BYTES_PER_MESSAGE = 256
 _FIRST_RETRY_S = 0.05
+_STUCK_RETRY_S = 0.4
+"""A destination that has nacked for this long is not just keeping pace with its consumers."""
 _LAST_RETRY_S = 2.0
 
 
 class Relay:
-    def __init__(
-        self,
-        source: Client,
-        destination: Client,
-        ack_mode: AckMode,
-        rewrite: Rewrite,
-        quota: float = math.inf,
-    ) -> None:
-        self.source = source
-        self.destination = destination
-        self.ack_mode = ack_mode
+    def __init__(self, on_stuck: Callable[[Delivery | None], None]) -> None:
+        """`on_stuck` hears of the oldest message when it cannot go on, and of None once it has."""
+        self.held = HeldMessages()
+        self.intake: Intake | None = None
+        self.destination: Client | None = None
         self.forwarded = 0
-        self.finished = asyncio.Event()
-        """Set once the quota is used up, and all of it is settled."""
-        self._rewrite = rewrite
-        self._quota = quota
-        self._held: dict[int, Delivery] = {}
-        """By delivery tag, in order. Each is either unconfirmed or waiting."""
-        self._held_bytes = 0
+        self.acked = 0
+        self._on_stuck = on_stuck
+        self._stuck: Delivery | None = None
+        self._rewrite: Rewrite = lambda delivery: delivery
         self._published = 0
         self._unconfirmed: dict[int, int] = {}
         """Delivery tags by the number of the publish, in order."""
         self._waiting: list[int] = []
-        """The tags of those that were nacked, and of those that came after them."""
-        self._settled: list[int] = []
+        """A heap of the tags of all others that are held."""
+        self._window: float = math.inf
+        """The most publishes that may be unconfirmed."""
         self._retry: asyncio.TimerHandle | None = None
-        self._retry_s = _FIRST_RETRY_S
-        self._probe = 0
-        """The number of the publish that finds out whether the destination has room again."""
-        source.on_delivery = self._on_delivery
-        destination.on_confirm = self._on_confirm
-        source.on_activity = destination.on_activity = self._flush
-
-    @property
-    def pending(self) -> int:
-        return len(self._held)
+        self._retry_s = 0.0
+        """The last wait after a nack, or zero if a message has been accepted since."""
+        self._changed = asyncio.Event()
 
     @property
     def hindrance(self) -> str:
-        """Why the destination takes nothing for now, if it has said."""
+        """Why a destination that is connected takes nothing for now, if that is known."""
+        if self.destination is None:
+            return ""
         if self.destination.blocked_by:
             return f"the destination is blocked: {self.destination.blocked_by}"
-        return "the destination refuses messages" if self._waiting or self._probe else ""
+        if (oldest := self.held.oldest()) and oldest.oversize_bytes:
+            return f"a message of {oldest.oversize_bytes} bytes exceeds max_message_size"
+        return "the destination refuses messages" if self._retry_s else ""
 
-    def wind_down(self) -> None:
-        """Take no more, and finish once what is under way is confirmed."""
-        self._quota = 0
-        self._flush()
+    @property
+    def is_stalled(self) -> bool:
+        return self.destination is None or self.destination.failure.done() or bool(self.hindrance)
 
-    def stop(self) -> None:
-        if self._retry is not None:
-            self._retry.cancel()
-        self._held.clear()
-        self._unconfirmed.clear()
-        self._waiting.clear()
-        self._quota = 0
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something about the relay or its clients to be true."""
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    def hold(self, held: HeldMessages) -> None:
+        """Go on with these messages in place of any others. Call it with neither end attached."""
+        self.held, self._stuck = held, held.oldest()
+
+    @contextmanager
+    def taking_from(self, intake: Intake) -> Iterator[None]:
+        """Enter it only while nothing is held: tags begin anew on each connection."""
+        self.intake = intake
+        self.held.may_return = intake.ack_mode == "on-confirm"
+        intake.source.on_delivery = self._on_delivery
+        intake.source.on_activity = self.flush
+        try:
+            yield
+        finally:
+            intake.cancel()
+            self.intake = None
+            self._note_stuck()
+
+    @contextmanager
+    def sending_to(self, destination: Client, rewrite: Rewrite) -> Iterator[None]:
+        """The destination must be in confirm mode, and have published nothing."""
+        self.destination, self._rewrite = destination, rewrite
+        self._published, self._waiting = 0, list(self.held.by_tag)
+        self._window = 1 if self.held else math.inf
+        destination.on_confirm = self._on_confirm
+        destination.on_activity = self.flush
+        try:
+            self.flush()
+            yield
+        finally:
+            if self._retry is not None:
+                self._retry.cancel()
+            self.destination, self._retry, self._retry_s = None, None, 0
+            self._unconfirmed.clear()
+            self.flush()
+
+    def flush(self) -> None:
+        """Send whatever is due to either end."""
+        destination, intake = self.destination, self.intake
+        if destination is not None:
+            self._offer_waiting(destination)
+            destination.flush()
+        if intake is not None and intake.is_open:
+            self.acked += intake.flush()
+            is_full = destination is not None and destination.is_full
+            intake.source.set_paused(is_full or self.held.size_bytes > _HELD_BYTES)
+        if self._stuck is not None and self._stuck is not self.held.oldest():
+            self._stuck = None
+            self._on_stuck(None)
+        if self.is_stalled and not 0 < self._retry_s < _STUCK_RETRY_S:
+            self._note_stuck()
+        self._changed.set()
+
+    def _note_stuck(self) -> None:
+        if (oldest := self.held.oldest()) is not self._stuck:
+            self._stuck = oldest
+            self._on_stuck(oldest)
 
     def _on_delivery(self, delivery: Delivery) -> None:
-        if self._quota <= 0 or self.destination.failure.done():
+        if self.intake is None or not self.intake.take(delivery.tag):
             return  # It goes back to its queue as the connection closes.
-        self._quota -= 1
+        if self.held.is_repeat(delivery):
+            self.intake.settle(delivery.tag)
+        else:
+            self.held.add(delivery)
+            heapq.heappush(self._waiting, delivery.tag)
+
+    def _offer_waiting(self, destination: Client) -> None:
+        waiting, held = self._waiting, self.held.by_tag
+        if self._retry is not None or destination.failure.done():
+            return
+        try:
+            while waiting and len(self._unconfirmed) < self._window:
+                if held[waiting[0]].oversize_bytes:
+                    return
+                self._offer(destination, held[heapq.heappop(waiting)])
+        except AmqpError as error:
+            destination.fail(f"a message cannot be forwarded: {error.reason}")
+
+    def _offer(self, destination: Client, delivery: Delivery) -> None:
         message = self._rewrite(delivery)
         if message is None:
-            self._settled.append(delivery.tag)
-        elif self.ack_mode != "on-confirm":
-            self._publish(message)
-            self._settled.append(delivery.tag)
-            self.forwarded += 1
-        else:
-            self._held[message.tag] = message
-            self._held_bytes += _weight(message)
-            if self._waiting or self._probe:
-                self._waiting.append(message.tag)
-            else:
-                self._offer(message.tag)
-
-    def _publish(self, message: Delivery) -> None:
-        # What the default exchange cannot route was meant for a queue that has vanished.
-        self.destination.publish(message, mandatory=message.address[0] == 0)
-
-    def _offer(self, tag: int) -> None:
+            self._release(delivery.tag)
+            return
         self._published += 1
-        self._unconfirmed[self._published] = tag
-        self._publish(self._held[tag])
+        self._unconfirmed[self._published] = delivery.tag
+        # What the default exchange cannot route was meant for a queue that has vanished.
+        destination.publish(message, mandatory=message.address[0] == 0)
+        if self.intake is not None and self.intake.ack_mode == "on-publish":
+            self.intake.settle(delivery.tag)
 
     def _on_confirm(self, last: int, multiple: bool, accepted: bool) -> None:
         unconfirmed = self._unconfirmed
         numbers = list(takewhile(lambda each: each <= last, unconfirmed)) if multiple else [last]
         tags = [unconfirmed.pop(number) for number in numbers if number in unconfirmed]
         if accepted:
-            self._held_bytes -= sum([_weight(self._held.pop(tag)) for tag in tags])
-            self._settled += tags
+            for tag in tags:
+                self._release(tag)
             self.forwarded += len(tags)
+            self._window += len(tags)
+            if self._retry is None:
+                self._retry_s = 0
+            return
+        for tag in tags:
+            heapq.heappush(self._waiting, tag)
+        if self._retry is None:
+            self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S) or _FIRST_RETRY_S
+            self._retry = asyncio.get_running_loop().call_later(self._retry_s, self._try_again)
+
+    def _release(self, tag: int) -> None:
+        delivery = self.held.remove(tag)
+        if self.intake is not None and self.intake.is_open:
+            self.intake.settle(tag)
         else:
-            self._waiting += tags
-        if self._probe and self._probe not in unconfirmed:
-            self._probe = 0
-            if accepted:
-                self._offer_all_waiting()
-        if self._waiting and not self._probe and self._retry is None:
-            self._retry = asyncio.get_running_loop().call_later(self._retry_s, self._send_probe)
-            self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
+            self.held.note_unacked(delivery)
 
-    def _send_probe(self) -> None:
-        self._retry = None
-        self._waiting.sort()
-        self._offer(self._waiting.pop(0))
-        self._probe = self._published
-        self._flush()
-
-    def _offer_all_waiting(self) -> None:
-        self._retry_s = _FIRST_RETRY_S
-        waiting, self._waiting = self._waiting, []
-        for tag in sorted(waiting):
-            self._offer(tag)
-
-    def _flush(self) -> None:
-        self.destination.flush()
-        if self.ack_mode != "no-ack":
-            self._ack_settled()
-        self._settled.clear()
-        self.source.flush()
-        self.source.set_paused(self.destination.is_full or self._held_bytes > _HELD_BYTES)
-        if self._quota <= 0 and not self._held:
-            self.finished.set()
-
-    def _ack_settled(self) -> None:
-        """One ack covers all that are older than the oldest message still held."""
-        oldest = next(iter(self._held), math.inf)
-        if covered := [tag for tag in self._settled if tag < oldest]:
-            self.source.ack(max(covered), multiple=True)
-        for tag in self._settled:
-            if tag > oldest:
-                self.source.ack(tag, multiple=False)
-
-
-def _weight(message: Delivery) -> int:
-    return _BYTES_PER_MESSAGE + len(message.properties) + len(message.body)
+    def _try_again(self) -> None:
+        self._retry, self._window = None, 1
+        self.flush()

@@ -6,8 +6,9 @@ The code that runs a link is imported only once one is defined.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from leveret.broker.engine.exchange import Exchange
@@ -18,6 +19,7 @@ from leveret.broker.server.server import Server, Service
 
 if TYPE_CHECKING:
     from leveret.broker.links.link import Link
+    from leveret.broker.links.record import Record
 
 _STOP_S = 5
 
@@ -25,7 +27,7 @@ _STOP_S = 5
 class _Owner(NamedTuple):
     """A shovel's parameter, which has one link, or an exchange, which has one for each upstream."""
 
-    vhost: str
+    vhost: VirtualHost
     kind: str
     name: str
 
@@ -33,12 +35,14 @@ class _Owner(NamedTuple):
 class Links:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._links: dict[_Owner, dict[object, Link]] = {}
-        self._tasks: dict[tuple[_Owner, object], asyncio.Task[None]] = {}
+        self._links: dict[_Owner, dict[str, Link]] = {}
+        self._records: dict[_Owner, Record] = {}
+        self._tasks: dict[tuple[_Owner, str], asyncio.Task[None]] = {}
         """Each waits for the one before it in its place, so a link never overlaps its successor."""
 
     def __iter__(self) -> Iterator[Link]:
-        return (link for owner in sorted(self._links) for link in self._links[owner].values())
+        owners = sorted(self._links, key=lambda owner: (owner.vhost.name, owner.kind, owner.name))
+        return (link for owner in owners for link in self._links[owner].values())
 
     def start(self) -> None:
         node = self._runtime.node
@@ -58,6 +62,7 @@ class Links:
 
     async def stop(self) -> None:
         """What the links keep at their sources stays there, for the next start."""
+        self._runtime.node.stopping = True  # So what they give back here counts as no failure.
         self._runtime.node.components.update(COMPONENTS)
         self._runtime.node.exchange_watchers.remove(self._review_exchange)
         for link in self:
@@ -81,57 +86,73 @@ class Links:
     def _review_shovel(self, vhost: VirtualHost, name: str) -> None:
         from leveret.broker.links.shovel import Shovel
 
-        wanted: dict[object, Link] = {}
-        if name in vhost.parameters.of(SHOVEL):
-            wanted[name] = Shovel(self._runtime, vhost, name)
-        self._bring_about(_Owner(vhost.name, SHOVEL, name), wanted)
+        owner = _Owner(vhost, SHOVEL, name)
+        is_defined = name in vhost.parameters.of(SHOVEL)
+        wanted = [Shovel(self._runtime, self._record(owner), name)] if is_defined else []
+        self._bring_about(owner, wanted)
 
     def _review_exchanges(self, vhost: VirtualHost, _changed: str = "") -> None:
         for exchange in vhost.exchanges.values():
             self._review_exchange(exchange)
 
     def _review_exchange(self, exchange: Exchange) -> None:
-        wanted: dict[object, Link] = {}
+        owner, wanted = _Owner(exchange.vhost, "exchange", exchange.name), []
         if exchange.vhost.parameters.of(UPSTREAM):
             from leveret.broker.links.federation import FederationLink, upstreams_of
 
-            for name, upstream in upstreams_of(exchange):
-                link = FederationLink(self._runtime, exchange, name, upstream)
-                wanted[name, link.upstream_exchange] = link
-        self._bring_about(_Owner(exchange.vhost.name, "exchange", exchange.name), wanted)
+            wanted = [
+                FederationLink(self._runtime, self._record(owner), exchange, name, upstream)
+                for name, upstream in upstreams_of(exchange)
+            ]
+        self._bring_about(owner, wanted)
 
-    def _bring_about(self, owner: _Owner, wanted: dict[object, Link]) -> None:
-        running = self._links.pop(owner, {})
-        for key in running | wanted:
-            old, new = running.get(key), wanted.get(key)
-            if old is not None and new is not None and old.plan == new.plan:
+    def _record(self, owner: _Owner) -> Record:
+        from leveret.broker.links.record import Record
+
+        if owner not in self._records:
+            self._records[owner] = Record(self._runtime, *owner)
+        return self._records[owner]
+
+    def _bring_about(self, owner: _Owner, links: Sequence[Link]) -> None:
+        """A link that comes as another goes is an edit of it, and takes over its queues."""
+        running, wanted = self._links.pop(owner, {}), {link.terms.key: link for link in links}
+        gone = [key for key in running if key not in wanted]
+        heir = next((key for key in wanted if key not in running), None)
+        for key in gone:
+            running[key].stop()
+            if heir is None:
+                queues = self._record(owner).forget(key)
+                self._follow(owner, key, partial(running[key].retire, queues))
+        if heir is not None:
+            self._record(owner).pass_on(wanted, heir)
+        for key, new in wanted.items():
+            old = running.get(key)
+            if old is not None and old.plan == new.plan:
                 wanted[key] = old
                 continue
             if old is not None:
                 old.stop()
-            place = owner, key
-            work = self._hand_over(place, self._tasks.get(place), old, new)
-            self._tasks[place] = asyncio.create_task(work)
+            self._follow(owner, key, new.run, also=gone if key == heir else [])
         if wanted:
             self._links[owner] = wanted
+        else:
+            self._records.pop(owner, None)
 
-    async def _hand_over(
-        self,
-        place: tuple[_Owner, object],
-        previous: asyncio.Task[None] | None,
-        old: Link | None,
-        new: Link | None,
+    def _follow(
+        self, owner: _Owner, key: str, work: Callable[[], Awaitable[None]], also: Sequence[str] = ()
     ) -> None:
-        try:
-            if previous is not None:
-                await previous
-            if old is not None and (new is None or new.footprint != old.footprint):
-                await old.retire()
-            if new is not None:
-                await new.run()
-        finally:
-            if self._tasks.get(place) is asyncio.current_task():
-                del self._tasks[place]
+        """Do some work once the tasks of this link, and `also` of those, have ended."""
+        earlier = [task for each in (key, *also) if (task := self._tasks.get((owner, each)))]
+
+        async def follow() -> None:
+            try:
+                await asyncio.gather(*earlier)
+                await work()
+            finally:
+                if self._tasks.get((owner, key)) is asyncio.current_task():
+                    del self._tasks[owner, key]
+
+        self._tasks[owner, key] = asyncio.create_task(follow())
 
 
 @asynccontextmanager

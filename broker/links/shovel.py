@@ -6,12 +6,13 @@ import time
 import msgspec
 from pamqp.commands import Exchange, Queue
 
-from leveret.broker.engine.vhost import VirtualHost
-from leveret.broker.links.client import Client, Delivery
+from leveret.broker.engine.arguments import queue_type
+from leveret.broker.links.client import Client, Delivery, LinkError
 from leveret.broker.links.components import SHOVEL
 from leveret.broker.links.definitions import read_shovel
-from leveret.broker.links.link import Link, ensure_queue, fitted
-from leveret.broker.links.relay import Relay, Rewrite
+from leveret.broker.links.link import PERSISTENT, Link, Terms, ensure_queue, fitted
+from leveret.broker.links.record import Record, SourceQueue
+from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.server.runtime import Runtime
 from leveret.protocol.properties import Properties
@@ -23,16 +24,24 @@ _TIMESTAMP_HEADER = "x-shovelled-timestamp"
 
 
 class Shovel(Link):
-    def __init__(self, runtime: Runtime, vhost: VirtualHost, name: str) -> None:
-        shovel = read_shovel(vhost.parameters.of(SHOVEL)[name])
-        author = vhost.parameters.author(SHOVEL, name)
-        super().__init__(runtime, vhost, f"shovel '{name}'", author, shovel.reconnect_delay)
+    def __init__(self, runtime: Runtime, record: Record, name: str) -> None:
+        parameters = record.vhost.parameters
+        shovel = read_shovel(parameters.of(SHOVEL)[name])
+        terms = Terms(
+            key=name,
+            title=f"shovel '{name}'",
+            author=parameters.author(SHOVEL, name),
+            sources=parse_uris(shovel.src_uri, "/"),
+            destinations=parse_uris(shovel.dest_uri, "/"),
+            ack_mode=shovel.ack_mode,
+            prefetch=shovel.src_prefetch_count,
+            delay_s=shovel.reconnect_delay,
+            has_own_queue=bool(shovel.src_exchange),
+        )
+        super().__init__(runtime, record, terms)
         self.name = name
         self.definition = shovel
-        self.plan = shovel, author
-        self.footprint = shovel.src_exchange, shovel.src_exchange_key
-        self.sources = parse_uris(shovel.src_uri, "/")
-        self.destinations = parse_uris(shovel.dest_uri, "/")
+        self.plan = shovel, terms.author
 
     def labels(self) -> dict[str, str]:
         return {"type": "shovel", "vhost": self.vhost.name, "name": self.name}
@@ -46,66 +55,67 @@ class Shovel(Link):
             keys.remove("src-exchange-key")
         return {key: given[key] for key in keys if given[key] is not None}
 
-    async def _attempt(self) -> None:
+    async def _attempt(self) -> bool:
         shovel = self.definition
-        async with self._dialer.connect(self.sources) as source:
+        async with self._dialer.connect(self.terms.sources) as source:
             queue = await self._prepare_source(source)  # It fills even if the rest fails.
-            async with self._dialer.connect(self.destinations) as destination:
-                await self._prepare_destination(destination)
-                if quota := await self._quota(source, queue):
-                    rewrite = self._rewriter(source, destination)
-                    await self._carry(
-                        Relay(source, destination, shovel.ack_mode, rewrite, quota),
-                        int(min(shovel.src_prefetch_count, quota)),
-                        queue=queue,
-                        consumer_tag=shovel.src_consumer_name,
-                        arguments=shovel.src_consumer_args,
-                    )
-        self._runtime.wake()
-        self.vhost.parameters.delete(SHOVEL, self.name)
-
-    async def _prepare_source(self, source: Client) -> str:
-        shovel = self.definition
-        queue = shovel.src_queue or self._own_queue()
-        if shovel.src_exchange or not shovel.src_predeclared:
-            await ensure_queue(source, queue, shovel.src_queue_args)
-        if shovel.src_exchange:
-            key = shovel.src_exchange_key
-            await source.call(
-                Queue.Bind, queue=queue, exchange=shovel.src_exchange, routing_key=key
+            self._choose(queue)
+            await self._empty_former_queues()
+            is_done = await self._carry(
+                source,
+                queue,
+                until_length=shovel.src_delete_after == "queue-length",
+                consumer_tag=shovel.src_consumer_name,
+                arguments=shovel.src_consumer_args,
             )
-        return queue
+        if is_done:
+            self._runtime.wake()
+            self.vhost.parameters.delete(SHOVEL, self.name)
+        return is_done
+
+    async def _prepare_source(self, source: Client) -> SourceQueue:
+        shovel = self.definition
+        name, key = shovel.src_queue or self._own_queue(source), shovel.src_exchange_key
+        if shovel.src_exchange or not shovel.src_predeclared:
+            await ensure_queue(source, name, shovel.src_queue_args)
+        if shovel.src_exchange:
+            await source.call(Queue.Bind, queue=name, exchange=shovel.src_exchange, routing_key=key)
+        kind = queue_type(self._source_arguments(source, name))
+        return SourceQueue.at(source, name, shovel.src_exchange or "", key, kind)
+
+    def _source_arguments(self, source: Client, name: str) -> Table:
+        """AMQP cannot ask for those of another broker's queue, so the definition must say."""
+        vhost = None if source.uri.host else self.vhost.node.vhosts.get(source.uri.vhost)
+        queue = vhost.queues.get(name) if vhost else None
+        return queue.arguments if queue else self.definition.src_queue_args
 
     async def _prepare_destination(self, destination: Client) -> None:
-        """Fail before consuming: each try that takes messages counts towards a delivery limit."""
         shovel = self.definition
         if shovel.dest_exchange:
-            await destination.call(Exchange.Declare, exchange=shovel.dest_exchange, passive=True)
+            if not await destination.exists(Exchange.Declare, exchange=shovel.dest_exchange):
+                raise _missing(destination, f"exchange '{shovel.dest_exchange}'")
         elif shovel.dest_queue and shovel.dest_predeclared:
-            await destination.call(Queue.Declare, queue=shovel.dest_queue, passive=True)
+            if not await destination.exists(Queue.Declare, queue=shovel.dest_queue):
+                raise _missing(destination, f"queue '{shovel.dest_queue}'")
         elif shovel.dest_queue:
             await ensure_queue(destination, shovel.dest_queue, shovel.dest_queue_args)
 
-    def _own_queue(self) -> str:
+    async def _unbind(self, source: Client, queue: SourceQueue) -> None:
+        await source.call(
+            Queue.Unbind, queue=queue.name, exchange=queue.exchange, routing_key=queue.routing_key
+        )
+
+    def _own_queue(self, source: Client) -> str:
         """It is durable, where RabbitMQ's is exclusive, so that an outage loses nothing."""
         shovel = self.definition
         owner = f"{self._site_name()}:{self.vhost.name}:{self.name}"
         return fitted(f"shovel: {shovel.src_exchange} ({shovel.src_exchange_key}) -> {owner}")
 
-    async def _quota(self, source: Client, queue: str) -> float:
+    def _quota(self) -> float:
         limit = self.definition.src_delete_after
-        if limit == "never":
-            return math.inf
-        if limit == "queue-length":
-            return int((await source.call(Queue.Declare, queue=queue, passive=True)).message_count)
-        return max(0, limit - self.forwarded)
+        return max(0, limit - self.relay.acked) if isinstance(limit, int) else math.inf
 
-    async def _clean_up(self) -> None:
-        if self.definition.src_exchange:
-            async with self._dialer.connect(self.sources) as source:
-                await source.call(Queue.Delete, queue=self._own_queue())
-
-    def _rewriter(self, source: Client, destination: Client) -> Rewrite:
+    def _rewriter(self, source: Client, queue: SourceQueue, destination: Client) -> Rewrite:
         shovel = self.definition
         names = shovel.dest_exchange, shovel.dest_exchange_key
         if shovel.dest_queue:
@@ -122,23 +132,21 @@ class Shovel(Link):
                 **self.ends(),
             }
         )
-        edits = (
-            shovel.dest_publish_properties
-            or shovel.dest_add_forward_headers
-            or shovel.dest_add_timestamp_header
-        )
+        overrides: Table = {"delivery_mode": PERSISTENT} if queue.stores_all else {}
+        overrides |= shovel.dest_publish_properties
+        edits = overrides or shovel.dest_add_forward_headers or shovel.dest_add_timestamp_header
 
         def rewrite(delivery: Delivery) -> Delivery:
-            tag, redelivered, old, properties, body = delivery
+            tag, redelivered, old, properties, body, _ = delivery
             address = (exchange or old[: 1 + old[0]]) + (key or old[1 + old[0] :])
-            properties = self._edit(properties, stamp) if edits else properties
+            properties = self._edit(properties, overrides, stamp) if edits else properties
             return Delivery(tag, redelivered, address, properties, body)
 
         return rewrite
 
-    def _edit(self, raw: bytes, stamp: bytes) -> bytes:
+    def _edit(self, raw: bytes, overrides: Table, stamp: bytes) -> bytes:
         shovel, properties = self.definition, Properties(raw)
-        for name, value in shovel.dest_publish_properties.items():
+        for name, value in overrides.items():
             properties.put(name, value)
         if shovel.dest_add_forward_headers:
             earlier = properties.header_items(_FORWARDING_HEADER)
@@ -146,3 +154,7 @@ class Shovel(Link):
         if shovel.dest_add_timestamp_header:
             properties.put_header(_TIMESTAMP_HEADER, int(time.time()))
         return properties.encode()
+
+
+def _missing(destination: Client, subject: str) -> LinkError:
+    return LinkError(f"{destination.uri.shown}: NOT_FOUND - no {subject}")

@@ -44,6 +44,7 @@ class Uri:
     user: str
     password: str = field(repr=False)
     query: Query = field(repr=False)
+    text: str = field(repr=False, compare=False)
 
     def tls_context(self) -> ssl.SSLContext:
         """Reads files. Raises OSError."""
@@ -100,4 +101,5 @@ def _parse(text: str, default_vhost: str) -> Uri:
         user=unquote(parts.username or "guest"),
         password=unquote(parts.password or "guest"),
         query=query,
+        text=text,
     )

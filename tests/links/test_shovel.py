@@ -194,3 +194,13 @@ def test_redefining_it_in_full_flow_repeats_nothing(near, far):
         eventually(lambda: near.links()[0]["forwarded"] or not near.channel().count("in"), "flow")
     eventually(lambda: near.api.get(f"queues/{near.path}/in")["messages"] == 0, "the last ack")
     assert far.channel().count("out") == 2000
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("quorum", 2), ("stream", 2), ("classic", None)])
+def test_what_its_source_stored_is_published_as_persistent(near, far, kind, mode):
+    channel = near.channel()
+    channel.put(channel.queue({"x-queue-type": kind}, name="in", durable=True), "m")
+    offset = {"x-stream-offset": "first"} if kind == "stream" else {}
+    near.shovel(src_queue="in", src_consumer_args=offset, dest_uri=far.uri(), dest_queue="out")
+    near.await_link(forwarded=1)
+    assert far.channel().fetch("out").properties.get("delivery_mode") == mode

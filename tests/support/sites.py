@@ -43,8 +43,8 @@ class Site:
     def uri(self, port=None, login="guest:guest"):
         return f"amqp://{login}@127.0.0.1:{port or self.broker.port}/{self.path}"
 
-    def channel(self, confirm=True):
-        self._connections.append(Connection(self.uri()))
+    def channel(self, confirm=True, login="guest:guest"):
+        self._connections.append(Connection(self.uri(login=login)))
         return self._connections[-1].handshake().channel(confirm=confirm)
 
     def kill(self):
@@ -60,8 +60,8 @@ class Site:
 
     def define(self, component, name, api=None, **keys):
         """Keys are spelled with underscores."""
-        value = {"reconnect-delay": 0.05 if isinstance(self.broker, Daemon) else 1}
-        value |= {key.replace("_", "-"): each for key, each in keys.items()}
+        value = {"reconnect-delay": 0.02 if isinstance(self.broker, Daemon) else 1}
+        value |= {key.replace("_", "-"): each for key, each in keys.items() if each is not None}
         (api or self.api).put(f"parameters/{component}/{self.path}/{name}", {"value": value})
 
     def shovel(self, name="s", **keys):
@@ -94,6 +94,10 @@ class Site:
             return sorted(b["routing_key"] for b in bindings if b["destination_type"] == "exchange")
 
         eventually(lambda: bound() == sorted(keys), f"links to bind {keys}")
+
+    def is_bound(self, exchange, key):
+        bindings = self.api.get(f"exchanges/{self.path}/{exchange}/bindings/source")
+        return any(binding["routing_key"] == key for binding in bindings)
 
     def queues(self):
         return [queue["name"] for queue in self.api.get(f"queues/{self.path}")]

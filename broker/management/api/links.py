@@ -94,20 +94,29 @@ def _describe(call: Call, link: Link) -> Json:
         "hindrance": link.hindrance,
         "last_error": link.last_error,
         "failures": link.failures,
-        "defined_by": link.author,
+        "defined_by": link.terms.author,
+        "former_queues": [
+            {"name": queue.name, "uri": queue.uri.shown, "error": link.own_queues.error_of(queue)}
+            for queue in link.own_queues.former
+        ],
     }
 
 
+def _source_uri(link: Link) -> str:
+    intake = link.relay.intake
+    return (intake.source.uri if intake else link.terms.sources[0]).shown
+
+
 def _describe_shovel(call: Call, shovel: Shovel) -> Json:
-    relay = shovel.relay
+    destination = shovel.relay.destination
     described = _describe(call, shovel) | {
         "name": shovel.name,
         "type": "dynamic",
         "state": "flow" if shovel.hindrance else shovel.state.value,
         "src_protocol": "amqp091",
-        "src_uri": (relay.source.uri if relay else shovel.sources[0]).shown,
+        "src_uri": _source_uri(shovel),
         "dest_protocol": "amqp091",
-        "dest_uri": (relay.destination.uri if relay else shovel.destinations[0]).shown,
+        "dest_uri": (destination.uri if destination else shovel.terms.destinations[0]).shown,
     }
     if shovel.state is State.DOWN:
         described |= {"state": "terminated", "reason": shovel.last_error}
@@ -121,7 +130,7 @@ def _describe_federation(call: Call, link: FederationLink) -> Json:
         "exchange": link.exchange.name,
         "upstream": link.name,
         "upstream_exchange": link.upstream_exchange,
-        "uri": (link.relay.source.uri if link.relay else link.uris[0]).shown,
+        "uri": _source_uri(link),
         "status": link.state.value,
     }
     if link.state is State.DOWN:

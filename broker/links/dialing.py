@@ -85,12 +85,14 @@ class Dialer:
         loop = asyncio.get_running_loop()
         peer = Peer(f"link:{next(_numbers)} -> local:0", is_loopback=True, user=user)
         near, far = socket.socketpair()
+        accepting = loop.create_connection(lambda: AmqpProtocol(self._runtime, peer=peer), sock=far)
         try:
-            await loop.create_connection(lambda: AmqpProtocol(self._runtime, peer=peer), sock=far)
+            # Cancelled, uvloop would close that end without telling the broker's connection.
+            await asyncio.shield(accepting)
+            transport, _ = await loop.create_connection(lambda: client, sock=near)
         except BaseException:
             near.close()
             raise
-        transport, _ = await loop.create_connection(lambda: client, sock=near)
         return transport
 
 

@@ -251,6 +251,7 @@ def test_a_link_whose_right_to_read_is_revoked_carries_on_once_it_is_back(near, 
     near.shovel(src_uri=account.uri, src_queue="in", dest_exchange="amq.fanout")
     near.await_link(state="flow", pending=len(BODIES))
     account.allow(read="^$")
+    eventually(lambda: near.links()[0]["failures"], "the consumer to be ended")
     near.channel().queue(name="out")
     near.shovel(src_uri=account.uri, src_queue="in", dest_queue="out")
     await_tries(near, "read access")

@@ -11,6 +11,7 @@ from leveret.protocol.errors import AmqpError, Reply
 Json = dict[str, Any]
 
 JSON_TYPE = "application/json"
+_REPORT = "return=representation"
 
 
 class Refusal(Exception):
@@ -36,6 +37,10 @@ def not_found(reason: str) -> Refusal:
     return Refusal(404, "Object Not Found", reason)
 
 
+def precondition_failed(reason: str) -> Refusal:
+    return Refusal(412, "precondition_failed", reason)
+
+
 def refusal_for(error: AmqpError) -> Refusal:
     kinds = {Reply.ACCESS_REFUSED: not_authorised, Reply.NOT_FOUND: not_found}
     return kinds.get(error.reply, bad_request)(error.reason)
@@ -56,3 +61,15 @@ def reply(value: object, status: int = 200) -> web.Response:
 def stored(*, is_new: bool) -> web.Response:
     """The answer to a PUT."""
     return web.Response(status=201 if is_new else 204)
+
+
+def wants_report(request: web.Request) -> bool:
+    """Whether the client asks, by RFC 7240, to hear more of what was done than RabbitMQ tells."""
+    preferences = ",".join(request.headers.getall("Prefer", ())).split(",")
+    return _REPORT in (each.partition(";")[0].strip() for each in preferences)
+
+
+def report(value: Json) -> web.Response:
+    response = reply(value)
+    response.headers["Preference-Applied"] = _REPORT
+    return response

@@ -12,8 +12,10 @@ from leveret.broker.definitions.exporting import to_json
 from leveret.broker.engine.bindings import Binding, Resource
 from leveret.broker.engine.exchange import Exchange
 from leveret.broker.engine.queue import Queue
+from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import listing, single
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.replies import Json, not_found
 from leveret.broker.management.routes import Level, Routes
@@ -87,10 +89,19 @@ async def show_binding(call: Call) -> object:
 
 @routes.delete(_TO_QUEUE + "/{key}", Level.MANAGEMENT)
 @routes.delete(_TO_EXCHANGE + "/{key}", Level.MANAGEMENT)
-async def unbind(call: Call) -> None:
+async def unbind(call: Call) -> object:
     session, binding = call.session(), _as_binding(_find(call))
     source, destination = binding.source, binding.destination
+    loss = Loss.of_binding(binding)
+    loss.check(call)
     session.unbind(source.name, destination.kind, destination.name, binding.key, binding.arguments)
+    return loss.answer(call)
+
+
+@routes.get(_TO_QUEUE + "/{key}/preview", Level.MANAGEMENT)
+@routes.get(_TO_EXCHANGE + "/{key}/preview", Level.MANAGEMENT)
+async def preview_unbinding(call: Call) -> object:
+    return await previews.of_deletion(Loss.of_binding(_as_binding(_find(call))))
 
 
 async def _listing(call: Call, bindings: Iterable[_Shown]) -> object:

@@ -8,9 +8,11 @@ from leveret.broker.amqp.subscriptions import Subscription
 from leveret.broker.definitions.exporting import to_json
 from leveret.broker.engine.consumers import Consumer
 from leveret.broker.engine.session import Session
+from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.figures import CLIENT_STATS, figures, message_stats
 from leveret.broker.management.listing import listing, single
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import OCTETS, octet_counts
 from leveret.broker.management.replies import Json, not_authorised, not_found
@@ -34,10 +36,19 @@ async def show_connection(call: Call) -> object:
 
 
 @routes.delete("/api/connections/{connection}", Level.MANAGEMENT)
-async def close_connection(call: Call) -> None:
+async def close_connection(call: Call) -> object:
     connection = _find(call, call.path["connection"])
     _check_may_close(call, _session(connection).access.user.name)
+    loss = Loss.of_clients({_session(connection)})
+    loss.check(call)
     _close(call, connection)
+    return loss.answer(call)
+
+
+@routes.get("/api/connections/{connection}/preview", Level.MANAGEMENT)
+async def preview_closing(call: Call) -> object:
+    session = _session(_find(call, call.path["connection"]))
+    return await previews.of_deletion(Loss.of_clients({session}))
 
 
 @routes.delete("/api/connections/username/{user}", Level.MANAGEMENT)

@@ -5,10 +5,12 @@ from functools import partial
 from msgspec import Struct, field
 
 from leveret.broker.engine.exchange import Exchange
-from leveret.broker.management.api.queues import describe_resource
+from leveret.broker.management import previews
+from leveret.broker.management.api.queues import current_resource, describe_resource
 from leveret.broker.management.call import Call
 from leveret.broker.management.figures import figures
 from leveret.broker.management.listing import listing, single
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.rates import TRAFFIC
 from leveret.broker.management.replies import Json, stored
 from leveret.broker.management.routes import Level, Routes
@@ -38,13 +40,16 @@ async def list_exchanges(call: Call) -> object:
 
 @routes.get("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
 async def show_exchange(call: Call) -> object:
-    return single(call, _describe(call, call.exchange()))
+    exchange = call.exchange()
+    current = current_resource("exchange", exchange.name, exchange)
+    return current.show(single(call, _describe(call, exchange)))
 
 
 @routes.put("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
 async def declare_exchange(call: Call) -> object:
     session, name, wanted = call.session(), call.exchange_name(), call.body(_Declaration)
-    is_new = name not in session.vhost.exchanges
+    current = current_resource("exchange", name, session.vhost.exchanges.get(name))
+    current.check(call)
     session.declare_exchange(
         name,
         wanted.type,
@@ -53,13 +58,30 @@ async def declare_exchange(call: Call) -> object:
         auto_delete=wanted.auto_delete,
         internal=wanted.internal,
     )
-    return stored(is_new=is_new)
+    return stored(is_new=current.is_absent)
+
+
+@routes.post("/api/exchanges/{vhost}/{exchange}/preview", Level.MANAGEMENT)
+async def preview_declaration(call: Call) -> object:
+    vhost, arguments = call.session().vhost, to_table(call.body(_Declaration).arguments)
+    name = call.exchange_name()
+    current_resource("exchange", name, vhost.exchanges.get(name)).check(call)
+    return {"warnings": list(previews.of_arguments(vhost, arguments))}
 
 
 @routes.delete("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
-async def delete_exchange(call: Call) -> None:
-    session, only = call.session(), call.query(_Conditions)
-    session.delete_exchange(call.exchange().name, if_unused=only.if_unused)
+async def delete_exchange(call: Call) -> object:
+    session, only, exchange = call.session(), call.query(_Conditions), call.exchange()
+    current_resource("exchange", exchange.name, exchange).check(call)
+    loss = Loss.of_exchange(exchange)
+    loss.check(call)
+    session.delete_exchange(exchange.name, if_unused=only.if_unused)
+    return loss.answer(call)
+
+
+@routes.get("/api/exchanges/{vhost}/{exchange}/preview", Level.MANAGEMENT)
+async def preview_deletion(call: Call) -> object:
+    return await previews.of_deletion(Loss.of_exchange(call.exchange()), call.exchange())
 
 
 def _describe(call: Call, exchange: Exchange) -> Json:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from leveret.broker.auth.users import User
 from leveret.broker.engine.moves import RUNNING, Move
+from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.replies import Json, Refusal, not_authorised, not_found, reply
 from leveret.broker.management.routes import Level, Routes
@@ -57,6 +58,17 @@ async def start_move(call: Call) -> object:
 @routes.post("/api/queues/{vhost}/{queue}/replay", Level.MANAGEMENT)
 async def start_replay(call: Call) -> object:
     return _start(call, call.body(_Replay), None)
+
+
+@routes.post("/api/queues/{vhost}/{queue}/move/preview", Level.MANAGEMENT)
+async def preview_move(call: Call) -> object:
+    destination = call.session().vhost.queue(call.body(_Move).destination)
+    return {"warnings": list(previews.of_move(destination))}
+
+
+@routes.post("/api/queues/{vhost}/{queue}/replay/preview", Level.MANAGEMENT)
+async def preview_replay(call: Call) -> object:
+    return {"warnings": await previews.of_replay(call.session().vhost.queue(call.path["queue"]))}
 
 
 @routes.get("/api/jobs", Level.MANAGEMENT)

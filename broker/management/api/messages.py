@@ -8,13 +8,15 @@ from msgspec import Meta, Struct
 
 from leveret.broker.amqp.limits import FRAME_MAX
 from leveret.broker.engine.collector import Collector
+from leveret.broker.engine.delays import DelayQueue
 from leveret.broker.engine.delivery import ACK, REJECT, REQUEUE, conclude_all
 from leveret.broker.engine.incidents import Unrouted
-from leveret.broker.engine.publishing import LOGGED, REFUSED, admit, enqueue
+from leveret.broker.engine.publishing import LOGGED, REFUSED, REPEATED, admit, enqueue
+from leveret.broker.engine.queue import Queue
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import json_array, streamed
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Json, Refusal, bad_request
+from leveret.broker.management.replies import Json, Refusal, bad_request, report, wants_report
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import (
     Arguments,
@@ -22,6 +24,7 @@ from leveret.broker.management.tables import (
     describe_properties,
     encode_properties,
 )
+from leveret.broker.management.wording import named
 from leveret.protocol.frames import CONTENT_PREFIX_BYTES
 from leveret.protocol.properties import Summary
 from leveret.protocol.strings import make_address, split_address
@@ -72,11 +75,16 @@ async def publish(call: Call) -> object:
         vhost.unrouted.append(
             Unrouted(message.time_ms, message.address, len(message.body), returned=True)
         )
-    outcome = enqueue(message, queues)
-    if outcome & LOGGED:
+    outcomes = {queue: enqueue(message, [queue]) for queue in queues}
+    if any(outcome & LOGGED for outcome in outcomes.values()):
         await call.runtime.commit(vhost.store.barrier())
-    if outcome & REFUSED:
-        raise bad_request("Unable to publish message: a full queue refused it")
+    described = _describe_outcomes(outcomes)
+    is_partial = len(described["refused"]) < len(queues)
+    if described["refused"] and not (is_partial and wants_report(call.request)):
+        scope = " to every queue" if is_partial else ""
+        raise bad_request(f"Unable to publish message{scope}. {described['summary']}")
+    if wants_report(call.request):
+        return report(described)
     return {"routed": bool(queues)}
 
 
@@ -117,6 +125,29 @@ def _message(call: Call) -> Message:
         raise bad_request(f"the properties do not fit in a frame of {FRAME_MAX} bytes")
     address = make_address(call.exchange_name(), given.routing_key)
     return Message(address, properties, body, call.node.scheduler.now_ms)
+
+
+def _describe_outcomes(outcomes: dict[Queue, int]) -> Json:
+    refused = [queue.name for queue, outcome in outcomes.items() if outcome & REFUSED]
+    repeated = [queue.name for queue, outcome in outcomes.items() if outcome & REPEATED]
+    takers = [queue for queue, outcome in outcomes.items() if not outcome & (REFUSED | REPEATED)]
+    queued = [queue.name for queue in takers if not isinstance(queue, DelayQueue)]
+    is_delayed = len(queued) < len(takers)
+    sentences = [f"Published to {named('queue', queued)}."] if queued else []
+    if is_delayed:
+        sentences.append("It waits in a delayed exchange.")
+    if repeated:
+        sentences.append(f"Dropped as a repeat by {named('queue', repeated)}.")
+    if refused:
+        sentences.append(f"Refused by full {named('queue', refused)}.")
+    return {
+        "routed": bool(outcomes),
+        "queued": queued,
+        "delayed": is_delayed,
+        "repeated": repeated,
+        "refused": refused,
+        "summary": " ".join(sentences) or "No queue took the message.",
+    }
 
 
 async def _take(call: Call, getter: Collector, count: int) -> None:

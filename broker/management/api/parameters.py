@@ -4,10 +4,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY
+from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY, Policy
 from leveret.broker.engine.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.links.components import SHOVEL
+from leveret.broker.management import previews
 from leveret.broker.management.call import Call
+from leveret.broker.management.conditions import Current
 from leveret.broker.management.listing import rows
 from leveret.broker.management.replies import Json, not_authorised, not_found, stored
 from leveret.broker.management.routes import Level, Routes
@@ -52,12 +55,18 @@ async def list_parameters(call: Call) -> object:
 
 @routes.get(_PARAMETER, Level.POLICYMAKER)
 async def show_parameter(call: Call) -> object:
-    return _describe_parameter(call.vhost(), _component(call), _existing_name(call))
+    described = _describe_parameter(call.vhost(), _component(call), _existing_name(call))
+    return _current(call).show(described)
 
 
 @routes.put(_PARAMETER, Level.POLICYMAKER)
 async def put_parameter(call: Call) -> object:
     return _put(call, _value(call))
+
+
+@routes.post(_PARAMETER + "/preview", Level.POLICYMAKER)
+async def preview_parameter(call: Call) -> object:
+    return await _preview(call, _value(call))
 
 
 @routes.get("/api/policies", Level.POLICYMAKER)
@@ -77,27 +86,36 @@ async def list_policies(call: Call) -> object:
 @routes.get(_POLICY, Level.POLICYMAKER)
 @routes.get(_OPERATOR_POLICY, Level.POLICYMAKER)
 async def show_policy(call: Call) -> object:
-    return _describe_policy(call.vhost(), _component(call), _existing_name(call))
+    described = _describe_policy(call.vhost(), _component(call), _existing_name(call))
+    return _current(call).show(described)
 
 
 @routes.put(_POLICY, Level.POLICYMAKER)
 @routes.put(_OPERATOR_POLICY, Level.ADMINISTRATOR)
 async def put_policy(call: Call) -> object:
-    given = call.body(_Policy)
-    value = {
-        "pattern": given.pattern,
-        "apply-to": given.apply_to,
-        "definition": to_table(given.definition),
-        "priority": given.priority,
-    }
-    return _put(call, to_table(value))
+    return _put(call, _policy_value(call))
+
+
+@routes.post(_POLICY + "/preview", Level.POLICYMAKER)
+@routes.post(_OPERATOR_POLICY + "/preview", Level.POLICYMAKER)
+async def preview_policy(call: Call) -> object:
+    return await _preview(call, _policy_value(call))
 
 
 @routes.delete(_PARAMETER, Level.POLICYMAKER)
 @routes.delete(_POLICY, Level.POLICYMAKER)
 @routes.delete(_OPERATOR_POLICY, Level.ADMINISTRATOR)
 async def delete_parameter(call: Call) -> None:
-    call.vhost().parameters.delete(_component_to_change(call), _existing_name(call))
+    component, name = _component_to_change(call), _existing_name(call)
+    _current(call).check(call)
+    call.vhost().parameters.delete(component, name)
+
+
+@routes.get(_POLICY + "/preview", Level.POLICYMAKER)
+@routes.get(_OPERATOR_POLICY + "/preview", Level.POLICYMAKER)
+async def preview_deletion(call: Call) -> object:
+    vhost, name = call.vhost(), _existing_name(call)
+    return {"warnings": await previews.of_policy(vhost, _component(call), name, None)}
 
 
 @routes.get("/api/global-parameters", Level.ADMINISTRATOR)
@@ -111,21 +129,24 @@ async def show_global_parameter(call: Call) -> object:
     name, values = call.path["name"], call.node.global_parameters.values
     if name not in values:
         raise not_found(f"no global parameter '{name}'")
-    return {"name": name, "value": values[name]}
+    return _current_global(call).show({"name": name, "value": values[name]})
 
 
 @routes.put(_GLOBAL, Level.ADMINISTRATOR)
 async def put_global_parameter(call: Call) -> object:
-    name, parameters = call.name("name"), call.node.global_parameters
-    is_new = name not in parameters.values
-    parameters.put(name, _value(call))
-    return stored(is_new=is_new)
+    current = _current_global(call)
+    current.check(call)
+    call.node.global_parameters.put(call.name("name"), _value(call))
+    return stored(is_new=current.is_absent)
 
 
 @routes.delete(_GLOBAL, Level.ADMINISTRATOR)
 async def delete_global_parameter(call: Call) -> None:
-    if not call.node.global_parameters.delete(call.path["name"]):
-        raise not_found(f"no global parameter '{call.path['name']}'")
+    current = _current_global(call)
+    if current.is_absent:
+        raise not_found(f"no {current.subject}")
+    current.check(call)
+    call.node.global_parameters.delete(call.path["name"])
 
 
 def _vhosts(call: Call) -> list[VirtualHost]:
@@ -157,11 +178,43 @@ def _value(call: Call) -> object:
     return to_table({"value": call.body(_Parameter).value})["value"]
 
 
+def _policy_value(call: Call) -> object:
+    given = call.body(_Policy)
+    value = {
+        "pattern": given.pattern,
+        "apply-to": given.apply_to,
+        "definition": to_table(given.definition),
+        "priority": given.priority,
+    }
+    return to_table(value)
+
+
 def _put(call: Call, value: object) -> object:
     parameters, component = call.vhost().parameters, _component_to_change(call)
-    is_new = call.name("name") not in parameters.of(component)
+    current = _current(call)
+    current.check(call)
     parameters.put(component, call.name("name"), value, call.user.name)
-    return stored(is_new=is_new)
+    return stored(is_new=current.is_absent)
+
+
+async def _preview(call: Call, value: object) -> Json:
+    vhost, component, name = call.vhost(), _component(call), call.name("name")
+    _current(call).check(call)
+    if component in (POLICY, OPERATOR_POLICY):
+        call.node.components[component].check(vhost, name, value)
+        return {"warnings": await previews.of_policy(vhost, component, name, Policy(name, value))}
+    return {"warnings": list(previews.of_shovel(vhost, value)) if component == SHOVEL else []}
+
+
+def _current(call: Call) -> Current:
+    component, name = _component(call), call.path["name"]
+    values = call.vhost().parameters.of(component)
+    return Current(f"{component} '{name}'", [values[name]] if name in values else None)
+
+
+def _current_global(call: Call) -> Current:
+    name, values = call.path["name"], call.node.global_parameters.values
+    return Current(f"global parameter '{name}'", [values[name]] if name in values else None)
 
 
 def _describe_parameter(vhost: VirtualHost, component: str, name: str) -> Json:

@@ -9,15 +9,19 @@ from msgspec import Struct, field
 from leveret.broker.definitions.exporting import to_json
 from leveret.broker.engine.arguments import queue_type
 from leveret.broker.engine.bindings import Resource
+from leveret.broker.engine.exchange import Exchange
 from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.engine.queue import Queue
+from leveret.broker.management import previews
 from leveret.broker.management.api.connections import describe_consumer
 from leveret.broker.management.call import Call
+from leveret.broker.management.conditions import Current
 from leveret.broker.management.figures import QUEUE_STATS, depth_figures, message_stats
 from leveret.broker.management.listing import listing, single
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import DEPTH, INTERVAL_S, depth_counts, traffic_counts
-from leveret.broker.management.replies import Json, stored
+from leveret.broker.management.replies import Json, bad_request, stored
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
 
@@ -50,13 +54,14 @@ async def show_queue(call: Call) -> object:
     described["consumer_details"] = [
         describe_consumer(call, consumer) async for consumer in paced(list(queue.consumers.all))
     ]
-    return single(call, described)
+    return current_resource("queue", queue.name, queue).show(single(call, described))
 
 
 @routes.put("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def declare_queue(call: Call) -> object:
     session, name, wanted = call.session(), call.name("queue"), call.body(_Declaration)
-    is_new = name not in session.vhost.queues
+    current = current_resource("queue", name, session.vhost.queues.get(name))
+    current.check(call)
     session.declare_queue(
         name,
         to_table(wanted.arguments),
@@ -64,18 +69,56 @@ async def declare_queue(call: Call) -> object:
         exclusive=False,
         auto_delete=wanted.auto_delete,
     )
-    return stored(is_new=is_new)
+    return stored(is_new=current.is_absent)
+
+
+@routes.post("/api/queues/{vhost}/{queue}/preview", Level.MANAGEMENT)
+async def preview_declaration(call: Call) -> object:
+    vhost, arguments = call.session().vhost, to_table(call.body(_Declaration).arguments)
+    current_resource("queue", call.path["queue"], vhost.queues.get(call.path["queue"])).check(call)
+    return {"warnings": list(previews.of_arguments(vhost, arguments))}
 
 
 @routes.delete("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
-async def delete_queue(call: Call) -> None:
-    session, only = call.session(), call.query(_Conditions)
-    session.delete_queue(call.queue().name, if_unused=only.if_unused, if_empty=only.if_empty)
+async def delete_queue(call: Call) -> object:
+    session, only, queue = call.session(), call.query(_Conditions), call.queue()
+    current_resource("queue", queue.name, queue).check(call)
+    loss = Loss.of_queue(queue)
+    loss.check(call)
+    session.delete_queue(queue.name, if_unused=only.if_unused, if_empty=only.if_empty)
+    return loss.answer(call)
+
+
+@routes.get("/api/queues/{vhost}/{queue}/preview", Level.MANAGEMENT)
+async def preview_deletion(call: Call) -> object:
+    return await previews.of_deletion(Loss.of_queue(call.queue()))
 
 
 @routes.delete("/api/queues/{vhost}/{queue}/contents", Level.MANAGEMENT)
-async def purge_queue(call: Call) -> None:
-    call.session().purge_queue(call.path["queue"])
+async def purge_queue(call: Call) -> object:
+    session = call.session()
+    loss = Loss.of_purge(session.queue_to_read(call.path["queue"]))
+    loss.check(call)
+    session.purge_queue(call.path["queue"])
+    return loss.answer(call)
+
+
+@routes.get("/api/queues/{vhost}/{queue}/contents/preview", Level.MANAGEMENT)
+async def preview_purge(call: Call) -> object:
+    queue = call.queue()
+    if queue.options.is_stream:
+        raise bad_request(f"{queue.describe()} is a stream, which cannot be purged")
+    return await previews.of_deletion(Loss.of_purge(queue))
+
+
+def current_resource(kind: str, name: str, resource: Resource | None) -> Current:
+    """Neither a queue nor an exchange can be changed, but one can be deleted and declared anew."""
+    if resource is None:
+        return Current(f"{kind} '{name}'", None)
+    declared = [resource.durable, resource.auto_delete, to_json(resource.arguments)]
+    if isinstance(resource, Exchange):
+        declared += [resource.type_name, resource.internal]
+    return Current(f"{kind} '{name}'", declared)
 
 
 def describe_resource(resource: Resource, target: str) -> Json:
@@ -118,6 +161,8 @@ def describe_queue(call: Call, queue: Queue) -> Json:
     }
     if queue.retries is not None or queue.options.retry_delay_ms > 0:
         described["messages_retrying"] = queue.retrying_count()
+    if queue.options.at_least_once:
+        described["messages_dlx"] = queue.refused_letter_count()
     if queue.window is not None or queue.options.deduplicates:
         described["messages_deduplicated"] = queue.window.repeats if queue.window else 0
     used_s = rates.changed_s(queue.traffic, traffic_counts(queue.traffic)) or queue.since_ms / 1000

@@ -1,6 +1,6 @@
 """Users, their limits, and their permissions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -9,8 +9,11 @@ from leveret.broker.auth.users import User
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
 from leveret.broker.engine import admin
+from leveret.broker.management import previews, protection
 from leveret.broker.management.call import Call
+from leveret.broker.management.conditions import Current
 from leveret.broker.management.listing import listing, rows, single
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.replies import Json, bad_request, not_found, stored
 from leveret.broker.management.routes import Level, Routes
 
@@ -56,13 +59,14 @@ async def list_users_without_permissions(call: Call) -> object:
 
 @routes.get("/api/users/{user}", Level.ADMINISTRATOR)
 async def show_user(call: Call) -> object:
-    return single(call, _describe(_user(call)))
+    return _current_user(call).show(single(call, _describe(_user(call))))
 
 
 @routes.put("/api/users/{user}", Level.ADMINISTRATOR)
 async def put_user(call: Call) -> object:
     """A user that exists keeps its password, or its tags, if they are left out."""
     given, existing = call.body(_User), call.node.users.get(call.path["user"])
+    _current_user(call).check(call)
     password_hash = given.password_hash
     algorithm = given.hashing_algorithm or passwords.DEFAULT_ALGORITHM
     if given.password and password_hash:
@@ -73,19 +77,32 @@ async def put_user(call: Call) -> object:
     if existing is None and password_hash is None:
         raise bad_request("a new user needs a password or a password_hash, which may be empty")
     tags = existing.tags if existing and given.tags is None else split_tags(given.tags or "")
+    if existing is not None:
+        protection.check_user_change(call.node, existing, tags, password_hash, algorithm)
     admin.put_user(call.node, call.path["user"], tags, password_hash, algorithm)
     return stored(is_new=existing is None)
 
 
 @routes.delete("/api/users/{user}", Level.ADMINISTRATOR)
-async def delete_user(call: Call) -> None:
+async def delete_user(call: Call) -> object:
+    loss = _loss_of_user(call)
+    _current_user(call).check(call)
+    loss.check(call)
     admin.delete_user(call.node, call.path["user"])
+    return loss.answer(call)
+
+
+@routes.get("/api/users/{user}/preview", Level.ADMINISTRATOR)
+async def preview_deletion(call: Call) -> object:
+    return await previews.of_deletion(_loss_of_user(call))
 
 
 @routes.post("/api/users/bulk-delete", Level.ADMINISTRATOR)
 async def delete_users(call: Call) -> None:
-    for name in call.node.users.keys() & call.body(_Names).users:
-        admin.delete_user(call.node, name)
+    users = {call.node.users[name] for name in call.node.users.keys() & call.body(_Names).users}
+    protection.check_user_deletion(call.node, users)
+    for user in users:
+        admin.delete_user(call.node, user.name)
 
 
 @routes.get("/api/user-limits", Level.ADMINISTRATOR)
@@ -117,12 +134,13 @@ async def list_permissions(call: Call) -> object:
 
 @routes.get("/api/permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def show_permissions(call: Call) -> object:
-    return _required(call, _permissions(call))[0]
+    return _current_access(call, _permissions).show(_required(call, _permissions(call))[0])
 
 
 @routes.put("/api/permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def set_permissions(call: Call) -> object:
     user, vhost, given = _user(call), call.vhost().name, call.body(_Permissions)
+    _current_access(call, _permissions).check(call)
     is_new = vhost not in user.permissions
     admin.set_permissions(
         call.node, user.name, vhost, configure=given.configure, write=given.write, read=given.read
@@ -133,6 +151,7 @@ async def set_permissions(call: Call) -> object:
 @routes.delete("/api/permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def clear_permissions(call: Call) -> None:
     _required(call, _permissions(call))
+    _current_access(call, _permissions).check(call)
     admin.clear_permissions(call.node, call.path["user"], call.path["vhost"])
 
 
@@ -145,12 +164,13 @@ async def list_topic_permissions(call: Call) -> object:
 
 @routes.get("/api/topic-permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def show_topic_permissions(call: Call) -> object:
-    return _required(call, _topic_permissions(call))
+    return _current_access(call, _topic_permissions).show(_required(call, _topic_permissions(call)))
 
 
 @routes.put("/api/topic-permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def set_topic_permissions(call: Call) -> object:
     user, vhost, given = _user(call), call.vhost().name, call.body(_TopicPermissions)
+    _current_access(call, _topic_permissions).check(call)
     is_new = given.exchange not in user.topic_permissions.get(vhost, {})
     admin.set_topic_permissions(
         call.node, user.name, vhost, given.exchange, write=given.write, read=given.read
@@ -162,6 +182,7 @@ async def set_topic_permissions(call: Call) -> object:
 @routes.delete("/api/topic-permissions/{vhost}/{user}/{exchange}", Level.ADMINISTRATOR)
 async def clear_topic_permissions(call: Call) -> None:
     _required(call, _topic_permissions(call))
+    _current_access(call, _topic_permissions).check(call)
     path = call.path
     admin.clear_topic_permissions(call.node, path["user"], path["vhost"], path.get("exchange"))
 
@@ -174,6 +195,26 @@ def _users(call: Call) -> list[User]:
     """The one in the path, or else all."""
     users = call.node.users
     return [_user(call)] if "user" in call.path else [users[name] for name in sorted(users)]
+
+
+def _current_user(call: Call) -> Current:
+    user = call.node.users.get(call.path["user"])
+    return Current(f"user '{call.path['user']}'", None if user is None else _describe(user))
+
+
+def _current_access(call: Call, permissions: Callable[[Call], Iterator[Json]]) -> Current:
+    subject = f"the access of user '{call.path['user']}' to vhost '{call.path['vhost']}'"
+    return Current(subject, list(permissions(call)) or None)
+
+
+def _loss_of_user(call: Call) -> Loss:
+    """Refuses if the user may not be deleted."""
+    user = _user(call)
+    protection.check_user_deletion(call.node, {user})
+    sessions = call.node.clients.of(user)
+    loss = Loss.of_clients(sessions)
+    loss.counts.update(permissions=len(user.permissions), connections=len(sessions))
+    return loss
 
 
 def _describe(user: User) -> Json:

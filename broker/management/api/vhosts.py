@@ -7,10 +7,13 @@ from leveret.broker.definitions.schema import Tags
 from leveret.broker.engine import admin
 from leveret.broker.engine.quotas import LIMITS, VHOST_LIMITS
 from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.management import previews, protection
 from leveret.broker.management.api.users import Limit
 from leveret.broker.management.call import Call
+from leveret.broker.management.conditions import Current
 from leveret.broker.management.figures import CLIENT_STATS, depth_figures, depth_of, message_stats
 from leveret.broker.management.listing import rows, single
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import DEPTH
 from leveret.broker.management.replies import Json, bad_request, stored
@@ -33,7 +36,7 @@ async def list_vhosts(call: Call) -> object:
 
 @routes.get("/api/vhosts/{vhost}", Level.MANAGEMENT)
 async def show_vhost(call: Call) -> object:
-    return single(call, await _describe(call, call.vhost()))
+    return _current(call).show(single(call, await _describe(call, call.vhost())))
 
 
 @routes.put("/api/vhosts/{vhost}", Level.ADMINISTRATOR)
@@ -42,6 +45,7 @@ async def put_vhost(call: Call) -> object:
     name, given = call.path["vhost"], call.body(_Metadata)
     if given.tracing:
         raise bad_request("tracing is not supported")
+    _current(call).check(call)
     is_new, kind = name not in call.node.vhosts, given.default_queue_type
     admin.put_vhost(
         call.node,
@@ -58,8 +62,12 @@ async def put_vhost(call: Call) -> object:
 
 
 @routes.delete("/api/vhosts/{vhost}", Level.ADMINISTRATOR)
-async def delete_vhost(call: Call) -> None:
+async def delete_vhost(call: Call) -> object:
     vhost = call.vhost()
+    protection.check_vhost_deletion(vhost)
+    _current(call).check(call)
+    loss = Loss.of_vhost(vhost)
+    loss.check(call)
     call.node.clients.send_away(vhost, f"vhost '{vhost.name}' is deleted")
     async for queue in paced(list(vhost.queues.values())):
         call.runtime.wake()
@@ -67,6 +75,13 @@ async def delete_vhost(call: Call) -> None:
             vhost.delete_queue(queue)
     call.runtime.wake()
     admin.delete_vhost(call.node, vhost.name)
+    return loss.answer(call)
+
+
+@routes.get("/api/vhosts/{vhost}/preview", Level.MANAGEMENT)
+async def preview_deletion(call: Call) -> object:
+    protection.check_vhost_deletion(call.vhost())
+    return await previews.of_deletion(Loss.of_vhost(call.vhost()))
 
 
 @routes.get("/api/vhost-limits", Level.MANAGEMENT)
@@ -97,13 +112,24 @@ def _limits(vhost: VirtualHost) -> Json:
     return limits if isinstance(limits, dict) else {}
 
 
-async def _describe(call: Call, vhost: VirtualHost) -> Json:
-    rates = call.context.rates
-    metadata = {
+def _metadata(vhost: VirtualHost) -> Json:
+    return {
         "description": vhost.description,
         "tags": vhost.tags,
         "default_queue_type": vhost.default_queue_type,
+        "protected_from_deletion": vhost.protected_from_deletion,
     }
+
+
+def _current(call: Call) -> Current:
+    """Its limits count as part of it, since they are edited with it."""
+    vhost = call.node.vhosts.get(call.path["vhost"])
+    definition = None if vhost is None else [_metadata(vhost), _limits(vhost)]
+    return Current(f"virtual host '{call.path['vhost']}'", definition)
+
+
+async def _describe(call: Call, vhost: VirtualHost) -> Json:
+    rates, metadata = call.context.rates, _metadata(vhost)
     return {
         "name": vhost.name,
         **metadata,

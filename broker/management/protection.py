@@ -1,0 +1,59 @@
+"""What not even an administrator may do over HTTP. The first two refusals are in RabbitMQ's words.
+
+The owner of the data folder is not held to these rules, and so they are not the engine's.
+"""
+
+from collections.abc import Collection
+
+from leveret.broker.auth import passwords
+from leveret.broker.auth.users import User
+from leveret.broker.engine.node import Node
+from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.management.replies import bad_request, precondition_failed
+from leveret.broker.management.routes import Level
+
+
+def check_vhost_deletion(vhost: VirtualHost) -> None:
+    if vhost.protected_from_deletion:
+        raise precondition_failed(
+            f"Refusing to delete virtual host '{vhost.name}' because it is protected from deletion"
+        )
+
+
+def check_user_deletion(node: Node, users: Collection[User]) -> None:
+    _refuse_protected(users)
+    _require_administrator(node, besides=users)
+
+
+def check_user_change(
+    node: Node, user: User, tags: list[str], password_hash: str | None, algorithm: str
+) -> None:
+    """Takes what `admin.put_user` does."""
+    _refuse_protected([user])
+    changed = User(user.name)
+    changed.tags = tags
+    changed.password_hash, changed.hashing_algorithm = user.password_hash, user.hashing_algorithm
+    if password_hash is not None:
+        passwords.check_hash(password_hash, algorithm)
+        changed.password_hash, changed.hashing_algorithm = password_hash, algorithm
+    if not _can_administer(changed):
+        _require_administrator(node, besides=[user])
+
+
+def _refuse_protected(users: Collection[User]) -> None:
+    if any("protected" in user.tags for user in users):
+        raise bad_request("Protected users cannot be modified via the HTTP API")
+
+
+def _require_administrator(node: Node, besides: Collection[User]) -> None:
+    if not any(_can_administer(user) for user in node.users.values() if user not in besides):
+        raise bad_request("this would leave no administrator who can log in; add another first")
+
+
+def _can_administer(user: User) -> bool:
+    """HTTP takes only passwords, and never a blank one."""
+    return (
+        Level.ADMINISTRATOR.admits(user)
+        and bool(user.password_hash)
+        and not passwords.matches("", user.password_hash, user.hashing_algorithm)
+    )

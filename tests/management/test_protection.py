@@ -1,0 +1,56 @@
+"""The last administrator, protected users, and protected virtual hosts."""
+
+import pytest
+
+from leveret.broker.auth.passwords import hash_password
+
+LOCKOUTS = {
+    "untagging": ("PUT", "users/guest", {"tags": "monitoring"}),
+    "no password": ("PUT", "users/guest", {"password": ""}),
+    "no hash": ("PUT", "users/guest", {"password_hash": ""}),
+    "a blank password's hash": ("PUT", "users/guest", {"password_hash": hash_password("")}),
+    "deleting": ("DELETE", "users/guest", None),
+    "deleting in bulk": ("POST", "users/bulk-delete", {"users": ["other", "guest"]}),
+}
+
+
+@pytest.mark.parametrize("lockout", LOCKOUTS.values(), ids=LOCKOUTS)
+def test_an_administrator_who_can_log_in_remains(api, lockout):
+    api.add_user("other", "monitoring,policymaker")
+    api.put("users/by-certificate", {"password_hash": "", "tags": "administrator"})
+    before = api.get("users")
+    refusal = api.request(*lockout)
+    assert refusal.status == 400
+    assert "no administrator" in refusal.body["reason"]
+    assert api.get("users") == before
+
+    api.add_user("second", "administrator")
+    assert api.request(*lockout).status == 204
+
+
+def test_administrators_cannot_all_go_at_once_but_the_last_can_change_its_password(api):
+    api.add_user("second", "administrator")
+    assert api.request("POST", "users/bulk-delete", {"users": ["second", "guest"]}).status == 400
+    api.delete("users/second")
+    api.put("users/guest", {"password": "new"})
+    assert api.as_user("guest:new").get("whoami")["tags"] == ["administrator"]
+
+
+def test_a_protected_user_is_neither_changed_nor_deleted(api):
+    api.add_user("p", "protected,management")
+    api.add_user("other", "")
+    before = api.get("users")
+    for request in [
+        ("PUT", "users/p", {"password": "new", "tags": "management"}),
+        ("DELETE", "users/p"),
+        ("GET", "users/p/preview"),
+        ("POST", "users/bulk-delete", {"users": ["other", "p"]}),
+    ]:
+        refusal = api.request(*request)
+        assert refusal.status == 400
+        assert refusal.body["reason"] == "Protected users cannot be modified via the HTTP API"
+    assert api.get("users") == before
+    api.put("permissions/%2F/p", {"configure": "", "write": "", "read": ""})
+
+    api.post("definitions", {"users": [{"name": "p", "password": "p", "tags": ""}]})
+    api.delete("users/p")

@@ -4,9 +4,10 @@ import sys
 
 import click
 
-from leveret.broker.cli.api import Api
+from leveret.broker.cli.api import IF_PRESENT, Api
+from leveret.broker.cli.changes import destroy
 from leveret.broker.cli.output import report_done, report_list
-from leveret.broker.cli.remote import confirm, remote, yes_option
+from leveret.broker.cli.remote import remote, yes_option
 
 
 @click.group(invoke_without_command=True)
@@ -26,9 +27,8 @@ def users(api: Api) -> None:
 @remote
 def add_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    if any(user["name"] == name for user in api.get("users")):
+    if not api.create("users", name, body={"password": _new_password(), "tags": ",".join(tags)}):
         raise click.ClickException(f"user '{name}' exists; see `leveret users passwd` and `tag`")
-    api.put("users", name, body={"password": _new_password(), "tags": ",".join(tags)})
     report_done(f"Added user '{name}'. Let it into a virtual host with `leveret permissions set`.")
 
 
@@ -37,8 +37,7 @@ def add_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
 @remote
 def change_password(api: Api, name: str) -> None:
     """Change a password. It is asked for, or read from standard input."""
-    tags = api.get("users", name)["tags"]
-    api.put("users", name, body={"password": _new_password(), "tags": ",".join(tags)})
+    api.put("users", name, body={"password": _new_password()}, headers=IF_PRESENT)
     report_done(f"Changed the password of '{name}'.")
 
 
@@ -47,10 +46,8 @@ def change_password(api: Api, name: str) -> None:
 @click.argument("tags", nargs=-1)
 @remote
 def tag_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
-    """Replace a user's tags."""
-    user = api.get("users", name)
-    kept = {field: user[field] for field in ("password_hash", "hashing_algorithm")}
-    api.put("users", name, body={**kept, "tags": ",".join(tags)})
+    """Replace a user's tags. Once it is tagged `protected`, only an import can change it."""
+    api.put("users", name, body={"tags": ",".join(tags)}, headers=IF_PRESENT)
     report_done(f"Set the tags of '{name}'.")
 
 
@@ -60,9 +57,8 @@ def tag_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
 @remote
 def delete_user(api: Api, name: str, yes: bool) -> None:
     """Delete a user, and close its connections."""
-    confirm(f"delete user '{name}'", yes=yes)
-    api.delete("users", name)
-    report_done(f"Deleted user '{name}'.")
+    subject = f"user '{name}'"
+    destroy(api, "users", name, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
 
 
 def _new_password() -> str:
@@ -94,8 +90,8 @@ def permissions(api: Api) -> None:
 @remote
 def set_permissions(api: Api, name: str, **patterns: str) -> None:
     """Say by three patterns which names a user may configure, write to and read from."""
-    api.put("permissions", api.vhost, name, body=patterns)
-    report_done(f"Set the permissions of '{name}' in '{api.vhost}'.")
+    done = api.set("permissions", api.vhost, name, body=patterns)
+    report_done(f"{done} the permissions of '{name}' in '{api.vhost}'.")
 
 
 @permissions.command("delete")
@@ -110,28 +106,54 @@ def delete_permissions(api: Api, name: str) -> None:
 @click.group(invoke_without_command=True)
 @remote
 def vhosts(api: Api) -> None:
-    """List virtual hosts, or add or delete one."""
+    """List virtual hosts, or add, change or delete one."""
     report_list(
         api.get("vhosts"),
         {
             "name": "name",
             "ready": lambda vhost: vhost.get("messages_ready", 0),
             "unacked": lambda vhost: vhost.get("messages_unacknowledged", 0),
+            "protected": "protected_from_deletion",
             "description": "description",
         },
         empty="No virtual hosts. Add one with `leveret vhosts add NAME`.",
     )
 
 
+_description = click.option("--description", help="What it is for.")
+_default_queue_type = click.option(
+    "--default-queue-type", help="The type of durable queues that do not name one."
+)
+
+
+def _given(fields: dict[str, str | None]) -> dict[str, str]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
 @vhosts.command("add")
 @click.argument("name")
-@click.option("--description", help="What it is for.")
-@click.option("--default-queue-type", help="The type of durable queues that do not name one.")
+@_description
+@_default_queue_type
 @remote
 def add_vhost(api: Api, name: str, **fields: str | None) -> None:
-    """Add a virtual host."""
-    api.put("vhosts", name, body={key: value for key, value in fields.items() if value is not None})
-    report_done(f"Added virtual host '{name}'.")
+    """Add a virtual host. Fails if there is one of that name with other settings."""
+    if api.create("vhosts", name, body=_given(fields)):
+        report_done(f"Added virtual host '{name}'.")
+    elif _given(fields).items() <= api.get("vhosts", name).items():
+        report_done(f"Virtual host '{name}' exists already.")
+    else:
+        raise click.ClickException(f"virtual host '{name}' exists; see `leveret vhosts change`")
+
+
+@vhosts.command("change")
+@click.argument("name")
+@_description
+@_default_queue_type
+@remote
+def change_vhost(api: Api, name: str, **fields: str | None) -> None:
+    """Change the settings that are given, and keep the others."""
+    api.put("vhosts", name, body=_given(fields), headers=IF_PRESENT)
+    report_done(f"Changed virtual host '{name}'.")
 
 
 @vhosts.command("delete")
@@ -140,9 +162,8 @@ def add_vhost(api: Api, name: str, **fields: str | None) -> None:
 @remote
 def delete_vhost(api: Api, name: str, yes: bool) -> None:
     """Delete a virtual host and all that is in it."""
-    confirm(f"delete virtual host '{name}' and all its messages", yes=yes)
-    api.delete("vhosts", name)
-    report_done(f"Deleted virtual host '{name}'.")
+    subject = f"virtual host '{name}'"
+    destroy(api, "vhosts", name, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
 
 
 @click.group(invoke_without_command=True)
@@ -164,8 +185,9 @@ def connections(api: Api) -> None:
 
 @connections.command("close")
 @click.argument("name")
+@yes_option
 @remote
-def close_connection(api: Api, name: str) -> None:
+def close_connection(api: Api, name: str, yes: bool) -> None:
     """Close a connection. Its unacknowledged messages are requeued."""
-    api.delete("connections", name)
-    report_done(f"Closed connection '{name}'.")
+    action, done = f"close connection '{name}'", f"Closed connection '{name}'."
+    destroy(api, "connections", name, action=action, done=done, yes=yes, is_routine=True)

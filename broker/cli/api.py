@@ -3,6 +3,7 @@
 import json
 import ssl
 from base64 import b64encode
+from collections.abc import Mapping
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -18,6 +19,15 @@ DEFAULT_URL = "http://localhost:15672"
 DEFAULT_VHOST = "/"
 _GUEST = "guest"
 _TIMEOUT_S = 120
+
+Headers = Mapping[str, str] | None
+_IF_ABSENT = {"If-None-Match": "*"}
+IF_PRESENT = {"If-Match": "*"}
+REPORT = {"Prefer": "return=representation"}
+
+
+class ConditionFailed(click.ClickException):
+    """The broker changed nothing, because things are not as the request required."""
 
 
 class Api:
@@ -51,14 +61,29 @@ class Api:
             self.get(collection, self.chosen_vhost) if self.chosen_vhost else self.get(collection)
         )
 
-    def put(self, *path: str, body: object) -> Any:
-        return self._request("PUT", path, body=body)
+    def put(self, *path: str, body: object, headers: Headers = None) -> Any:
+        return self._request("PUT", path, body=body, headers=headers)
 
-    def post(self, *path: str, body: object) -> Any:
-        return self._request("POST", path, body=body)
+    def create(self, *path: str, body: object) -> bool:
+        """Says whether it did. Something that is there already is left as it is."""
+        try:
+            self.put(*path, body=body, headers=_IF_ABSENT)
+        except ConditionFailed:
+            return False
+        return True
 
-    def delete(self, *path: str, **query: object) -> Any:
-        return self._request("DELETE", path, query=query)
+    def set(self, *path: str, body: object) -> str:
+        """Add or replace something, and say which: "Added" or "Replaced"."""
+        if self.create(*path, body=body):
+            return "Added"
+        self.put(*path, body=body)
+        return "Replaced"
+
+    def post(self, *path: str, body: object, headers: Headers = None) -> Any:
+        return self._request("POST", path, body=body, headers=headers)
+
+    def delete(self, *path: str, headers: Headers = None, **query: object) -> Any:
+        return self._request("DELETE", path, query=query, headers=headers)
 
     def _request(
         self,
@@ -67,6 +92,7 @@ class Api:
         *,
         query: dict[str, object] | None = None,
         body: object = None,
+        headers: Headers = None,
     ) -> Any:
         if "" in path:  # The path would name the collection, and not one of its members.
             raise click.UsageError("a name must not be empty")
@@ -74,12 +100,15 @@ class Api:
         target = "/".join([self._url.path.rstrip("/"), "api", *segments])
         if query:
             target += "?" + urlencode(query)
-        status, content = self._exchange(method, target, None if body is None else json.dumps(body))
+        text = None if body is None else json.dumps(body)
+        status, content = self._exchange(method, target, text, headers)
         if status == HTTPStatus.UNAUTHORIZED:
             raise click.ClickException(
                 f"{self.address} refused user '{self.user}' ({_reason(status, content)}); "
                 "check --user and LEVERET_PASSWORD, and the user's tags and permissions"
             )
+        if status == HTTPStatus.PRECONDITION_FAILED:
+            raise ConditionFailed(_reason(status, content))
         if status >= HTTPStatus.MULTIPLE_CHOICES:
             raise click.ClickException(_reason(status, content))
         try:
@@ -87,12 +116,14 @@ class Api:
         except ValueError:
             raise self._not_the_api() from None
 
-    def _exchange(self, method: str, target: str, body: str | None) -> tuple[int, bytes]:
+    def _exchange(
+        self, method: str, target: str, body: str | None, more: Headers
+    ) -> tuple[int, bytes]:
         login = b64encode(to_bytes(f"{self.user}:{self.password}")).decode()
         headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
         try:
             with closing(self._connect()) as connection:
-                connection.request(method, target, body, headers)
+                connection.request(method, target, body, {**headers, **(more or {})})
                 response = connection.getresponse()
                 return response.status, response.read()
         except ssl.SSLCertVerificationError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from leveret.broker.cli.api import Api
+from leveret.broker.cli.api import REPORT, Api
 from leveret.broker.cli.output import as_text, counted, report
 from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote
 from leveret.protocol.strings import to_bytes
@@ -51,7 +51,9 @@ def publish(
     headers: dict[str, Any],
     properties: dict[str, Any],
 ) -> None:
-    """Publish a message. With no BODY, it is standard input. Fails if no queue gets it."""
+    """Publish a message. With no BODY, it is standard input. Fails if it is unroutable, or if a
+    full queue refuses it.
+    """
     payload = sys.stdin.buffer.read() if body is None else to_bytes(body)
     properties.setdefault("delivery_mode", 1 if transient else 2)
     if headers:
@@ -62,10 +64,13 @@ def publish(
         "payload": b64encode(payload).decode(),
         "payload_encoding": "base64",
     }
-    outcome = api.post("exchanges", api.vhost, exchange_in_path(exchange), "publish", body=message)
-    report(outcome, [f"Published {counted(len(payload), 'byte')}."] if outcome["routed"] else [])
+    path = "exchanges", api.vhost, exchange_in_path(exchange), "publish"
+    outcome = api.post(*path, body=message, headers=REPORT)
+    report(outcome, [outcome["summary"]] if outcome["routed"] else [])
     if not outcome["routed"]:
         raise click.ClickException("no queue got the message; `leveret explain` shows why")
+    if outcome["refused"]:
+        sys.exit(1)
 
 
 @click.command()

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from leveret.broker.cli.api import Api
+from leveret.broker.cli.changes import heed_warnings
 from leveret.broker.cli.output import counted, report, report_done, report_list
-from leveret.broker.cli.remote import remote
+from leveret.broker.cli.remote import remote, yes_option
 
 _POLL_S = 0.1
 
@@ -24,20 +25,28 @@ _allow_transient = click.option(
 @click.argument("destination")
 @_count
 @_allow_transient
+@yes_option
 @remote
-def move(api: Api, source: str, **order: object) -> None:
+def move(api: Api, source: str, yes: bool, **order: object) -> None:
     """Move a queue's ready messages to another. Fails if any had to stay."""
-    _follow(api, api.post("queues", api.vhost, source, "move", body=order))
+    _follow(api, _start(api, source, "move", order, yes=yes))
 
 
 @click.command()
 @click.argument("queue")
 @_count
 @_allow_transient
+@yes_option
 @remote
-def replay(api: Api, queue: str, **order: object) -> None:
+def replay(api: Api, queue: str, yes: bool, **order: object) -> None:
     """Send dead letters back to the queues they died in. Fails if any had to stay."""
-    _follow(api, api.post("queues", api.vhost, queue, "replay", body=order))
+    _follow(api, _start(api, queue, "replay", order, yes=yes))
+
+
+def _start(api: Api, source: str, kind: str, order: object, *, yes: bool) -> Any:
+    path = "queues", api.vhost, source, kind
+    heed_warnings(api, *path, body=order, action=f"{kind} the messages in '{source}'", yes=yes)
+    return api.post(*path, body=order)
 
 
 def _follow(api: Api, job: Any) -> None:

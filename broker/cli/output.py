@@ -32,6 +32,10 @@ def report_done(sentence: str) -> None:
     report({"status": "ok"}, [sentence])
 
 
+def warn(sentence: str) -> None:
+    click.echo(f"Warning: {printable(sentence)}", err=True)
+
+
 def report_list(items: Sequence[Any], columns: Columns, *, empty: str) -> None:
     report(items, table(items, columns) if items else [empty])
 

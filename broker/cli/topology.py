@@ -5,12 +5,15 @@ from typing import Any
 import click
 
 from leveret.broker.cli.api import Api
+from leveret.broker.cli.changes import destroy, heed_warnings
 from leveret.broker.cli.output import rate, report_done, report_list
-from leveret.broker.cli.remote import confirm, pairs_option, parse_pairs, remote, yes_option
+from leveret.broker.cli.remote import pairs_option, parse_pairs, remote, yes_option
 
 _arguments = pairs_option("--arg", "arguments", "An argument.")
 _transient = click.option("--transient", is_flag=True, help="Do not keep it over a restart.")
 _FLAGS = ("durable", "exclusive", "auto_delete", "internal")
+_WAITING = {"retrying": "messages_retrying", "dead letters": "messages_dlx"}
+"""Columns that are shown only while some queue has such messages."""
 
 
 def _flags(item: Any) -> list[str]:
@@ -21,14 +24,20 @@ def _flags(item: Any) -> list[str]:
 @remote
 def queues(api: Api) -> None:
     """List queues, or add, purge or delete one."""
+    listed = api.listing("queues")
     report_list(
-        api.listing("queues"),
+        listed,
         {
             "vhost": "vhost",
             "name": "name",
             "type": "type",
             "ready": "messages_ready",
             "unacked": "messages_unacknowledged",
+            **{
+                title: field
+                for title, field in _WAITING.items()
+                if any(q.get(field) for q in listed)
+            },
             "consumers": "consumers",
             "in/s": lambda queue: rate(queue, "publish"),
             "out/s": lambda queue: rate(queue, "deliver_get"),
@@ -44,14 +53,17 @@ def queues(api: Api) -> None:
 @click.option("--type", "kind", help="classic, quorum or stream.")
 @_transient
 @_arguments
+@yes_option
 @remote
 def add_queue(
-    api: Api, name: str, kind: str | None, transient: bool, arguments: dict[str, Any]
+    api: Api, name: str, kind: str | None, transient: bool, arguments: dict[str, Any], yes: bool
 ) -> None:
     """Declare a queue."""
     if kind:
         arguments["x-queue-type"] = kind
-    api.put("queues", api.vhost, name, body={"durable": not transient, "arguments": arguments})
+    path, body = ("queues", api.vhost, name), {"durable": not transient, "arguments": arguments}
+    heed_warnings(api, *path, body=body, action=f"declare queue '{name}'", yes=yes)
+    api.put(*path, body=body)
     report_done(f"Declared queue '{name}'.")
 
 
@@ -60,10 +72,9 @@ def add_queue(
 @yes_option
 @remote
 def purge_queue(api: Api, name: str, yes: bool) -> None:
-    """Discard a queue's ready messages."""
-    confirm(f"discard the messages in queue '{name}'", yes=yes)
-    api.delete("queues", api.vhost, name, "contents")
-    report_done(f"Purged queue '{name}'.")
+    """Discard a queue's messages, except those that are out with consumers."""
+    path, subject = ("queues", api.vhost, name, "contents"), f"queue '{name}'"
+    destroy(api, *path, action=f"purge {subject}", done=f"Purged {subject}.", yes=yes)
 
 
 @queues.command("delete")
@@ -72,9 +83,8 @@ def purge_queue(api: Api, name: str, yes: bool) -> None:
 @remote
 def delete_queue(api: Api, name: str, yes: bool) -> None:
     """Delete a queue and its messages."""
-    confirm(f"delete queue '{name}' and its messages", yes=yes)
-    api.delete("queues", api.vhost, name)
-    report_done(f"Deleted queue '{name}'.")
+    path, subject = ("queues", api.vhost, name), f"queue '{name}'"
+    destroy(api, *path, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
 
 
 @click.group(invoke_without_command=True)
@@ -100,10 +110,15 @@ def exchanges(api: Api) -> None:
 @click.option("--internal", is_flag=True, help="Let only other exchanges publish to it.")
 @_transient
 @_arguments
+@yes_option
 @remote
-def add_exchange(api: Api, name: str, kind: str, transient: bool, **fields: object) -> None:
+def add_exchange(
+    api: Api, name: str, kind: str, transient: bool, yes: bool, **fields: object
+) -> None:
     """Declare an exchange."""
-    api.put("exchanges", api.vhost, name, body={"type": kind, "durable": not transient, **fields})
+    path, body = ("exchanges", api.vhost, name), {"type": kind, "durable": not transient, **fields}
+    heed_warnings(api, *path, body=body, action=f"declare exchange '{name}'", yes=yes)
+    api.put(*path, body=body)
     report_done(f"Declared exchange '{name}'.")
 
 
@@ -112,10 +127,9 @@ def add_exchange(api: Api, name: str, kind: str, transient: bool, **fields: obje
 @yes_option
 @remote
 def delete_exchange(api: Api, name: str, yes: bool) -> None:
-    """Delete an exchange and its bindings."""
-    confirm(f"delete exchange '{name}' and its bindings", yes=yes)
-    api.delete("exchanges", api.vhost, name)
-    report_done(f"Deleted exchange '{name}'.")
+    """Delete an exchange, its bindings, and any messages that it is delaying."""
+    path, subject = ("exchanges", api.vhost, name), f"exchange '{name}'"
+    destroy(api, *path, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
 
 
 @click.group(invoke_without_command=True)
@@ -162,14 +176,17 @@ def add_binding(api: Api, key: str, arguments: dict[str, Any], **ends: Any) -> N
 @click.argument("key", default="")
 @_to_exchange
 @_arguments
+@yes_option
 @remote
-def delete_binding(api: Api, key: str, arguments: dict[str, Any], **ends: Any) -> None:
+def delete_binding(api: Api, key: str, arguments: dict[str, Any], yes: bool, **ends: Any) -> None:
     """Delete the binding with this key and these arguments."""
     path = _between(api, **ends)
     for binding in api.get(*path):
         if (binding["routing_key"], binding["arguments"]) == (key, arguments):
-            api.delete(*path, binding["properties_key"])
-            report_done(f"Unbound '{ends['destination']}' from '{ends['source']}'.")
+            path.append(binding["properties_key"])
+            subject = f"'{ends['destination']}' from '{ends['source']}'"
+            action, done = f"unbind {subject}", f"Unbound {subject}."
+            destroy(api, *path, action=action, done=done, yes=yes, is_routine=True)
             return
     raise click.ClickException("there is no such binding; `leveret bindings` lists them")
 
@@ -192,17 +209,21 @@ def policies(api: Api) -> None:
 @click.argument("definition", nargs=-1, required=True, metavar="KEY=VALUE...", callback=parse_pairs)
 @click.option("--apply-to", default="all", show_default=True, help="queues, exchanges or all.")
 @click.option("--priority", default=0, help="Of the policies that match, the highest applies.")
+@yes_option
 @remote
-def set_policy(api: Api, name: str, apply_to: str, **fields: object) -> None:
+def set_policy(api: Api, name: str, apply_to: str, yes: bool, **fields: object) -> None:
     """Add or replace a policy, such as: ttl '^logs' message-ttl=60000"""
-    api.put("policies", api.vhost, name, body={"apply-to": apply_to, **fields})
-    report_done(f"Set policy '{name}'.")
+    path, body = ("policies", api.vhost, name), {"apply-to": apply_to, **fields}
+    heed_warnings(api, *path, body=body, action=f"set policy '{name}'", yes=yes)
+    report_done(f"{api.set(*path, body=body)} policy '{name}'.")
 
 
 @policies.command("delete")
 @click.argument("name")
+@yes_option
 @remote
-def delete_policy(api: Api, name: str) -> None:
+def delete_policy(api: Api, name: str, yes: bool) -> None:
     """Delete a policy."""
+    heed_warnings(api, "policies", api.vhost, name, action=f"delete policy '{name}'", yes=yes)
     api.delete("policies", api.vhost, name)
     report_done(f"Deleted policy '{name}'.")

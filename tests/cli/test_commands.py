@@ -108,7 +108,11 @@ def test_move_says_what_had_to_stay(leveret):
     leveret("queues", "add", "a")
     leveret("queues", "add", "b", "--arg", "x-max-length=2")
     fill(leveret, "a", "1", "2", "3")
-    assert leveret("move", "a", "b", "-n", 1) == "Moved 1 message from 'a' to 'b'.\n"
+    warning = (
+        "Warning: Queue 'b' discards its oldest messages when it holds more than 2 messages.\n"
+    )
+    moved = "Moved 1 message from 'a' to 'b'.\n"
+    assert leveret.run("move", "a", "b", "-n", 1) == (0, moved, warning)
     code, out, _ = leveret.run("move", "a", "b")
     assert (code, out.splitlines()[1]) == (1, "Left 1 message: the target is full.")
     assert (bodies(leveret, "a"), bodies(leveret, "b")) == (["3"], ["1", "2"])

@@ -73,3 +73,27 @@ def test_progress_names_an_alarm_and_an_interrupt_cancels(leveret, daemon):
         assert session.process.wait() == 1
     assert [job["state"] for job in leveret.json("jobs")] == ["cancelled"]
     assert leveret.json("browse", "a")["total"] == 1
+
+
+def test_messages_that_come_during_the_question_are_not_destroyed(leveret):
+    leveret("queues", "add", "q")
+    leveret("publish", "q", "first")
+    with terminal("queues", "purge", "q") as session:
+        session.expect("which destroys 1 message?")
+        leveret("publish", "q", "second")
+        session.answer("[y/N]", "y")
+        session.expect("would now destroy 2 messages")
+        assert session.process.wait() == 1
+    assert leveret.json("browse", "q")["total"] == 2
+
+
+@pytest.mark.parametrize(("answer", "moved"), [("n", 0), ("y", 1)])
+def test_a_warning_is_followed_by_a_question(leveret, answer, moved):
+    leveret("queues", "add", "a")
+    leveret("queues", "add", "b", "--arg", "x-message-ttl=600000")
+    leveret("publish", "a", "body")
+    with terminal("move", "a", "b") as session:
+        session.expect("Warning: Queue 'b' discards each message")
+        session.answer("Really move", answer)
+        session.process.wait()
+    assert leveret.json("browse", "b")["total"] == moved

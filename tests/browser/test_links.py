@@ -13,7 +13,9 @@ def test_a_shovel_is_defined_mended_and_deleted(ui, channel):
     ui.open("links")
     ui.click("New shovel")
     ends = {"src-queue": "in", "dest-uri": "amqp://u:s3cr3t@/absent", "dest-queue": "out"}
-    ui.submit("Save", {"Name": AWKWARD, **ends})
+    ui.fill(ui.dialog, {"Name": AWKWARD, **ends})
+    ui.click("Save")
+    ui.submit("Save anyway")  # It delivers to another virtual host.
     expect(ui.row(AWKWARD)).to_contain_text("vhost absent not found")
     expect(ui.page.locator("body")).not_to_contain_text("s3cr3t")
     ui.click("Edit", ui.row(AWKWARD))

@@ -53,7 +53,7 @@ def test_a_purge_needs_more_than_a_stray_enter(ui, channel):
     ui.open("queues", "/", queue)
     expect(ui.tile("Ready")).to_have_text("2")
     ui.click("Purge")
-    expect(ui.dialog).to_contain_text("It now has 2")
+    expect(ui.dialog).to_contain_text("This destroys 2 messages.")
     ui.page.keyboard.press("Enter")
     expect(ui.dialog).to_have_count(0)
     assert channel.count(queue) == 2

@@ -12,6 +12,8 @@ class WebUI:
         self.daemon = daemon
         self.url = f"{daemon.management_url}/"
         self.dialog = page.get_by_role("dialog")
+        self.warnings = self.dialog.get_by_role("status")
+        self.toast = page.locator(".toast")
         self.faults = []
         self._tolerated = []
         page.on("console", self._on_console)
@@ -68,6 +70,12 @@ class WebUI:
         self.fill(self.dialog, values or {})
         self.click(action, self.dialog)
         self.dialog.wait_for(state="detached")
+
+    def refusal(self, action, values=None):
+        """Fill in the open dialog, submit it, and return why that failed."""
+        self.fill(self.dialog, values or {})
+        self.click(action, self.dialog)
+        return self.dialog.get_by_role("alert").inner_text()
 
     def _on_console(self, message):
         is_tolerated = message.text.startswith("Failed to load resource") and any(

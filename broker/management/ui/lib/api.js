@@ -21,37 +21,57 @@ export function scoped(collection) {
   return session.vhost === null ? collection : collection + path`/${session.vhost}`;
 }
 
-/** Make a request and return the reply's text. */
-export async function send(method, target, body, authorization = session.authorization) {
+/** Make a request, and return the reply's `text` and `etag`. */
+async function exchange(method, target, body, more) {
   // Browsers resolve dot segments, encoded or not: purging "." would delete the queue "contents".
   if (/\/\.\.?(\/|\?|$)/.test(target)) {
     throw new ApiError(400, "A browser cannot address something named “.” or “..”.");
   }
   const headers = {
-    Authorization: authorization,
+    Authorization: session.authorization,
     "Content-Type": "application/json",
     "X-Requested-With": "leveret",
+    ...more,
   };
   const response = await fetch(`api/${target}`, { method, headers, body }).catch(() => {
     throw new ApiError(0, "The broker does not answer.");
   });
   const text = await response.text();
-  if (response.ok) return text;
+  // A proxy that compresses a reply marks its ETag as weak, and If-Match takes only strong ones.
+  if (response.ok) return { text, etag: response.headers.get("ETag")?.replace(/^W\//, "") };
   const isJson = response.headers.get("Content-Type")?.includes("json");
   throw new ApiError(response.status, isJson ? parseJson(text).reason : response.statusText);
 }
 
-async function request(method, target, body) {
-  const text = await send(method, target, JSON.stringify(body));
+/** Make a request and return the reply's text. */
+export const send = async (method, target, body) => (await exchange(method, target, body)).text;
+
+async function request(method, target, body, headers) {
+  const { text } = await exchange(method, target, JSON.stringify(body), headers);
   return text ? parseJson(text) : null;
 }
 
+const REPORT = { Prefer: "return=representation" };
+const withQuery = (target, query) => (query ? `${target}?${new URLSearchParams(query)}` : target);
+const unchangedSince = (etag) => (etag ? { "If-Match": etag } : { "If-None-Match": "*" });
+
 export const api = {
-  get: (target, query) =>
-    request("GET", query ? `${target}?${new URLSearchParams(query)}` : target),
+  get: (target, query) => request("GET", withQuery(target, query)),
   put: (target, body) => request("PUT", target, body),
-  post: (target, body) => request("POST", target, body),
-  delete: (target) => request("DELETE", target),
+  post: (target, body) => request("POST", target, body, REPORT),
+  delete: (target, query) => request("DELETE", withQuery(target, query), undefined, REPORT),
+
+  /** Something as it is now, with the `etag` to save it by. */
+  async read(target) {
+    const { text, etag } = await exchange("GET", target);
+    return { ...parseJson(text), etag };
+  },
+  /** Replace only the version that has this `etag`. With none, only create. */
+  save: (target, body, etag) => request("PUT", target, body, unchangedSince(etag)),
+  /** The warnings for what `save` would do. It is refused as `save` would be. */
+  async previewSave(target, body, etag) {
+    return (await request("POST", `${target}/preview`, body, unchangedSince(etag))).warnings;
+  },
 };
 
 export function basicAuthorization(user, password) {
@@ -59,7 +79,8 @@ export function basicAuthorization(user, password) {
 }
 
 export async function logIn(authorization) {
-  session.begin(authorization, parseJson(await send("GET", "whoami", undefined, authorization)));
+  const user = await request("GET", "whoami", undefined, { Authorization: authorization });
+  session.begin(authorization, user);
   await loadVhosts();
 }
 

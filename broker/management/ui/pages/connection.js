@@ -15,7 +15,7 @@ import {
   pairs,
   stateBadge,
 } from "../parts/blocks.js";
-import { confirm } from "../parts/dialog.js";
+import { confirmLoss } from "../parts/dialog.js";
 import { countColumn, table } from "../parts/table.js";
 
 const CHANNEL_COLUMNS = [
@@ -36,14 +36,13 @@ const CHANNEL_COLUMNS = [
 ];
 
 function close(name) {
-  confirm({
+  confirmLoss({
     title: "Close this connection?",
     subject: name,
-    warning:
-      "Its unacknowledged messages are requeued, and its exclusive queues deleted. The client may reconnect.",
+    target: path`connections/${name}`,
+    note: "Its unacknowledged messages are requeued, and queues that last only as long as it does are deleted. The client may reconnect.",
     action: "Close connection",
-    async submit() {
-      await api.delete(path`connections/${name}`);
+    done() {
       go("#/connections");
       return "Connection closed.";
     },

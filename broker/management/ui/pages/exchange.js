@@ -17,7 +17,7 @@ import {
   pairs,
 } from "../parts/blocks.js";
 import { rateChart } from "../parts/chart.js";
-import { confirm } from "../parts/dialog.js";
+import { confirmLoss } from "../parts/dialog.js";
 import { publishButton } from "../parts/publish.js";
 
 function settings(exchange) {
@@ -34,13 +34,14 @@ function render({ vhost, name }) {
   const rates = rateChart({ In: "publish_in", Out: "publish_out" });
 
   const remove = () =>
-    confirm({
+    confirmLoss({
       title: "Delete this exchange?",
       subject: name,
-      warning: "Its bindings and any delayed messages go with it, and publishing to it will fail.",
+      vhost,
+      target,
+      note: "Publishing to it will fail.",
       action: "Delete",
-      async submit() {
-        await api.delete(target);
+      done() {
         go("#/exchanges");
         return "Exchange deleted.";
       },

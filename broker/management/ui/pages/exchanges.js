@@ -1,7 +1,7 @@
-import { api, path, scoped } from "../lib/api.js";
+import { path, scoped } from "../lib/api.js";
 import { rate, rateOf } from "../lib/format.js";
 import { addButton, badge, exchangeLink, flags, heading } from "../parts/blocks.js";
-import { ask } from "../parts/dialog.js";
+import { askToSave } from "../parts/dialog.js";
 import { checkbox, field, nameField, row, select, vhostField } from "../parts/form.js";
 import { EXCHANGE_ARGUMENTS, EXCHANGE_TYPES } from "../parts/known.js";
 import { list, pagedByBroker } from "../parts/list.js";
@@ -9,10 +9,7 @@ import { tableEditor } from "../parts/table-editor.js";
 import { rareCountColumn, vhostColumn } from "../parts/table.js";
 
 function declare() {
-  async function submit({ vhost, name, ...settings }) {
-    await api.put(path`exchanges/${vhost}/${name}`, settings);
-    return `Exchange ${name} is ready.`;
-  }
+  const request = ({ vhost, name, ...settings }) => [path`exchanges/${vhost}/${name}`, settings];
   const type = select("type", EXCHANGE_TYPES);
   const editor = tableEditor("arguments", "Arguments", { known: EXCHANGE_ARGUMENTS });
   type.onchange = () => editor.include("x-delayed-type", type.value === "x-delayed-message");
@@ -26,7 +23,8 @@ function declare() {
     ),
     editor,
   ];
-  ask({ title: "New exchange", fields, action: "Create", submit });
+  const saved = ({ name }) => `Exchange ${name} is ready.`;
+  askToSave({ title: "New exchange", fields, action: "Create", request, previewed: true, saved });
 }
 
 const COLUMNS = [

@@ -12,12 +12,13 @@ import {
   muted,
   rowButton,
 } from "../parts/blocks.js";
-import { ask, confirm } from "../parts/dialog.js";
+import { askToSave, confirm, editCurrent } from "../parts/dialog.js";
 import { nameField, row, vhostField } from "../parts/form.js";
 import { tableEditor } from "../parts/table-editor.js";
 import { actionsColumn, countColumn, table, vhostColumn } from "../parts/table.js";
 
 const URI = "amqps://user:password@host/vhost, or amqp:///vhost for this broker";
+const localUri = (vhost) => path`amqp:///${vhost}`;
 const DELIVERY = {
   "ack-mode": [["on-confirm", "on-publish", "no-ack"], "Only on-confirm loses nothing"],
   "reconnect-delay": ["number", "Seconds until the first retry"],
@@ -26,7 +27,7 @@ const SHOVEL = {
   noun: "shovel",
   component: "shovel",
   blank: () => ({
-    "src-uri": `amqp:///${encodeURIComponent(session.oneVhost)}`,
+    "src-uri": localUri(session.oneVhost),
     "src-queue": "",
     "dest-uri": "",
     "dest-queue": "",
@@ -81,19 +82,27 @@ function knownFor(kind, value) {
   return Object.fromEntries(groups);
 }
 
-async function edit(kind, current) {
-  const initial = current ? (await api.get(parameter(kind, current))).value : kind.blank();
-  ask({
+/** A new link's local ends follow the virtual host that is picked for it. */
+function placement(editor) {
+  let before = session.oneVhost;
+  const where = vhostField(before);
+  where.onchange = ({ target }) => {
+    editor.replace(localUri(before), localUri(target.value));
+    before = target.value;
+  };
+  return row(nameField(), where);
+}
+
+function edit(kind, current) {
+  const initial = current?.value ?? kind.blank();
+  const editor = tableEditor("value", "Definition", { known: knownFor(kind, initial), initial });
+  askToSave({
     title: current ? `Edit ${current.name}` : `New ${kind.noun}`,
-    fields: [
-      !current && row(nameField(), vhostField()),
-      tableEditor("value", "Definition", { known: knownFor(kind, initial), initial }),
-    ],
-    action: "Save",
-    async submit({ value, ...named }) {
-      await api.put(parameter(kind, current ?? named), { value });
-      return `The ${kind.noun} is saved.`;
-    },
+    fields: [!current && placement(editor), editor],
+    request: ({ value, ...named }) => [parameter(kind, current ?? named), { value }],
+    etag: current?.etag,
+    previewed: true,
+    saved: () => `The ${kind.noun} is saved.`,
   });
 }
 
@@ -101,6 +110,7 @@ function remove(kind, item) {
   confirm({
     title: `Delete this ${kind.noun}?`,
     subject: item.name,
+    vhost: item.vhost,
     warning: kind.warning,
     action: "Delete",
     submit: () => api.delete(parameter(kind, item)).then(() => `The ${kind.noun} is deleted.`),
@@ -109,7 +119,7 @@ function remove(kind, item) {
 
 const changes = (kind) =>
   actionsColumn((item) => [
-    rowButton("Edit", () => edit(kind, item)),
+    rowButton("Edit", () => editCurrent(parameter(kind, item), (current) => edit(kind, current))),
     rowButton("Delete", () => remove(kind, item)),
   ]);
 

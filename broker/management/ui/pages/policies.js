@@ -2,7 +2,7 @@ import { api, path, scoped } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { session } from "../lib/session.js";
 import { addButton, badge, button, heading, pairs, rowButton } from "../parts/blocks.js";
-import { ask, confirm } from "../parts/dialog.js";
+import { askToSave, confirm, editCurrent } from "../parts/dialog.js";
 import { field, input, nameField, row, select, vhostField } from "../parts/form.js";
 import { OPERATOR_POLICY_KEYS, POLICY_KEYS } from "../parts/known.js";
 import { list, pagedHere } from "../parts/list.js";
@@ -31,17 +31,13 @@ async function load() {
   return (await Promise.all([PLAIN, OPERATOR].map(ofKind))).flat();
 }
 
+const address = ({ kind, vhost, name }) => path`${kind.collection}/${vhost}/${name}`;
+
 function edit({ kind, ...current }) {
-  async function submit({ vhost = current.vhost, name = current.name, priority, ...policy }) {
-    const isTaken = async () =>
-      (await api.get(path`${kind.collection}/${vhost}`)).some((other) => other.name === name);
-    if (!current.name && (await isTaken())) throw new Error(`There is already a policy ${name}.`);
-    await api.put(path`${kind.collection}/${vhost}/${name}`, {
-      ...policy,
-      priority: Number(priority),
-    });
-    return `Policy ${name} is in force.`;
-  }
+  const request = ({ vhost = current.vhost, name = current.name, priority, ...policy }) => [
+    address({ kind, vhost, name }),
+    { ...policy, priority: Number(priority) },
+  ];
   const pattern = input("pattern", {
     required: true,
     value: current.pattern,
@@ -60,26 +56,30 @@ function edit({ kind, ...current }) {
     ),
     tableEditor("definition", "Definition", { known: kind.known, initial: current.definition }),
     h(
-      "p.notice.warn",
+      "p.muted",
       "It applies at once. A TTL, an expiry or a length limit can discard messages that are already queued.",
     ),
   ];
-  ask({
+  askToSave({
     title: current.name ? `Edit ${current.name}` : `New ${kind.noun}`,
     fields,
-    action: "Save",
-    submit,
+    request,
+    etag: current.etag,
+    previewed: true,
+    saved: ({ name = current.name }) => `Policy ${name} is in force.`,
   });
 }
 
 function remove({ kind, vhost, name }) {
+  const target = address({ kind, vhost, name });
   confirm({
     title: `Delete this ${kind.noun}?`,
     subject: name,
+    vhost,
     warning: "What it matches falls back to the next policy, or to its own arguments.",
     action: "Delete",
-    submit: () =>
-      api.delete(path`${kind.collection}/${vhost}/${name}`).then(() => "Policy deleted."),
+    warn: async () => (await api.get(`${target}/preview`)).warnings,
+    submit: () => api.delete(target).then(() => "Policy deleted."),
   });
 }
 
@@ -96,7 +96,9 @@ const COLUMNS = [
   actionsColumn(
     (policy) =>
       session.may(policy.kind.needs) && [
-        rowButton("Edit", () => edit(policy)),
+        rowButton("Edit", () =>
+          editCurrent(address(policy), (current) => edit({ ...current, kind: policy.kind })),
+        ),
         rowButton("Delete", () => remove(policy)),
       ],
   ),

@@ -1,5 +1,5 @@
 import { api, path } from "../lib/api.js";
-import { bytes, count, plural } from "../lib/format.js";
+import { bytes, count } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { go } from "../lib/router.js";
 import { queueBindings } from "../parts/bindings.js";
@@ -19,7 +19,7 @@ import {
 import { browser } from "../parts/browser.js";
 import { depthChart, flowChart } from "../parts/chart.js";
 import { CONSUMER_COLUMNS, consumerKey } from "../parts/consumers.js";
-import { confirm } from "../parts/dialog.js";
+import { confirmLoss } from "../parts/dialog.js";
 import { jobs, moveButton, replayButton } from "../parts/jobs.js";
 import { publishButton } from "../parts/publish.js";
 import { table } from "../parts/table.js";
@@ -32,6 +32,7 @@ function figures(queue) {
     ["Ready", count(queue.messages_ready)],
     ["Unacked", count(queue.messages_unacknowledged)],
     optional("Retrying", "messages_retrying"),
+    optional("Dead letters waiting", "messages_dlx"),
     optional("De-duplicated", "messages_deduplicated"),
     ["Consumers", count(queue.consumers)],
     ["Size", bytes(queue.message_bytes)],
@@ -62,26 +63,27 @@ function consumers({ consumer_details: all = [] }) {
 function render({ vhost, name }) {
   const target = path`queues/${vhost}/${name}`;
   const [rates, depth] = [flowChart(), depthChart()];
-  let latest = {};
-  const load = async () => (latest = await api.get(target));
+  const load = () => api.get(target);
 
   const purge = () =>
-    confirm({
+    confirmLoss({
       title: "Purge this queue?",
       subject: name,
-      warning: `This discards every ready message for good. It now has ${count(latest.messages_ready)}.`,
+      vhost,
+      target: `${target}/contents`,
+      note: "Messages that are out with consumers stay.",
       action: "Purge",
-      submit: () => api.delete(`${target}/contents`).then(() => "Queue purged."),
+      done: () => "Queue purged.",
     });
 
   const remove = () =>
-    confirm({
+    confirmLoss({
       title: "Delete this queue?",
       subject: name,
-      warning: `Its bindings and ${plural(latest.messages, "message")} go with it, and its consumers are cancelled.`,
+      vhost,
+      target,
       action: "Delete",
-      async submit() {
-        await api.delete(target);
+      done() {
         go("#/queues");
         return "Queue deleted.";
       },

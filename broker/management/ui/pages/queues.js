@@ -1,7 +1,7 @@
-import { api, path, scoped } from "../lib/api.js";
+import { path, scoped } from "../lib/api.js";
 import { rate, rateOf } from "../lib/format.js";
 import { addButton, badge, flags, heading, queueLink } from "../parts/blocks.js";
-import { ask } from "../parts/dialog.js";
+import { askToSave } from "../parts/dialog.js";
 import { checkbox, field, nameField, row, select, vhostField } from "../parts/form.js";
 import { QUEUE_ARGUMENTS, QUEUE_TYPES } from "../parts/known.js";
 import { list, pagedByBroker } from "../parts/list.js";
@@ -11,10 +11,9 @@ import { countColumn, rareCountColumn, vhostColumn } from "../parts/table.js";
 const BY_VHOST = "default";
 
 function declare() {
-  async function submit({ vhost, name, type, ...settings }) {
+  function request({ vhost, name, type, ...settings }) {
     if (type !== BY_VHOST) settings.arguments["x-queue-type"] = type;
-    await api.put(path`queues/${vhost}/${name}`, settings);
-    return `Queue ${name} is ready.`;
+    return [path`queues/${vhost}/${name}`, settings];
   }
   const fields = [
     nameField(),
@@ -25,7 +24,8 @@ function declare() {
     ),
     tableEditor("arguments", "Arguments", { known: QUEUE_ARGUMENTS }),
   ];
-  ask({ title: "New queue", fields, action: "Create", submit });
+  const saved = ({ name }) => `Queue ${name} is ready.`;
+  askToSave({ title: "New queue", fields, action: "Create", request, previewed: true, saved });
 }
 
 const COLUMNS = [
@@ -39,6 +39,7 @@ const COLUMNS = [
   countColumn("Ready", "messages_ready"),
   countColumn("Unacked", "messages_unacknowledged"),
   rareCountColumn("Retrying", "messages_retrying"),
+  rareCountColumn("Dead letters waiting", "messages_dlx"),
   rareCountColumn("De-duplicated", "messages_deduplicated"),
   countColumn("Consumers", "consumers"),
   { title: "In", numeric: true, cell: (queue) => rate(rateOf(queue, "publish")) },

@@ -3,19 +3,19 @@ import { live } from "../lib/live.js";
 import { go } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { badge, button, card, facts, heading, link, pairs } from "../parts/blocks.js";
-import { confirm } from "../parts/dialog.js";
+import { confirmLoss, editCurrent } from "../parts/dialog.js";
 import { permissions } from "../parts/permissions.js";
 import { editUser } from "../parts/user-form.js";
 
 function remove(name) {
   const isSelf = name === session.user.name;
-  confirm({
+  confirmLoss({
     title: "Delete this user?",
     subject: name,
-    warning: `Its permissions go with it, and its connections are closed.${isSelf ? " This is you: you will be logged out." : ""}`,
+    target: path`users/${name}`,
+    note: isSelf && "This is you: you will be logged out.",
     action: "Delete",
-    async submit() {
-      await api.delete(path`users/${name}`);
+    done() {
       go("#/users");
       return "User deleted.";
     },
@@ -23,6 +23,7 @@ function remove(name) {
 }
 
 function account(user) {
+  const isProtected = user.tags.includes("protected");
   const details = facts([
     [
       "Tags",
@@ -32,11 +33,14 @@ function account(user) {
     ],
     ["Password", user.password_hash ? "Set" : "None, so it logs in only by certificate"],
     ["Limits", pairs(user.limits)],
+    ["Protected", isProtected && "It cannot be edited or deleted here. An import can change it"],
   ]);
   return card(
     "Account",
     details,
-    button("Edit user", () => editUser(user)),
+    button("Edit user", () => editCurrent(path`users/${user.name}`, editUser), {
+      disabled: isProtected,
+    }),
   );
 }
 

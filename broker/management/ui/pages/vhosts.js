@@ -1,9 +1,7 @@
 import { api, loadVhosts, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { plural } from "../lib/format.js";
-import { session } from "../lib/session.js";
-import { addButton, heading, muted, pairs, rowButton } from "../parts/blocks.js";
-import { ask, confirm } from "../parts/dialog.js";
+import { addButton, badge, button, heading, muted, pairs, rowButton } from "../parts/blocks.js";
+import { askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
 import { field, input, nameField, row, select } from "../parts/form.js";
 import { QUEUE_TYPES } from "../parts/known.js";
 import { list, pagedHere } from "../parts/list.js";
@@ -18,14 +16,15 @@ async function load() {
 }
 
 function edit(current = {}) {
-  async function submit({ name = current.name, description, default_queue_type, ...limits }) {
-    if (!current.name && session.vhosts.includes(name))
-      throw new Error(`There is already a virtual host named ${name}.`);
-    await api.put(path`vhosts/${name}`, { description, default_queue_type, tags: current.tags });
-    for (const [limit, value] of Object.entries(limits)) {
-      const target = path`vhost-limits/${name}/${limit}`;
-      if (value) await api.put(target, { value: Number(value) });
-      else if (current.limits?.[limit] !== undefined) await api.delete(target);
+  const request = ({ name = current.name, description, default_queue_type }) => [
+    path`vhosts/${name}`,
+    { description, default_queue_type },
+  ];
+  async function saved({ name = current.name, ...values }) {
+    for (const limit of Object.keys(LIMITS)) {
+      const [target, value] = [path`vhost-limits/${name}/${limit}`, values[limit]];
+      if (value === String(current.limits?.[limit] ?? "")) continue;
+      await (value ? api.put(target, { value: Number(value) }) : api.delete(target));
     }
     await loadVhosts();
     return `Virtual host ${name} saved.`;
@@ -49,22 +48,25 @@ function edit(current = {}) {
     ),
     row(Object.entries(LIMITS).map(limitField)),
   ];
-  ask({
-    title: current.name ? `Edit ${current.name}` : "New virtual host",
-    fields,
-    action: "Save",
-    submit,
+  const title = current.name ? `Edit ${current.name}` : "New virtual host";
+  askToSave({ title, fields, request, etag: current.etag, saved });
+}
+
+/** The limits are read second, so that a change between the two reads fails the save. */
+function editWithLimits({ name }) {
+  editCurrent(path`vhosts/${name}`, async (current) => {
+    const [limits] = await api.get(path`vhost-limits/${name}`);
+    edit({ ...current, limits: limits?.value });
   });
 }
 
-function remove({ name, messages = 0 }) {
-  confirm({
+function remove({ name }) {
+  confirmLoss({
     title: "Delete this virtual host?",
     subject: name,
-    warning: `All its queues, exchanges, policies and permissions go with it, and ${plural(messages, "message")}. Its connections are closed.`,
+    target: path`vhosts/${name}`,
     action: "Delete",
-    async submit() {
-      await api.delete(path`vhosts/${name}`);
+    async done() {
       await loadVhosts();
       return "Virtual host deleted.";
     },
@@ -74,14 +76,21 @@ function remove({ name, messages = 0 }) {
 const COLUMNS = [
   {
     title: "Name",
-    cell: ({ name, description }) => [name, description && h("small", description)],
+    cell: ({ name, description, protected_from_deletion: isProtected }) => [
+      name,
+      isProtected && badge("protected", "good"),
+      description && h("small", description),
+    ],
   },
   { title: "Limits", cell: ({ limits }) => pairs(limits) ?? muted("none") },
   { ...countColumn("Ready", "messages_ready"), sort: null },
   { ...countColumn("Unacked", "messages_unacknowledged"), sort: null },
   actionsColumn((vhost) => [
-    rowButton("Edit", () => edit(vhost)),
-    rowButton("Delete", () => remove(vhost)),
+    rowButton("Edit", () => editWithLimits(vhost)),
+    button("Delete", () => remove(vhost), {
+      kind: "quiet",
+      disabled: vhost.protected_from_deletion,
+    }),
   ]),
 ];
 

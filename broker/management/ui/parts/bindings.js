@@ -4,7 +4,7 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { badge, button, card, empty, exchangeLink, pairs, queueLink, rowButton } from "./blocks.js";
-import { ask, confirm } from "./dialog.js";
+import { ask, confirmLoss } from "./dialog.js";
 import { field, input, row, select } from "./form.js";
 import { BINDING_ARGUMENTS } from "./known.js";
 import { pager } from "./list.js";
@@ -43,15 +43,14 @@ function bind(fixed, ends) {
 }
 
 function unbind(binding) {
-  confirm({
+  confirmLoss({
     title: "Remove this binding?",
     subject: `${binding.source} → ${binding.destination}`,
-    warning: `Messages will no longer be routed this way by the key “${binding.routing_key}”.`,
+    vhost: binding.vhost,
+    target: between(binding) + path`/${binding.properties_key}`,
+    note: `Messages will no longer be routed this way by the key “${binding.routing_key}”.`,
     action: "Unbind",
-    submit: () =>
-      api
-        .delete(between(binding) + path`/${binding.properties_key}`)
-        .then(() => "Binding removed."),
+    done: () => "Binding removed.",
   });
 }
 

@@ -1,9 +1,10 @@
 // Every change is made in a modal dialog, and reported by a toast.
 
-import { h } from "../lib/dom.js";
-import { refreshAll } from "../lib/live.js";
+import { api } from "../lib/api.js";
+import { h, patch } from "../lib/dom.js";
+import { live, refreshAll } from "../lib/live.js";
 import { button } from "./blocks.js";
-import { form } from "./form.js";
+import { checkbox, form } from "./form.js";
 
 const TOAST_MS = 5000;
 
@@ -21,20 +22,110 @@ export function openDialog(title, ...content) {
   return dialog;
 }
 
-/** Ask for `fields`. `submit(values)` makes the change, and returns a sentence that reports it. */
-export function ask({ title, fields, action, submit, kind = "primary" }) {
-  // Where there is nothing to fill in, Cancel gets the focus: a stray Enter destroys nothing.
-  const buttons = [button("Cancel", () => dialog.close()), h("button", { class: kind }, action)];
+const notices = (warnings) => warnings.map((text) => h("p.notice.warn", text));
+
+/**
+ * Ask for `fields`. `submit(values)` makes the change, and returns a sentence that reports it.
+ * If `warn(values)` resolves to any warnings, they are shown, and the user must submit again.
+ * Returns the button that submits.
+ */
+export function ask({ title, fields, action, submit, warn, kind = "primary" }) {
+  const proceed = h("button", { class: kind }, action);
+  const warnings = h("div.warnings", { role: "status" });
+  let shown = [];
+  function show(texts) {
+    shown = texts;
+    patch(warnings, notices(texts));
+    proceed.textContent = texts.length ? `${action} anyway` : action;
+  }
   async function finish(values) {
+    const due = (await warn?.(values)) ?? [];
+    if (due.some((text) => !shown.includes(text))) {
+      show(due);
+      proceed.scrollIntoView({ block: "nearest" });
+      return;
+    }
+    if (!dialog.open) return; // It was cancelled while the broker was asked.
     toast(await submit(values));
     dialog.close();
     refreshAll();
   }
-  const dialog = openDialog(title, form(fields, buttons, finish));
+  // Where there is nothing to fill in, Cancel gets the focus: a stray Enter destroys nothing.
+  const buttons = [button("Cancel", () => dialog.close()), proceed];
+  const dialog = openDialog(title, form([fields, warnings], buttons, finish));
+  dialog.oninput = () => show([]);
+  return proceed;
 }
 
-/** Ask before destroying `subject`, and say what will be lost. */
-export function confirm({ title, subject, warning, action, submit }) {
-  const fields = [h("p.subject", subject), h("p", warning)];
-  ask({ title, fields, action, submit, kind: "destroy" });
+/**
+ * Ask for something new, or for changes to the version of it that has `etag`. The broker refuses to
+ * replace any other. `request(values)` returns the `[target, body]` to save, and `saved(values)`
+ * the sentence that reports it. With `previewed`, the broker's warnings come first.
+ */
+export function askToSave({ request, etag, saved, previewed = false, action = "Save", ...rest }) {
+  const warn = previewed ? (values) => api.previewSave(...request(values), etag) : undefined;
+  const submit = (values) => api.save(...request(values), etag).then(() => saved(values));
+  ask({ ...rest, action, warn, submit });
+}
+
+/** Open an Edit form on `target` as it is now, which a list may be seconds behind. */
+export function editCurrent(target, open) {
+  api
+    .read(target)
+    .then(open)
+    .catch((error) => toast(error.message));
+}
+
+function naming(subject, vhost) {
+  return h("p.subject", subject, vhost !== undefined && h("small", `In virtual host ${vhost}`));
+}
+
+/** Ask before doing away with `subject`, and say what follows. */
+export function confirm({ subject, vhost, warning, ...rest }) {
+  ask({ ...rest, fields: [naming(subject, vhost), h("p", warning)], kind: "destroy" });
+}
+
+/**
+ * Ask before deleting `target`, with a running count of what goes with it. The broker destroys no
+ * more messages than are shown, unless the user allows that, as a busy queue needs.
+ * `done()` follows the deletion, and returns the sentence that reports it.
+ */
+export function confirmLoss({ title, subject, vhost, target, note, action, done }) {
+  let shown, problem;
+  let isDeleting = false;
+  async function load() {
+    if (isDeleting) return shown;
+    try {
+      return await api.get(`${target}/preview`);
+    } catch (error) {
+      problem = error;
+      throw error;
+    } finally {
+      proceed.disabled = false;
+    }
+  }
+  function draw(preview) {
+    shown = preview;
+    return [h("p", "This destroys ", h("strong", preview.summary), "."), notices(preview.warnings)];
+  }
+  async function submit({ unlimited }) {
+    if (!shown) throw problem;
+    isDeleting = true;
+    try {
+      const loss = await api.delete(target, !unlimited && { "if-at-most": shown.messages });
+      const isMore = Object.keys(loss.counts).length > 0;
+      return (await done()) + (isMore ? ` Destroyed ${loss.summary}.` : "");
+    } catch (error) {
+      isDeleting = false;
+      if (error.status === 412) allowance.hidden = false;
+      await preview.refresh();
+      throw error;
+    }
+  }
+  const preview = live(load, draw);
+  const allowance = checkbox("unlimited", "Also destroy messages that arrive meanwhile");
+  allowance.hidden = true;
+  const fields = [naming(subject, vhost), preview, note && h("p", note), allowance];
+  const proceed = ask({ title, fields, action, submit, kind: "destroy" });
+  proceed.disabled = true;
 }

@@ -13,8 +13,10 @@ import { actionsColumn, rareCountColumn, table } from "./table.js";
 const MOST_SHOWN = 5;
 
 function start(target, action, title, particulars) {
-  async function submit(order) {
-    await api.post(target, { ...order, count: Number(order.count) || undefined });
+  const order = (values) => ({ ...values, count: Number(values.count) || undefined });
+  const warn = async (values) => (await api.post(`${target}/preview`, order(values))).warnings;
+  async function submit(values) {
+    await api.post(target, order(values));
     return `${action} started.`;
   }
   const howMany = input("count", { type: "number", min: 1, placeholder: "All" });
@@ -23,7 +25,7 @@ function start(target, action, title, particulars) {
     field("How many", howMany, "Counted from the front of the queue."),
     checkbox("allow_transient", "Also into a transient queue, which a restart loses"),
   ];
-  ask({ title, action, submit, fields });
+  ask({ title, action, warn, submit, fields });
 }
 
 export function moveButton(vhost, name) {

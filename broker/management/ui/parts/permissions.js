@@ -4,7 +4,7 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { button, card, empty, muted, rowButton } from "./blocks.js";
-import { ask, confirm } from "./dialog.js";
+import { askToSave, confirm, editCurrent } from "./dialog.js";
 import { field, input, vhostField } from "./form.js";
 import { actionsColumn, table } from "./table.js";
 
@@ -18,16 +18,16 @@ const RIGHTS = [
   ["read", "Read", "Consume, browse, purge, and bind as the source."],
 ];
 
+const address = ({ user, vhost }) => path`permissions/${vhost}/${user}`;
+
 function grant(user, current) {
-  async function submit({ vhost = current.vhost, ...patterns }) {
-    await api.put(path`permissions/${vhost}/${user}`, patterns);
-    return "Permissions saved.";
-  }
+  const request = ({ vhost = current.vhost, ...patterns }) => [address({ user, vhost }), patterns];
   const patterns = RIGHTS.map(([right, label, hint]) =>
     field(label, input(right, { value: current?.[right] ?? ".*" }), hint),
   );
   const title = current ? `Permissions of ${user} in ${current.vhost}` : `Grant ${user} access`;
-  ask({ title, fields: [!current && vhostField(), patterns], action: "Save", submit });
+  const fields = [!current && vhostField(), patterns];
+  askToSave({ title, fields, request, etag: current?.etag, saved: () => "Permissions saved." });
 }
 
 function revoke({ user, vhost }) {
@@ -36,7 +36,7 @@ function revoke({ user, vhost }) {
     subject: `${user} in ${vhost}`,
     warning: "The user will no longer be able to use this virtual host.",
     action: "Revoke",
-    submit: () => api.delete(path`permissions/${vhost}/${user}`).then(() => "Access revoked."),
+    submit: () => api.delete(address({ user, vhost })).then(() => "Access revoked."),
   });
 }
 
@@ -47,7 +47,7 @@ const COLUMNS = [
     cell: (entry) => (entry[right] ? h("code", entry[right]) : muted("nothing")),
   })),
   actionsColumn((entry) => [
-    rowButton("Edit", () => grant(entry.user, entry)),
+    rowButton("Edit", () => editCurrent(address(entry), (current) => grant(entry.user, current))),
     rowButton("Revoke", () => revoke(entry)),
   ]),
 ];

@@ -9,13 +9,13 @@ import { tableEditor } from "./table-editor.js";
 /** Publishes to `exchange`. With `queue`, the routing key is that name and is not asked for. */
 export function publishButton(vhost, exchange, queue) {
   async function submit({ key = queue, payload, base64, persistent, headers, properties }) {
-    const { routed } = await api.post(path`exchanges/${vhost}/${exchange}/publish`, {
+    const { summary } = await api.post(path`exchanges/${vhost}/${exchange}/publish`, {
       routing_key: key,
       payload,
       payload_encoding: base64 ? "base64" : "string",
       properties: { ...properties, headers, delivery_mode: persistent ? 2 : 1 },
     });
-    return routed ? "Message published." : "Published, but no queue took it.";
+    return summary;
   }
   const fields = () => [
     queue === undefined && field("Routing key", input("key")),

@@ -3,7 +3,7 @@
 import { api } from "../lib/api.js";
 import { h, nodes, patch, svg } from "../lib/dom.js";
 import { live } from "../lib/live.js";
-import { match, remember, section } from "../lib/router.js";
+import { go, match, query, remember, section } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { toggleTheme } from "../lib/theme.js";
 import { button, empty, facts } from "./blocks.js";
@@ -27,9 +27,21 @@ export function shell(root, pages) {
   const listed = pages.filter((page) => page.nav);
   const nav = h("nav", { "aria-label": "Pages" });
   const content = h("div.page", { tabindex: -1 });
+  const picker = vhostPicker(pick);
+
+  /** A queue or an exchange of another virtual host gives way to the list of the one picked. */
+  function pick() {
+    const { vhost } = match(pages)?.params ?? {};
+    if (vhost === undefined || [null, vhost].includes(session.vhost)) show();
+    else go(`#/${section()}`);
+  }
 
   function show() {
     const found = match(pages);
+    // The picker never names one virtual host while the page shows another.
+    const vhost = found?.params.vhost ?? query().vhost;
+    if (vhost !== undefined && session.vhost !== null) session.vhost = vhost;
+    picker.value = session.vhost ?? "";
     patch(nav, links(listed));
     document.title = `${found?.params.name ?? found?.page.title ?? "Not found"} · Leveret`;
     const missing = () => empty("No such page", "It does not exist, or your tags do not allow it.");
@@ -43,7 +55,7 @@ export function shell(root, pages) {
     scrollTo(0, 0);
   });
   const brand = h("a.brand", { href: "#/" }, h("img", { src: "ui/logo.svg", alt: "" }), "Leveret");
-  const sidebar = h("aside.sidebar", brand, vhostPicker(show), nav, account(listed));
+  const sidebar = h("aside.sidebar", brand, picker, nav, account(listed));
   root.replaceChildren(h("div.shell", sidebar, h("main", warnings(), content)));
   show();
 }

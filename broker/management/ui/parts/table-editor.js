@@ -58,6 +58,11 @@ export function tableEditor(name, legend, { known = {}, initial = {}, closed = f
     if (!isWanted) entry?.remove();
     else if (!entry) add(key);
   };
+  editor.replace = (before, after) => {
+    for (const control of rows.querySelectorAll("input")) {
+      if (control.value === before) control.value = after;
+    }
+  };
   return editor;
 }
 

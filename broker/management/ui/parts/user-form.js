@@ -1,8 +1,8 @@
-import { api, basicAuthorization, logIn, path } from "../lib/api.js";
+import { basicAuthorization, logIn, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { go, route } from "../lib/router.js";
 import { session } from "../lib/session.js";
-import { ask } from "./dialog.js";
+import { askToSave } from "./dialog.js";
 import { checkbox, field, input, nameField } from "./form.js";
 
 const TAGS = new Map([
@@ -11,6 +11,7 @@ const TAGS = new Map([
   ["monitoring", "also see all connections and nodes"],
   ["administrator", "do everything"],
   ["impersonator", "publish with another’s user-id"],
+  ["protected", "be changed only by an import"],
 ]);
 
 function tagPicker(held) {
@@ -25,19 +26,11 @@ function tagPicker(held) {
 
 /** Ask for a new user, or for changes to the `current` one. */
 export function editUser(current) {
-  async function submit({ name = current.name, password, tags }) {
-    // A PUT replaces a user of that name without a word.
-    if (
-      !current &&
-      (await api.get("users", { columns: "name" })).some((user) => user.name === name)
-    ) {
-      throw new Error(`There is already a user named ${name}.`);
-    }
-    const { password_hash, hashing_algorithm } = current ?? {};
-    await api.put(
-      path`users/${name}`,
-      password ? { tags, password } : { tags, password_hash, hashing_algorithm },
-    );
+  const request = ({ name = current.name, password, tags }) => [
+    path`users/${name}`,
+    { tags, password: password || undefined },
+  ];
+  async function saved({ name = current.name, password }) {
     if (password && name === session.user.name) await logIn(basicAuthorization(name, password));
     go(route`users/${name}`);
     return `User ${name} saved.`;
@@ -52,5 +45,6 @@ export function editUser(current) {
     field("Password", password, current && "Leave it empty to keep the present one."),
     tagPicker(current?.tags ?? []),
   ];
-  ask({ title: current ? `Edit ${current.name}` : "New user", fields, action: "Save", submit });
+  const title = current ? `Edit ${current.name}` : "New user";
+  askToSave({ title, fields, request, etag: current?.etag, saved });
 }

@@ -9,24 +9,30 @@ FOLDERS := broker protocol storage
 # Folders are listed too, so that deleting a module counts as a change.
 SOURCES := $(shell find $(FOLDERS) -name __pycache__ -prune -o -print)
 PIP := -m pip --disable-pip-version-check
+IS_COMPILED := $(COMPILED)/bin/python -c 'import leveret.compiled__mypyc' 2>/dev/null
+NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
 
-.PHONY: help run test soak lint compiled test-compiled test-java test-clients fuzz bench clean
+.PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
 
-run: $(VENV)/.installed ## Start the broker from source, interpreted
+run: $(COMPILED)/.built ## Start the broker, compiled if there is a C compiler
+	@$(IS_COMPILED) || echo 'Warning: running interpreted, many times slower. $(NEEDS_COMPILER)' >&2
+	$(COMPILED)/bin/leveret serve $(ARGS)
+
+dev: $(VENV)/.installed ## Start the broker from source, interpreted
 	$(VENV)/bin/leveret serve $(ARGS)
 
 test: $(VENV)/.installed ## Run the tests on the source
 	$(VENV)/bin/python $(PYTEST) $(ARGS)
 
-soak: $(VENV)/.installed ## Run 10,000 seeds of crashes, 100 real kills and 100 failovers (needs etcd)
-	SEEDS=0:10000 KILL_ROUNDS=10 $(VENV)/bin/python $(PYTEST) \
+soak: compiled ## Run 10,000 seeds of crashes, 100 real kills and 100 failovers (needs etcd)
+	SEEDS=0:10000 KILL_ROUNDS=10 $(COMPILED)/bin/python $(PYTEST) \
 		tests/simulation tests/daemon/test_kill.py $(ARGS)
-	CLUSTER_SEEDS=0:4 FAILOVERS=25 $(VENV)/bin/python $(PYTEST) -m cluster \
+	CLUSTER_SEEDS=0:4 FAILOVERS=25 $(COMPILED)/bin/python $(PYTEST) -m cluster \
 		tests/cluster/test_faults.py $(ARGS)
 
 lint: $(VENV)/.installed | $(FOLDERS:%=build/src/leveret/%) ## Check style, types and import layers
@@ -36,29 +42,30 @@ lint: $(VENV)/.installed | $(FOLDERS:%=build/src/leveret/%) ## Check style, type
 	$(VENV)/bin/lint-imports --no-logo
 
 compiled: $(COMPILED)/.installed ## Build the compiled wheel and install it in build/compiled
+	@$(IS_COMPILED) || { echo 'The wheel is not compiled. $(NEEDS_COMPILER)' >&2; exit 1; }
 
 test-compiled: compiled ## Run the tests on the compiled build
 	$(COMPILED)/bin/python $(PYTEST) $(ARGS)
 
-test-browser: $(VENV)/.installed ## Drive the web UI (needs chromium and etcd)
-	$(VENV)/bin/python $(PIP) install --quiet --editable '.[browser]'
-	$(VENV)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
+test-browser: compiled ## Drive the web UI (needs chromium and etcd)
+	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[browser]"
+	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 
-test-rabbitmq: $(VENV)/.installed ## Run rabbitmqadmin, and compare with RabbitMQ (needs rabbitmq-server)
-	$(VENV)/bin/python -m pytest -m rabbitmq $(ARGS)
+test-rabbitmq: compiled ## Run rabbitmqadmin, and compare with RabbitMQ (needs rabbitmq-server)
+	$(COMPILED)/bin/python -m pytest -m rabbitmq $(ARGS)
 
 # These mostly wait, so more run at once than there are cores.
-test-cluster: $(VENV)/.installed ## Put real clusters through faults (needs etcd and HAProxy)
-	$(VENV)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java' tests/cluster $(ARGS)
+test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)
+	$(COMPILED)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java' tests/cluster $(ARGS)
 
-test-links: $(VENV)/.installed ## Kill brokers and cut links amid 100,000 messages (needs rabbitmq-server)
-	LINK_MESSAGES=100000 $(VENV)/bin/python -m pytest -m '' -s tests/links/test_outages.py $(ARGS)
+test-links: compiled ## Kill brokers and cut links amid 100,000 messages (needs rabbitmq-server)
+	LINK_MESSAGES=100000 $(COMPILED)/bin/python -m pytest -m '' -s tests/links/test_outages.py $(ARGS)
 
-test-java: $(VENV)/.installed ## Run the Java examples, and fail over under Java (needs a JDK, Maven, etcd, HAProxy)
-	$(VENV)/bin/python -m pytest -m java tests/examples tests/cluster $(ARGS)
+test-java: compiled ## Run the Java examples, and fail over under Java (needs a JDK, Maven, etcd, HAProxy)
+	$(COMPILED)/bin/python -m pytest -m java tests/examples tests/cluster $(ARGS)
 
-test-clients: $(VENV)/.installed $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites
-	$(VENV)/bin/python $(PYTEST) -m clients -rP tests/clients $(ARGS)
+test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites
+	$(COMPILED)/bin/python $(PYTEST) -m clients -rP tests/clients $(ARGS)
 
 docker-test: $(VENV)/.installed ## Build and run the image (needs podman or docker, a JDK, Maven, etcd, rabbitmqadmin)
 	$(VENV)/bin/python -m pytest -m docker tests/shipping $(ARGS)
@@ -99,12 +106,15 @@ build/src/leveret/%:
 	mkdir -p $(@D)
 	ln -sfn ../../../$* $@
 
-# Building in .venv, not in isolation, skips the C compiler when the generated C has not changed.
-$(COMPILED)/.installed: $(SOURCES) setup.py $(VENV)/.installed | $(COMPILED)/bin/python
-	rm -rf build/wheel
-	$(VENV)/bin/python $(PIP) wheel --no-build-isolation --no-cache-dir --no-deps -w build/wheel .
-	$(COMPILED)/bin/python $(PIP) install --quiet --force-reinstall --no-deps build/wheel/*.whl
+# Building in .venv, not in isolation, lets setup.py keep the C files that have not changed.
+$(COMPILED)/.built: $(SOURCES) setup.py $(VENV)/.installed | $(COMPILED)/bin/python
+	@echo 'Compiling Leveret. The first time takes a minute or two; `make dev` runs the source.'
+	@rm -rf build/wheel
+	@$(VENV)/bin/python $(PIP) wheel --quiet --no-build-isolation --no-cache-dir --no-deps -w build/wheel .
+	@$(COMPILED)/bin/python $(PIP) install --quiet --force-reinstall --no-deps build/wheel/*.whl
+	@$(COMPILED)/bin/python $(PIP) install --quiet build/wheel/*.whl
+	@if $(IS_COMPILED); then touch $@; fi
+
+$(COMPILED)/.installed: pyproject.toml | $(COMPILED)/.built
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[test]"
-	@$(COMPILED)/bin/python -c 'import leveret.compiled__mypyc' \
-		|| { echo 'The wheel is not compiled: install a C compiler and the Python headers.'; exit 1; }
 	touch $@

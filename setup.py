@@ -4,15 +4,19 @@ Only wheels are compiled. An editable install, or a machine without a C compiler
 source interpreted.
 """
 
+import hashlib
 import os
 import sys
 import sysconfig
 import tempfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build import build
+from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, PlatformError
 
 FOLDERS = ("broker", "protocol", "storage")
@@ -78,13 +82,44 @@ def compiled_extensions() -> list[Extension]:
         if module.name != "__init__.py" and module.as_posix() not in INTERPRETED_MODULES
     ]
     # What is only imported, and not compiled, may use libraries that the build does not have.
-    return mypycify(
+    extensions = mypycify(
         ["--follow-imports=silent", *sources],
         group_name="leveret.compiled",
         target_dir="build/c",
+        multi_file=True,
         debug_level="0",
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),  # 0 builds much sooner, for checks.
     )
+    extensions[0].include_dirs.append("build/c/leveret")  # Where mypyc puts the group's headers.
+    return extensions
+
+
+class BuildWhatChanged(build_ext):
+    """Compile on all cores, and only the C files that differ from those of the last build."""
+
+    def build_extensions(self) -> None:
+        compile_all = self.compiler.compile
+
+        def compile_one(source: str, **options: Any) -> str:
+            [built] = self.compiler.object_filenames([source], output_dir=options["output_dir"])
+            inputs = [Path(name).read_bytes() for name in (source, *sorted(options["depends"]))]
+            flags = repr(options["extra_postargs"]).encode()
+            digest = hashlib.sha256(b"".join([*inputs, flags])).hexdigest()
+            stamp = Path(built).with_suffix(".inputs")
+            if not stamp.exists() or stamp.read_text() != digest:
+                stamp.unlink(missing_ok=True)
+                compile_all([source], **options)
+                stamp.write_text(digest)
+            return built
+
+        with ThreadPoolExecutor(os.cpu_count()) as cores:
+
+            def compile_changed(sources: list[str], **options: Any) -> list[str]:
+                return list(cores.map(lambda source: compile_one(source, **options), sources))
+
+            self.compiler.compile = compile_changed
+            self.parallel = True
+            super().build_extensions()
 
 
 class BuildWithoutLeftovers(build):
@@ -107,5 +142,5 @@ setup(
     ],
     package_data={"": ["py.typed"], "leveret.broker.management": ["ui/**/*"]},
     ext_modules=compiled_extensions() if "bdist_wheel" in sys.argv and can_compile() else [],
-    cmdclass={"build": BuildWithoutLeftovers},
+    cmdclass={"build": BuildWithoutLeftovers, "build_ext": BuildWhatChanged},
 )

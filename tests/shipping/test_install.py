@@ -6,11 +6,14 @@ PYTHONS lists the interpreters to try, and is the one that runs the tests unless
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support.daemon import READY
 
 ROOT = Path(__file__).parents[2]
 PYTHONS = shlex.split(os.environ.get("PYTHONS", "")) or [sys.executable]
@@ -58,3 +61,39 @@ def test_the_daemon_and_the_fixture_work(python, source, build, tmp_path, make_d
 
     (tmp_path / "test_mine.py").write_text(USERS_TEST)
     assert "1 passed" in run(scripts / "pytest", "test_mine.py")
+
+
+def make_run(clone, **env):
+    """Returns what it printed until the broker had started."""
+    command = ["make", "run", "ARGS=--in-memory --port 0 --no-management"]
+    env = {"MYPYC_OPT_LEVEL": "0", **os.environ, **env}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=clone, env=env, start_new_session=True, **output) as make:
+        printed = ""
+        while READY not in printed and (line := make.stdout.readline()):
+            printed += line
+        assert READY in printed, printed
+        os.killpg(make.pid, signal.SIGTERM)
+    return printed
+
+
+def test_make_run_compiles_what_has_changed_if_it_can(tmp_path):
+    def objects():
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "build").glob("temp*/**/*.o")}
+
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path], check=True)
+    printed = make_run(tmp_path, CC=str(tmp_path / "no-such-compiler"))
+    assert "Warning: running interpreted" in printed
+    assert "(interpreted" in printed
+
+    printed = make_run(tmp_path)
+    assert "Compiling" in printed
+    assert "(compiled)" in printed
+    assert "Compiling" not in make_run(tmp_path)
+
+    before = objects()
+    [timers] = tmp_path.glob("broker/**/timers.py")
+    timers.write_text("# Every line is now one further down.\n" + timers.read_text())
+    assert "(compiled)" in make_run(tmp_path)
+    [rebuilt] = [path.name for path, time in objects().items() if time != before[path]]
+    assert "timers" in rebuilt

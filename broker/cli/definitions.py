@@ -2,13 +2,16 @@
 
 import json
 import os
-from typing import BinaryIO
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import click
 
-from leveret.broker.cli.api import Api
-from leveret.broker.cli.output import report_done
+from leveret.broker.cli.api import REPORT, Api
+from leveret.broker.cli.output import aligned, report, report_done
 from leveret.broker.cli.remote import remote
+
+_ACTIONS = {"add": "added", "change": "changed", "skip": "skipped"}
 
 
 @click.group()
@@ -39,12 +42,44 @@ def _open_privately(path: str, flags: int) -> int:
 
 @definitions.command("import")
 @click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Say what it would do, and change nothing.")
 @remote
-def import_definitions(api: Api, file: BinaryIO) -> None:
+def import_definitions(api: Api, file: BinaryIO, dry_run: bool) -> None:
     """Add the definitions in FILE, or - for standard input. With --vhost, add them to that host."""
     try:
         document = json.load(file)
     except ValueError as error:
         raise click.ClickException(f"the file is not JSON: {error}") from None
-    api.post("definitions", *([api.chosen_vhost] if api.chosen_vhost else []), body=document)
-    report_done("Imported the definitions.")
+    path = "definitions-preview" if dry_run else "definitions"
+    vhost = [api.chosen_vhost] if api.chosen_vhost else []
+    result = api.post(path, *vhost, body=document, headers=REPORT)
+    if result is None:  # RabbitMQ says no more.
+        report_done("The broker accepted the definitions.")
+    else:
+        report({"status": "ok", **result}, _describe(result, dry_run=dry_run))
+
+
+def _describe(result: Any, *, dry_run: bool) -> Iterator[str]:
+    rows = [
+        (action, entry["kind"], entry["vhost"], entry["name"], _detail(entry))
+        for action, heading in _ACTIONS.items()
+        for entry in result[heading]
+    ]
+    rows += [
+        (link["action"], link["kind"], link["vhost"], link["name"], _route(link))
+        for link in result["links"]
+    ]
+    if rows:
+        yield from aligned([("ACTION", "KIND", "VHOST", "NAME", "DETAIL"), *rows])
+    counts = [f"{len(result[heading]):,} {heading}" for heading in _ACTIONS.values()]
+    summary = f"{', '.join(counts)}, {result['unchanged']:,} unchanged."
+    yield f"Dry run, so nothing was imported. It would give {summary}" if dry_run else summary
+
+
+def _detail(entry: Any) -> str:
+    return str(entry.get("reason") or ", ".join(entry.get("fields", [])))
+
+
+def _route(link: Any) -> str:
+    rights = f"user '{link['defined_by']}'" if link["defined_by"] else "the definitions file"
+    return f"from {link['from']} to {link['to']}, with the rights of {rights}"

@@ -58,8 +58,8 @@ def set_shovel(api: Api, name: str, definition: dict[str, Any]) -> None:
     """
     here = f"amqp:///{quote(api.vhost, safe='')}"
     value = {"src-uri": here, "dest-uri": here} | definition
-    api.put("parameters", "shovel", api.vhost, name, body={"value": value})
-    report_done(f"Set shovel '{name}'.")
+    done = api.set("parameters", "shovel", api.vhost, name, body={"value": value})
+    report_done(f"{done} shovel '{name}'.")
 
 
 @shovels.command("restart")
@@ -98,8 +98,8 @@ def federation(api: Api) -> None:
 @remote
 def set_upstream(api: Api, name: str, definition: dict[str, Any]) -> None:
     """Add or replace an upstream, such as: paris uri=amqps://HOST max-hops=2"""
-    api.put("parameters", "federation-upstream", api.vhost, name, body={"value": definition})
-    report_done(f"Set upstream '{name}'. A policy with federation-upstream={name} puts it to use.")
+    done = api.set("parameters", "federation-upstream", api.vhost, name, body={"value": definition})
+    report_done(f"{done} upstream '{name}'. A policy with federation-upstream={name} uses it.")
 
 
 @federation.command("delete")
@@ -127,8 +127,9 @@ def name_site(api: Api, name: str) -> None:
 def set_upstream_set(api: Api, name: str, upstreams: tuple[str, ...]) -> None:
     """Add or replace an upstream set."""
     members = [{"upstream": upstream} for upstream in upstreams]
-    api.put("parameters", "federation-upstream-set", api.vhost, name, body={"value": members})
-    report_done(f"Set upstream set '{name}'.")
+    path = "parameters", "federation-upstream-set", api.vhost, name
+    done = api.set(*path, body={"value": members})
+    report_done(f"{done} upstream set '{name}'.")
 
 
 @federation.command("ungroup")

@@ -5,9 +5,11 @@ from decimal import Decimal
 from typing import Any
 
 from leveret.broker import __version__
+from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments import CLASSIC, queue_type
 from leveret.broker.engine.bindings import Binding, Resource
 from leveret.broker.engine.node import Node
+from leveret.broker.engine.parameters import Parameters
 from leveret.broker.engine.policies import POLICY
 from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.vhost import STANDARD_EXCHANGES, VirtualHost
@@ -38,17 +40,8 @@ def export_vhost(vhost: VirtualHost) -> Json:
 def node_sections(node: Node) -> Sections:
     users = node.users.values()
     sections: Sections = {
-        "users": [
-            {
-                "name": user.name,
-                "password_hash": user.password_hash,
-                "hashing_algorithm": user.hashing_algorithm,
-                "tags": user.tags,
-                "limits": user.limits,
-            }
-            for user in users
-        ],
-        "vhosts": [_vhost(vhost) for vhost in node.vhosts.values()],
+        "users": [user_entry(user) for user in users],
+        "vhosts": [vhost_entry(vhost) for vhost in node.vhosts.values()],
         "permissions": [
             {"user": user.name, "vhost": vhost, **permissions.patterns}
             for user in users
@@ -98,11 +91,29 @@ def to_json(value: object) -> Any:
     return value
 
 
-def _vhost(vhost: VirtualHost) -> Json:
+def user_entry(user: User) -> Json:
+    return {
+        "name": user.name,
+        "password_hash": user.password_hash,
+        "hashing_algorithm": user.hashing_algorithm,
+        "tags": user.tags,
+        "limits": user.limits,
+    }
+
+
+def vhost_entry(vhost: VirtualHost) -> Json:
     metadata: Json = {"description": vhost.description, "tags": vhost.tags}
     if vhost.default_queue_type != CLASSIC:
         metadata["default_queue_type"] = vhost.default_queue_type
-    return {"name": vhost.name, **metadata, "metadata": metadata}
+    protection = {"protected_from_deletion": True} if vhost.protected_from_deletion else {}
+    return {"name": vhost.name, **metadata, "metadata": metadata | protection}
+
+
+def _parameter(parameters: Parameters, component: str, name: str) -> Json:
+    entry = {"component": component, "name": name, "value": parameters.of(component)[name]}
+    if parameters.acts_as_author(component):
+        entry["defined_by"] = parameters.author(component, name)
+    return entry
 
 
 def vhost_sections(vhost: VirtualHost) -> Sections:
@@ -111,9 +122,9 @@ def vhost_sections(vhost: VirtualHost) -> Sections:
     policies: Json = vhost.parameters.of(POLICY)
     return {
         "parameters": [
-            {"component": component, "name": name, "value": value}
+            _parameter(vhost.parameters, component, name)
             for component, values in vhost.parameters.values.items()
-            for name, value in values.items()
+            for name in values
             if component != POLICY
         ],
         "policies": [

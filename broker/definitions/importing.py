@@ -5,12 +5,12 @@ client or an administrator would, and the real node is touched only once all hav
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.definitions import schema
+from leveret.broker.definitions.outcomes import Action, Outcome, compare, state_of
 from leveret.broker.definitions.reading import Definition, DefinitionsError
 from leveret.broker.definitions.rehearsal import copy_topology
 from leveret.broker.engine import admin
@@ -21,8 +21,11 @@ from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.engine.quotas import LIMITS, VHOST_LIMITS
 from leveret.broker.engine.session import Session
 from leveret.protocol.errors import AmqpError, precondition_failed
-from leveret.protocol.strings import printable, short_string
+from leveret.protocol.strings import short_string
 from leveret.protocol.tables import Table, encode_table
+
+CheckUserChange = Callable[[Node, User, list[str], str | None, str], None]
+"""Takes a user's new tags, password hash and algorithm, and raises AmqpError to refuse them."""
 
 _RESERVED = "amq."
 _UNDEFINED = "undefined"
@@ -30,55 +33,135 @@ _UNDEFINED = "undefined"
 
 
 class _Skipped(Exception):
-    """An entry that is left out, as RabbitMQ would leave it, and why."""
+    """An entry that is left out, and why."""
 
 
 def import_definitions(node: Node, definitions: list[Definition]) -> list[str]:
-    """Add to what the node has, and return warnings. Raises DefinitionsError, changing nothing."""
-    return [warning for warning in import_steps(node, definitions) if warning is not None]
+    """Add a file's to what the node has, and return warnings. Raises DefinitionsError."""
+    job = Import(node, definitions)
+    for _ in job.rehearse():
+        pass
+    return [outcome.warning() for outcome in job.apply() if outcome.action is Action.SKIP]
 
 
-def import_steps(
-    node: Node, definitions: list[Definition], author: str = ""
-) -> Iterator[str | None]:
-    """The same, for a caller that pauses between steps. Each yields a warning or None.
+class Import:
+    """Its steps are generators, for a caller that pauses between them."""
 
-    If what an entry needs is deleted during such a pause, the entries before it stay imported.
-    """
-    order = list(schema.SECTIONS.values())
-    ordered = sorted(definitions, key=lambda each: order.index(type(each.entry)))
-    copy = yield from copy_topology(node)
-    for _ in _apply(copy, ordered, author):
-        yield None
-    yield from _apply(node, ordered, author)
+    def __init__(
+        self,
+        node: Node,
+        definitions: list[Definition],
+        importer: str = "",
+        check_user_change: CheckUserChange = lambda *_: None,
+    ) -> None:
+        """`importer` is the user who asks for it, or "" for the broker's own definitions file."""
+        self.rehearsed = node
+        """After the rehearsal, a copy of the node as it will be."""
+        self._node = node
+        self._definitions = _in_order(node, definitions)
+        self._importer = importer
+        self._check_user_change = check_user_change
 
+    def rehearse(self) -> Iterator[Outcome | None]:
+        """What would become of each entry. Raises DefinitionsError, and changes nothing."""
+        self.rehearsed = yield from copy_topology(self._node)
+        for definition in self._definitions:
+            yield self._put(self.rehearsed, definition)
 
-def _apply(node: Node, definitions: list[Definition], author: str) -> Iterator[str | None]:
-    importers = dict(_IMPORTERS)
-    importers[schema.Parameter] = partial(_parameter, author=author)
-    for place, entry in definitions:
+    def apply(self) -> Iterator[Outcome]:
+        """After a rehearsal, it fails only if the node was changed during a pause."""
+        for done, definition in enumerate(self._definitions):
+            try:
+                yield self._put(self._node, definition)
+            except DefinitionsError as error:
+                place = f"the broker changed meanwhile, so the import stopped after entry {done}"
+                raise DefinitionsError(place, str(error)) from None
+
+    def _put(self, node: Node, definition: Definition) -> Outcome:
+        entry = definition.entry
+        before = state_of(node, entry)
         try:
-            importers[type(entry)](node, entry)
+            if isinstance(entry, schema.User):
+                _user(node, entry, self._check_user_change)
+            elif isinstance(entry, schema.Parameter):
+                _parameter(node, entry, self._author(node, entry, definition.is_exported))
+            else:
+                _IMPORTERS[type(entry)](node, entry)
         except _Skipped as reason:
-            yield printable(f"{place} is skipped: {reason}")
+            return Outcome(definition, Action.SKIP, reason=str(reason))
         except AmqpError as error:
-            raise DefinitionsError(place, error.reason) from None
-        else:
-            yield None
+            raise DefinitionsError(definition.place, error.reason) from None
+        return compare(definition, before, state_of(node, entry))
+
+    def _author(self, node: Node, entry: schema.Parameter, is_exported: bool) -> str:
+        """With whose rights a link is to run. The importer's are never lent to another's link."""
+        parameters, named = _session(node, entry).vhost.parameters, entry.defined_by
+        if not parameters.acts_as_author(entry.component):
+            return self._importer
+        if named:
+            if named not in node.users:
+                raise _Skipped(f"there is no user '{named}', with whose rights it would run")
+            return named
+        existing = parameters.of(entry.component).get(entry.name)
+        author = parameters.author(entry.component, entry.name)
+        if existing == entry.value:
+            return author
+        if named is None and is_exported:
+            raise _Skipped("this export does not say with whose rights it ran; add 'defined_by'")
+        return author if named is None and author else self._importer
 
 
-def _user(node: Node, entry: schema.User) -> None:
-    algorithm = entry.hashing_algorithm or passwords.DEFAULT_ALGORITHM
-    password_hash = entry.password_hash
-    if entry.password and password_hash:
-        raise precondition_failed("give either password or password_hash, not both")
-    if entry.password is not None and not password_hash:
-        algorithm = passwords.DEFAULT_ALGORITHM
-        password_hash = passwords.hash_password(entry.password) if entry.password else ""
-    tags = split_tags(entry.tags) or (["administrator"] if entry.administrator else [])
+def _in_order(node: Node, definitions: list[Definition]) -> list[Definition]:
+    """By section, but with administrators first and links last.
+
+    So one administrator can replace another, and no link declares a queue before the file does.
+    """
+    kinds = list(schema.SECTIONS.values())
+    links = {name for name, component in node.components.items() if component.acts_as_author}
+    users = [each.entry for each in definitions if isinstance(each.entry, schema.User)]
+    administrators = {user.name for user in users if "administrator" in _tags(user)}
+
+    def rank(definition: Definition) -> int:
+        match definition.entry:
+            case schema.User(name=name) if name in administrators:
+                return -1
+            case schema.Parameter(component=component) if component in links:
+                return len(kinds)
+        return kinds.index(type(definition.entry))
+
+    return sorted(definitions, key=rank)
+
+
+def _user(node: Node, entry: schema.User, check_change: CheckUserChange) -> None:
+    existing, tags = node.users.get(entry.name), _tags(entry)
+    password_hash, algorithm = _password(entry, existing)
+    if existing is not None:
+        keeps_password = password_hash in (None, existing.password_hash)
+        if not keeps_password or set(tags) != set(existing.tags):
+            check_change(node, existing, tags, password_hash, algorithm)
     admin.put_user(node, entry.name, tags, password_hash, algorithm)
     if entry.limits is not None:
         admin.set_user_limits(node, entry.name, _table(entry.limits))
+
+
+def _tags(entry: schema.User) -> list[str]:
+    return split_tags(entry.tags) or (["administrator"] if entry.administrator else [])
+
+
+def _password(entry: schema.User, existing: User | None) -> tuple[str | None, str]:
+    """Its hash and algorithm. One that the user has already is not salted anew."""
+    algorithm = passwords.DEFAULT_ALGORITHM
+    if entry.password and entry.password_hash:
+        raise precondition_failed("give either password or password_hash, not both")
+    if entry.password is None or entry.password_hash:
+        return entry.password_hash, entry.hashing_algorithm or algorithm
+    if not entry.password:
+        return "", algorithm
+    if existing and passwords.matches(
+        entry.password, existing.password_hash, existing.hashing_algorithm
+    ):
+        return existing.password_hash, existing.hashing_algorithm
+    return passwords.hash_password(entry.password), algorithm
 
 
 def _vhost(node: Node, entry: schema.Vhost) -> None:
@@ -90,6 +173,7 @@ def _vhost(node: Node, entry: schema.Vhost) -> None:
             description=metadata.description,
             tags=None if metadata.tags is None else split_tags(metadata.tags),
             default_queue_type=None if default_type == _UNDEFINED else default_type,
+            protected_from_deletion=metadata.protected_from_deletion,
         )
     if entry.limits:
         vhost.parameters.put(VHOST_LIMITS, LIMITS, _table(entry.limits))
@@ -108,8 +192,7 @@ def _topic_permission(node: Node, entry: schema.TopicPermission) -> None:
 
 
 def _global_parameter(node: Node, entry: schema.GlobalParameter) -> None:
-    if entry.name != "internal_cluster_id":  # That identifies the cluster that wrote the file.
-        node.global_parameters.put(entry.name, entry.value)
+    node.global_parameters.put(entry.name, entry.value)
 
 
 def _parameter(node: Node, entry: schema.Parameter, author: str) -> None:
@@ -221,7 +304,6 @@ def _table(value: Any) -> Table:
 
 
 _IMPORTERS: dict[type[schema.Entry], Callable[[Node, Any], None]] = {
-    schema.User: _user,
     schema.Vhost: _vhost,
     schema.Permission: _permission,
     schema.TopicPermission: _topic_permission,

@@ -9,10 +9,21 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from leveret.broker.definitions.schema import SECTIONS, Entry, Scoped, User
+from leveret.broker.definitions.exporting import HEADING
+from leveret.broker.definitions.schema import (
+    SECTIONS,
+    Entry,
+    GlobalParameter,
+    Metadata,
+    Scoped,
+    User,
+    Vhost,
+)
 from leveret.protocol.strings import printable
 
 _NAMING_FIELDS = ("name", "user", "source", "destination", "vhost")
+_WRITERS_ID = "internal_cluster_id"
+"""It identifies the RabbitMQ cluster that wrote the file, and defines nothing."""
 
 
 class DefinitionsError(ValueError):
@@ -25,6 +36,8 @@ class DefinitionsError(ValueError):
 class Definition(NamedTuple):
     place: str
     entry: Entry
+    is_exported: bool = False
+    """Whether Leveret wrote it. If so, a link in it may be the work of any policymaker."""
 
 
 def read_path(path: Path) -> list[Definition]:
@@ -41,7 +54,7 @@ def read_path(path: Path) -> list[Definition]:
 
 
 def parse(data: bytes, origin: str, vhost: str | None = None) -> list[Definition]:
-    """With a `vhost`, take only what lives inside virtual hosts, and put it all in that one."""
+    """With a `vhost`, it must be the definitions of a single one, and they are put in that."""
     return list(parse_lazily(data, origin, vhost))
 
 
@@ -57,21 +70,33 @@ def parse_lazily(data: bytes, origin: str, vhost: str | None) -> Iterator[Defini
     if not document.keys() & SECTIONS:
         raise DefinitionsError(origin, f"it has none of {', '.join(SECTIONS)}")
     uses_md5 = re.match(r"3\.[0-5]\.", str(document.get("rabbit_version"))) is not None
+    is_exported = document.get("product_name") == HEADING["product_name"]
 
     for section, kind in SECTIONS.items():
         items = document.get(section) or []
         if not isinstance(items, list):
             raise DefinitionsError(origin, f"{section} must be an array")
-        if vhost is not None and not issubclass(kind, Scoped):
-            continue
+        if items and vhost is not None and not issubclass(kind, Scoped):
+            raise _of_whole_broker(origin, f"has {section}", vhost)
         for index, item in enumerate(items):
             place = f"{origin}: {section}[{index}]{_names(item)}"
             entry = _convert(item, kind, place)
             if isinstance(entry, Scoped) and vhost is not None:
+                if entry.vhost not in (None, vhost):
+                    raise _of_whole_broker(place, "names another virtual host", vhost)
                 entry.vhost = vhost
             if isinstance(entry, User) and uses_md5 and entry.hashing_algorithm is None:
                 entry.hashing_algorithm = "rabbit_password_hashing_md5"
-            yield Definition(place, entry)
+            if not (isinstance(entry, GlobalParameter) and entry.name == _WRITERS_ID):
+                yield Definition(place, entry, is_exported)
+
+
+def _of_whole_broker(place: str, evidence: str, vhost: str) -> DefinitionsError:
+    return DefinitionsError(
+        place,
+        f"it {evidence}, so this is a whole broker's file, and is not merged into vhost "
+        f"'{vhost}'; import it with no virtual host chosen",
+    )
 
 
 def _convert(item: Any, kind: type[Entry], place: str) -> Entry:
@@ -80,6 +105,8 @@ def _convert(item: Any, kind: type[Entry], place: str) -> Entry:
     except msgspec.ValidationError as error:
         raise DefinitionsError(place, str(error)) from None
     _refuse_misspellings(item, kind.__struct_encode_fields__, place)
+    if isinstance(entry, Vhost) and entry.metadata is not None:
+        _refuse_misspellings(item["metadata"], Metadata.__struct_encode_fields__, place)
     return entry
 
 

@@ -1,14 +1,15 @@
 """A throwaway copy of a node's topology, to try changes on."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 from leveret.broker.auth.users import User
+from leveret.broker.engine.bindings import Binding, Resource
 from leveret.broker.engine.exchange import Exchange
 from leveret.broker.engine.node import Node
-from leveret.broker.engine.parameters import Component
 from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.session import Session
+from leveret.broker.engine.vhost import VirtualHost
 from leveret.storage.disk import Workers
 from leveret.storage.memory_disk import MemoryDisk
 from leveret.storage.sizes import Sizes
@@ -23,7 +24,7 @@ class _Idle:
 
 
 def copy_topology(node: Node) -> Generator[None, None, Node]:
-    """Everything that a change could be refused over: no messages, bindings or clients.
+    """Everything that definitions describe: no messages or clients.
 
     It yields wherever the caller may pause.
     """
@@ -31,20 +32,50 @@ def copy_topology(node: Node) -> Generator[None, None, Node]:
     copy = Node(store, node.scheduler.now_ms)
     for name, component in node.components.items():
         # Those added from outside the engine must not act on a rehearsal.
-        copy.components.setdefault(name, Component(component.check, lambda _vhost, _name: None))
-    copy.users = {name: User(name) for name in node.users}
+        copy.components.setdefault(name, component._replace(changed=lambda _vhost, _name: None))
+    copy.users = {name: _copy_user(user) for name, user in node.users.items()}
+    copy.global_parameters.values.update(node.global_parameters.values)
     for vhost in list(node.vhosts.values()):
-        twin = copy.add_vhost(vhost.name)
-        twin.default_queue_type = vhost.default_queue_type
-        for component_name, values in vhost.parameters.values.items():
-            for name, value in values.items():
-                twin.parameters.adopt(component_name, name, value)
-        for name, exchange in vhost.exchanges.copy().items():
-            twin.exchanges[name] = Exchange(twin, name, exchange.type_name, exchange.arguments)
-            yield
-        stranger = Session(twin, User(""))
-        for name, queue in vhost.queues.copy().items():
-            twin.queues[name] = Queue(twin, name, queue.arguments, copy.new_id())
-            twin.queues[name].owner = None if queue.owner is None else stranger
-            yield
+        yield from _copy_vhost(vhost, copy.add_vhost(vhost.name))
     return copy
+
+
+def _copy_user(user: User) -> User:
+    twin = User(user.name)
+    twin.password_hash, twin.hashing_algorithm = user.password_hash, user.hashing_algorithm
+    twin.tags, twin.limits = user.tags, user.limits
+    twin.permissions = dict(user.permissions)
+    twin.topic_permissions = {vhost: dict(each) for vhost, each in user.topic_permissions.items()}
+    return twin
+
+
+def _copy_vhost(vhost: VirtualHost, twin: VirtualHost) -> Iterator[None]:
+    twin.description, twin.tags = vhost.description, vhost.tags
+    twin.default_queue_type = vhost.default_queue_type
+    twin.protected_from_deletion = vhost.protected_from_deletion
+    for component, values in vhost.parameters.values.items():
+        for name, value in values.items():
+            twin.parameters.adopt(component, name, value, vhost.parameters.author(component, name))
+
+    exchanges, queues = list(vhost.exchanges.values()), list(vhost.queues.values())
+    twins: dict[Resource, Resource] = {}
+    for exchange in exchanges:
+        made = Exchange(twin, exchange.name, exchange.type_name, exchange.arguments)
+        made.internal = exchange.internal
+        twins[exchange] = twin.exchanges[exchange.name] = made
+        yield
+    stranger = Session(twin, User(""))
+    for queue in queues:
+        twins[queue] = twin.queues[queue.name] = Queue(
+            twin, queue.name, queue.arguments, twin.node.new_id()
+        )
+        twin.queues[queue.name].owner = None if queue.owner is None else stranger
+        yield
+    for resource, copy in twins.items():
+        copy.durable, copy.auto_delete = resource.durable, resource.auto_delete
+        for each in list(resource.incoming):
+            if each.source in twins:  # Nothing is routed here, so no router need know of it.
+                binding = Binding(twin.exchanges[each.source.name], copy, each.key, each.arguments)
+                binding.source.bindings[binding.id()] = binding
+            yield
+        yield

@@ -35,6 +35,7 @@ class Metadata(Entry, kw_only=True):
     description: str | None = None
     tags: Tags | None = None
     default_queue_type: str | None = None
+    protected_from_deletion: bool | None = None
 
 
 class Vhost(Metadata, kw_only=True):
@@ -68,6 +69,8 @@ class Parameter(Scoped, kw_only=True):
     component: str
     name: str
     value: Any
+    defined_by: str | None = None
+    """Leveret's own: the user with whose rights a link runs, or "" for a definitions file's."""
 
 
 class Policy(Scoped, kw_only=True):

@@ -22,6 +22,8 @@ class Component(NamedTuple):
     """Takes a name and a value, and raises ChannelError, quoting no secret. Changes nothing."""
     changed: Callable[[VirtualHost, str], None]
     """Called once the named parameter is set or deleted, and as it is restored at a start."""
+    acts_as_author: bool = False
+    """Whether its parameters set something to work, with the rights of whoever set them."""
 
 
 @final
@@ -38,8 +40,12 @@ class Parameters:
         return self.values.get(component, {})
 
     def author(self, component: str, name: str) -> str:
-        """The user who set it last, or "" if it came from the broker's own definitions file."""
+        """The user whose it is, or "" if it came from the broker's own definitions file."""
         return self._authors.get((component, name), "")
+
+    def acts_as_author(self, component: str) -> bool:
+        known = self._vhost.node.components.get(component)
+        return known is not None and known.acts_as_author
 
     def put(self, component: str, name: str, value: object, author: str = "") -> None:
         components = self._vhost.node.components

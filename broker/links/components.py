@@ -31,7 +31,7 @@ def _not_yet_serving(vhost: VirtualHost, name: str) -> None:
 
 
 COMPONENTS = {
-    SHOVEL: Component(_check_shovel, _not_yet_serving),
-    UPSTREAM: Component(_check_upstream, _not_yet_serving),
+    SHOVEL: Component(_check_shovel, _not_yet_serving, acts_as_author=True),
+    UPSTREAM: Component(_check_upstream, _not_yet_serving, acts_as_author=True),
     UPSTREAM_SET: Component(_check_upstream_set, _not_yet_serving),
 }

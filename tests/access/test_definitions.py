@@ -8,8 +8,9 @@ import pytest
 
 from leveret.broker.auth.login import Peer, log_in_with_password
 from leveret.broker.definitions.exporting import export_node, export_vhost
-from leveret.broker.definitions.importing import import_definitions
+from leveret.broker.definitions.importing import Import, import_definitions
 from leveret.broker.definitions.reading import DefinitionsError, parse, read_path
+from leveret.broker.engine import admin
 from leveret.broker.engine.parameters import Component
 from leveret.protocol.errors import ConnectionFault
 from support.engine import idle_node
@@ -81,6 +82,7 @@ def test_one_virtual_host_moves_into_another(node):
         ("users", {"name": "u", "pasword": "hunter2"}, "did you mean 'password'"),
         ("users", {"name": "u", "limits": {"max-queues": 1}}, "unknown limit"),
         ("vhosts", {"name": "v" * 256}, "longer than"),
+        ("vhosts", {"name": "v", "metadata": {"protected-from-deletion": True}}, "did you mean"),
         ("queues", {"name": "q", "vhost": "absent"}, "no vhost 'absent'"),
         ("queues", {"name": "q", "auto-delete": True}, "did you mean 'auto_delete'"),
         ("queues", {"name": "q", "arguments": {"x-expires": 0}}, "x-expires"),
@@ -169,3 +171,71 @@ def test_a_bad_file_stops_the_start_and_leaves_the_node_blank(make_daemon):
     assert "bad.json: vhosts[1]" in line
     daemon.options = []
     daemon.start().connect().channel().sync()
+
+
+def test_protection_from_deletion_goes_in_and_out_in_a_vhosts_metadata(node):
+    def is_protected():
+        [entry] = [each for each in export_node(node)["vhosts"] if each["name"] == VHOST]
+        assert entry["metadata"].get("protected_from_deletion", False) == (
+            node.vhosts[VHOST].protected_from_deletion
+        )
+        return node.vhosts[VHOST].protected_from_deletion
+
+    assert not is_protected()
+    for metadata, expected in [(True, True), (None, True), (False, False)]:
+        given = {} if metadata is None else {"protected_from_deletion": metadata}
+        load(node, {"vhosts": [{"name": VHOST, "metadata": given}]})
+        assert is_protected() == expected
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"users": [{"name": "u", "password": "p"}], "queues": [{"name": "q"}]},
+        {"vhosts": [{"name": "other"}], "queues": [{"name": "q", "vhost": VHOST}]},
+        {"queues": [{"name": "q", "vhost": VHOST}, {"name": "r", "vhost": "other"}]},
+    ],
+)
+def test_a_whole_brokers_file_is_not_merged_into_one_virtual_host(node, document):
+    with pytest.raises(DefinitionsError, match="a whole broker's file"):
+        load(node, document, VHOST)
+    assert "q" not in node.vhosts[VHOST].queues
+
+
+def outcomes(steps):
+    return [(each.action.value, each.describe()) for each in steps if each is not None]
+
+
+def test_a_rehearsal_foretells_each_outcome_and_changes_nothing(node):
+    document = export_node(node)
+    document["users"] += [{"name": "new", "password": "p"}]
+    document["users"] += [{"name": CLERK["user"], "password": "other", "tags": ["monitoring"]}]
+    document["policies"][0]["priority"] += 1
+    document["permissions"][0]["read"] = "^$"
+    document["queues"] += [{"vhost": VHOST, "name": "orders", "durable": False}]
+    document["bindings"] += [document["bindings"][0] | {"routing_key": "more"}]
+    before, job = export_node(node), Import(node, parse(json.dumps(document).encode(), "file"))
+    foretold = outcomes(job.rehearse())
+    assert export_node(node) == before
+    assert outcomes(job.apply()) == foretold
+    news = [(action, e["kind"], e.get("fields")) for action, e in foretold if action != "unchanged"]
+    assert news == [
+        ("added", "user", None),
+        ("changed", "user", ("password_hash", "tags")),
+        ("changed", "permission", ("read",)),
+        ("changed", "policy", ("priority",)),
+        ("skipped", "queue", None),
+        ("added", "binding", None),
+    ]
+
+
+def test_an_import_that_is_overtaken_says_how_far_it_got(node):
+    document = {
+        "users": [{"name": "u", "password": "p"}],
+        "queues": [{"vhost": VHOST, "name": "q"}],
+    }
+    job = Import(node, parse(json.dumps(document).encode(), "file"))
+    outcomes(job.rehearse())
+    admin.delete_vhost(node, VHOST)
+    with pytest.raises(DefinitionsError, match=r"stopped after entry 1.*no vhost"):
+        outcomes(job.apply())

@@ -3,7 +3,9 @@ from support.amqp_client import eventually
 
 def test_shovels(leveret, daemon):
     assert "No shovels" in leveret("shovels")
-    leveret("shovels", "set", "s", "src-queue=in", "dest-queue=out", "src-prefetch-count=5")
+    assert "Added" in leveret("shovels", "set", "s", "src-queue=in", "dest-queue=out")
+    edit = "src-queue=in", "dest-queue=out", "src-prefetch-count=5"
+    assert "Replaced" in leveret("shovels", "set", "s", *edit)
     eventually(lambda: "running" in leveret("shovels"), "the shovel")
     channel = daemon.connect().channel()
     channel.put("in", "m")

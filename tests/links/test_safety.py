@@ -66,12 +66,13 @@ def test_federation_needs_the_upstreams_author_to_write_to_the_exchange(near, fa
     assert far.queues() == []
 
 
-def test_imported_links_are_the_importers(near):
+def test_a_link_that_the_importer_wrote_is_the_importers(near):
     parameter = {"component": "shovel", "name": "s", "value": SHOVEL | {"src-uri": near.here}}
     parameter["value"]["dest-uri"] = near.here
     near.api.post(f"definitions/{near.path}", {"parameters": [parameter]})
     near.await_link(state="running", defined_by="guest")
-    assert near.api.get(f"definitions/{near.path}")["parameters"] == [parameter]
+    exported = near.api.get(f"definitions/{near.path}")["parameters"]
+    assert exported == [parameter | {"defined_by": "guest"}]
 
 
 def test_passwords_stay_out_of_status_metrics_and_logs(near, far):

@@ -1,17 +1,31 @@
-"""Exporting and importing definitions, in slices."""
+"""Exporting definitions, and importing them or previewing that, in slices."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
+from leveret.broker.auth.users import User
 from leveret.broker.definitions import exporting
-from leveret.broker.definitions.importing import import_steps
+from leveret.broker.definitions.importing import Import
+from leveret.broker.definitions.outcomes import Action, Outcome
 from leveret.broker.definitions.reading import DefinitionsError, parse_lazily
+from leveret.broker.engine.node import Node
+from leveret.broker.links.planning import planned_links
+from leveret.broker.management import protection
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import json_array, streamed
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import bad_request, encode
+from leveret.broker.management.replies import (
+    Json,
+    Refusal,
+    bad_request,
+    encode,
+    report,
+    wants_report,
+)
 from leveret.broker.management.routes import Level, Routes
+from leveret.protocol.errors import precondition_failed
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.management")
@@ -36,17 +50,75 @@ async def export_vhost(call: Call) -> object:
 
 @routes.post("/api/definitions", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 @routes.post("/api/definitions/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
-async def import_definitions(call: Call) -> None:
-    vhost = call.vhost().name if "vhost" in call.path else None
-    try:
-        definitions = [each async for each in paced(parse_lazily(call.data, "definitions", vhost))]
-        async with call.context.keep(_ImportLock):
-            async for warning in paced(import_steps(call.node, definitions, call.user.name)):
+async def import_definitions(call: Call) -> object:
+    async with call.context.keep(_ImportLock):
+        with _refusing():
+            job, _ = await _rehearse(call)
+            links = await _link_changes(call.node, job.rehearsed)
+            outcomes = []
+            call.runtime.wake()
+            async for outcome in paced(job.apply()):
                 call.runtime.wake()
-                if warning is not None:
-                    log.warning("%s", warning)
+                outcomes.append(outcome)
+                if outcome.action is Action.SKIP:
+                    log.warning("%s", outcome.warning())
+    return report(await _describe(outcomes, links)) if wants_report(call.request) else None
+
+
+# It has a path of its own, so that a broker that knows of no preview cannot take it for an import.
+@routes.post("/api/definitions-preview", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
+@routes.post("/api/definitions-preview/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
+async def preview_import(call: Call) -> object:
+    async with call.context.keep(_ImportLock):
+        with _refusing():
+            job, outcomes = await _rehearse(call)
+            return await _describe(outcomes, await _link_changes(call.node, job.rehearsed))
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
     except DefinitionsError as error:
         raise bad_request(str(error)) from None
+
+
+async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
+    vhost = call.vhost().name if "vhost" in call.path else None
+    definitions = [each async for each in paced(parse_lazily(call.data, "definitions", vhost))]
+    job = Import(call.node, definitions, call.user.name, _check_user_change)
+    return job, [outcome async for outcome in paced(job.rehearse()) if outcome is not None]
+
+
+def _check_user_change(
+    node: Node, user: User, tags: list[str], password_hash: str | None, algorithm: str
+) -> None:
+    try:
+        protection.check_user_change(node, user, tags, password_hash, algorithm)
+    except Refusal as refusal:
+        raise precondition_failed(refusal.reason) from None
+
+
+async def _link_changes(node: Node, rehearsed: Node) -> list[Json]:
+    before, after = [
+        {link.id: link async for links in paced(planned_links(each)) for link in links}
+        for each in (node, rehearsed)
+    ]
+    changes = [("stop", link) for key, link in before.items() if key not in after]
+    for key, link in after.items():
+        if link != before.get(key):
+            changes.append(("restart" if key in before else "start", link))
+    return [{"action": action, **link.description} for action, link in changes]
+
+
+async def _describe(outcomes: list[Outcome], links: list[Json]) -> Json:
+    lists: dict[Action, list[Json]] = {Action.ADD: [], Action.CHANGE: [], Action.SKIP: []}
+    async for outcome in paced(outcomes):
+        if outcome.action in lists:
+            lists[outcome.action].append(outcome.describe())
+    unchanged = len(outcomes) - sum(map(len, lists.values()))
+    described = {action.value: entries for action, entries in lists.items()}
+    return described | {Action.KEEP.value: unchanged, "links": links}
 
 
 async def _document(sections: exporting.Sections) -> AsyncIterator[bytes]:

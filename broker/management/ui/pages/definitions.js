@@ -1,11 +1,14 @@
-import { loadVhosts, scoped, send } from "../lib/api.js";
+import { api, loadVhosts, scoped, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { isJson } from "../lib/json.js";
 import { session } from "../lib/session.js";
-import { card, columns, heading } from "../parts/blocks.js";
-import { confirm } from "../parts/dialog.js";
+import { button, card, columns, heading, muted } from "../parts/blocks.js";
+import { ask, openDialog } from "../parts/dialog.js";
 import { field, form, input } from "../parts/form.js";
+
+const MOST_LISTED = 200;
+const FEW = 10;
+const LOSS = "What waits for it upstream is deleted, unless a link that starts takes its place.";
 
 async function download() {
   const file = new Blob([await send("GET", scoped("definitions"))], { type: "application/json" });
@@ -14,24 +17,93 @@ async function download() {
   URL.revokeObjectURL(href);
 }
 
-async function upload(file, scope) {
-  const text = await file.text();
-  if (!isJson(text)) throw new Error(`${file.name} is not JSON.`);
-  const sections = Object.entries(JSON.parse(text) ?? {}).filter(
-    ([, entries]) => Array.isArray(entries) && entries.length,
+/** The file's JSON, with each number kept as it is written. */
+async function read(file) {
+  try {
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+    return JSON.parse(text, (_, value, { source }) =>
+      typeof value === "number" ? JSON.rawJSON(source) : value,
+    );
+  } catch (error) {
+    throw new Error(`${file.name} is not JSON in UTF-8: ${error.message}`);
+  }
+}
+
+const summary = ({ added, changed, skipped, unchanged }) =>
+  `${count(added.length)} added, ${count(changed.length)} changed, ` +
+  `${count(skipped.length)} skipped, ${count(unchanged)} unchanged`;
+
+function tally(entries) {
+  const plural = (kind) => kind.replace(/y$/, "ie").replace(/s?$/, "s");
+  const kinds = [...Map.groupBy(entries, ({ kind }) => kind)];
+  return kinds.map(([kind, each]) => `${plural(kind)}: ${count(each.length)}`).join(" · ");
+}
+
+function listOf(title, entries, detail, open = true) {
+  const line = (entry) =>
+    h(
+      "li",
+      `${entry.kind} `,
+      h("strong", entry.name),
+      entry.vhost !== null && muted(` in ${entry.vhost}`),
+      detail && h("div", muted(detail(entry))),
+    );
+  const more = entries.length - MOST_LISTED;
+  return (
+    entries.length > 0 &&
+    h(
+      "details",
+      { open, "aria-label": title },
+      h("summary", h("strong", title), " ", muted(tally(entries))),
+      h("ul", entries.slice(0, MOST_LISTED).map(line), more > 0 && h("li", `${count(more)} more`)),
+    )
   );
-  const contents = sections.map(
-    ([section, entries]) => `${section.replaceAll("_", " ")}: ${count(entries.length)}`,
-  );
-  confirm({
+}
+
+function route(link) {
+  const rights = link.defined_by ? `user ${link.defined_by}` : "the definitions file";
+  return `From ${link.from} to ${link.to}, with the rights of ${rights}`;
+}
+
+const skips = (title, { skipped }) => listOf(title, skipped, ({ reason }) => reason);
+
+function previewOf(preview) {
+  const links = (wanted) => preview.links.filter(({ action }) => action === wanted);
+  return [
+    listOf("Links that start", links("start"), route),
+    listOf("Links that restart", links("restart"), route),
+    listOf("Links that stop", links("stop"), (link) => `${route(link)}. ${LOSS}`),
+    listOf("Changes", preview.changed, ({ fields }) => fields.join(", ")),
+    skips("Skips", preview),
+    listOf("Adds", preview.added, null, preview.added.length <= FEW),
+  ];
+}
+
+/** `suffix` is the virtual host's part of a path, fixed when the page is drawn. */
+async function upload(file, scope, suffix) {
+  const definitions = await read(file);
+  const preview = await api.post(`definitions-preview${suffix}`, definitions);
+  const isHarmless = !preview.changed.length && !preview.links.length;
+  ask({
     title: `Import into ${scope}?`,
-    subject: [file.name, h("small", contents.join(" · "))],
-    warning: "Users, permissions and policies of the same names are replaced, passwords included.",
+    fields: [
+      h("p.subject", file.name, h("small", `Would give ${summary(preview)}`)),
+      previewOf(preview),
+    ],
     action: "Import",
+    kind: isHarmless ? "primary" : "destroy",
     async submit() {
-      await send("POST", scoped("definitions"), text);
-      await loadVhosts();
-      return "Definitions imported.";
+      const result = await api.post(`definitions${suffix}`, definitions);
+      // The import is done, even if it has changed the password that this request carries.
+      await loadVhosts().catch(() => {});
+      if (result.skipped.length) {
+        const close = button("Close", () => dialog.close());
+        const dialog = openDialog(
+          "Not everything was imported",
+          form([h("p", `${summary(result)}.`), skips("Skipped", result)], close, () => {}),
+        );
+      }
+      return `Definitions: ${summary(result)}.`;
     },
   });
 }
@@ -43,7 +115,8 @@ function render() {
     ? "It holds users with their password hashes, virtual hosts, permissions, policies, queues, exchanges and bindings, but no messages."
     : "It holds policies, queues, exchanges and bindings, but no messages.";
   const picker = input(null, { type: "file", accept: ".json,application/json", required: true });
-  const hint = "From Leveret or RabbitMQ. An import adds and updates, and deletes nothing.";
+  const hint = "From Leveret or RabbitMQ. You see what it would add and change before it runs.";
+  const suffix = scoped("");
   return [
     heading("Definitions", { above: `Of ${scope}` }),
     columns(
@@ -58,7 +131,7 @@ function render() {
       card(
         "Import",
         form(field("Definitions file", picker, hint), h("button", "Import"), () =>
-          upload(picker.files[0], scope),
+          upload(picker.files[0], scope, suffix),
         ),
       ),
     ),

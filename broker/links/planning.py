@@ -1,0 +1,60 @@
+"""The links that a node's definitions call for, without running them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from leveret.broker.engine.exchange import Exchange
+from leveret.broker.engine.node import Node
+from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.links.components import SHOVEL, UPSTREAM
+from leveret.broker.links.definitions import Upstream, read_shovel
+from leveret.broker.links.federation import upstreams_of
+from leveret.broker.links.uris import parse_uris
+
+
+class PlannedLink(NamedTuple):
+    id: tuple[str, ...]
+    definition: object
+    description: dict[str, str]
+    """It quotes no password."""
+
+
+def planned_links(node: Node) -> Iterator[list[PlannedLink]]:
+    """Those of one shovel or exchange at a time, so that the caller can pause between."""
+    for vhost in list(node.vhosts.values()):
+        for name, value in list(vhost.parameters.of(SHOVEL).items()):
+            yield [_shovel(vhost, name, value)]
+        if vhost.parameters.of(UPSTREAM):
+            for exchange in list(vhost.exchanges.values()):
+                yield [_federation(exchange, *each) for each in upstreams_of(exchange)]
+
+
+def _shovel(vhost: VirtualHost, name: str, value: object) -> PlannedLink:
+    shovel = read_shovel(value)
+    description = {
+        "kind": "shovel",
+        "vhost": vhost.name,
+        "name": name,
+        "from": _end(shovel.src_queue or shovel.src_exchange, shovel.src_uri, "/"),
+        "to": _end(shovel.dest_queue or shovel.dest_exchange, shovel.dest_uri, "/"),
+        "defined_by": vhost.parameters.author(SHOVEL, name),
+    }
+    return PlannedLink((vhost.name, name), shovel, description)
+
+
+def _federation(exchange: Exchange, name: str, upstream: Upstream) -> PlannedLink:
+    vhost, source = exchange.vhost, upstream.exchange or exchange.name
+    description = {
+        "kind": "federation link",
+        "vhost": vhost.name,
+        "name": name,
+        "from": _end(source, upstream.uri, vhost.name),
+        "to": exchange.name,
+        "defined_by": vhost.parameters.author(UPSTREAM, name),
+    }
+    return PlannedLink((vhost.name, name, exchange.name, source), upstream, description)
+
+
+def _end(name: str | None, uris: str | list[str], default_vhost: str) -> str:
+    shown = " or ".join(uri.shown for uri in parse_uris(uris, default_vhost))
+    return f"{name} on {shown}" if name else shown

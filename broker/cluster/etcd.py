@@ -1,19 +1,27 @@
 """The little of etcd's v3 API that a cluster needs, through its JSON gateway."""
 
+import asyncio
 import ssl
 from base64 import b64decode, b64encode
 from typing import Any, NamedTuple
 
 import aiohttp
+import msgspec
 
 from leveret.broker.server.settings import Settings, SettingsError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=1)
 _LOGIN_TIMEOUT = aiohttp.ClientTimeout(total=5)  # etcd checks a password slowly, on purpose.
+_ASK_NEXT_S = 0.25
+_MAX_REASON_CHARS = 200
 
 
 class EtcdError(Exception):
     """etcd did not answer, or refused. A write may have taken effect all the same."""
+
+
+class _TokenRefused(EtcdError):
+    """The server is well, and did nothing."""
 
 
 class Entry(NamedTuple):
@@ -42,12 +50,15 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
 
 
 class Etcd:
-    """Each call tries one server. After a failure, the next call tries the next."""
+    """A call goes to the server that answered last. If that fails or is slow, the next is asked as
+    well, so a server that hangs costs far less than a lease. Only a swap is never sent twice.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._urls = settings.etcd_urls()
         self._login = {"name": settings.etcd_user, "password": settings.etcd_password}
         self._token = ""
+        self._logging_in = asyncio.Lock()
         connector = aiohttp.TCPConnector(ssl=_tls_context(settings))
         self._session = aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT)
 
@@ -80,7 +91,9 @@ class Etcd:
             {"request_put": {"key": _encode(key), "value": _encode(value), "lease": str(lease)}}
             for key, value, lease in puts
         ]
-        reply = await self._call("kv/txn", {"compare": compare, "success": success})
+        reply = await self._call(
+            "kv/txn", {"compare": compare, "success": success}, may_repeat=False
+        )
         return int(reply["header"]["revision"]) if reply.get("succeeded") else None
 
     async def grant(self, ttl_s: int) -> int:
@@ -94,27 +107,80 @@ class Etcd:
     async def revoke(self, lease: int) -> None:
         await self._call("lease/revoke", {"ID": str(lease)})
 
-    async def _call(self, path: str, request: dict[str, Any]) -> Any:
-        url = self._urls[0]
+    async def _call(self, path: str, request: dict[str, Any], *, may_repeat: bool = True) -> Any:
+        token = self._token
+        if self._login["name"] and not token:
+            token = await self._replace_token(token)
         try:
-            if self._login["name"] and not self._token:
-                login = await self._post(f"{url}/v3/auth/authenticate", self._login, _LOGIN_TIMEOUT)
-                self._token = login["token"]
-            return await self._post(f"{url}/v3/{path}", request, _TIMEOUT)
-        except (aiohttp.ClientError, OSError, ValueError, EtcdError) as error:
-            if url == self._urls[0]:
-                self._urls.append(self._urls.pop(0))
-            self._token = ""  # Tokens expire, and are forgotten when etcd restarts.
-            raise EtcdError(f"{url}: {str(error) or 'no answer in time'}") from None
+            return await self._ask(path, request, token, _TIMEOUT, may_repeat=may_repeat)
+        except _TokenRefused:  # Tokens expire, and are forgotten when etcd restarts.
+            token = await self._replace_token(token)
+            return await self._ask(path, request, token, _TIMEOUT, may_repeat=may_repeat)
 
-    async def _post(self, url: str, request: dict[str, Any], limit: aiohttp.ClientTimeout) -> Any:
-        headers = {"Authorization": self._token} if self._token else {}
-        post = self._session.post(
-            url, json=request, headers=headers, timeout=limit, allow_redirects=False
-        )
-        async with post as response:
-            reply = await response.json(content_type=None)
-        if not isinstance(reply, dict) or "error" in reply or not response.ok:
-            detail = reply.get("message") or reply.get("error") if isinstance(reply, dict) else ""
-            raise EtcdError(f"{detail or response.reason}")
-        return reply
+    async def _replace_token(self, old: str) -> str:
+        async with self._logging_in:
+            if self._token == old:
+                reply = await self._ask("auth/authenticate", self._login, "", _LOGIN_TIMEOUT)
+                self._token = reply["token"]
+        return self._token
+
+    async def _ask(
+        self,
+        path: str,
+        request: dict[str, Any],
+        token: str,
+        limit: aiohttp.ClientTimeout,
+        *,
+        may_repeat: bool = True,
+    ) -> Any:
+        """The first answer from any server, or else the error of the first that was asked."""
+        first = self._urls[0]
+        unasked = self._urls.copy() if may_repeat else [first]
+        posts: dict[asyncio.Task[Any], str] = {}
+        pending: set[asyncio.Task[Any]] = set()
+        try:
+            while unasked or pending:
+                if unasked:
+                    url = unasked.pop(0)
+                    post = asyncio.create_task(self._post(url, path, request, token, limit))
+                    posts[post] = url
+                    pending.add(post)
+                done, pending = await asyncio.wait(
+                    pending, timeout=_ASK_NEXT_S, return_when=asyncio.FIRST_COMPLETED
+                )
+                for post in done:
+                    if isinstance(post.exception(), _TokenRefused | None):
+                        self._urls.remove(posts[post])
+                        self._urls.insert(0, posts[post])
+                        return post.result()
+            self._urls.remove(first)
+            self._urls.append(first)
+            return next(iter(posts)).result()
+        finally:
+            for post in posts:
+                post.cancel()
+            await asyncio.gather(*posts, return_exceptions=True)
+
+    async def _post(
+        self, url: str, path: str, request: dict[str, Any], token: str, limit: aiohttp.ClientTimeout
+    ) -> Any:
+        headers = {"Authorization": token} if token else {}
+        try:
+            async with self._session.post(
+                f"{url}/v3/{path}",
+                json=request,
+                headers=headers,
+                timeout=limit,
+                allow_redirects=False,
+            ) as response:
+                text = await response.text("utf-8", "replace")
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise EtcdError(f"{url}: {str(error) or 'no answer in time'}") from None
+        try:
+            reply = msgspec.json.decode(text, type=dict[str, Any])
+        except msgspec.DecodeError:  # The gateway's own refusals, as of a certificate, are text.
+            reply = {"error": text.strip()[:_MAX_REASON_CHARS]}
+        if response.ok and "error" not in reply:
+            return reply
+        reason = str(reply.get("message") or reply.get("error") or response.reason)
+        raise (_TokenRefused if token and "auth" in reason else EtcdError)(f"{url}: {reason}")

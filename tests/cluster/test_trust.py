@@ -1,6 +1,8 @@
 """Whom a node talks to: the secret, TLS between nodes, and TLS and a login for etcd."""
 
+import re
 import socket
+import time
 from contextlib import closing, suppress
 
 import pytest
@@ -8,18 +10,20 @@ import trustme
 
 from support.amqp_client import TIMEOUT, eventually
 from support.cluster import RELAY_HOST, SECRET, fill, read
-from support.etcd import Etcd
+from support.etcd import Etcd, three_members
 
 pytestmark = pytest.mark.cluster
+
+ETCD_LOGIN = {"LEVERET_ETCD_USER": "mq", "LEVERET_ETCD_PASSWORD": "pw-1"}
 
 
 @pytest.fixture
 def issue(tmp_path_factory):
-    """Makes a new authority and a certificate from it. Returns the files `ca`, `cert` and `key`."""
+    """Makes a certificate, by default from a new authority: the files `ca`, `cert` and `key`."""
 
-    def run(host="127.0.0.1"):
-        authority, folder = trustme.CA(), tmp_path_factory.mktemp("tls")
-        leaf = authority.issue_cert(host)
+    def run(host="127.0.0.1", authority=None, **names):
+        authority, folder = authority or trustme.CA(), tmp_path_factory.mktemp("tls")
+        leaf = authority.issue_cert(host, **names)
         pems = {"ca": authority.cert_pem, "cert": leaf.cert_chain_pems[0]}
         for name, pem in (pems | {"key": leaf.private_key_pem}).items():
             pem.write_to_path(folder / name)
@@ -32,6 +36,14 @@ def flags(prefix, files):
     return [f"--{prefix}-{name}={path}" for name, path in files.items()]
 
 
+def demanding_certificates(files):
+    """The options and settings of an `Etcd` that serves TLS, and only to these files' authority."""
+    pair = f"--cert-file={files['cert']}", f"--key-file={files['key']}"
+    demands = "--client-cert-auth", f"--trusted-ca-file={files['ca']}"
+    ctl = [f"--cacert={files['ca']}", f"--cert={files['cert']}", f"--key={files['key']}"]
+    return [*pair, *demands], {"scheme": "https", "ctl_options": ctl}
+
+
 def assert_survives_a_failover(cluster):
     fill(cluster.start().leader(), "a message to keep")
     assert cluster.leader().stop() == 0
@@ -39,7 +51,7 @@ def assert_survives_a_failover(cluster):
 
 
 def assert_kept_out(cluster, node, complaint):
-    eventually(lambda: complaint in node.log, f"{complaint!r} in its log")
+    eventually(lambda: re.search(complaint, node.log), f"{complaint!r} in its log")
     assert node.name not in cluster.in_sync()
     assert not node.is_leader
 
@@ -107,10 +119,8 @@ def test_a_stray_caller_on_the_cluster_port_is_dropped(make_cluster, noise):
 
 def test_etcd_over_tls_with_client_certificates(make_cluster, issue, tmp_path):
     files = issue()
-    pair = f"--cert-file={files['cert']}", f"--key-file={files['key']}"
-    demands = "--client-cert-auth", f"--trusted-ca-file={files['ca']}"
-    ctl = [f"--cacert={files['ca']}", f"--cert={files['cert']}", f"--key={files['key']}"]
-    with Etcd(tmp_path, *pair, *demands, scheme="https", ctl_options=ctl) as etcd:
+    options, settings = demanding_certificates(files)
+    with Etcd(tmp_path, *options, **settings) as etcd:
         cluster = make_cluster(*flags("etcd", files), etcd=etcd.start())
         assert_survives_a_failover(cluster)
         doubter = cluster.add(f"--etcd-ca={issue()['ca']}")
@@ -119,17 +129,7 @@ def test_etcd_over_tls_with_client_certificates(make_cluster, issue, tmp_path):
 
 def test_etcd_with_a_login_that_reaches_only_the_prefix(make_cluster, own_etcd):
     cluster = make_cluster("--etcd-user=mq", etcd=own_etcd, env={"LEVERET_ETCD_PASSWORD": "pw-1"})
-    for command in (
-        "user add root:root",
-        "user grant-role root root",
-        "user add mq:pw-1",
-        "role add mq",
-        f"role grant-permission mq --prefix readwrite {cluster.prefix}/",
-        "user grant-role mq mq",
-        "auth enable",
-    ):
-        own_etcd.ctl(*command.split())
-    own_etcd.ctl_options.append("--user=root:root")
+    own_etcd.require_login("mq", "pw-1", cluster.prefix)
     assert_survives_a_failover(cluster)
 
     own_etcd.kill()  # It forgets the tokens that it gave out.
@@ -140,3 +140,54 @@ def test_etcd_with_a_login_that_reaches_only_the_prefix(make_cluster, own_etcd):
     mistaken.env["LEVERET_ETCD_PASSWORD"] = "pw-2"
     assert_kept_out(cluster, mistaken.start(), "authentication failed")
     assert "pw-2" not in mistaken.log
+
+
+@pytest.mark.parametrize("hung", ["in use", "next in turn", "etcd's leader"])
+def test_a_hung_etcd_member_costs_no_election_while_tokens_expire(
+    make_cluster, issue, tmp_path, hung
+):
+    files = issue()
+    options, settings = demanding_certificates(files)
+    # Unlike etcd's simple tokens, these expire however often they are used.
+    tokens = f"--auth-token=jwt,priv-key={files['key']},sign-method=ES256,ttl=2s"
+    with three_members(tmp_path, *options, tokens, "--bcrypt-cost=4", **settings) as members:
+        members.sort(key=Etcd.is_leader)
+        victim = members[["in use", "next in turn", "etcd's leader"].index(hung)]
+        urls = ",".join(member.url for member in members)
+        well = next(member for member in members if member is not victim)
+        cluster = make_cluster(*flags("etcd", files), f"--etcd={urls}", etcd=well, env=ETCD_LOGIN)
+        well.require_login("mq", "pw-1", cluster.prefix)
+        leader, epoch = cluster.start().leader(), cluster.state()["epoch"]
+
+        victim.pause()
+        three_tokens_later = time.monotonic() + 6
+        while time.monotonic() < three_tokens_later:
+            assert leader.is_leader
+            time.sleep(0.1)
+        first, second = cluster.followers()
+        first.kill()
+        fill(leader, "needed a write to etcd")
+        cluster.await_in_sync(leader, second)
+        assert cluster.state()["epoch"] == epoch
+
+        cluster.start()
+        leader.kill()
+        assert read(cluster.leader()) == ["needed a write to etcd"]
+
+
+def test_the_log_says_why_etcd_refuses_a_certificate(make_cluster, issue, tmp_path):
+    authority = trustme.CA()
+    files = issue(authority=authority)
+    options, settings = demanding_certificates(files)
+    with three_members(tmp_path, *options, **settings) as members:
+        urls = ",".join(member.url for member in members)
+        cluster = make_cluster(f"--etcd={urls}", etcd=members[0], env=ETCD_LOGIN, size=0)
+        members[0].require_login("mq", "pw-1", cluster.prefix)
+        refused = {
+            "CommonName of client": issue(authority=authority, common_name="mq"),
+            "alert (bad certificate|unknown ca)": issue() | {"ca": files["ca"]},
+        }
+        for reason, certificate in refused.items():
+            node = cluster.add(*flags("etcd", certificate)).start()
+            assert_kept_out(cluster, node, reason)
+            node.kill()

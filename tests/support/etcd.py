@@ -1,8 +1,12 @@
-"""A throwaway etcd of one member, on loopback. It needs Debian's etcd-server and etcd-client."""
+"""A throwaway etcd of one member or three, on loopback. It needs Debian's etcd-server and
+etcd-client.
+"""
 
 import json
 import os
+import signal
 import subprocess
+from contextlib import ExitStack, contextmanager
 
 from support.amqp_client import eventually
 from support.ports import free_ports
@@ -19,6 +23,8 @@ class Etcd:
         self.port = free_ports(2)
         self.scheme = scheme
         self.url = f"{scheme}://127.0.0.1:{self.port}"
+        self.peer_url = f"http://127.0.0.1:{self.port + 1}"
+        self.members = [self]
         self.ctl_options = list(ctl_options)
         self.process = None
         self._options = options
@@ -32,27 +38,59 @@ class Etcd:
 
     def start(self):
         """Return once it answers."""
-        peer_url = f"http://127.0.0.1:{self.port + 1}"
+        self.spawn()
+        return self.await_health()
+
+    def spawn(self):
+        members = ",".join(f"{each.port}={each.peer_url}" for each in self.members)
         command = [
             "etcd",
+            f"--name={self.port}",
             f"--data-dir={self.home / 'etcd-data'}",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",
-            f"--listen-peer-urls={peer_url}",
-            f"--initial-advertise-peer-urls={peer_url}",
-            f"--initial-cluster=default={peer_url}",
+            f"--listen-peer-urls={self.peer_url}",
+            f"--initial-advertise-peer-urls={self.peer_url}",
+            f"--initial-cluster={members}",
             *self._options,
         ]
         # Debian's etcd 3.4 starts on Arm only when told that it may.
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} | os.environ
         with (self.home / "etcd.log").open("ab") as log:
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+
+    def await_health(self):
         eventually(lambda: self._run("endpoint", "health").returncode == 0, "etcd")
         return self
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def is_leader(self):
+        [answer] = json.loads(self.ctl("endpoint", "status", "--write-out=json"))
+        return answer["Status"]["leader"] == answer["Status"]["header"]["member_id"]
+
+    def require_login(self, user, password, prefix):
+        """Let this user reach only the keys under `prefix`, and nobody in without a login."""
+        for command in (
+            "user add root:root",
+            "user grant-role root root",
+            f"user add {user}:{password}",
+            f"role add {user}",
+            f"role grant-permission {user} --prefix readwrite {prefix}/",
+            f"user grant-role {user} {user}",
+            "auth enable",
+        ):
+            self.ctl(*command.split())
+        for member in self.members:
+            member.ctl_options.append("--user=root:root")
 
     def ctl(self, *arguments):
         """Run etcdctl, and return what it printed."""
@@ -67,3 +105,15 @@ class Etcd:
     def _run(self, *arguments):
         command = ["etcdctl", f"--endpoints={self.url}", *self.ctl_options, *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@contextmanager
+def three_members(home, *options, **settings):
+    """The running members of one etcd. Takes `Etcd`'s arguments."""
+    with ExitStack() as stack:
+        members = [stack.enter_context(Etcd(home / name, *options, **settings)) for name in "xyz"]
+        for member in members:
+            member.home.mkdir()
+            member.members = members
+            member.spawn()
+        yield [member.await_health() for member in members]

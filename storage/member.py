@@ -1,5 +1,7 @@
 """The file that makes a data folder a member of a cluster."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from leveret.storage import files
@@ -7,11 +9,24 @@ from leveret.storage.disk import Disk
 from leveret.storage.errors import CorruptionError, StorageError
 
 
+class Point(NamedTuple):
+    """A place in a cluster's log. Of two, the greater is the later."""
+
+    epoch: int
+    """That of the leader who wrote the log just before this position."""
+    position: int
+
+
+ORIGIN = Point(0, 0)
+
+
 class Identity(msgspec.Struct):
     member: str
     cluster: str | None = None
     name: str | None = None
     """The node's, if it was given one."""
+    committed: Point = ORIGIN
+    """The log up to here is known to be committed. More of it may be."""
 
 
 def read_identity(disk: Disk) -> Identity | None:

@@ -26,12 +26,18 @@ from leveret.storage.sizes import MIB
 log = logging.getLogger("leveret.cluster")
 
 STALL_S = 2.0
-"""A live follower that is silent, or syncs nothing that it was sent, for this long is cut off."""
+"""A link that is silent for this long is given up, and so is a disk that has little to sync."""
+PING_S = 0.25
 
-_PING_S = 0.25
+_SLOWEST_DISK_BYTES_PER_S = 16 * MIB
 _CATCH_UP_STALL_S = 60.0
 _NEARLY_THERE_BYTES = 4 * MIB
 _MAX_UNSENT_BYTES = 64 * MIB
+
+
+def time_to_sync_s(size_bytes: int) -> float:
+    """What a disk is allowed beyond STALL_S, since it shows no progress within one batch."""
+    return size_bytes / _SLOWEST_DISK_BYTES_PER_S
 
 
 class Feed:
@@ -56,7 +62,7 @@ class Feed:
         self._on_ack = acked
         self._held: list[bytes] | None = None  # New batches, while the last old ones are sent.
         self._live_from: int | None = None
-        self._progress_s = time.monotonic()
+        self._heard_s = self._progress_s = time.monotonic()
         self._ended = asyncio.Event()
 
     def is_caught_up(self) -> bool:
@@ -68,6 +74,9 @@ class Feed:
         elif self._live_from is not None:
             self._link.send_encoded(encoded)
 
+    def ping(self) -> None:
+        self._link.send(wire.Ping(self._store.committed()))
+
     def end(self) -> None:
         self._ended.set()
 
@@ -77,19 +86,19 @@ class Feed:
 
     async def _read_acks(self) -> None:
         while isinstance(ack := await self._link.receive(), wire.Ack):
-            if ack.synced > self.synced or ack.synced == self._store.committer.end:
-                self._progress_s = time.monotonic()
+            self._heard_s = time.monotonic()
+            has_all = ack.synced == self._store.committer.end
+            if ack.synced > self.synced or ack.is_waiting or has_all:
+                self._progress_s = self._heard_s
             self.synced = ack.synced
             self._on_ack()
         raise LinkError(f"it sent {type(ack).__name__} out of turn")
 
     async def _watch(self) -> None:
         while True:
-            self._link.send(wire.Ping(self._store.committed()))
-            await asyncio.sleep(_PING_S)
-            patience_s = STALL_S if self.is_caught_up() else _CATCH_UP_STALL_S
-            if time.monotonic() - self._progress_s > patience_s:
-                raise LinkError(f"it has synced nothing for {patience_s:g} s")
+            self.ping()
+            await asyncio.sleep(PING_S)
+            self._check_progress()
             # One that is waited for holds publishers back, and so never gets this far behind.
             waiting_bytes = self._link.unsent_bytes() + sum(map(len, self._held or []))
             if waiting_bytes > _MAX_UNSENT_BYTES + 2 * self._runtime.hub.limits.max_message_bytes:
@@ -97,9 +106,18 @@ class Feed:
             if self.needs_log_from != NEVER and self._store.space.full:
                 raise LinkError("there is no room to keep the log that it needs")
 
+    def _check_progress(self) -> None:
+        now_s, patience_s = time.monotonic(), _CATCH_UP_STALL_S
+        if self.is_caught_up():
+            if now_s - self._heard_s > STALL_S:
+                raise LinkError(f"it has been silent for {STALL_S:g} s")
+            patience_s = STALL_S + time_to_sync_s(self._store.committer.end - self.synced)
+        if now_s - self._progress_s > patience_s:
+            raise LinkError("its disk does not answer, or it is gone")
+
     async def _send(self) -> None:
         committer, hello = self._store.committer, self._hello
-        history = read_history(self._store)
+        history = read_history(self._store.contents.definitions)
         position = common_position(history, committer.end, hello.history, hello.position)
         if position is None or position < hello.earliest_cut:
             position = await self._send_snapshot()

@@ -4,8 +4,11 @@ A member is a folder, not a name: one that is wiped comes back as a stranger. A 
 leader is gathered in a folder of its own, and replaces the store in steps that a restart finishes.
 """
 
+import asyncio
 import secrets
 import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,13 +19,14 @@ from leveret.storage import files
 from leveret.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from leveret.storage.local_disk import LocalDisk
 from leveret.storage.log import create_segment
-from leveret.storage.member import Identity, read_identity, write_identity
+from leveret.storage.member import Identity, Point, read_identity, write_identity
 
 OUTGOING = "snapshot.outgoing"
 # An incoming snapshot's folder is renamed as it passes from one step to the next.
 _ARRIVING = "snapshot.arriving"
 _CLEARING = "snapshot.clearing"
 _MOVING = "snapshot.moving"
+_SAVE_S = 1.0
 
 
 class Folder:
@@ -35,10 +39,44 @@ class Folder:
         known = read_identity(disk) if files.CHECKPOINT in disk.names() else None
         self.identity = known or Identity(secrets.token_hex(8))
         self._take_name(node_name)
+        self.is_up_to_date = False
+        """Whether it has had all that was committed at some time since it was opened. Until then
+        it may be an old copy."""
 
     def join(self, cluster: str) -> None:
         self.identity.cluster = cluster
         write_identity(self.disk, self.identity)
+
+    def note_committed(self, point: Point) -> None:
+        """Call it when the log is synced up to the leader's committed position."""
+        self.identity.committed = point
+        self.is_up_to_date = True
+
+    @asynccontextmanager
+    async def saving_committed(self, stop: asyncio.Event) -> AsyncIterator[None]:
+        """Keep what is noted on disk: close behind during the block, and exactly at its end.
+
+        A sync that fails sets `stop`, and is raised at the end.
+        """
+        ended = asyncio.Event()
+        saving = asyncio.create_task(self._save_committed(ended))
+        saving.add_done_callback(lambda _: stop.set())
+        try:
+            yield
+        finally:
+            ended.set()
+            await saving
+
+    async def _save_committed(self, ended: asyncio.Event) -> None:
+        saved, is_last = self.identity.committed, False
+        while not is_last:
+            with suppress(TimeoutError):
+                is_last = await asyncio.wait_for(ended.wait(), _SAVE_S)
+            identity = msgspec.structs.replace(self.identity)
+            if identity.committed != saved:
+                with suppress(OSError):  # As on a full disk. The earlier point is still true.
+                    await asyncio.to_thread(write_identity, self.disk, identity)
+                    saved = identity.committed
 
     def begin_snapshot(self) -> LocalDisk:
         shutil.rmtree(self.path / _ARRIVING, ignore_errors=True)

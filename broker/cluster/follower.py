@@ -5,32 +5,37 @@ import logging
 from contextlib import closing
 
 from leveret.broker.cluster import wire
-from leveret.broker.cluster.feed import STALL_S
+from leveret.broker.cluster.feed import PING_S, STALL_S
 from leveret.broker.cluster.folder import Folder
+from leveret.broker.cluster.history import end_of_log, position_kept, read_history
 from leveret.broker.cluster.mirror import Mirror
 from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.storage import files
 from leveret.storage.checkpoint import Checkpoint
+from leveret.storage.errors import StorageError
 from leveret.storage.local_disk import LocalDisk
+from leveret.storage.member import Point
 from leveret.storage.shipping import cut_log
 
 log = logging.getLogger("leveret.cluster")
 
 
 class Follower:
-    def __init__(self, link: Link, folder: Folder, mirror: Mirror) -> None:
+    def __init__(self, link: Link, epoch: int, folder: Folder, mirror: Mirror) -> None:
         self.committed = 0
         """The leader's, when it last said."""
         self._link = link
+        self._epoch = epoch
         self._folder = folder
         self._mirror = mirror
-        self._acked = -1
+        self._acked = 0
+        self._is_reading = False
         self._agrees = False  # Until the leader has said where to start, our log may not be its.
 
     async def run(self) -> None:
-        """Raises LinkError or OSError when the link ends."""
-        await first_of(self._receive(), self._acknowledge())
+        """Raises LinkError or OSError when the link ends, and StorageError if it must not go on."""
+        await first_of(self._receive(), self._acknowledge(), self._keep_alive())
 
     def lag_bytes(self) -> int:
         return max(0, self.committed - (self._synced() if self._agrees else 0))
@@ -42,8 +47,7 @@ class Follower:
                     self._mirror.apply(data)
                     await self._mirror.has_room()
                 case wire.Ping(committed):
-                    self.committed = committed
-                    self._send_ack()
+                    self._note_committed(committed)
                 case wire.Resume(position):
                     await self._resume(position)
                 case wire.Snapshot(checkpoint):
@@ -56,6 +60,29 @@ class Follower:
             await self._mirror.until(lambda: self._agrees and self._synced() != self._acked)
             self._send_ack()
 
+    async def _keep_alive(self) -> None:
+        """By our own clock, as the leader's pings may be queued behind a large message."""
+        while True:
+            await asyncio.sleep(PING_S)
+            self._send_ack()
+
+    def _note_committed(self, position: int) -> None:
+        """Only a position within the leader's own reign is past all that earlier ones committed."""
+        self.committed, store = position, self._mirror.store
+        if self._agrees and position <= self._synced() and end_of_log(store).epoch == self._epoch:
+            reign = read_history(store.contents.definitions)[-1]
+            if position > reign.start:
+                self._folder.note_committed(Point(self._epoch, position))
+
+    def _check_committed_is_kept(self, kept: int) -> None:
+        """Call it before giving up the log after this position."""
+        committed, end = self._folder.identity.committed, end_of_log(self._mirror.store)
+        if end.epoch >= committed.epoch and kept < min(committed.position, end.position):
+            raise StorageError(
+                f"data folder {self._folder.path} holds committed messages that the leader lacks, "
+                "and is left as it is; see 'Restoring a folder' in docs/clustering.md"
+            )
+
     def _is_next(self, position: int) -> bool:
         return self._agrees and position == self._mirror.position()
 
@@ -65,29 +92,34 @@ class Follower:
     def _send_ack(self) -> None:
         if self._agrees:
             self._acked = self._synced()
-            self._link.send(wire.Ack(self._acked))
+        is_waiting = self._is_reading and self._synced() == self._mirror.position()
+        self._link.send(wire.Ack(self._acked, is_waiting))
 
     async def _next(self) -> wire.Message:
-        async with asyncio.timeout(STALL_S):
-            return await self._link.receive()
+        self._is_reading = True
+        message = await self._link.receive(STALL_S)
+        self._is_reading = False
+        return message
 
     async def _resume(self, position: int) -> None:
         self._agrees = False
         if position < self._mirror.position():
+            self._check_committed_is_kept(position)
             dropped = self._mirror.position() - position
             async with self._mirror.closed():
                 if position < self._mirror.store.maintenance.checkpoint.earliest_cut():
                     raise LinkError("a checkpoint has passed the place where our logs part")
                 cut_log(self._folder.disk, position)
-            log.info(
-                "dropped %d bytes from the end of the log, which were never confirmed", dropped
-            )
+            log.info("dropped the log's last %d bytes, not known to be committed", dropped)
         self._agrees = True
         self._send_ack()
 
     async def _start_afresh(self, checkpoint: Checkpoint) -> None:
         """What we have is kept until the whole snapshot is on disk."""
         self._agrees = False
+        ours = read_history(self._mirror.store.contents.definitions), self._mirror.position()
+        theirs = read_history(checkpoint.definitions), checkpoint.position
+        self._check_committed_is_kept(position_kept(*ours, *theirs))
         log.info("copying the leader's data: %d packs", len(checkpoint.packs))
         with closing(self._folder.begin_snapshot()) as arriving:
             for number in checkpoint.packs:

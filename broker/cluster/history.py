@@ -11,9 +11,11 @@ import msgspec
 
 from leveret.broker.engine.catalog import Catalog, make_key
 from leveret.protocol.tables import decode_table
+from leveret.storage.member import Point
 from leveret.storage.store import Store
 
 _KEY = make_key("history")
+_EPOCH_KEY = make_key("history", "epoch")
 _KEPT = 256
 
 
@@ -23,15 +25,23 @@ class Reign(NamedTuple):
     start: int
 
 
-def read_history(store: Store) -> list[Reign]:
-    entry = decode_table(store.contents.definitions.get(_KEY, b""))
+def read_history(definitions: dict[bytes, bytes]) -> list[Reign]:
+    entry = decode_table(definitions.get(_KEY, b""))
     return msgspec.convert(entry.get("reigns", []), list[Reign])
 
 
-def begin_reign(store: Store, catalog: Catalog) -> None:
+def end_of_log(store: Store) -> Point:
+    entry = decode_table(store.contents.definitions.get(_EPOCH_KEY, b""))
+    return Point(msgspec.convert(entry.get("epoch", 0), int), store.contents.journal.position())
+
+
+def begin_reign(store: Store, catalog: Catalog, epoch: int) -> Reign:
     """Call it before any of the new leader's records leave the journal."""
-    reigns = [*read_history(store), Reign(secrets.token_hex(8), store.contents.journal.start)]
-    catalog.save(_KEY, {"reigns": [list(reign) for reign in reigns[-_KEPT:]]})
+    reign = Reign(secrets.token_hex(8), store.contents.journal.start)
+    reigns = [*read_history(store.contents.definitions), reign]
+    catalog.save(_KEY, {"reigns": [list(each) for each in reigns[-_KEPT:]]})
+    catalog.save(_EPOCH_KEY, {"epoch": epoch})
+    return reign
 
 
 def common_position(
@@ -43,6 +53,14 @@ def common_position(
         if reign in their_ends:
             return min(our_ends[reign], their_ends[reign])
     return None
+
+
+def position_kept(ours: list[Reign], our_end: int, theirs: list[Reign], their_end: int) -> int:
+    """How much of our log lives on in theirs. What is too old for their history is taken to."""
+    common = common_position(ours, our_end, theirs, their_end)
+    if common is None:
+        return our_end if len(theirs) == _KEPT else 0
+    return common
 
 
 def _ends(reigns: list[Reign], end: int) -> dict[Reign, int]:

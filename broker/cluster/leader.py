@@ -8,8 +8,9 @@ from contextlib import suppress
 import msgspec
 
 from leveret.broker.cluster import wire
+from leveret.broker.cluster.budget import WriteBudget
 from leveret.broker.cluster.etcd import EtcdError
-from leveret.broker.cluster.feed import STALL_S, Feed
+from leveret.broker.cluster.feed import STALL_S, Feed, time_to_sync_s
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import begin_reign
 from leveret.broker.cluster.registry import Registry, Term
@@ -20,6 +21,7 @@ from leveret.broker.server.server import Member
 from leveret.protocol.strings import printable
 from leveret.storage.commit import NEVER
 from leveret.storage.errors import StorageError
+from leveret.storage.member import Point
 
 log = logging.getLogger("leveret.cluster")
 
@@ -48,8 +50,10 @@ class Leadership:
         self._began_s = self._renewed_s = time.monotonic()
         self._has_arrived: set[str] = set()
         self._is_over = False
+        self._etcd_troubles: set[str] = set()
+        self._budget = WriteBudget()
 
-        begin_reign(runtime.store, runtime.node.catalog)
+        self._reign = begin_reign(runtime.store, runtime.node.catalog, self._state.epoch)
         self._committer.epoch = self._state.epoch
         self._committer.replicated = 0
         self._committer.on_cut = self._ship
@@ -62,14 +66,22 @@ class Leadership:
         )
 
     async def let_followers_finish(self) -> None:
-        """At a planned stop, so that none has a tail to drop or an ack to miss."""
+        """At a planned stop, so that none has a tail to drop or an ack to miss, and so that they
+        and etcd know exactly what was committed.
+        """
         end, feeds = self._runtime.store.barrier(), self._feeds.values()
         with suppress(TimeoutError, StorageError):
             async with asyncio.timeout(_HANDOVER_S):
                 while any(feed.is_caught_up() and feed.synced < end for feed in feeds):
                     await self._runtime.next_turn()
+        for feed in feeds:
+            feed.ping()
+        for _ in range(2):  # The first may only find that an interrupted write took effect.
+            if self._note_committed() > self._state.committed:
+                await self._amend(self._state.in_sync)
 
     def end(self) -> None:
+        self._note_committed()
         self._is_over = True
         for feed in self._feeds.values():
             feed.end()
@@ -100,6 +112,8 @@ class Leadership:
         if earlier := self._feeds.get(feed.member):
             earlier.end()
         self._feeds[feed.member] = feed
+        # Its folder may have been put back to before what it has acknowledged.
+        self._synced[feed.member] = min(self._synced.get(feed.member, 0), hello.position)
         self._note_progress()
         try:
             await feed.run()
@@ -125,6 +139,21 @@ class Leadership:
             replicated = min((self._synced.get(member, 0) for member in awaited), default=NEVER)
             committer.replicated = max(replicated, self._runtime.store.committed())
 
+    def _note_committed(self) -> Point:
+        """The latest point that is known to be committed, which the folder is told of too."""
+        position = self._runtime.store.committed()
+        if position <= self._reign.start:
+            return self._state.committed
+        point = Point(self._state.epoch, position)
+        self._folder.note_committed(point)
+        return point
+
+    def _should_record_committed(self, healthy: set[str]) -> bool:
+        if self._note_committed() == self._state.committed:
+            return False
+        # A member that is away may return with an older folder, so that cannot wait.
+        return not self._state.in_sync <= healthy or self._budget.take(time.monotonic())
+
     def _healthy(self) -> set[str]:
         return {self._me} | {member for member, feed in self._feeds.items() if feed.is_caught_up()}
 
@@ -137,11 +166,18 @@ class Leadership:
                     return "its lease has run out"
                 self._renewed_s = asked_s
             except EtcdError as error:
+                self._warn_of_etcd(error)
                 is_overdue = time.monotonic() - self._renewed_s > self._registry.lease_s
                 if is_overdue and not self._state.in_sync <= self._healthy():
                     return f"it has lost both a follower and etcd ({error})"
             # If one etcd server has hung, the next must be asked while the lease still stands.
             await asyncio.sleep(max(0, asked_s + _RENEW_S - time.monotonic()))
+
+    def _warn_of_etcd(self, error: EtcdError) -> None:
+        """Of each trouble once, until a write succeeds."""
+        if str(error) not in self._etcd_troubles:
+            self._etcd_troubles.add(str(error))
+            log.warning("leading on without etcd at %s", printable(str(error)))
 
     async def _watch_disk(self) -> str:
         batches, since_s = self._committer.batches, time.monotonic()
@@ -151,7 +187,8 @@ class Leadership:
                 batches, since_s = self._committer.batches, time.monotonic()
             # Connected is enough, as none can catch up from a disk that is stuck.
             has_heir = not self._state.in_sync.isdisjoint(self._feeds)
-            if has_heir and time.monotonic() - since_s > STALL_S + _RENEW_S:
+            patience_s = STALL_S + _RENEW_S + time_to_sync_s(self._committer.unsynced_bytes())
+            if has_heir and time.monotonic() - since_s > patience_s:
                 return "its disk does not answer"
 
     async def _watch_stranded(self) -> str:
@@ -171,7 +208,8 @@ class Leadership:
             is_short = len(self._state.in_sync & healthy) < self._min_in_sync
             self._impose_alarm(is_short and time.monotonic() - self._began_s > STALL_S / 2)
             wanted = self._wanted_set(healthy)
-            if (wanted != self._state.in_sync or self._is_unsure) and not await self._amend(wanted):
+            is_due = self._should_record_committed(healthy) or self._is_unsure
+            if (is_due or wanted != self._state.in_sync) and not await self._amend(wanted):
                 return "another node has been elected"
             await asyncio.sleep(_REVIEW_S)
 
@@ -210,12 +248,10 @@ class Leadership:
         return frozenset(wanted)
 
     async def _amend(self, in_sync: frozenset[str]) -> bool:
-        """Write the set to etcd. False if we are no longer leader there."""
-        names = self._state.names | {member: feed.name for member, feed in self._feeds.items()}
-        taken = {names[member] for member in in_sync}  # A wiped node comes back under its old name.
-        kept = {m: names[m] for m in self._state.in_sync if names[m] not in taken}
-        kept |= {member: names[member] for member in in_sync}
-        state = msgspec.structs.replace(self._state, in_sync=in_sync, names=kept)
+        """Write the set and the committed point to etcd. False if we no longer lead there."""
+        state = msgspec.structs.replace(self._state, committed=self._note_committed())
+        if in_sync != state.in_sync:
+            state = msgspec.structs.replace(state, in_sync=in_sync, names=self._names(in_sync))
         self._is_unsure = True
         try:
             revision = await self._registry.amend(self._revision, state)
@@ -225,11 +261,20 @@ class Leadership:
                     return False
                 state = found
         except EtcdError as error:
-            log.debug("cannot record the in-sync nodes: %s", error)
+            self._warn_of_etcd(error)
             return True
+        self._etcd_troubles.clear()
+        if state.in_sync != self._state.in_sync:
+            log.info("in sync: %s", ", ".join(sorted(state.names[m] for m in state.in_sync)))
         # With the revision moved on, no write of ours that is still on its way can take effect.
         self._state, self._revision, self._is_unsure = state, revision, False
         self._proposed = (self._proposed - state.in_sync) & self._healthy()
-        log.info("in sync: %s", ", ".join(sorted(state.names[m] for m in state.in_sync)))
         self._note_progress()
         return True
+
+    def _names(self, in_sync: frozenset[str]) -> dict[str, str]:
+        """Of the members of the next set, and of those that it drops."""
+        names = self._state.names | {member: feed.name for member, feed in self._feeds.items()}
+        taken = {names[member] for member in in_sync}  # A wiped node comes back under its old name.
+        dropped = {m: names[m] for m in self._state.in_sync if names[m] not in taken}
+        return dropped | {member: names[member] for member in in_sync}

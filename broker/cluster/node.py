@@ -13,15 +13,16 @@ import msgspec
 
 from leveret.broker import __version__
 from leveret.broker.cluster import wire
+from leveret.broker.cluster.election import Wait, next_state
 from leveret.broker.cluster.etcd import Etcd, EtcdError
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.follower import Follower
 from leveret.broker.cluster.gate import Gate
-from leveret.broker.cluster.history import read_history
+from leveret.broker.cluster.history import end_of_log, read_history
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.mirror import Mirror
 from leveret.broker.cluster.porter import Porter
-from leveret.broker.cluster.registry import STRANDED_S, Leader, Registry, State, Term, View
+from leveret.broker.cluster.registry import STRANDED_S, Claim, Leader, Registry, State, Term, View
 from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.listener import format_address
@@ -46,6 +47,8 @@ _POLL_S = 0.1
 _WATCH_S = 0.25
 _FOUNDING_DELAY_S = 1.5
 """An empty node waits this long to found a cluster, so that one with data goes first."""
+_COMPARING_DELAY_S = 3.0
+"""A node that has just started waits this long for all in sync, before it makes do with fewer."""
 _MODESTY_S = 1.0
 """A leader that has stepped down lets others stand first, for this long."""
 
@@ -62,7 +65,8 @@ async def run_node(settings: Settings, services: Sequence[Service], stop: asynci
             disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
             folder = Folder(settings.data_dir, disk, settings.node_name)
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
-            await _Node(settings, services, registry, gate, folder).run(stop)
+            async with folder.saving_committed(stop):
+                await _Node(settings, services, registry, gate, folder).run(stop)
 
 
 class _Node:
@@ -163,7 +167,7 @@ class _Node:
             leader.epoch,
             self._me,
             self._name,
-            read_history(mirror.store),
+            read_history(mirror.store.contents.definitions),
             mirror.position(),
             mirror.store.maintenance.checkpoint.earliest_cut(),
         )
@@ -173,10 +177,10 @@ class _Node:
             self._say(f"not following {leader.name}: {str(error) or 'no answer in time'}")
 
     async def _mirror(self, leader: Leader, hello: wire.Hello, mirror: Mirror) -> None:
-        with closing(await self._dial(leader)) as link:
+        with closing(await self._dial(leader, mirror)) as link:
             link.send(hello)
             self._say(f"following {leader.name} in epoch {leader.epoch}")
-            self._follower = Follower(link, self._folder, mirror)
+            self._follower = Follower(link, leader.epoch, self._folder, mirror)
             try:
                 await self._follower.run()
             finally:
@@ -184,13 +188,15 @@ class _Node:
                     self._said.clear()
                 self._follower = None
 
-    async def _dial(self, leader: Leader) -> Link:
+    async def _dial(self, leader: Leader, mirror: Mirror) -> Link:
         try:
             return await self._gate.dial(leader.host, leader.port)
         except OSError:
             if time.monotonic() - self._stranded_s > STRANDED_S / 3:
                 self._stranded_s = time.monotonic()
                 await self._registry.report_stranded(self._me, leader.epoch)
+            # If the leader has died, the claims are then all there by the time its lease ends.
+            await self._registry.claim(leader.epoch, self._claim(mirror))
             raise
 
     async def _await_change(self, leader: Leader) -> None:
@@ -199,11 +205,16 @@ class _Node:
             try:
                 await self._look()
             except EtcdError as error:
-                log.debug("following on without etcd: %s", error)
+                self._say(f"following on without etcd at {error}")
 
     async def _stand(self, view: View, mirror: Mirror) -> Term | None:
-        state = self._next_state(view.state, is_empty=mirror.position() == 0)
-        if state is None or time.monotonic() - self._stepped_down_s < _MODESTY_S:
+        if time.monotonic() - self._stepped_down_s < _MODESTY_S:
+            return None
+        if view.state is None:
+            state = self._founding_state(is_empty=mirror.position() == 0)
+        else:
+            state = await self._next_state(view.state, mirror)
+        if state is None:
             return None
         settings, host = self._porter.settings, self._gate.host
         url = None
@@ -218,26 +229,32 @@ class _Node:
         term = await self._registry.elect(view.revision, state, leader)
         if term is not None:
             self._check_cluster(state, mirror)
+            if view.state is not None and state.committed < view.state.committed:
+                log.warning("no data folder has all that was committed; this one has the most")
         return term
 
-    def _next_state(self, state: State | None, *, is_empty: bool) -> State | None:
-        """The state with this node elected, or None if it may not be."""
-        me, names = self._me, {self._me: self._name}
-        if state is None and self._folder.identity.cluster is not None:
+    def _founding_state(self, *, is_empty: bool) -> State | None:
+        if self._folder.identity.cluster is not None:
             self._say("etcd has lost this cluster's state; see docs/clustering.md to found it anew")
-        elif state is None:
-            if not is_empty or time.monotonic() - self._started_s > _FOUNDING_DELAY_S:
-                return State(secrets.token_hex(8), 1, me, frozenset({me}), names)
-        elif me not in state.in_sync:
-            heirs = ", ".join(sorted(state.names[member] for member in state.in_sync))
-            self._say(f"there is no leader, and only a node that is in sync may be: {heirs}")
-        else:
-            in_sync = state.in_sync
-            if state.leader != me and len(in_sync) > self._settings.min_in_sync:
-                in_sync -= {state.leader}  # It is gone, so confirms need not wait to find that out.
-            epoch, names = state.epoch + 1, state.names | names
-            return State(state.cluster, epoch, me, in_sync, names)
+        elif not is_empty or time.monotonic() - self._started_s > _FOUNDING_DELAY_S:
+            me = self._me
+            return State(secrets.token_hex(8), 1, me, frozenset({me}), {me: self._name})
         return None
+
+    async def _next_state(self, state: State, mirror: Mirror) -> State | None:
+        """The state with this node elected, or None if it may not be."""
+        mine, others = self._claim(mirror), await self._registry.claims(state.epoch)
+        has_waited = time.monotonic() - self._started_s > _COMPARING_DELAY_S
+        outcome = next_state(state, mine, others, self._settings.min_in_sync, has_waited=has_waited)
+        if isinstance(outcome, Wait):
+            self._say(f"there is no leader, and {outcome.reason}")
+            await self._registry.claim(state.epoch, mine)
+            return None
+        return outcome
+
+    def _claim(self, mirror: Mirror) -> Claim:
+        folder, end = self._folder, end_of_log(mirror.store)
+        return Claim(self._me, self._name, end, folder.identity.committed, folder.is_up_to_date)
 
     async def _lead(self, mirror: Mirror, term: Term, stop: asyncio.Event) -> None:
         log.info("elected leader for epoch %d", term.state.epoch)

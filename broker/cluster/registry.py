@@ -1,7 +1,8 @@
-"""What a cluster keeps in etcd: its state, which lasts, and under leases, its leader and the
-members that cannot reach that leader.
+"""What a cluster keeps in etcd: its state, which lasts, and under leases, its leader, the
+members that cannot reach that leader, and the claims of those that would replace it.
 """
 
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import msgspec
 
 from leveret.broker.cluster.etcd import Etcd, EtcdError, Put
 from leveret.broker.server.settings import SettingsError
+from leveret.storage.member import ORIGIN, Point
 
 STRANDED_S = 5
 """How long a member's word stands that it cannot reach the leader."""
+_RENEW_CLAIM_S = 0.5
 
 
 class State(msgspec.Struct, frozen=True):
@@ -21,6 +24,20 @@ class State(msgspec.Struct, frozen=True):
     """The member that was elected for this epoch, whether or not it still leads."""
     in_sync: frozenset[str]
     names: dict[str, str]
+    """Of the members in sync, and of those that were until the last change."""
+    committed: Point = ORIGIN
+    """The log is committed at least this far."""
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """What a node without a leader says of its log, for as long as it runs."""
+
+    member: str
+    name: str
+    end: Point
+    committed: Point
+    is_up_to_date: bool
+    """Whether it has had all that was committed at some time since it started."""
 
 
 class Leader(msgspec.Struct, frozen=True):
@@ -54,6 +71,10 @@ class Registry:
         self._state_key = f"{prefix.rstrip('/')}/state"
         self._leader_key = f"{prefix.rstrip('/')}/leader"
         self._stranded_key = f"{prefix.rstrip('/')}/stranded"
+        self._claims_key = f"{prefix.rstrip('/')}/claims"
+        self._claimed: tuple[int, Claim] | None = None
+        self._claim_lease = 0
+        self._claim_renewed_s = 0.0
 
     async def view(self) -> View:
         state, leader = await self.etcd.read(self._state_key, self._leader_key)
@@ -80,6 +101,24 @@ class Registry:
     async def amend(self, revision: int, state: State) -> int | None:
         put = Put(self._state_key, msgspec.json.encode(state))
         return await self.etcd.swap({self._state_key: revision}, put)
+
+    async def claim(self, epoch: int, claim: Claim) -> None:
+        """Publish a claim to follow this epoch. It lapses unless this is called again and again."""
+        now_s = time.monotonic()
+        if self._claimed == (epoch, claim):
+            if now_s - self._claim_renewed_s < _RENEW_CLAIM_S:
+                return
+            if await self.etcd.renew(self._claim_lease):
+                self._claim_renewed_s = now_s
+                return
+        lease = await self.etcd.grant(self.lease_s)
+        key = f"{self._claims_key}/{epoch}/{claim.member}"
+        await self.etcd.swap({}, Put(key, msgspec.json.encode(claim), lease))
+        self._claimed, self._claim_lease, self._claim_renewed_s = (epoch, claim), lease, now_s
+
+    async def claims(self, epoch: int) -> list[Claim]:
+        found = await self.etcd.read_folder(f"{self._claims_key}/{epoch}")
+        return [msgspec.json.decode(claim, type=Claim) for claim in found]
 
     async def report_stranded(self, member: str, epoch: int) -> None:
         lease = await self.etcd.grant(STRANDED_S)

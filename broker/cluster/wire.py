@@ -53,6 +53,8 @@ class Hello(_Message):
 
 class Ack(_Message):
     synced: int
+    is_waiting: bool = False
+    """It has dealt with every message that has reached it whole, and is reading the next."""
 
 
 class Resume(_Message):
@@ -148,16 +150,26 @@ class Link:
     async def drain(self) -> None:
         await self._writer.drain()
 
-    async def receive(self) -> Message:
+    async def receive(self, silence_s: float | None = None) -> Message:
+        """Raises TimeoutError if no byte comes for `silence_s`, however long the whole takes."""
         try:
-            size = int.from_bytes(await self._reader.readexactly(_SIZE_BYTES), "big")
+            size = int.from_bytes(await self._read(_SIZE_BYTES, silence_s), "big")
             if size > _STRANGER_BYTES and not self._is_trusted:
                 raise LinkError("it is not a Leveret node, or only one end uses TLS")
-            return _DECODER.decode(await self._reader.readexactly(size))
-        except asyncio.IncompleteReadError:
-            raise LinkError("the connection ended") from None
+            return _DECODER.decode(await self._read(size, silence_s))
         except msgspec.DecodeError as error:
             raise LinkError(f"it sent a message that cannot be read: {error}") from None
 
     def close(self) -> None:
         self._writer.transport.abort()
+
+    async def _read(self, size: int, silence_s: float | None) -> bytes:
+        chunks = []
+        while size:
+            async with asyncio.timeout(silence_s):
+                chunk = await self._reader.read(size)
+            if not chunk:
+                raise LinkError("the connection ended")
+            chunks.append(chunk)
+            size -= len(chunk)
+        return b"".join(chunks)

@@ -52,6 +52,7 @@ services:
     command:
       - etcd
       - --data-dir=/data
+      - --auto-compaction-retention=1h
       - --listen-client-urls=http://0.0.0.0:2379
       - --advertise-client-urls=http://etcd:2379
     volumes: ["etcd:/data"]

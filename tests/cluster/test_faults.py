@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import time
 from contextlib import contextmanager
 
@@ -37,6 +36,32 @@ def wipe(cluster, node):
     node.wipe()
     yield
     node.start()
+
+
+@contextmanager
+def restore(cluster, node):
+    node.restore()
+    yield
+    node.start()
+
+
+@contextmanager
+def restore_and_restart(cluster, node):
+    """So quickly that it is still in the set."""
+    node.restore()
+    node.start()
+    yield
+
+
+@contextmanager
+def crash_and_restore(cluster, node):
+    """The stale folder has the cluster to itself at first."""
+    cluster.crash()
+    node.restore()
+    node.start()
+    yield
+    for other in cluster.others(node):
+        other.start()
 
 
 @contextmanager
@@ -90,10 +115,12 @@ def kill_all(cluster, _node):
         node.start()
 
 
-DEPOSING = (kill, stop, wipe, pause, stall_disk, isolate, cut_from_etcd, cut_from_peers)
+DEPOSING = (kill, stop, wipe, restore, pause, stall_disk, isolate, cut_from_etcd, cut_from_peers)
 """When one of these befalls the leader, another node must take over."""
 PASSING = (kill, pause, isolate, cut_from_etcd, cut_from_peers, kill_etcd, kill_all)
 """These strike any node, at any stage of recovery, and end whatever the cluster has done."""
+STALE = (restore, restore_and_restart, crash_and_restore)
+"""These strike a cluster that is whole, and put back a folder from before the last failover."""
 
 
 def depose(cluster, traffic, fault):
@@ -113,7 +140,17 @@ def harass(cluster, rng, fault):
             time.sleep(rng.uniform(0, 2))
 
 
-@pytest.mark.timeout(300 + 30 * FAILOVERS)
+def go_back(cluster, traffic, rng, fault):
+    """One stale folder, and then the loss of whoever leads."""
+    cluster.await_in_sync(*cluster.nodes)
+    traffic.await_confirms()
+    with fault(cluster, rng.choice(cluster.nodes)):
+        time.sleep(rng.uniform(0, 4))
+    with kill(cluster, cluster.leader()):
+        time.sleep(rng.uniform(0, 3))
+
+
+@pytest.mark.timeout(400 + 30 * FAILOVERS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_history_shows_nothing_lost_or_invented(make_cluster, own_etcd, seed, record_property):
     rng = random.Random(seed)
@@ -121,9 +158,15 @@ def test_the_history_shows_nothing_lost_or_invented(make_cluster, own_etcd, seed
     faults = [*DEPOSING, *rng.choices(DEPOSING, k=max(0, FAILOVERS - len(DEPOSING)))]
     rng.shuffle(faults)
     passing = rng.sample(PASSING, len(PASSING))
+    stale = rng.sample(STALE, len(STALE))
     with Traffic(cluster.start()) as traffic:
         for turn, fault in enumerate(faults):
+            if turn % 3 == 0:
+                for node in cluster.nodes:
+                    node.back_up()
             depose(cluster, traffic, fault)
+            if turn % 3 == 1:
+                go_back(cluster, traffic, rng, stale[turn // 3 % len(stale)])
             harass(cluster, rng, passing[turn % len(passing)])
         cluster.await_in_sync(*cluster.nodes)
         traffic.await_confirms()
@@ -137,15 +180,11 @@ def test_the_history_shows_the_loss_when_every_disk_forgets_what_it_synced(clust
     with Traffic(cluster) as traffic:
         traffic.await_confirms()
         for node in cluster.nodes:
-            node.pause()
-        for node in cluster.nodes:
-            shutil.copytree(node.data_dir, node.home / "earlier")
-            node.resume()
+            node.back_up()
         traffic.await_confirms()
     for node in cluster.nodes:
-        node.wipe()
+        node.restore()
     for node in cluster.nodes:
-        (node.home / "earlier").rename(node.data_dir)
         node.start()
     assert traffic.audit().keys() >= {f"lost from {LEDGER}", f"lost from {STREAM}"}
 

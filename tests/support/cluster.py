@@ -5,6 +5,7 @@ with Etcd(home) as etcd, Cluster(home, etcd.start()) as cluster:
     cluster.leader().connect()
 """
 
+import os
 import re
 import shutil
 import signal
@@ -96,6 +97,22 @@ class Node(Daemon):
             self.kill()
         shutil.rmtree(self.data_dir)
 
+    def back_up(self):
+        """Copy the folder as it is at one moment, as a snapshot of the machine would."""
+        shutil.rmtree(self.home / "backup", ignore_errors=True)
+        must_pause = self.is_running and not self.is_paused
+        if must_pause:
+            self.pause()
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
+        shutil.copytree(self.data_dir, self.home / "backup")
+        if must_pause:
+            self.resume()
+
+    def restore(self):
+        """Lose the machine, and put back the folder that `back_up` copied."""
+        self.wipe()
+        shutil.copytree(self.home / "backup", self.data_dir)
+
 
 class Cluster:
     """`size` nodes named a, b, c..., not yet started, under a key prefix of their own.
@@ -145,6 +162,20 @@ class Cluster:
         self.await_in_sync(*self.nodes)
         self.leader()
         return self
+
+    def crash(self):
+        """Kill every node at one moment, so that none sees another go."""
+        running = [node for node in self.nodes if node.is_running]
+        for node in running:
+            node.pause()
+        for node in running:
+            node.kill()
+
+    def throttle(self, bytes_per_s):
+        """Slow every connection of a node, each way, to this rate."""
+        assert self._relayed
+        for relay in self.relays:
+            relay.tap = lambda data: time.sleep(len(data) / bytes_per_s)
 
     def state(self):
         return self.etcd.get(f"{self.prefix}/state")

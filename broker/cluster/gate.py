@@ -36,8 +36,9 @@ class Gate:
         self.leadership: Leadership | None = None
         is_local = all(_is_local(urlsplit(url).hostname) for url in settings.etcd_urls())
         self.host = settings.advertise or ("127.0.0.1" if is_local else socket.gethostname())
+        self.is_local = _is_local(self.host)
         self.port = settings.cluster_port
-        self._bind = settings.cluster_bind or (self.host if _is_local(self.host) else "*")
+        self._bind = settings.cluster_bind or (self.host if self.is_local else "*")
         self._key = wire.derive_key(settings.cluster_secret)
         self._accepting, self._dialling = wire.tls_contexts(settings)
         self._is_loopback_only = self._accepting is None and not settings.cluster_plaintext

@@ -13,6 +13,7 @@ import msgspec
 
 from leveret.broker import __version__
 from leveret.broker.cluster import wire
+from leveret.broker.cluster.built_in_password import refuse_built_in_password
 from leveret.broker.cluster.election import Wait, next_state
 from leveret.broker.cluster.etcd import Etcd, EtcdError
 from leveret.broker.cluster.folder import Folder
@@ -98,6 +99,8 @@ class _Node:
         while not stop.is_set():
             mirror = Mirror(self._folder.disk, limits_for(self._settings).memory_bytes)
             try:
+                if not (self._gate.is_local or self._has_led):
+                    refuse_built_in_password(self._settings, mirror.store, self._gate.host)
                 async with self._porter.on_duty():
                     log.info(
                         "Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name)

@@ -1,0 +1,59 @@
+"""A cluster that other machines can reach does not start with the password that everybody knows.
+
+That password works only over loopback. But a cluster has a proxy in front of it, and one that runs
+on a node's own machine makes every client look local.
+"""
+
+from leveret.broker.auth import passwords
+from leveret.broker.definitions import schema
+from leveret.broker.definitions.reading import DefinitionsError, read_path
+from leveret.broker.engine.catalog import USER, Catalog
+from leveret.broker.server.settings import Settings, SettingsError
+from leveret.protocol.errors import ChannelError
+from leveret.protocol.strings import printable
+from leveret.storage.store import Store
+
+_GUEST = "guest"
+
+
+def refuse_built_in_password(settings: Settings, store: Store, host: str) -> None:
+    """Raises SettingsError if a user would have that password once this node leads."""
+    users = Catalog(store).read().get(USER, [])
+    holders = {
+        user["name"]
+        for user in users
+        if user["loopback_only"] and _is_built_in(user["password_hash"], user["hashing_algorithm"])
+    }
+    if not users and settings.definitions is None:
+        holders.add(settings.default_user)
+    for user in _defined_users(settings):
+        if user.name == _GUEST and _is_built_in(user.password_hash, user.hashing_algorithm):
+            holders.add(user.name)
+        elif user.password is not None or user.password_hash is not None:
+            holders.discard(user.name)
+    if settings.default_pass is not None:
+        holders.discard(settings.default_user)
+    if holders:
+        name = printable(min(holders))
+        raise SettingsError(
+            f"this node advertises {printable(host)}, which is not loopback, and user {name} has "
+            f"the built-in password; set LEVERET_DEFAULT_USER={name} and LEVERET_DEFAULT_PASS on "
+            "every node to replace it"
+        )
+
+
+def _defined_users(settings: Settings) -> list[schema.User]:
+    try:
+        definitions = read_path(settings.definitions) if settings.definitions else []
+    except DefinitionsError as error:
+        raise SettingsError(str(error)) from None
+    return [each.entry for each in definitions if isinstance(each.entry, schema.User)]
+
+
+def _is_built_in(password_hash: str | None, algorithm: str | None) -> bool:
+    password_hash, algorithm = password_hash or "", algorithm or passwords.DEFAULT_ALGORITHM
+    try:
+        passwords.check_hash(password_hash, algorithm)
+    except ChannelError:  # Importing it will say so.
+        return False
+    return passwords.matches(_GUEST, password_hash, algorithm)

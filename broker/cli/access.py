@@ -106,7 +106,7 @@ def delete_permissions(api: Api, name: str) -> None:
 @click.group(invoke_without_command=True)
 @remote
 def vhosts(api: Api) -> None:
-    """List virtual hosts, or add, change or delete one."""
+    """List virtual hosts, or add, change, protect or delete one."""
     report_list(
         api.get("vhosts"),
         {
@@ -154,6 +154,24 @@ def change_vhost(api: Api, name: str, **fields: str | None) -> None:
     """Change the settings that are given, and keep the others."""
     api.put("vhosts", name, body=_given(fields), headers=IF_PRESENT)
     report_done(f"Changed virtual host '{name}'.")
+
+
+@vhosts.command("protect")
+@click.argument("name")
+@remote
+def protect_vhost(api: Api, name: str) -> None:
+    """Have the broker refuse to delete a virtual host."""
+    api.post("vhosts", name, "deletion", "protection", body={})
+    report_done(f"Virtual host '{name}' is protected from deletion.")
+
+
+@vhosts.command("unprotect")
+@click.argument("name")
+@remote
+def unprotect_vhost(api: Api, name: str) -> None:
+    """Let a virtual host be deleted again."""
+    api.delete("vhosts", name, "deletion", "protection")
+    report_done(f"Virtual host '{name}' can be deleted.")
 
 
 @vhosts.command("delete")

@@ -224,3 +224,15 @@ def test_a_protected_user_and_the_last_administrator_stay(ui, api):
     expect(ui.button("Edit user")).to_be_disabled()
     ui.click("Delete")
     expect(ui.dialog).to_contain_text("Protected users cannot be modified")
+
+
+def test_a_virtual_host_is_protected_and_unprotected(ui, api):
+    ui.open("vhosts")
+    ui.click("Protect")
+    ui.submit("Protect")
+    expect(ui.row("protected")).to_be_visible()
+    expect(ui.button("Delete")).to_be_disabled()
+    assert api.request("DELETE", "vhosts/%2F").status == 412
+    ui.click("Unprotect")
+    ui.submit("Unprotect")
+    expect(ui.button("Delete")).to_be_enabled()

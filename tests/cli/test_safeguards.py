@@ -85,3 +85,12 @@ def test_protected_things_and_the_last_administrator_stay(leveret):
     assert "no administrator" in leveret.refusal("users", "delete", "guest", "--yes")
     leveret("users", "add", "app", "--tag", "protected", stdin=b"secret")
     assert "Protected users" in leveret.refusal("users", "delete", "app", "--yes")
+
+
+def test_a_virtual_host_is_protected_and_unprotected(leveret):
+    leveret("vhosts", "protect", "/")
+    assert re.search(r"PROTECTED.*\n/ .* yes", leveret("vhosts"))
+    assert "protected from deletion" in leveret.refusal("vhosts", "delete", "/", "--yes")
+    leveret("vhosts", "unprotect", "/")
+    leveret("vhosts", "delete", "/", "--yes")
+    assert leveret.json("vhosts") == []

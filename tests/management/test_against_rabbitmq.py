@@ -92,6 +92,27 @@ def test_replies_are_the_same(api, reference):
     assert replies(api, requests) == replies(reference, requests)
 
 
+def test_protection_is_answered_the_same(api, reference):
+    if "protected_from_deletion" not in reference.get("vhosts/%2F"):
+        pytest.skip("this RabbitMQ is too old to protect a virtual host")
+    name = unique("v")
+    vhost, user = f"vhosts/{name}", f"users/{name}"
+    look = ("GET", f"{vhost}?columns=protected_from_deletion", None)
+    on, off = ((method, f"{vhost}/deletion/protection", None) for method in ("POST", "DELETE"))
+    refused = [("DELETE", vhost, None), ("PUT", user, {"tags": ""}), ("DELETE", user, None)]
+    protecting = [
+        *(on, off, ("PUT", vhost, {"protected_from_deletion": True}), look, on, on, look),
+        ("PUT", vhost, {"protected_from_deletion": False}),
+        ("PUT", user, {"password": "p", "tags": "protected"}),
+    ]
+    assert replies(api, protecting) == replies(reference, protecting)
+    for request in refused:
+        ours, theirs = api.request(*request), reference.request(*request)
+        assert (ours.status, ours.body) == (theirs.status, theirs.body)
+    freeing = [off, off, look, ("DELETE", vhost, None)]
+    assert replies(api, freeing) == replies(reference, freeing)
+
+
 @pytest.mark.parametrize("direction", ["from RabbitMQ", "to RabbitMQ"])
 def test_definitions_move_with_their_passwords(daemon, api, rabbitmq, reference, direction):
     name = unique("v")

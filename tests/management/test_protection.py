@@ -4,6 +4,8 @@ import pytest
 
 from leveret.broker.auth.passwords import hash_password
 
+PROTECTION = "vhosts/v/deletion/protection"
+
 LOCKOUTS = {
     "untagging": ("PUT", "users/guest", {"tags": "monitoring"}),
     "no password": ("PUT", "users/guest", {"password": ""}),
@@ -54,3 +56,26 @@ def test_a_protected_user_is_neither_changed_nor_deleted(api):
 
     api.post("definitions", {"users": [{"name": "p", "password": "p", "tags": ""}]})
     api.delete("users/p")
+
+
+def test_a_protected_virtual_host_is_not_deleted(daemon, api):
+    api.put("vhosts/v")
+    assert api.request("POST", PROTECTION).status == 204
+    api.put("vhosts/v", {"description": "A plain PUT leaves it on."})
+    daemon.restart()
+    api.port = daemon.management_port
+    shown = api.get("vhosts/v")
+    assert shown["protected_from_deletion"] is shown["metadata"]["protected_from_deletion"] is True
+
+    channel = daemon.connect(vhost="v").channel(confirm=True)
+    channel.put(channel.queue(name="q"), "kept")
+    for request in [("DELETE", "vhosts/v"), ("GET", "vhosts/v/preview")]:
+        refusal = api.request(*request)
+        assert (refusal.status, refusal.body["error"]) == (412, "precondition_failed")
+    assert channel.drain("q") == ["kept"]
+
+    assert api.request("DELETE", PROTECTION).status == 204
+    assert api.get("vhosts/v")["protected_from_deletion"] is False
+    api.delete("vhosts/v")
+    assert [api.request(method, PROTECTION).status for method in ("POST", "DELETE")] == [404, 404]
+    assert api.request("GET", "vhosts/v").status == 404

@@ -16,10 +16,12 @@ from leveret.broker.management.listing import rows, single
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import DEPTH
-from leveret.broker.management.replies import Json, bad_request, stored
+from leveret.broker.management.replies import Json, Refusal, bad_request, stored
 from leveret.broker.management.routes import Level, Routes
 
 routes = Routes()
+
+_PROTECTION = "/api/vhosts/{vhost}/deletion/protection"
 
 
 class _Metadata(Struct):
@@ -82,6 +84,19 @@ async def delete_vhost(call: Call) -> object:
 async def preview_deletion(call: Call) -> object:
     protection.check_vhost_deletion(call.vhost())
     return await previews.of_deletion(Loss.of_vhost(call.vhost()))
+
+
+@routes.post(_PROTECTION, Level.ADMINISTRATOR)
+async def protect(call: Call) -> None:
+    name = call.path["vhost"]
+    if name not in call.node.vhosts:  # RabbitMQ names this error unlike its other 404s.
+        raise Refusal(404, "not_found", f"no vhost '{name}'")
+    admin.put_vhost(call.node, name, protected_from_deletion=True)
+
+
+@routes.delete(_PROTECTION, Level.ADMINISTRATOR)
+async def unprotect(call: Call) -> None:
+    admin.put_vhost(call.node, call.vhost().name, protected_from_deletion=False)
 
 
 @routes.get("/api/vhost-limits", Level.MANAGEMENT)

@@ -1,7 +1,7 @@
 import { api, loadVhosts, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { addButton, badge, button, heading, muted, pairs, rowButton } from "../parts/blocks.js";
-import { askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
+import { ask, askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
 import { field, input, nameField, row, select } from "../parts/form.js";
 import { QUEUE_TYPES } from "../parts/known.js";
 import { list, pagedHere } from "../parts/list.js";
@@ -60,6 +60,23 @@ function editWithLimits({ name }) {
   });
 }
 
+function protect({ name, protected_from_deletion: isProtected }) {
+  const target = path`vhosts/${name}/deletion/protection`;
+  const effect = isProtected
+    ? "Any administrator will be able to delete it, with all that is in it."
+    : "Nobody can delete it until it is unprotected. Its queues can still be purged and deleted.";
+  const action = isProtected ? "Unprotect" : "Protect";
+  ask({
+    title: `${action} ${name}?`,
+    fields: h("p", effect),
+    action,
+    async submit() {
+      await (isProtected ? api.delete(target) : api.post(target));
+      return `Virtual host ${name} is ${isProtected ? "no longer " : ""}protected.`;
+    },
+  });
+}
+
 function remove({ name }) {
   confirmLoss({
     title: "Delete this virtual host?",
@@ -87,6 +104,7 @@ const COLUMNS = [
   { ...countColumn("Unacked", "messages_unacknowledged"), sort: null },
   actionsColumn((vhost) => [
     rowButton("Edit", () => editWithLimits(vhost)),
+    rowButton(vhost.protected_from_deletion ? "Unprotect" : "Protect", () => protect(vhost)),
     button("Delete", () => remove(vhost), {
       kind: "quiet",
       disabled: vhost.protected_from_deletion,

@@ -64,6 +64,8 @@ class Channel:
         """Whether it is an alarm that holds it."""
         self.evicted = False
         """Whether it is closing for its user's loss of a right, which is no message's fault."""
+        self.has_waited = False
+        """Whether the method in hand is being handled again, after it had to wait."""
         self.last_queue = ""
         """The last one declared, which an empty name stands for."""
         self.transaction: Transaction | None = None
@@ -246,7 +248,8 @@ class Channel:
         self.connection.allowance -= METHOD_COST
         self.publisher.confirms.run()
         self.session.vhost.scheduler.run_tasks()
-        return handle(self, method)
+        self.has_waited = not handle(self, method)
+        return not self.has_waited
 
     def _block(self) -> bool:
         """Wait out the alarm, unless that would leave a transaction's memory tied up."""

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.amqp.subscriptions import Subscription
-from leveret.broker.engine.consumers import recall_all
-from leveret.broker.engine.delivery import REQUEUE, Delivery, conclude_all
+from leveret.broker.engine.delivery import RECALL, REQUEUE, Delivery, conclude_all
 from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.timers import NEVER, Timer
 from leveret.protocol.errors import ChannelError, precondition_failed
@@ -136,10 +135,9 @@ class Deliveries:
         self._outbox.waiting.pop(self, None)
         for consumer in list(self.consumers.values()):
             self.cancel(consumer)
-        if self.unacked and evicted:
-            self._scheduler.start(recall_all(self._scheduler, self._drain()))
-        elif self.unacked:
-            self._scheduler.start(conclude_all(self._scheduler, self._drain(), REQUEUE))
+        if self.unacked:
+            verdict = RECALL if evicted else REQUEUE
+            self._scheduler.start(conclude_all(self._scheduler, self._drain(), verdict))
 
     def _fits_shared_prefetch(self, body_bytes: int) -> bool:
         if 0 < self.shared_count <= self._prefetched:

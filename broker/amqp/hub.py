@@ -83,7 +83,7 @@ class Hub:
 
         if self.runnable or scheduler.has_work():
             return 0
-        due_ms = min(self.timers.next_ms(), store.committer.due_ms)
+        due_ms = min(self.timers.next_ms(), store.due_ms())
         return max(0, min(due_ms - self.now_ms, scheduler.timers.next_ms() - scheduler.now_ms))
 
     def _release_publishers(self) -> None:

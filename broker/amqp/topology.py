@@ -102,9 +102,12 @@ def queue_unbind(channel: Channel, method: Queue.Unbind) -> None:
     _answer(channel, False, Queue.UnbindOk)
 
 
-def queue_purge(channel: Channel, method: Queue.Purge) -> None:
-    count = channel.session.purge_queue(queue_name(channel, method.queue))
-    _answer(channel, method.nowait, Queue.PurgeOk, message_count=count)
+def queue_purge(channel: Channel, method: Queue.Purge) -> bool:
+    session, name = channel.session, queue_name(channel, method.queue)
+    if not channel.has_waited and not session.queue_to_read(name).catch_up(channel.release):
+        return False
+    _answer(channel, method.nowait, Queue.PurgeOk, message_count=session.purge_queue(name))
+    return True
 
 
 def queue_delete(channel: Channel, method: Queue.Delete) -> None:

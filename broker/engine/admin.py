@@ -12,6 +12,7 @@ from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User
 from leveret.broker.engine.arguments import QUEUE_RULES
 from leveret.broker.engine.catalog import USER, VHOST, make_key
+from leveret.broker.engine.deletion import finish_deletion
 from leveret.broker.engine.node import Node
 from leveret.broker.engine.quotas import MAX_CHANNELS, MAX_CONNECTIONS, checked_limits
 from leveret.broker.engine.vhost import VirtualHost
@@ -149,6 +150,8 @@ def delete_vhost(node: Node, name: str) -> None:
     node.clients.send_away(vhost, f"vhost '{name}' is deleted")
     for queue in list(vhost.queues.values()):
         vhost.delete_queue(queue)
+    for queue in list(vhost.deleted_queues):  # Their dead letters have nowhere left to go.
+        finish_deletion(queue)
     for exchange in list(vhost.exchanges.values()):
         if not exchange.deleted:  # An auto-delete one may have gone with another.
             vhost.delete_exchange(exchange)

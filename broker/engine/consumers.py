@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.arguments import number
 from leveret.broker.engine.delivery import Delivery
 from leveret.broker.engine.options import QueueOptions
-from leveret.broker.engine.scheduler import Scheduler
 from leveret.broker.engine.traffic import Traffic
 from leveret.protocol.tables import Table
 from leveret.storage.message import Message
@@ -88,34 +86,6 @@ class Consumer:
         if self.next is None and self.rota is not None:
             self.rota.add(self)
             self.queue.wake()
-
-
-def recall_all(scheduler: Scheduler, deliveries: Iterable[Delivery]) -> Iterator[None]:
-    """Like `conclude_all` with REQUEUE, but the broker takes them back: no delivery has failed."""
-    waiting = list(deliveries)
-    paused = {delivery.queue: None for delivery in waiting}
-    for queue in paused:
-        queue.pauses += 1
-    for delivery in waiting:
-        _recall(delivery)
-        scheduler.budget -= 1
-        if scheduler.budget <= 0:
-            yield
-    for queue in paused:
-        queue.pauses -= 1
-        queue.wake()
-
-
-def _recall(delivery: Delivery) -> None:
-    queue, consumer, size = delivery.queue, delivery.consumer, delivery.body_bytes
-    if not queue.options.is_stream:  # What a stream lends stays ready in it.
-        queue.unacked -= 1
-        queue.unacked_bytes -= size
-        if not queue.deleted:
-            delivery.page.lane.restore(delivery.page, delivery.slot, size)
-    if consumer is not None:
-        consumer.released(size)
-        delivery.consumer = None
 
 
 @final

@@ -19,6 +19,8 @@ REJECT: Final = 1
 REQUEUE: Final = 2
 RETRY: Final = 3
 """A requeue that the consumer asked for this message, which a queue may delay."""
+RECALL: Final = 4
+"""A requeue that is the broker's doing, and so is no failure of the message."""
 
 _FIRST_SLICE: Final = 64
 

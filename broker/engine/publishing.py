@@ -11,7 +11,7 @@ from leveret.broker.engine.deduplication import Key
 from leveret.broker.engine.queue import Queue
 from leveret.broker.engine.routers.base import Envelope
 from leveret.broker.engine.vhost import VirtualHost
-from leveret.protocol.errors import ChannelError, Reply, precondition_failed
+from leveret.protocol.errors import ChannelError, Reply
 from leveret.protocol.properties import Summary
 from leveret.protocol.strings import split_address, to_text
 from leveret.storage.message import Message
@@ -40,7 +40,7 @@ def admit(vhost: VirtualHost, access: Access, message: Message, summary: Summary
     if exchange.is_topic:
         access.check_topic(WRITE, exchange.name, route.key)
     if summary.user_id is not None:
-        _check_user_id(access, to_text(summary.user_id))
+        access.check_user_id(to_text(summary.user_id))
 
     message.address = route.address  # Equal, but shared.
     message.persistent = summary.persistent
@@ -60,14 +60,6 @@ def admit(vhost: VirtualHost, access: Access, message: Message, summary: Summary
     vhost.traffic.count_publish(len(queues))
     vhost.node.body_sizes.add(len(message.body))
     return queues
-
-
-def _check_user_id(access: Access, user_id: str) -> None:
-    user = access.user
-    if user_id != user.name and "impersonator" not in user.tags:
-        raise precondition_failed(
-            f"user_id property set to '{user_id}' but authenticated user was '{user.name}'"
-        )
 
 
 def enqueue(message: Message, queues: list[Queue], *, deduplicate: bool = True) -> int:
@@ -91,11 +83,11 @@ def _offer(queue: Queue, message: Message) -> int:
 
 def _offer_once(queue: Queue, message: Message) -> int:
     """A repeat counts as logged, so that its confirm waits for the first, which may not be yet."""
-    key = queue.open_window().key_of(message)
+    key = queue.open_deduplicator().key_of(message)
     if key is None:
         return _offer(queue, message)
     if key.keys.has(key.digest, message) and _is_still_repeat(queue, key, message):
-        queue.open_window().repeats += 1
+        queue.open_deduplicator().repeats += 1
         return REPEATED | LOGGED if queue.stored else REPEATED
     outcome = _offer(queue, message)
     if outcome != REFUSED:

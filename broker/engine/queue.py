@@ -17,7 +17,7 @@ from leveret.broker.engine.dead_letters import DeadLetters
 from leveret.broker.engine.deaths import DELIVERY_LIMIT, REJECTED
 from leveret.broker.engine.deduplication import KEY_LANES, Deduplicator
 from leveret.broker.engine.deletion import begin_deletion, continue_deletion
-from leveret.broker.engine.delivery import ACK, REJECT, RETRY, Delivery, hand_over
+from leveret.broker.engine.delivery import ACK, RECALL, REJECT, RETRY, Delivery, hand_over
 from leveret.broker.engine.lease import Lease
 from leveret.broker.engine.options import QueueOptions, options_for
 from leveret.broker.engine.past_ttls import PastTtl, retire_ttl
@@ -55,7 +55,7 @@ class Queue(Resource):
         """Highest priority first."""
         self.lease: Lease | None = None
         self.retries: Retries | None = None
-        self.window: Deduplicator | None = None
+        self.deduplicator: Deduplicator | None = None
         self.frees_header_keys = True
         """See `deduplication`. False for a queue that release 0.1 stored."""
         self.dead_letters: DeadLetters | None = None
@@ -73,7 +73,7 @@ class Queue(Resource):
                 if lane.deferred and not self.deleted:
                     self._open_retries().recover(lane)
         if any(first + number in recovered for number in KEY_LANES):
-            self.open_window()
+            self.open_deduplicator()
         if self.options.expires_ms != UNSET and not self.deleted:
             self.lease = Lease(self)
         self.wake()
@@ -88,8 +88,8 @@ class Queue(Resource):
             self.note_use()
         if self.dead_letters is not None and options.dead_letter_exchange is not None:
             self.dead_letters.options = options
-        if self.window is not None:
-            self.window.wake()
+        if self.deduplicator is not None:
+            self.deduplicator.wake()
         self.wake()
 
     def ready_count(self) -> int:
@@ -130,10 +130,10 @@ class Queue(Resource):
     def open_lane(self, number: int) -> Lane:
         return self.vhost.store.lane(self.id * LANES_PER_QUEUE + number, durable=self.stored)
 
-    def open_window(self) -> Deduplicator:
-        if self.window is None:
-            self.window = Deduplicator(self)
-        return self.window
+    def open_deduplicator(self) -> Deduplicator:
+        if self.deduplicator is None:
+            self.deduplicator = Deduplicator(self)
+        return self.deduplicator
 
     def check(self, message: Message) -> None:
         """Raise ChannelError if a client may not send this message here. Any is fine for most."""
@@ -235,15 +235,19 @@ class Queue(Resource):
             page.lane.settle(page, delivery.slot, delivery.body_bytes)
         elif verdict == REJECT:
             self.discard(delivery, REJECTED)
-        elif self.options.counts_failures and self._has_failed_too_often(delivery):
+        elif (
+            self.options.counts_failures
+            and verdict != RECALL
+            and self._has_failed_too_often(delivery)
+        ):
             self.discard(delivery, DELIVERY_LIMIT)
         elif verdict == RETRY and self.options.retry_delay_ms > 0 and not self.vhost.node.stopping:
             self._open_retries().postpone(delivery)
         else:
             page.lane.restore(page, delivery.slot, delivery.body_bytes)
             self.wake()
-        if self.window is not None:
-            self.window.note_departures()
+        if self.deduplicator is not None:
+            self.deduplicator.note_departures()
 
     def discard(self, delivery: Delivery, reason: str) -> None:
         """Dead-letter a message that is out, or else just be done with it."""
@@ -280,8 +284,8 @@ class Queue(Resource):
         self.timer.cancel()
         if self.retries is not None:
             self.retries.abandon()
-        if self.window is not None:
-            self.window.destroy()
+        if self.deduplicator is not None:
+            self.deduplicator.destroy()
         if self.lease is not None:
             self.lease.cancel()
         begin_deletion(self)
@@ -296,8 +300,8 @@ class Queue(Resource):
         elif not self.pauses:
             self._dispatch()
             front.drop_dead(self, self.scheduler.now_ms)
-            if self.window is not None:
-                self.window.note_departures()
+            if self.deduplicator is not None:
+                self.deduplicator.note_departures()
             if self._waiters:
                 self._call_waiters()
 

@@ -174,7 +174,7 @@ class Session:
             self._promise(lasting=True)
             return 0
         queue = self.find_queue(name)
-        count = queue.reported_count() + queue.retrying_count()
+        count = queue.reported_count() + queue.retrying_count() + queue.refused_letter_count()
         if if_empty and count:
             raise precondition_failed(f"{queue.describe()} not empty")
         if if_unused and queue.consumers.all:

@@ -101,7 +101,7 @@ _OF_EACH_QUEUE: dict[str, tuple[str, Callable[[Queue], int]]] = {
     "queue_messages_acked_total": ("Messages acknowledged", attrgetter("traffic.ack")),
     "queue_messages_deduplicated_total": (
         "Repeats dropped",
-        lambda queue: queue.window.repeats if queue.window else 0,
+        lambda queue: queue.deduplicator.repeats if queue.deduplicator else 0,
     ),
 }
 _OF_MEMBERS = {

@@ -77,3 +77,14 @@ def test_ack_already_queued_behind_a_publish_overtakes_it_when_an_alarm_blocks_t
     bench.wait(100)
     assert "channel.close" not in client.names()
     assert bench.ready("other") == 1
+
+
+def test_a_purge_waits_for_what_overflowed_before_it_to_be_dead_lettered():
+    bench = Bench()
+    client = bench.connect()
+    arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    client.send(1, "queue.declare", queue="dead")
+    client.send(1, "queue.declare", queue="q", arguments=arguments | {"x-max-length": 10})
+    client.write(publish_frames(1, "q") * 1000 + wire.method_frame(1, "queue.purge", queue="q"))
+    assert client.methods()[-1].message_count == 10
+    assert (bench.ready("q"), bench.ready("dead")) == (0, 990)

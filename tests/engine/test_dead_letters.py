@@ -2,6 +2,7 @@
 
 import pytest
 
+from leveret.broker.engine import admin
 from leveret.broker.engine.delivery import REJECT, REQUEUE
 from support.rig import QUORUM, TO_DEAD
 
@@ -106,6 +107,19 @@ def test_a_new_queue_of_the_same_name_is_apart_from_the_deleted_one(rig):
     rig.publish("work", [1000])
     finish(rig, crashes=1)
     assert (rig.numbers("work"), rig.numbers("dead")) == ([1000], ALL)
+
+
+def test_no_letter_passes_to_a_new_virtual_host_of_the_same_name(rig):
+    rig.declare("work", TO_DEAD)
+    reject_from_disk(rig)
+    admin.delete_vhost(rig.node, "/")
+    admin.put_vhost(rig.node, "/")
+    admin.set_permissions(rig.node, "guest", "/", configure=".*", write=".*", read=".*")
+    rig.crash()
+    rig.declare("dead")
+    rig.settle()
+    assert rig.numbers("dead") == []
+    assert_nothing_is_left(rig)
 
 
 @pytest.mark.parametrize("kind", [{}, AT_LEAST_ONCE])

@@ -28,6 +28,7 @@ TAGGED = USERS.keys() - {"untagged"}
 # The first pattern that matches "METHOD path" says who is let in. It is written apart from the
 # levels that routes declare, and a route that no pattern matches fails the test.
 RULES = {
+    r"POST /api/vhosts/{vhost}/deletion/protection": ADMINS,
     r"\w+ /api/(users|user-limits|(topic-)?permissions|definitions|global-parameters)": ADMINS,
     r"GET /api/vhosts/{vhost}/(topic-)?permissions": ADMINS,
     r"(PUT|DELETE) /api/(vhosts|vhost-limits|operator-policies|cluster-name)": ADMINS,

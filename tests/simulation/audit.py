@@ -50,7 +50,12 @@ def check_counters(machine):
     """Work out afresh every number that the store keeps up as it goes."""
     contents, pager = machine.store.contents, machine.store.pager
     queues = _holders(machine).values()
-    keys = [each for q in queues if q.window for each in (q.window.window, q.window.queued)]
+    keys = [
+        each
+        for q in queues
+        if q.deduplicator
+        for each in (q.deduplicator.window, q.deduplicator.queued)
+    ]
     owned = {lane for q in [*queues, *machine.node.vhosts["/"].deleted_queues] for lane in q.lanes}
     assert owned | {each.lane for each in keys} == set(contents.lanes.values())
     assert machine.store.index_bytes == sum(each.index.memory_bytes() for each in keys)

@@ -1,5 +1,6 @@
 """Queues."""
 
+import asyncio
 from datetime import UTC, datetime
 from functools import partial
 from operator import attrgetter
@@ -81,7 +82,9 @@ async def preview_declaration(call: Call) -> object:
 
 @routes.delete("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def delete_queue(call: Call) -> object:
-    session, only, queue = call.session(), call.query(_Conditions), call.queue()
+    session, only = call.session(), call.query(_Conditions)
+    await _catch_up(call, call.queue())
+    queue = call.queue()
     current_resource("queue", queue.name, queue).check(call)
     loss = Loss.of_queue(queue)
     loss.check(call)
@@ -97,6 +100,7 @@ async def preview_deletion(call: Call) -> object:
 @routes.delete("/api/queues/{vhost}/{queue}/contents", Level.MANAGEMENT)
 async def purge_queue(call: Call) -> object:
     session = call.session()
+    await _catch_up(call, session.queue_to_read(call.path["queue"]))
     loss = Loss.of_purge(session.queue_to_read(call.path["queue"]))
     loss.check(call)
     session.purge_queue(call.path["queue"])
@@ -109,6 +113,14 @@ async def preview_purge(call: Call) -> object:
     if queue.options.is_stream:
         raise bad_request(f"{queue.describe()} is a stream, which cannot be purged")
     return await previews.of_deletion(Loss.of_purge(queue))
+
+
+async def _catch_up(call: Call, queue: Queue) -> None:
+    """What is bound for the dead-letter exchange is neither destroyed nor counted."""
+    done = asyncio.Event()
+    if not queue.catch_up(done.set):
+        await done.wait()
+        call.runtime.wake()
 
 
 def current_resource(kind: str, name: str, resource: Resource | None) -> Current:
@@ -163,8 +175,8 @@ def describe_queue(call: Call, queue: Queue) -> Json:
         described["messages_retrying"] = queue.retrying_count()
     if queue.options.at_least_once:
         described["messages_dlx"] = queue.refused_letter_count()
-    if queue.window is not None or queue.options.deduplicates:
-        described["messages_deduplicated"] = queue.window.repeats if queue.window else 0
+    if queue.deduplicator is not None or queue.options.deduplicates:
+        described["messages_deduplicated"] = queue.deduplicator.repeats if queue.deduplicator else 0
     used_s = rates.changed_s(queue.traffic, traffic_counts(queue.traffic)) or queue.since_ms / 1000
     if datetime.now(UTC).timestamp() - used_s > 2 * INTERVAL_S:
         described["idle_since"] = datetime.fromtimestamp(used_s, UTC).isoformat("T", "milliseconds")

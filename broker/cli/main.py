@@ -1,13 +1,12 @@
+"""The entry point. It imports little, so that `main` runs as soon as it can."""
+
+import signal
 import sys
 from importlib import import_module
 
 import click
 
 from leveret.broker import __version__
-from leveret.broker.server.server import BUILD
-from leveret.broker.server.settings import SettingsError
-from leveret.protocol.strings import printable
-from leveret.storage.errors import StorageError
 
 COMMANDS = {
     "access": ("connections", "permissions", "users", "vhosts"),
@@ -39,14 +38,34 @@ class LazyGroup(click.Group):
         return None
 
 
+def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        from leveret.broker.server.server import BUILD
+
+        click.echo(f"leveret {__version__} ({BUILD})")
+        context.exit()
+
+
 @click.group(cls=LazyGroup, context_settings={"max_content_width": 100})
-@click.version_option(__version__, message=f"leveret %(version)s ({BUILD})")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def leveret() -> None:
     """Leveret, an AMQP 0-9-1 broker."""
 
 
 def main() -> None:
     """Run the command. Whatever the user can put right is reported in one line."""
+    if sys.argv[1:2] == ["serve"]:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # Until `serve` can answer it.
+    from leveret.broker.server.settings import SettingsError
+    from leveret.storage.errors import StorageError
+
     try:
         sys.exit(leveret(prog_name="leveret", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -61,5 +80,7 @@ def main() -> None:
 
 
 def _refuse(message: str, exit_code: int) -> None:
+    from leveret.protocol.strings import printable
+
     click.echo(f"leveret: {printable(message)}", err=True)
     sys.exit(exit_code)

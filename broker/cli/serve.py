@@ -6,7 +6,8 @@ import logging
 import os
 import resource
 import signal
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -53,13 +54,26 @@ async def _run(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    if settings.etcd is None:
-        await _run_alone(settings, stop)
-    else:
-        from leveret.broker.cluster.node import run_node
+    with _surviving_hangups():
+        if settings.etcd is None:
+            await _run_alone(settings, stop)
+        else:
+            from leveret.broker.cluster.node import run_node
 
-        await run_node(settings, _SERVICES, stop)
+            await run_node(settings, _SERVICES, stop)
     log.info("Stopped")
+
+
+@contextmanager
+def _surviving_hangups() -> Iterator[None]:
+    """Before and after, SIGHUP is blocked, since the loop's handlers come and go with the loop."""
+    remark = "carrying on after SIGHUP: settings and certificates are read only at a start"
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.warning, remark)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
 
 
 async def _run_alone(settings: Settings, stop: asyncio.Event) -> None:

@@ -1,5 +1,6 @@
-"""`leveret data`: checking and repairing the folder of a stopped broker."""
+"""`leveret data`: checking, repairing and getting back into the folder of a stopped broker."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,18 +9,27 @@ from pathlib import Path
 
 import click
 
+from leveret.broker.auth.passwords import hash_password
+from leveret.broker.cli.access import _new_password
 from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
+from leveret.broker.engine import admin
 from leveret.broker.engine.mending import Mender, counted, holds_messages
+from leveret.broker.engine.node import Node
 from leveret.broker.engine.queue import LANES_PER_QUEUE
 from leveret.broker.server.first_user import first_user
+from leveret.broker.server.offline import change_offline
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.protocol.errors import ChannelError
 from leveret.protocol.strings import printable
 from leveret.storage.disk import Disk
 from leveret.storage.errors import StorageError
+from leveret.storage.files import CHECKPOINT
 from leveret.storage.local_disk import LocalDisk
-from leveret.storage.member import refuse_member
+from leveret.storage.member import read_identity, refuse_member
 from leveret.storage.repair import keep_evidence, rewrite
 from leveret.storage.survey import Survey
+
+_ADMINISTRATOR = "administrator"
 
 _data_dir = click.option("--data-dir", metavar="PATH", help="The folder, as for `leveret serve`.")
 _config = click.option(
@@ -29,7 +39,7 @@ _config = click.option(
 
 @click.group()
 def data() -> None:
-    """Check or repair the data folder of a stopped broker."""
+    """Check or repair the data folder of a stopped broker, or get back into it."""
 
 
 @data.command()
@@ -52,6 +62,64 @@ def repair(config: Path | None, **flags: object) -> None:
     settings = gather(flags, os.environ, config)
     with _opened(settings) as disk:
         repair_folder(disk, settings, _say)
+
+
+@data.command("add-admin")
+@click.argument("name")
+@_data_dir
+@_config
+@click.option("--as-definitions", is_flag=True, help="Only print a file for a cluster to load.")
+def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: object) -> None:
+    """Add an administrator, or make a user one. Asks for its password, or reads standard input."""
+    if as_definitions:
+        user = {"name": name, "password_hash": _new_hash(), "tags": [_ADMINISTRATOR]}
+        click.echo(json.dumps({"users": [user]}))
+        return
+
+    def change(node: Node, password_hash: str) -> None:
+        tags = node.users[name].tags if name in node.users else []
+        admin.put_user(node, name, list(dict.fromkeys([*tags, _ADMINISTRATOR])), password_hash)
+
+    _change_user(gather(flags, os.environ, config), change)
+    _say(f"'{name}' is an administrator, with the new password.")
+
+
+@data.command("set-password")
+@click.argument("name")
+@_data_dir
+@_config
+def set_password(name: str, config: Path | None, **flags: object) -> None:
+    """Replace a user's password. Asks for the new one, or reads standard input."""
+
+    def change(node: Node, password_hash: str) -> None:
+        admin.put_user(node, name, admin.find_user(node, name).tags, password_hash)
+
+    _change_user(gather(flags, os.environ, config), change)
+    _say(f"'{name}' has the new password.")
+
+
+def _change_user(settings: Settings, change: Callable[[Node, str], None]) -> None:
+    with _opened(settings) as disk:
+        if CHECKPOINT not in disk.names():
+            raise StorageError(f"{settings.data_dir} holds no broker's data")
+        identity = read_identity(disk)
+        if identity is not None and identity.cluster is not None:
+            raise StorageError(
+                f"{settings.data_dir} belongs to a cluster, which only its leader may change. Save "
+                "the output of `leveret data add-admin NAME --as-definitions` on every node, and "
+                "restart them in turn with --definitions naming it"
+            )
+        password_hash = _new_hash()
+        try:
+            change_offline(disk, settings, lambda node: change(node, password_hash))
+        except ChannelError as error:
+            raise click.ClickException(error.reason) from None
+    if settings.definitions is not None:
+        _say(f"If {settings.definitions} has this user, the next start undoes the change.")
+
+
+def _new_hash() -> str:
+    return hash_password(_new_password())
 
 
 def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) -> None:
@@ -79,11 +147,23 @@ def _opened(settings: Settings) -> Iterator[Disk]:
     if folder is None:
         raise SettingsError("in_memory is set, so there is no data folder")
     try:
-        folder.stat()  # A LocalDisk would create it.
-        with closing(LocalDisk(folder)) as disk:
+        with _keeping_the_owner(folder), closing(LocalDisk(folder)) as disk:
             yield disk
     except OSError as error:
         raise StorageError(f"cannot use data folder {folder}: {error.strerror}") from error
+
+
+@contextmanager
+def _keeping_the_owner(folder: Path) -> Iterator[None]:
+    """The broker could not read files that root had made in its folder."""
+    owner = folder.stat()  # This fails if it is missing, where a LocalDisk would create it.
+    try:
+        yield
+    finally:
+        for path in folder.iterdir() if os.geteuid() == 0 != owner.st_uid else []:
+            made = path.lstat()
+            if made.st_uid == 0 and made.st_nlink == 1:  # A second link may be to any file.
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _report_findings(survey: Survey, say: Callable[[str], None]) -> None:

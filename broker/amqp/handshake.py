@@ -59,7 +59,7 @@ class Handshake:
             version_major=0,
             version_minor=9,
             server_properties=properties,
-            mechanisms=" ".join(mechanisms(self._peer)),
+            mechanisms=" ".join(mechanisms(self._peer, self._hub.limits.mechanisms)),
             locales="en_US",
         )
 
@@ -77,7 +77,8 @@ class Handshake:
     def on_start_ok(self, method: Connection.StartOk) -> bytes:
         self.client_properties = dict(method.client_properties)
         self.mechanism = method.mechanism
-        self.user = log_in(self._hub.node.users, self._peer, method.mechanism, method.response)
+        users, allowed = self._hub.node.users, self._hub.limits.mechanisms
+        self.user = log_in(users, self._peer, allowed, method.mechanism, method.response)
         return encode_method(
             Connection.Tune,
             channel_max=self.channel_max,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
+from leveret.broker.auth.login import MECHANISMS
 from leveret.storage.sizes import MIB
 
 FRAME_MAX: Final = 131072
@@ -25,6 +26,7 @@ CLOSE_TIMEOUT_MS: Final = 2000
 class Limits:
     """The limits that an operator can set."""
 
+    mechanisms: tuple[str, ...] = MECHANISMS
     max_connections: int = 65536
     channel_max: int = 2047
     heartbeat_s: int = 60

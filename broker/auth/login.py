@@ -8,8 +8,8 @@ from leveret.protocol.errors import ConnectionFault, Reply
 from leveret.protocol.strings import to_bytes
 from leveret.protocol.tables import decode_table
 
-PASSWORD_MECHANISMS: Final = ("PLAIN", "AMQPLAIN")
 EXTERNAL: Final = "EXTERNAL"
+MECHANISMS: Final = ("PLAIN", "AMQPLAIN", EXTERNAL)
 
 
 class Peer(NamedTuple):
@@ -24,13 +24,18 @@ class Peer(NamedTuple):
     """Whom it acts for, if it is a link inside this very process."""
 
 
-def mechanisms(peer: Peer) -> list[str]:
-    return [*PASSWORD_MECHANISMS, *([EXTERNAL] if peer.certificate_name or peer.user else [])]
+def mechanisms(peer: Peer, allowed: tuple[str, ...]) -> list[str]:
+    """Those to offer. A link in this process has no secret to show, whatever is allowed."""
+    if peer.user is not None:
+        return [EXTERNAL]
+    return [name for name in allowed if name != EXTERNAL or peer.certificate_name]
 
 
-def log_in(users: dict[str, User], peer: Peer, mechanism: str, response: str) -> User:
+def log_in(
+    users: dict[str, User], peer: Peer, allowed: tuple[str, ...], mechanism: str, response: str
+) -> User:
     """Check a SASL response, or raise ConnectionFault."""
-    if mechanism not in mechanisms(peer):
+    if mechanism not in mechanisms(peer, allowed):
         raise ConnectionFault(
             Reply.COMMAND_INVALID, f"unknown authentication mechanism '{mechanism}'"
         )

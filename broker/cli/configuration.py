@@ -15,6 +15,7 @@ import platformdirs
 from leveret.broker.cli.rabbitmq_conf import read_text
 from leveret.broker.cli.rabbitmq_settings import rabbitmq_settings
 from leveret.broker.server.settings import FIELDS, Settings, SettingsError, Size, check_setting
+from leveret.storage.files import CHECKPOINT
 
 PREFIX = "LEVERET_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
@@ -59,14 +60,12 @@ def _metavar(annotated: Any) -> str:
 def gather(
     flags: Mapping[str, object], environment: Mapping[str, str], file: Path | None
 ) -> Settings:
-    values: dict[str, Any] = {}
+    own = [_from_file(file) if file else {}, _from_environment(environment), _from_flags(flags)]
     rabbitmq_dir = environment.get(RABBITMQ_VARIABLE)
-    for layer in (
-        rabbitmq_settings(Path(rabbitmq_dir), environment) if rabbitmq_dir else {},
-        _from_file(file) if file else {},
-        _from_environment(environment),
-        _from_flags(flags),
-    ):
+    given = {name for layer in own for name in layer}
+    theirs = rabbitmq_settings(Path(rabbitmq_dir), environment, given) if rabbitmq_dir else {}
+    values: dict[str, Any] = {}
+    for layer in (theirs, *own):
         # The two say one thing, so a stronger source's choice replaces a weaker one's.
         if layer.get("in_memory") or "data_dir" in layer:
             values.pop("in_memory", None)
@@ -74,7 +73,20 @@ def gather(
         values |= layer
     if not values.get("in_memory"):
         values.setdefault("data_dir", default_data_dir())
+        if "data_dir" not in given:
+            _refuse_to_strand(default_data_dir(), values["data_dir"])
     return Settings(**values)
+
+
+def _refuse_to_strand(default: Path, chosen: Path) -> None:
+    """RabbitMQ's variables may name a folder after the broker has run in the default one."""
+    if chosen == default or not (default / CHECKPOINT).exists():
+        return
+    if not (chosen.exists() and chosen.samefile(default)):
+        raise SettingsError(
+            f"RABBITMQ_MNESIA_BASE or _DIR puts the data in {chosen}, but there is data in "
+            f"{default}; move that folder there, or set {PREFIX}DATA_DIR to the one to use"
+        )
 
 
 def _from_flags(flags: Mapping[str, object]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Finding and reading rabbitmq.conf files. What their keys mean is for `rabbitmq_settings`."""
+"""Finding and reading RabbitMQ's files. What they mean is for `rabbitmq_settings`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,9 @@ from leveret.broker.server.settings import SettingsError
 
 _LINE = re.compile(r"([\w.\\$-]+)\s*=\s*(?:'(.*?)'|([^#]*?))\s*(?:#.*)?")
 _VARIABLE = re.compile(r"\$\((\w+)\)")
+_ASSIGNMENT = re.compile(
+    r"""(?:export\s+)?(\w+)=(?:'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|<>()~]*))(?:\s+#.*)?"""
+)
 
 
 class Entry(NamedTuple):
@@ -26,6 +29,29 @@ def read_entries(folder: Path, environment: Mapping[str, str]) -> list[Entry]:
         else:
             entries |= {entry.key: entry for entry in _parse(file, environment)}
     return list(entries.values())
+
+
+def read_variables(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that rabbitmq-env.conf sets. It is a shell script, but may only assign."""
+    file = Path(environment.get("RABBITMQ_CONF_ENV_FILE") or folder / "rabbitmq-env.conf")
+    variables = {}
+    for place, line in _lines(file) if file.exists() else []:
+        match = _ASSIGNMENT.fullmatch(line)
+        if match is None:
+            raise SettingsError(f"{place} is not of the form NAME=value, and no shell is run on it")
+        name, *spellings = match.groups("")
+        variables["RABBITMQ_" + name.removeprefix("RABBITMQ_")] = "".join(spellings)
+    return variables
+
+
+def read_plugins(folder: Path, environment: Mapping[str, str]) -> tuple[list[str], str] | None:
+    """The enabled plugins and where they are listed, if they are."""
+    if listed := environment.get("RABBITMQ_ENABLED_PLUGINS"):
+        return re.findall(r"[^,\s]+", listed), "RABBITMQ_ENABLED_PLUGINS"
+    file = Path(environment.get("RABBITMQ_ENABLED_PLUGINS_FILE") or folder / "enabled_plugins")
+    if not file.exists():
+        return None
+    return re.findall(r"\w+", re.sub("%.*", "", read_text(file))), str(file)
 
 
 def read_text(file: Path) -> str:
@@ -56,11 +82,15 @@ def _refuse_erlang_terms(file: Path) -> None:
         raise SettingsError(f"{file} is in Erlang terms; move its settings to rabbitmq.conf")
 
 
-def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[Entry]:
+def _lines(file: Path) -> Iterator[tuple[str, str]]:
+    """Those that say something, each after its place."""
     for number, line in enumerate(map(str.strip, read_text(file).split("\n")), 1):
-        if not line or line.startswith("#"):
-            continue
-        place = f"{file}:{number}"
+        if line and not line.startswith("#"):
+            yield f"{file}:{number}", line
+
+
+def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[Entry]:
+    for place, line in _lines(file):
         match = _LINE.fullmatch(line)
         if match is None:  # The line is not quoted, as it may hold a password.
             raise SettingsError(f"{place} is not of the form key = value")

@@ -1,22 +1,20 @@
 """RabbitMQ's configuration keys and variables, as Leveret's settings.
 
-What has no counterpart is named in the log and passed over, unless that could leave the broker
-more open than its owner asked for. Then it stops the start.
+What has no counterpart goes to `rabbitmq_unsupported`.
 """
 
-import logging
-import re
-from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from leveret.broker.cli.rabbitmq_conf import Entry, read_entries
-from leveret.broker.server.machine import available_memory_bytes
-from leveret.broker.server.settings import SettingsError, check_setting
-from leveret.protocol.strings import printable
+from leveret.broker.cli.rabbitmq_conf import Entry, read_entries, read_plugins, read_variables
+from leveret.broker.cli.rabbitmq_unsupported import pass_over, pass_over_plugin, unsupported
+from leveret.broker.server.machine import MEMORY_SHARE, available_memory_bytes
+from leveret.broker.server.settings import SettingsError, Size, check_setting
 
-log = logging.getLogger("leveret.server")
+T = TypeVar("T")
+Entries = dict[str, Entry]
+"""By key. Each function below takes out those that it deals with."""
 
 
 def _one_of(**meanings: object) -> Callable[[str], object]:
@@ -32,27 +30,39 @@ def _alias(**meanings: object) -> Callable[[str], object]:
     return lambda value: meanings.get(value, value)
 
 
-def _share_of_memory(value: str) -> int:
-    return int(float(value) * available_memory_bytes())
+def _own_folder(value: str) -> Path:
+    """RabbitMQ's files may be in the one that is named."""
+    return Path(value, "leveret")
 
 
+_queue_type = _alias(
+    rabbit_classic_queue="classic", rabbit_quorum_queue="quorum", rabbit_stream_queue="stream"
+)
+_infinity = _alias(infinity=2**31)
+_channels = _alias(**{"0": 65535})
 _log_level = _alias(notice="info", critical="error", none="error")
 
 # Where RabbitMQ's image differs from Leveret.
 _DEFAULTS: dict[str, Any] = {"bind": "*", "metrics_port": 15692}
 
+# Of two keys for one setting, the later here wins.
 _KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "default_user": ("default_user", str),
     "default_pass": ("default_pass", str),
     "default_vhost": ("default_vhost", str),
+    "default_queue_type": ("default_queue_type", _queue_type),
+    "cluster_name": ("cluster_name", str),
     "loopback_users.guest": ("local_guest", str),
     "loopback_users": ("local_guest", _one_of(none=False)),
     "management.tcp.port": ("management_port", str),
     "management.listener.port": ("management_port", str),
     "prometheus.tcp.port": ("metrics_port", str),
+    "prometheus.tcp.listener": ("metrics_port", _one_of(none=None)),
+    "prometheus.return_per_object_metrics": ("metrics_per_object", str),
     "load_definitions": ("definitions", str),
     "management.load_definitions": ("definitions", str),
     "definitions.local.path": ("definitions", str),
+    "definitions.skip_if_unchanged": ("skip_unchanged_definitions", str),
     "ssl_options.certfile": ("tls_cert", str),
     "ssl_options.keyfile": ("tls_key", str),
     "ssl_options.cacertfile": ("tls_ca", str),
@@ -60,17 +70,20 @@ _KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "ssl_options.fail_if_no_peer_cert": ("tls_require_cert", str),
     "ssl_cert_login_from": ("tls_login_from", str),
     "vm_memory_high_watermark.absolute": ("memory_limit", str),
-    "vm_memory_high_watermark.relative": ("memory_limit", _share_of_memory),
     "disk_free_limit.absolute": ("disk_free_limit", str),
-    "disk_free_limit.relative": ("disk_free_limit", _share_of_memory),
     "max_message_size": ("max_message_size", str),
-    "connection_max": ("max_connections", _alias(infinity=2**31)),
-    "channel_max": ("channel_max", _alias(**{"0": 65535})),
+    "connection_max": ("max_connections", _infinity),
+    "max_connections": ("max_connections", _infinity),
+    "channel_max": ("channel_max", _channels),
+    "max_channels_per_connection": ("channel_max", _channels),
     "heartbeat": ("heartbeat", str),
     "handshake_timeout": ("handshake_timeout", str),
     "consumer_timeout": ("consumer_timeout", str),
-    "log.console.level": ("log_level", _log_level),
     "log.default.level": ("log_level", _log_level),
+    "log.console.level": ("log_level", _log_level),
+    "log.console.formatter": ("log_format", _one_of(plaintext="text", json="json")),
+    "RABBITMQ_MNESIA_BASE": ("data_dir", _own_folder),
+    "RABBITMQ_MNESIA_DIR": ("data_dir", _own_folder),
 }
 
 _VARIABLES = {
@@ -86,48 +99,37 @@ _VARIABLES = {
     "RABBITMQ_SSL_FAIL_IF_NO_PEER_CERT": "ssl_options.fail_if_no_peer_cert",
 }
 
-# Keys, and the values with which they ask for what Leveret does anyway.
-_ALREADY_SO = {
-    "auth_backends.*": "internal|rabbit_auth_backend_internal",
-    "auth_mechanisms.*": "PLAIN|AMQPLAIN|EXTERNAL",
-    "default_permissions.*": r"\.\*",
-    "default_user_tags.administrator": "true",
-    "definitions.import_backend": "local_filesystem",
-    "listeners.ssl": "none",
-    "listeners.tcp": "none",
-    "log.console": "true",
-    "log.file": "false",
-    "loopback_users.*": "false",
-    "management.listener.ssl": "false",
-    "*.tcp.ip": r"0\.0\.0\.0|::",
-    "password_hashing_module": "rabbit_password_hashing_sha256",
-    "RABBITMQ_*CONFIG_FILE*": ".*",
+_SHARES = {
+    "vm_memory_high_watermark.relative": "memory_limit",
+    "disk_free_limit.relative": "disk_free_limit",
 }
-
-_GUARDS_ACCESS = re.compile(
-    r"ssl|tls|auth|loopback|password|credential|trust_store|^default_(user|pass|permissions)"
-    r"|^anonymous_login|^listeners|\.ip$|^definitions\.(import_backend|https)"
-    r"|^RABBITMQ_(SSL_|MANAGEMENT_SSL_|DEFAULT_(USER|PASS)|NODE_IP_ADDRESS)"
-)
-# Testcontainers always sets it. OpenSSL's own bound on a chain's length applies instead.
-_HARMLESS = {"ssl_options.depth"}
+_DEFAULT_CHAIN_DEPTH = 10
 
 
-def rabbitmq_settings(folder: Path, environment: Mapping[str, str]) -> dict[str, Any]:
-    """From the files in `folder`, and the RABBITMQ_* variables, which beat them."""
-    entries = read_entries(folder, environment) + [
-        Entry(_VARIABLES.get(name, name), value, name)
-        for name, value in sorted(environment.items())
-        if name.startswith("RABBITMQ_") and value
-    ]
-    values = _DEFAULTS | _listeners(entries)
-    for entry in entries:
-        if entry.key in _KEYS:
-            name, convert = _KEYS[entry.key]
+def rabbitmq_settings(
+    folder: Path, environment: Mapping[str, str], own: Collection[str]
+) -> dict[str, Any]:
+    """From the files in `folder`, and the RABBITMQ_* variables, which beat them.
+
+    `own` names the settings that were given in Leveret's own ways, and beat both.
+    """
+    variables = dict(environment)
+    for name, value in read_variables(folder, environment).items():
+        variables[name] = environment.get(name) or value
+    entries = {entry.key: entry for entry in read_entries(folder, variables)}
+    for name, value in sorted(variables.items()):
+        if name.startswith("RABBITMQ_") and value:
+            key = _VARIABLES.get(name, name)
+            entries[key] = Entry(key, value, name)
+    values = _DEFAULTS | _listeners(entries) | _shares_of_memory(entries)
+    for key, (name, convert) in _KEYS.items():
+        if entry := entries.pop(key, None):
             values[name] = check_setting(name, _converted(entry, convert), entry.origin)
-        elif not entry.key.startswith(("listeners.tcp.", "listeners.ssl.")):
-            _pass_over(entry)
-    _check_mechanisms(entries)
+    values |= _logins(entries, has_authority="tls_ca" in values)
+    for entry in entries.values():
+        pass_over(entry, own)
+    if plugins := read_plugins(folder, variables):
+        values |= _plugins(*plugins)
     if "tls_port" in values and "tls_cert" not in values:
         raise SettingsError("listeners.ssl needs ssl_options.certfile")
     if "tls_ca" in values:
@@ -137,7 +139,7 @@ def rabbitmq_settings(folder: Path, environment: Mapping[str, str]) -> dict[str,
     return values
 
 
-def _converted(entry: Entry, convert: Callable[[str], object]) -> object:
+def _converted(entry: Entry, convert: Callable[[str], T]) -> T:
     if entry.value.startswith("encrypted:"):
         raise SettingsError(f"{entry.origin} is encrypted, which Leveret does not support")
     try:
@@ -146,39 +148,63 @@ def _converted(entry: Entry, convert: Callable[[str], object]) -> object:
         raise SettingsError(f"invalid value for {entry.origin}: {error}") from None
 
 
-def _pass_over(entry: Entry) -> None:
-    for keys, values in _ALREADY_SO.items():
-        if fnmatchcase(entry.key, keys) and re.fullmatch(values, entry.value):
-            return
-    if _GUARDS_ACCESS.search(entry.key) and entry.key not in _HARMLESS:
-        raise SettingsError(
-            f"Leveret does not support {entry.origin}, and will not ignore a setting about TLS or "
-            "who may connect"
+def _take(entries: Entries, prefix: str) -> list[Entry]:
+    return [entries.pop(key) for key in list(entries) if key.startswith(prefix)]
+
+
+def _shares_of_memory(entries: Entries) -> dict[str, Any]:
+    override = entries.pop("total_memory_available_override_value", None)
+    total = _converted(override, Size.parse) if override else available_memory_bytes()
+    values = {"memory_limit": Size(total * MEMORY_SHARE)} if override else {}
+    for key, name in _SHARES.items():
+        if entry := entries.pop(key, None):
+            size = _converted(entry, lambda share: int(float(share) * total))
+            values[name] = check_setting(name, size, entry.origin)
+    return values
+
+
+def _logins(entries: Entries, *, has_authority: bool) -> dict[str, Any]:
+    """As in RabbitMQ, trusting an authority does not by itself let its certificates log in."""
+    chosen = [
+        _converted(entry, _one_of(PLAIN="PLAIN", AMQPLAIN="AMQPLAIN", EXTERNAL="EXTERNAL"))
+        for entry in _take(entries, "auth_mechanisms.")
+    ]
+    depth = entries.pop("ssl_options.depth", None)  # Testcontainers always sets it.
+    if depth and "EXTERNAL" in chosen and _converted(depth, int) < _DEFAULT_CHAIN_DEPTH:
+        raise unsupported(
+            f"{depth.origin} with EXTERNAL",
+            "remove it if every authority under ssl_options.cacertfile may name users",
         )
-    log.warning("ignoring %s: Leveret has no such setting", printable(entry.origin))
+    if chosen:
+        return {"auth_mechanisms": ",".join(map(str, chosen))}
+    return {"auth_mechanisms": "PLAIN,AMQPLAIN"} if has_authority else {}
 
 
-def _check_mechanisms(entries: list[Entry]) -> None:
-    chosen = [entry for entry in entries if entry.key.startswith("auth_mechanisms.")]
-    if chosen and not {"PLAIN", "AMQPLAIN"} & {entry.value for entry in chosen}:
-        raise SettingsError(f"{chosen[0].origin} turns passwords off, which Leveret cannot do")
+def _plugins(names: list[str], origin: str) -> dict[str, Any]:
+    """A port that RabbitMQ would not open stays shut."""
+    for name in names:
+        pass_over_plugin(name, origin)
+    values: dict[str, Any] = {}
+    if not any(name.endswith(("_management", "_top", "_tracing")) for name in names):
+        values["management"] = False
+    if not any(name.endswith("_prometheus") for name in names):
+        values["metrics_port"] = None
+    return values
 
 
-def _listeners(entries: list[Entry]) -> dict[str, Any]:
+def _listeners(entries: Entries) -> dict[str, Any]:
     """RabbitMQ has any number of addresses. Leveret has a port of each kind, on the same hosts."""
     values: dict[str, Any] = {}
     hosts: dict[str, set[str]] = {}
-    latest = {entry.key: entry for entry in entries}
     for kind, name in (("tcp", "port"), ("ssl", "tls_port")):
-        for key, value, origin in latest.values():
-            if key.startswith(f"listeners.{kind}."):
-                host, _, number = value.rpartition(":")
-                port = check_setting(name, number, origin)
-                if values.setdefault(name, port) != port:
-                    raise SettingsError(f"{origin} is a second port, and Leveret listens on one")
-                hosts.setdefault(kind, set()).add("*" if host in ("", "::") else host)
-    if "listeners.tcp" in latest:
-        values |= {"plain": False, "management_plain": True}  # The key is about AMQP alone.
+        for _, value, origin in _take(entries, f"listeners.{kind}."):
+            host, _, number = value.rpartition(":")
+            port = check_setting(name, number, origin)
+            if values.setdefault(name, port) != port:
+                raise SettingsError(f"{origin} is a second port, and Leveret listens on one")
+            hosts.setdefault(kind, set()).add("*" if host in ("", "::") else host)
+    if entry := entries.pop("listeners.tcp", None):  # The key is about AMQP alone.
+        values |= {"plain": _converted(entry, _one_of(none=False)), "management_plain": True}
     if len({frozenset(each) for each in hosts.values()}) > 1:
         raise SettingsError("listeners.tcp and listeners.ssl must be on the same addresses")
     if hosts:

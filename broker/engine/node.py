@@ -5,6 +5,7 @@ from typing import final
 
 from leveret.broker.auth.users import User, administrator
 from leveret.broker.engine import policies, quotas
+from leveret.broker.engine.arguments import CLASSIC
 from leveret.broker.engine.catalog import NODE, Catalog, make_key
 from leveret.broker.engine.clients import Clients
 from leveret.broker.engine.exchange import Exchange
@@ -34,6 +35,8 @@ class Node:
         """One that is added later finds its restored parameters in each virtual host."""
         self.exchange_watchers: list[Callable[[Exchange], None]] = []
         """Each hears of an exchange that is added or deleted, or whose policy may have changed."""
+        self.default_queue_type: str = CLASSIC
+        """What a new virtual host starts with."""
         self.last_id = 0
         self.stopping = False
         """While set, consumers leave only because the broker does."""
@@ -47,6 +50,7 @@ class Node:
     def add_vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
             vhost = VirtualHost(self, name)
+            vhost.default_queue_type = self.default_queue_type
             self.catalog.save_vhost(vhost)
             self.vhosts[name] = vhost
             # So that the node is never taken for new again, even with everything deleted.

@@ -151,6 +151,8 @@ async def _dispatch(context: Context, route: Route, request: web.Request) -> web
 
 async def _scrape(context: Context, request: web.Request) -> web.StreamResponse:
     guard.check_origin(context, request)
+    if context.server.settings.metrics_per_object and request.path == "/metrics":
+        request = request.clone(rel_url=request.rel_url.with_path("/metrics/per-object"))
     return metrics.scrape(context, request)
 
 

@@ -37,6 +37,8 @@ def bind_sockets(bind: str, port: int) -> list[socket.socket]:
                 raise SettingsError(
                     f"cannot listen on {format_address((host, port))}: {cause}"
                 ) from None
+            # Accepted sockets inherit it. Without heartbeats, nothing else finds a dead peer.
+            sockets[-1].setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             port = sockets[-1].getsockname()[1]
     except SettingsError:
         for each in sockets:

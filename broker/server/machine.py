@@ -12,7 +12,7 @@ from leveret.broker.server.settings import Settings
 SPARE_DESCRIPTORS = 64
 """Kept from clients, for the store's files and for telling those over the limit so."""
 
-_MEMORY_SHARE = 0.4
+MEMORY_SHARE = 0.4
 _MAX_HTTP_CONNECTIONS = 256
 
 
@@ -27,6 +27,7 @@ def limits_for(settings: Settings) -> Limits:
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - http_descriptors(settings)
     return Limits(
         max_connections=min(settings.max_connections, max(1, descriptors - SPARE_DESCRIPTORS)),
+        mechanisms=settings.mechanisms(),
         channel_max=settings.channel_max,
         heartbeat_s=settings.heartbeat,
         max_message_bytes=int(settings.max_message_size),
@@ -35,7 +36,7 @@ def limits_for(settings: Settings) -> Limits:
         handshake_timeout_ms=settings.handshake_timeout,
         body_timeout_ms=settings.body_timeout,
         consumer_timeout_ms=settings.consumer_timeout,
-        memory_bytes=int(settings.memory_limit or available_memory_bytes() * _MEMORY_SHARE),
+        memory_bytes=int(settings.memory_limit or available_memory_bytes() * MEMORY_SHARE),
         disk_free_bytes=int(settings.disk_free_limit),
     )
 

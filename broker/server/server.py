@@ -13,15 +13,11 @@ from contextlib import (
 )
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from leveret.broker import __version__
-from leveret.broker.definitions.importing import import_definitions
-from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
 from leveret.broker.engine.parameters import Component
 from leveret.broker.server.acceptor import Acceptor
-from leveret.broker.server.first_user import settle_users
 from leveret.broker.server.keeper import Keeper
 from leveret.broker.server.listener import (
     BACKLOG,
@@ -31,6 +27,7 @@ from leveret.broker.server.listener import (
     room_for_sockets,
 )
 from leveret.broker.server.machine import limits_for
+from leveret.broker.server.provisioning import provision
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings, SettingsError
@@ -118,8 +115,7 @@ async def serve(
         members = promotion.take_office(runtime) if promotion else None
         for service in services:
             runtime.node.components.update(service.components)
-        loaded = _load_definitions(runtime, settings.definitions) if settings.definitions else []
-        settle_users(runtime.node, settings, loaded)
+        provision(runtime.node, settings)
 
         place = settings.data_dir or "memory"
         log.info("Leveret %s (%s), with its data in %s", __version__, BUILD, place)
@@ -183,20 +179,6 @@ def _bind_service(stack: AsyncExitStack, bind: str, name: str, port: int) -> lis
 
 def _port_of(sockets: list[socket.socket]) -> int:
     return int(sockets[0].getsockname()[1]) if sockets else 0
-
-
-def _load_definitions(runtime: Runtime, path: Path) -> list[Definition]:
-    try:
-        definitions = read_path(path)
-        warnings = import_definitions(runtime.node, definitions)
-    except DefinitionsError as error:
-        raise SettingsError(str(error)) from None
-    for warning in warnings:
-        log.warning("%s", warning)
-    log.info("loaded %d definitions from %s", len(definitions) - len(warnings), path)
-    if not runtime.node.users:
-        log.warning("nobody can log in: %s has no users, and no default one is made", path)
-    return definitions
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from leveret.broker.amqp.limits import Limits
+from leveret.broker.auth.login import EXTERNAL, MECHANISMS
 from leveret.broker.server.proxies import Proxies
 from leveret.storage.sizes import MIB
 
@@ -62,6 +63,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["distinguished_name", "common_name"],
         _about("The name that EXTERNAL logs in by: distinguished_name or common_name."),
     ] = "distinguished_name"
+    auth_mechanisms: Annotated[
+        str, _about("The ways that AMQP clients may log in, separated by commas.")
+    ] = ",".join(MECHANISMS)
 
     management: Annotated[bool, _about("Serve the HTTP API and the web UI.")] = True
     management_port: Annotated[Port, _about("Their port; 0 picks a free one.")] = 15672
@@ -71,10 +75,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         str, _about("The DNS names that browsers reach them by, separated by commas.")
     ] = ""
     metrics_port: Annotated[Port | None, _about("A port for /metrics, with no login.")] = None
+    metrics_per_object: Annotated[bool, _about("There, /metrics is /metrics/per-object.")] = False
 
     definitions: Annotated[
         Path | None, _about("A RabbitMQ definitions.json, or a folder of them, to load at start.")
     ] = None
+    skip_unchanged_definitions: Annotated[
+        bool, _about("Load them only if they differ from those loaded last.")
+    ] = False
+    cluster_name: Annotated[Name | None, _about("The name that clients and links see.")] = None
+    default_queue_type: Annotated[
+        Literal["classic", "quorum", "stream"],
+        _about("That of new virtual hosts: classic, quorum or stream."),
+    ] = "classic"
     default_user: Annotated[Name, _about("The administrator made on first start.")] = "guest"
     default_pass: Annotated[
         str | None, _about("Its password. Unset, it is guest, and works only over loopback.")
@@ -151,6 +164,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("tls_key, tls_ca and turning plain off all need tls_cert")
         if self.tls_require_cert and not (self.tls_ca and self.tls_verify):
             raise SettingsError("tls_require_cert needs tls_ca, and tls_verify on")
+        if not set(self.mechanisms()) <= set(MECHANISMS):
+            raise SettingsError(f"auth_mechanisms takes one or more of {', '.join(MECHANISMS)}")
+        if set(self.mechanisms()) == {EXTERNAL} and not (self.tls_ca and self.tls_verify):
+            raise SettingsError("auth_mechanisms of EXTERNAL alone needs tls_ca, and tls_verify on")
         if not 1 <= self.max_message_size <= 512 * MIB:
             raise SettingsError("max_message_size must be from 1 byte to 512MiB")
         if self.memory_limit is not None and self.memory_limit < MIB:
@@ -159,6 +176,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             Proxies(self.proxy_from)
         except ValueError as error:
             raise SettingsError(f"proxy_from takes addresses and networks: {error}") from None
+
+    def mechanisms(self) -> tuple[str, ...]:
+        return tuple(name.strip().upper() for name in self.auth_mechanisms.split(","))
 
     def etcd_urls(self) -> list[str]:
         return [url.strip().rstrip("/") for url in (self.etcd or "").split(",")]

@@ -25,8 +25,10 @@ for node in "$volume"/mnesia/*@*/; do
 done
 
 if [ "$(id --user)" = 0 ]; then
-    [ -d "$XDG_DATA_HOME/leveret" ] || mkdir --mode 700 "$XDG_DATA_HOME/leveret"
-    chown --recursive --no-dereference 999:999 "$XDG_DATA_HOME/leveret"
+    folder=${RABBITMQ_MNESIA_DIR:-${RABBITMQ_MNESIA_BASE:-$XDG_DATA_HOME}}/leveret
+    mkdir --parents "${folder%/*}"
+    [ -d "$folder" ] || mkdir --mode 700 "$folder"
+    chown --recursive --no-dereference 999:999 "$folder"
     exec setpriv --reuid 999 --regid 999 --clear-groups "$@"
 fi
 exec "$@"

@@ -89,6 +89,16 @@ def test_external_logs_in_by_the_certificates_name(start, authority, tmp_path, l
             echo(port, authority, ExternalCredentials(), certificate)
 
 
+@pytest.mark.parametrize("allowed", ["PLAIN", "EXTERNAL"])
+def test_only_the_allowed_mechanisms_log_in(start, authority, allowed):
+    port = start("--tls-login-from", "common_name", "--auth-mechanisms", allowed)
+    certificate = authority.issue_cert("app.test", common_name="guest")
+    logins = {"PLAIN": GUEST, "EXTERNAL": ExternalCredentials()}
+    assert echo(port, authority, logins.pop(allowed), certificate)
+    with pytest.raises(pika.exceptions.AMQPConnectionError):
+        echo(port, authority, *logins.values(), certificate)
+
+
 def test_a_name_cannot_pass_for_several_attributes():
     subject = ((("countryName", "NL"),), (("commonName", "#a,O=b\n "), ("userId", "7")))
     name = certificate_name({"subject": subject}, "distinguished_name")

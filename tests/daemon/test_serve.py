@@ -6,11 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from support.amqp_client import TIMEOUT, texts
+from leveret.broker.server.listener import bind_sockets
+from support.amqp_client import TIMEOUT, eventually, texts
 from support.daemon import LEVERET, READY
 
 SOURCES = ["flag", "variable", "file"]
@@ -212,6 +214,32 @@ class TestStopping:
             daemon.process.send_signal(stop)
         assert daemon.process.wait(TIMEOUT) == 0
         assert texts(daemon.start().connect().channel().take(queue, 2)) == ["unacked", "ready"]
+
+
+class TestHangup:
+    def test_it_carries_on_and_says_so(self, daemon):
+        channel = daemon.connect().channel()
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "carrying on after SIGHUP" in daemon.log, "the log line")
+        channel.sync()
+        assert daemon.stop() == 0
+
+    def test_while_starting(self, make_daemon):
+        daemon = make_daemon("--config", "slow.toml")
+        os.mkfifo(daemon.home / "slow.toml")
+        with ThreadPoolExecutor() as pool:
+            starting = pool.submit(daemon.start)
+            with (daemon.home / "slow.toml").open("w"):  # This waits until the broker reads it.
+                eventually(lambda: daemon.process, "the process").send_signal(signal.SIGHUP)
+            starting.result()
+        eventually(lambda: "carrying on after SIGHUP" in daemon.log, "the log line")
+        assert daemon.connect().is_open
+
+
+def test_accepted_sockets_look_for_dead_peers():
+    (listener,) = bind_sockets("127.0.0.1", 0)
+    with listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as client:
+        assert client.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
 
 class TestRefusals:

@@ -147,6 +147,13 @@ def test_a_mounted_rabbitmq_conf_is_read(create, tmp_path):
     engine("kill", container.id)
 
 
+def test_started_as_root_it_prepares_the_folder_that_a_variable_names(create, tmp_path):
+    tmp_path.chmod(0o755)
+    options = f"--volume={tmp_path}:/data", "--env=RABBITMQ_MNESIA_BASE=/data/mnesia"
+    assert create("--user=0", *options).start().stop() == 0
+    assert (tmp_path / "mnesia/leveret/checkpoint").exists()
+
+
 @pytest.mark.parametrize("target", ["/var/lib/rabbitmq", "/var/lib/rabbitmq/mnesia"])
 def test_started_as_root_it_leaves_rabbitmqs_data_alone(create, tmp_path, target):
     tmp_path.chmod(0o755)

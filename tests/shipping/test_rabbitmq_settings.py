@@ -1,14 +1,20 @@
 """rabbitmq.conf and RABBITMQ_* variables, as a source of settings."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from leveret.broker.cli.configuration import gather
+from leveret.broker.cli.rabbitmq_unsupported import BUILT_IN_PLUGINS
 from leveret.broker.server.machine import available_memory_bytes
 from leveret.broker.server.settings import SettingsError
+from support.management import Management
 
 TLS = "listeners.ssl.default = 5671\nssl_options.certfile = /c.pem\n"
+TRUSTING = TLS + "ssl_options.cacertfile = /ca.pem\nssl_options.verify = verify_peer\n"
+RELATIVE = "vm_memory_high_watermark.relative = 0.5\n"
+OVERRIDE = "total_memory_available_override_value = 1GB\n"
 
 
 @pytest.fixture
@@ -48,6 +54,17 @@ def test_nothing_of_rabbitmqs_is_read_unless_asked_for(tmp_path):
         (TLS + "listeners.tcp = none", "management_plain", True),
         (TLS + "ssl_options.cacertfile = /ca.pem", "tls_verify", False),
         (TLS + "ssl_options.cacertfile = /a\nssl_options.verify = verify_peer", "tls_verify", True),
+        (TRUSTING, "auth_mechanisms", "PLAIN,AMQPLAIN"),
+        (TRUSTING + "auth_mechanisms.1 = EXTERNAL", "auth_mechanisms", "EXTERNAL"),
+        ("auth_mechanisms.1 = PLAIN", "auth_mechanisms", "PLAIN"),
+        (OVERRIDE, "memory_limit", 4 * 10**8),
+        (RELATIVE + OVERRIDE, "memory_limit", 5 * 10**8),
+        ("vm_memory_high_watermark.absolute = 1GiB\n" + RELATIVE, "memory_limit", 2**30),
+        ("max_connections = 9", "max_connections", 9),
+        ("max_channels_per_connection = 9", "channel_max", 9),
+        ("log.console.formatter = json", "log_format", "json"),
+        ("log.console.level = debug\nlog.default.level = error", "log_level", "debug"),
+        ("prometheus.tcp.listener = none", "metrics_port", None),
     ],
 )
 def test_keys(read, text, name, value):
@@ -71,9 +88,9 @@ def test_a_variable_names_another_file(read, tmp_path, name):
 
 
 def test_what_is_ignored_is_named_without_its_value(read, caplog):
-    read("log.console = true\ncluster_name = secret", RABBITMQ_ERLANG_COOKIE="secret")
+    read("log.console = true\nproduct.name = secret", RABBITMQ_ERLANG_COOKIE="secret")
     key, variable = caplog.messages
-    assert "cluster_name in" in key
+    assert "product.name in" in key
     assert "RABBITMQ_ERLANG_COOKIE" in variable
     assert "secret" not in caplog.text
 
@@ -82,7 +99,24 @@ def test_what_is_ignored_is_named_without_its_value(read, caplog):
     ("text", "cause"),
     [
         ("auth_backends.1 = ldap", "auth_backends.1 in .*conf:1"),
-        ("auth_mechanisms.1 = EXTERNAL", "turns passwords off"),
+        ("auth_mechanisms.1 = EXTERNAL", "EXTERNAL alone needs tls_ca"),
+        ("auth_mechanisms.1 = ANONYMOUS", "auth_mechanisms.1 in .*Expected PLAIN"),
+        (TRUSTING + "auth_mechanisms.1 = EXTERNAL\nssl_options.depth = 0", "depth .*with EXTERNAL"),
+        ("cluster_formation.peer_discovery_backend = k8s", "would run alone; set etcd"),
+        ("cluster_formation.classic_config.nodes.1 = rabbit@a", "would run alone; set etcd"),
+        ("proxy_protocol = true", "proxy_from"),
+        ("raft.data_dir = /fast", "one folder"),
+        ("default_limits.vhosts.1.max_queues = 5", "definitions file"),
+        ("default_policies.operator.a.max_length = 5", "definitions file"),
+        ("quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true", "relaxed"),
+        ("prevent_startup_if_node_was_reset = true", "prevent_startup"),
+        ("cluster_queue_limit = 10", "cluster_queue_limit"),
+        ("message_interceptors.incoming.set_header_timestamp.overwrite = true", "interceptors"),
+        ("management.path_prefix = /mq", "path_prefix"),
+        ("management.restrictions.operator_policy_changes.disabled = true", "restrictions"),
+        ("mqtt.listeners.tcp.1 = 1883", "mqtt"),
+        ("hearbeat = 5", "hearbeat in"),
+        ("listeners.tcp = 5673", "Expected none"),
         ("loopback_users.admin = true", "loopback_users.admin"),
         ("default_permissions.read = ^a", "default_permissions.read"),
         ("prometheus.tcp.ip = 127.0.0.1", "prometheus.tcp.ip"),
@@ -109,3 +143,118 @@ def test_erlang_terms_are_refused_unless_empty(read, tmp_path):
     (tmp_path / "advanced.config").write_text("[{rabbit, [{auth_backends, []}]}].")
     with pytest.raises(SettingsError, match="Erlang terms"):
         read()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("RABBITMQ_QUORUM_DIR", "/fast"),
+        ("RABBITMQ_STREAM_DIR", "/fast"),
+        ("RABBITMQ_NODE_IP_ADDRESS", "127.0.0.1"),
+        ("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", "0.2"),
+        ("RABBITMQ_DEFAULT_PASS_FILE", "/run/secrets/password"),
+        ("RABBITMQ_MANAGEMENT_SSL_CERTFILE", "/c.pem"),
+        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit consumer_timeout 36000000"),
+        ("RABBITMQ_SERVER_START_ARGS", '-rabbitmq_management load_definitions "/d.json"'),
+        ("RABBITMQ_SERVER_ERL_ARGS", '-mnesia dir "/data"'),
+        ("RABBITMQ_ENABLED_PLUGINS", "rabbitmq_management,rabbitmq_mqtt"),
+    ],
+)
+def test_variables_that_are_refused(read, name, value):
+    with pytest.raises(SettingsError, match=f"does not support .*{name}"):
+        read(**{name: value})
+
+
+def test_tuning_and_an_applications_variables_are_passed_over(read, caplog):
+    tuning = "tcp_listen_options.backlog = 4096\ncluster_partition_handling = autoheal\n"
+    already_so = "anonymous_login_user = none\nproxy_protocol = false\nvhost_max = infinity"
+    variables = {"RABBITMQ_HOST": "mq", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 2:2 +sbwt none"}
+    assert read(tuning + already_so, **variables) == read()
+    assert len(caplog.messages) == 4
+
+
+def test_a_key_is_moot_once_leverets_own_setting_is_given(read):
+    cluster = {"LEVERET_ETCD": "http://etcd:2379", "LEVERET_CLUSTER_SECRET": "shared"}
+    assert read("cluster_formation.peer_discovery_backend = k8s", **cluster).etcd
+    assert read("proxy_protocol = true", LEVERET_PROXY_FROM="10.0.0.1").proxy_from
+
+
+def test_the_shell_file_of_variables_is_read(read, tmp_path):
+    file = tmp_path / "rabbitmq-env.conf"
+    file.write_text("# Ours\nNODE_PORT=5 # AMQP\nexport RABBITMQ_MNESIA_BASE='/a b'\n")
+    assert (read().port, read().data_dir) == (5, Path("/a b/leveret"))
+    assert read(RABBITMQ_NODE_PORT="6").port == 6
+    file.write_text("MNESIA_BASE=$HOME/data")
+    with pytest.raises(SettingsError, match=r"env\.conf:1 is not of the form NAME=value"):
+        read()
+
+
+def test_the_list_of_plugins_is_read(read, tmp_path):
+    file = tmp_path / "enabled_plugins"
+    file.write_text("% rabbitmq_mqtt\n[rabbitmq_shovel_management,\n rabbitmq_prometheus].")
+    assert (read().management, read().metrics_port) == (True, 15692)
+    file.write_text("[rabbitmq_management_agent,rabbitmq_peer_discovery_k8s].")
+    assert (read().management, read().metrics_port) == (False, None)
+    file.write_text("[rabbitmq_management,rabbitmq_message_timestamp].")
+    with pytest.raises(SettingsError, match="plugin rabbitmq_message_timestamp in"):
+        read()
+
+
+def test_the_images_command_knows_the_same_plugins():
+    command = Path(__file__).parents[2] / "docker/bin/rabbitmq-plugins"
+    assert tuple(subprocess.check_output([command, "list"], text=True).split()) == BUILT_IN_PLUGINS
+
+
+@pytest.fixture
+def broker(make_daemon):
+    """Reads rabbitmq.conf in its home, and has the default data folder."""
+    env = {"LEVERET_RABBITMQ_DIR": ".", "LEVERET_BIND": "127.0.0.1", "LEVERET_METRICS_PORT": 0}
+    return make_daemon("--port", 0, bare=True, management=True, env=env)
+
+
+@pytest.mark.parametrize("variable", ["RABBITMQ_MNESIA_BASE", "RABBITMQ_MNESIA_DIR"])
+def test_data_goes_where_rabbitmqs_would_and_none_is_left_behind(broker, tmp_path, variable):
+    channel = broker.start().connect().channel(confirm=True)
+    channel.put(channel.queue(name="q", durable=True), "kept", delivery_mode=2)
+    assert broker.stop() == 0
+    (old,) = (path.parent for path in broker.home.rglob("checkpoint"))
+    broker.env[variable] = tmp_path
+    assert broker.run() == 1
+    assert f"there is data in {old}; move" in broker.log
+    old.rename(tmp_path / "leveret")
+    assert broker.start().connect().channel().drain("q") == ["kept"]
+    assert not old.exists()
+
+
+def test_keys_that_shape_the_running_broker(broker):
+    (broker.home / "rabbitmq.conf").write_text(
+        "default_queue_type = quorum\ncluster_name = east\nauth_mechanisms.1 = PLAIN\n"
+        "prometheus.return_per_object_metrics = true"
+    )
+    broker.start().connect().channel().queue(name="q", durable=True)
+    api = Management(broker.management_port)
+    api.put("vhosts/new")
+    assert api.get("queues/%2F/q")["type"] == "quorum"
+    assert api.get("vhosts/new")["default_queue_type"] == "quorum"
+    assert api.get("cluster-name") == {"name": "east"}
+    assert 'queue="q"' in Management(broker.metrics_port).get("/metrics")
+    connection = broker.dial()
+    connection.greet()
+    with connection.fails(503):
+        connection.login("AMQPLAIN")
+
+
+def test_unchanged_definitions_do_not_undo_what_was_done_since(broker):
+    file = broker.home / "definitions.json"
+    users = '{"name": "ops", "password": "ops", "tags": "administrator"}, {"name": "leaver"}'
+    file.write_text(f'{{"users": [{users}]}}')
+    (broker.home / "rabbitmq.conf").write_text(
+        f"load_definitions = {file}\ndefinitions.skip_if_unchanged = true"
+    )
+    api = Management(broker.start().management_port, "ops:ops")
+    api.delete("users/leaver")
+    broker.restart()
+    assert [user["name"] for user in api.get("users")] == ["ops"]
+    file.write_text('{"users": [{"name": "joiner"}]}')
+    broker.restart()
+    assert [user["name"] for user in api.get("users")] == ["joiner", "ops"]

@@ -1,0 +1,161 @@
+"""RabbitMQ's keys, variables and plugins that Leveret has no setting for.
+
+One is passed over only if it is known to do no harm: to lose no data, let nobody in, lift no limit,
+and change nothing that clients rely on. Any other stops the start.
+"""
+
+import logging
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+from leveret.broker.cli.rabbitmq_conf import Entry
+from leveret.broker.server.settings import SettingsError
+from leveret.protocol.strings import printable
+
+log = logging.getLogger("leveret.server")
+
+# Keys, and the values with which they ask for what Leveret does anyway.
+_ALREADY_SO = {
+    "*.tcp.ip": r"0\.0\.0\.0|::",
+    "anonymous_login_user": "none",
+    "anonymous_login_pass": "none",
+    "auth_backends.*": "internal|rabbit_auth_backend_internal",
+    "channel_max_per_node": "infinity",
+    "cluster_exchange_limit": "infinity",
+    "cluster_queue_limit": "infinity",
+    "consumer_max_per_channel": "infinity",
+    "credential_validator.validation_backend": "rabbit_credential_validator_accept_everything",
+    "default_permissions.*": r"\.\*",
+    "default_user_tags.administrator": "true",
+    "definitions.import_backend": "local_filesystem",
+    "deprecated_features.permit.*": "true",
+    "listeners.ssl": "none",
+    "log.console": "true",
+    "log.file": "false",
+    "loopback_users.*": "false",
+    "management.disable_basic_auth": "false",
+    "management.listener.ip": r"0\.0\.0\.0|::",
+    "management.listener.ssl": "false",
+    "management.oauth_enabled": "false",
+    "management.restrictions.*.disabled": "false",
+    "password_hashing_module": "rabbit_password_hashing_sha256",
+    "prevent_startup_if_node_was_reset": "false",
+    "prometheus.authentication.enabled": "false",
+    "prometheus.path": "/metrics",
+    "proxy_protocol": "false",
+    "queue_types.*.enabled": "true",
+    "quorum_queue.property_equivalence.*": "false",
+    "ranch_connection_max": "infinity",
+    "shovel.topology.predeclared": "false",
+    "vhost_max": "infinity",
+    "RABBITMQ_*CONFIG_FILE*": ".*",
+    "RABBITMQ_CONF_ENV_FILE": ".*",
+    "RABBITMQ_ENABLED_PLUGINS*": ".*",
+}
+
+_HARMLESS = (
+    # The Erlang runtime.
+    *("background_gc_*", "default_worker_pool_size", "delegate_count", "erlang.*", "hipe_compile"),
+    *("memory_monitor_interval", "socket_writer.*", "sysmon_handler.*", "vhost_restart_strategy"),
+    *("vm_memory_calculation_strategy", "vm_memory_high_watermark_paging_ratio"),
+    # RabbitMQ's stores.
+    *("classic_queue.default_version", "message_store_*", "metadata_store.*", "mnesia_table_*"),
+    *("queue_index_*", "quorum_queue.*", "raft.*", "stream.read_ahead*"),
+    # How the nodes of a RabbitMQ cluster get on, once it is formed.
+    *("cluster_keepalive_interval", "cluster_partition_handling*", "consumer_disconnected_timeout"),
+    *("distribution.*", "mirroring_*", "net_ticktime", "queue_*_locator", "stream.replication.*"),
+    # Sockets and frames, and AMQP 1.0.
+    *("*frame_max", "num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
+    *("tcp_listen_options*", "link_max_per_session", "session_max_per_connection"),
+    # Logs, which all go to standard error, labels and statistics.
+    *("log.*", "management.http_log_dir", "motd_file", "product.*"),
+    *("cluster_tags.*", "node_tags.*", "collect_statistics*"),
+    *("management.db_cache_multiplier", "management.delegate_count"),
+    *("management.disable_stats", "management.enable_queue_totals", "management.rates_mode"),
+    *("management.sample_retention_policies.*", "management_agent.*", "prometheus.filter_*"),
+    # HTTP, where Leveret has strict headers and limits of its own.
+    *("management.csp.*", "management.headers.*", "management.http.max_body_size"),
+    *("*.tcp.compress", "*.tcp.*_timeout", "*.tcp.max_*", "management.listener.server.*"),
+    # Switches for what Leveret either lacks, or is not about to lose.
+    *("deprecated_features.permit.*", "exchange_types.local_random.enabled"),
+    *("management.require_auth_for_api_reference", "management.restrictions.quorum_queue_*"),
+    *("definitions.hashing.*", "federation.*", "shovel.local.*", "shovel.operating_mode"),
+    # RabbitMQ too passes over variables that it does not know, such as an application's.
+    "RABBITMQ_*",
+)
+
+# These come before `_HARMLESS`. Each has what to do instead, and the setting that it is moot with.
+_ONE_FOLDER = "Leveret keeps all its data in one folder, so set data_dir", "data_dir"
+_HARMFUL: dict[str, tuple[str, str]] = {
+    "cluster_formation.*": ("each node would run alone; set etcd to form a cluster", "etcd"),
+    "proxy_protocol": ("name the proxies in proxy_from", "proxy_from"),
+    "*.data_dir": _ONE_FOLDER,
+    "RABBITMQ_QUORUM_DIR": _ONE_FOLDER,
+    "RABBITMQ_STREAM_DIR": _ONE_FOLDER,
+    "RABBITMQ_NODE_IP_ADDRESS": ("set bind", "bind"),
+    "RABBITMQ_VM_MEMORY_HIGH_WATERMARK": ("set memory_limit", "memory_limit"),
+    "RABBITMQ_DEFAULT_USER_FILE": ("set default_user", "default_user"),
+    "RABBITMQ_DEFAULT_PASS_FILE": ("set default_pass", "default_pass"),
+    "RABBITMQ_*SSL_*": ("use the tls settings", ""),
+    "RABBITMQ_NODE_ONLY": ("remove it", ""),
+    "default_limits.*": ("put the limits in a definitions file", ""),
+    "default_policies.*": ("put the operator policies in a definitions file", ""),
+    "default_users.*": ("put the users in a definitions file", ""),
+    "quorum_queue.property_equivalence.*": ("declare each queue as the type that it has", ""),
+}
+
+# Arguments for the Erlang runtime can carry any of RabbitMQ's settings.
+_ERLANG_VARIABLES = "RABBITMQ_SERVER_*_ARGS"
+_ERLANG_SETTING = re.compile(
+    r"(^|[\s'\"])-(rabbit\w*|mnesia|ra|osiris|ssl|config|conf\w*|args_file|eval|run|s)\s"
+)
+
+BUILT_IN_PLUGINS = (
+    "rabbitmq_auth_mechanism_ssl",
+    "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_delayed_message_exchange",
+    "rabbitmq_federation",
+    "rabbitmq_federation_management",
+    "rabbitmq_management",
+    "rabbitmq_management_agent",
+    "rabbitmq_prometheus",
+    "rabbitmq_shovel",
+    "rabbitmq_shovel_management",
+)
+# These only watch, or are parts of the above, or do nothing without keys that are judged here.
+_HARMLESS_PLUGINS = re.compile(
+    r"rabbitmq_(top|tracing|web_dispatch|\w+_prometheus|(exchange_)?federation(_common)?"
+    r"|message_deduplication|peer_discovery_\w+|auth_backend_\w+)"
+)
+
+
+def pass_over(entry: Entry, own: Collection[str]) -> None:
+    """Or raise SettingsError. `own` names the settings that were given in Leveret's own ways."""
+    key = entry.key
+    for keys, values in _ALREADY_SO.items():
+        if fnmatchcase(key, keys) and re.fullmatch(values, entry.value):
+            return
+    harm = next((each for keys, each in _HARMFUL.items() if fnmatchcase(key, keys)), None)
+    if harm is not None:
+        advice, replacement = harm
+        if replacement not in own:
+            raise unsupported(entry.origin, advice)
+    elif fnmatchcase(key, _ERLANG_VARIABLES) and _ERLANG_SETTING.search(entry.value):
+        raise unsupported(f"settings in {entry.origin}", "move them to rabbitmq.conf")
+    elif not any(fnmatchcase(key, keys) for keys in _HARMLESS):
+        raise unsupported(entry.origin, "remove it if you can do without it")
+    log.warning("ignoring %s: Leveret has no such setting", printable(entry.origin))
+
+
+def pass_over_plugin(name: str, origin: str) -> None:
+    """Or raise SettingsError."""
+    if name in BUILT_IN_PLUGINS:
+        return
+    if not _HARMLESS_PLUGINS.fullmatch(name):
+        raise unsupported(f"the plugin {name} in {origin}", "remove it if you can do without it")
+    log.warning("ignoring the plugin %s in %s", name, printable(origin))
+
+
+def unsupported(what: str, advice: str) -> SettingsError:
+    return SettingsError(f"Leveret does not support {what}, and will not ignore it: {advice}")

@@ -1,0 +1,55 @@
+"""What the settings put into a node at each start, before it has any client."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+import msgspec
+
+from leveret.broker.definitions.importing import import_definitions
+from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
+from leveret.broker.engine.node import Node
+from leveret.broker.server.first_user import settle_users
+from leveret.broker.server.settings import Settings, SettingsError
+
+log = logging.getLogger("leveret.server")
+
+_LOADED = "loaded_definitions_hash"
+"""A global parameter."""
+
+
+def provision(node: Node, settings: Settings) -> None:
+    """Raises SettingsError."""
+    node.default_queue_type = settings.default_queue_type
+    path, skip = settings.definitions, settings.skip_unchanged_definitions
+    try:
+        loaded = _load_definitions(node, path, skip_unchanged=skip) if path else []
+    except DefinitionsError as error:
+        raise SettingsError(str(error)) from None
+    settle_users(node, settings, loaded)
+    if settings.cluster_name is not None:
+        node.global_parameters.put("cluster_name", settings.cluster_name)
+
+
+def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:
+    definitions = read_path(path)
+    digest = _digest(definitions) if skip_unchanged else None
+    if digest and node.global_parameters.values.get(_LOADED) == digest:
+        log.info("the definitions in %s are unchanged, and are not loaded again", path)
+        return []
+    warnings = import_definitions(node, definitions)
+    if digest:
+        node.global_parameters.put(_LOADED, digest)
+    else:
+        node.global_parameters.delete(_LOADED)
+    for warning in warnings:
+        log.warning("%s", warning)
+    log.info("loaded %d definitions from %s", len(definitions) - len(warnings), path)
+    if not node.users:
+        log.warning("nobody can log in: %s has no users, and no default one is made", path)
+    return definitions
+
+
+def _digest(definitions: list[Definition]) -> str:
+    entries = [(type(each.entry).__name__, each.entry) for each in definitions]
+    return hashlib.sha256(msgspec.json.encode(entries)).hexdigest()

@@ -160,19 +160,19 @@ def test_a_hung_etcd_member_costs_no_election_while_tokens_expire(
         leader, epoch = cluster.start().leader(), cluster.state()["epoch"]
 
         victim.pause()
-        three_tokens_later = time.monotonic() + 6
-        while time.monotonic() < three_tokens_later:
-            assert leader.is_leader
-            time.sleep(0.1)
-        first, second = cluster.followers()
-        first.kill()
-        fill(leader, "needed a write to etcd")
-        cluster.await_in_sync(leader, second)
+        follower = cluster.followers()[0]
+        for number in range(len(members)):  # Enough new tokens to go round every member.
+            expired_s = time.monotonic() + 3
+            while time.monotonic() < expired_s:
+                assert leader.is_leader
+                time.sleep(0.1)
+            follower.kill()  # The leader must write to etcd before it can confirm.
+            fill(leader, str(number))
+            cluster.start()
         assert cluster.state()["epoch"] == epoch
 
-        cluster.start()
         leader.kill()
-        assert read(cluster.leader()) == ["needed a write to etcd"]
+        assert read(cluster.leader()) == ["0", "1", "2"]
 
 
 def test_the_log_says_why_etcd_refuses_a_certificate(make_cluster, issue, tmp_path):

@@ -144,6 +144,16 @@ def test_restarts_of_the_broker_take_nothing_again(make_daemon, far):
     assert_each_arrived_once(near, far, near)
 
 
+def test_the_brokers_stop_counts_no_failure_at_a_local_source(make_daemon, far):
+    near, account = Site(make_daemon(management=True).start(), "/"), Account(far)
+    fill(near, limit=0, user_id="guest")
+    near.shovel(src_queue="in", dest_uri=account.uri, dest_queue="out")
+    near.await_link("user_id", pending=len(BODIES))
+    near.broker.restart()
+    account.let_impersonate()
+    assert_each_arrived_once(near, near, far)
+
+
 def test_a_message_that_is_too_large_is_waited_for(make_daemon, far):
     near = Site(make_daemon("--max-message-size", "4KiB", management=True).start(), "/")
     channel = far.channel()

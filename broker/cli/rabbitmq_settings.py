@@ -3,6 +3,7 @@
 What has no counterpart goes to `rabbitmq_unsupported`.
 """
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,6 +106,18 @@ _SHARES = {
 }
 _DEFAULT_CHAIN_DEPTH = 10
 
+_ERLANG_ARGUMENTS = "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"
+# The names after `-rabbit` that compose files often have, and the keys that they stand for.
+_ERLANG_NUMBERS = {
+    "channel_max": "channel_max",
+    "consumer_timeout": "consumer_timeout",
+    "disk_free_limit": "disk_free_limit.absolute",
+    "heartbeat": "heartbeat",
+    "max_message_size": "max_message_size",
+}
+_ERLANG_PAIR = re.compile(rf"\s+(?:({'|'.join(_ERLANG_NUMBERS)})\s+(\d+)|log(?:_levels)?\s+\[\S*])")
+_ERLANG_GROUP = re.compile(rf"(?<!\S)-rabbit(?:{_ERLANG_PAIR.pattern})+(?=\s+[-+]|\s*$)")
+
 
 def rabbitmq_settings(
     folder: Path, environment: Mapping[str, str], own: Collection[str]
@@ -117,6 +130,8 @@ def rabbitmq_settings(
     for name, value in read_variables(folder, environment).items():
         variables[name] = environment.get(name) or value
     entries = {entry.key: entry for entry in read_entries(folder, variables)}
+    if arguments := variables.get(_ERLANG_ARGUMENTS):
+        variables[_ERLANG_ARGUMENTS] = _take_erlang_settings(arguments, entries)
     for name, value in sorted(variables.items()):
         if name.startswith("RABBITMQ_") and value:
             key = _VARIABLES.get(name, name)
@@ -126,6 +141,7 @@ def rabbitmq_settings(
         if entry := entries.pop(key, None):
             values[name] = check_setting(name, _converted(entry, convert), entry.origin)
     values |= _logins(entries, has_authority="tls_ca" in values)
+    _check_tls_versions(entries)
     for entry in entries.values():
         pass_over(entry, own)
     if plugins := read_plugins(folder, variables):
@@ -150,6 +166,22 @@ def _converted(entry: Entry, convert: Callable[[str], T]) -> T:
 
 def _take(entries: Entries, prefix: str) -> list[Entry]:
     return [entries.pop(key) for key in list(entries) if key.startswith(prefix)]
+
+
+def _take_erlang_settings(arguments: str, entries: Entries) -> str:
+    """Add those that are understood to `entries`, and return the other arguments."""
+    for group in _ERLANG_GROUP.finditer(arguments):
+        for name, number in _ERLANG_PAIR.findall(group[0]):
+            key = _ERLANG_NUMBERS.get(name, "log.levels")
+            entries[key] = Entry(key, number, f"{name or 'log'} in {_ERLANG_ARGUMENTS}")
+    return _ERLANG_GROUP.sub("", arguments).strip()
+
+
+def _check_tls_versions(entries: Entries) -> None:
+    """Leveret takes 1.2 and later, which is more than was asked for only if 1.2 is left out."""
+    versions = _take(entries, "ssl_options.versions.")
+    if versions and "tlsv1.2" not in {entry.value for entry in versions}:
+        raise unsupported(f"{versions[0].origin} without tlsv1.2", "add that version")
 
 
 def _shares_of_memory(entries: Entries) -> dict[str, Any]:

@@ -23,6 +23,8 @@ _ALREADY_SO = {
     "auth_backends.*": "internal|rabbit_auth_backend_internal",
     "channel_max_per_node": "infinity",
     "cluster_exchange_limit": "infinity",
+    "cluster_formation.peer_discovery_backend": "(rabbit_peer_discovery_)?classic_config",
+    "cluster_formation.target_cluster_size_hint": "1",
     "cluster_queue_limit": "infinity",
     "consumer_max_per_channel": "infinity",
     "credential_validator.validation_backend": "rabbit_credential_validator_accept_everything",
@@ -48,10 +50,13 @@ _ALREADY_SO = {
     "quorum_queue.property_equivalence.*": "false",
     "ranch_connection_max": "infinity",
     "shovel.topology.predeclared": "false",
+    "ssl_options.honor_*_order": "true",
+    "ssl_options.secure_renegotiate": "true",
     "vhost_max": "infinity",
     "RABBITMQ_*CONFIG_FILE*": ".*",
     "RABBITMQ_CONF_ENV_FILE": ".*",
     "RABBITMQ_ENABLED_PLUGINS*": ".*",
+    "RABBITMQ_NODE_IP_ADDRESS": r"0\.0\.0\.0|::",
 }
 
 _HARMLESS = (
@@ -68,8 +73,10 @@ _HARMLESS = (
     # Sockets and frames, and AMQP 1.0.
     *("*frame_max", "num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
     *("tcp_listen_options*", "link_max_per_session", "session_max_per_connection"),
+    *("ssl_options.bypass_pem_cache", "ssl_options.hibernate_after", "ssl_options.reuse_sessions"),
     # Logs, which all go to standard error, labels and statistics.
     *("log.*", "management.http_log_dir", "motd_file", "product.*"),
+    *("ssl_options.log_*", "track_auth_attempt_source"),
     *("cluster_tags.*", "node_tags.*", "collect_statistics*"),
     *("management.db_cache_multiplier", "management.delegate_count"),
     *("management.disable_stats", "management.enable_queue_totals", "management.rates_mode"),
@@ -126,7 +133,7 @@ BUILT_IN_PLUGINS = (
 # These only watch, or are parts of the above, or do nothing without keys that are judged here.
 _HARMLESS_PLUGINS = re.compile(
     r"rabbitmq_(top|tracing|web_dispatch|\w+_prometheus|(exchange_)?federation(_common)?"
-    r"|message_deduplication|peer_discovery_\w+|auth_backend_\w+)"
+    r"|management_visualiser|message_deduplication|peer_discovery_\w+|auth_backend_\w+)"
 )
 
 

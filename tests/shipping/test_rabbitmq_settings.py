@@ -26,6 +26,32 @@ def read(tmp_path):
     return read
 
 
+def test_settings_among_erlangs_arguments_are_honoured_or_refused(read):
+    def given(arguments):
+        return read("heartbeat = 1", RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=arguments)
+
+    logs = "log_levels [{connection,error},{default,error}]"
+    settings = given(f"+S 2:2 -rabbit {logs} disk_free_limit 2147483648 -rabbit heartbeat 7 +A 4")
+    assert (settings.disk_free_limit, settings.heartbeat) == (2**31, 7)
+    assert given("-rabbit log [{console,[{level,warning}]}]") == given("")
+    for rest in ("auth_backends [ldap]", "-rabbit loopback_users []", "heartbeat 5x"):
+        with pytest.raises(SettingsError, match="move them to rabbitmq"):
+            given(f"-rabbit {logs} {rest}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "num_acceptors.ssl = 10",
+        "ssl_options.versions.1 = tlsv1.3\nssl_options.versions.2 = tlsv1.2",
+        "ssl_options.honor_cipher_order = true\nssl_options.hibernate_after = 6000",
+        "cluster_formation.peer_discovery_backend = classic_config",
+    ],
+)
+def test_ordinary_lines_that_harm_nobody_do_not_stop_the_start(read, text):
+    assert read(TLS + text, RABBITMQ_NODE_IP_ADDRESS="0.0.0.0") == read(TLS)
+
+
 def test_nothing_of_rabbitmqs_is_read_unless_asked_for(tmp_path):
     (tmp_path / "stray.conf").write_text("heartbeat = 5")
     stray = {"RABBITMQ_DEFAULT_PASS": "x", "RABBITMQ_CONFIG_FILE": str(tmp_path / "stray.conf")}
@@ -154,7 +180,7 @@ def test_erlang_terms_are_refused_unless_empty(read, tmp_path):
         ("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", "0.2"),
         ("RABBITMQ_DEFAULT_PASS_FILE", "/run/secrets/password"),
         ("RABBITMQ_MANAGEMENT_SSL_CERTFILE", "/c.pem"),
-        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit consumer_timeout 36000000"),
+        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit tcp_listeners [5673]"),
         ("RABBITMQ_SERVER_START_ARGS", '-rabbitmq_management load_definitions "/d.json"'),
         ("RABBITMQ_SERVER_ERL_ARGS", '-mnesia dir "/data"'),
         ("RABBITMQ_ENABLED_PLUGINS", "rabbitmq_management,rabbitmq_mqtt"),
@@ -236,6 +262,9 @@ def test_keys_that_shape_the_running_broker(broker):
     api.put("vhosts/new")
     assert api.get("queues/%2F/q")["type"] == "quorum"
     assert api.get("vhosts/new")["default_queue_type"] == "quorum"
+    queue = {"vhost": "imported", "name": "q", "arguments": {"x-queue-type": "quorum"}}
+    twice = {"vhosts": [{"name": "imported"}], "queues": [queue | {"arguments": {}}, queue]}
+    assert api.post("definitions-preview", twice)["skipped"] == []
     assert api.get("cluster-name") == {"name": "east"}
     assert 'queue="q"' in Management(broker.metrics_port).get("/metrics")
     connection = broker.dial()

@@ -29,7 +29,7 @@ log = logging.getLogger("leveret.management")
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _WELL_KNOWN_PASSWORD = "guest"
 _FORWARDING_HEADER = re.compile(
-    r"via|(.+-)?forwarded(-.+)?|.+-(real|client|connecting)-?ip|x-envoy-.+", re.IGNORECASE
+    r"via|(.+-)?forwarded(-.+)?|(.+-)?(real|client|connecting)-?ip|x-envoy-.+", re.IGNORECASE
 )
 
 

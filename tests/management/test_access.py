@@ -140,7 +140,13 @@ def test_guest_is_held_to_loopback(make_daemon):
     "name",
     [
         *("Forwarded", "X-Forwarded-For", "x-forwarded-proto", "X-Original-Forwarded-For", "Via"),
-        *("X-Real-IP", "True-Client-IP", "CF-Connecting-IP", "X-Envoy-External-Address"),
+        *(
+            "X-Real-IP",
+            "Client-IP",
+            "True-Client-IP",
+            "CF-Connecting-IP",
+            "X-Envoy-External-Address",
+        ),
     ],
 )
 def test_a_forwarded_request_is_not_local(shared_api, logins, name):

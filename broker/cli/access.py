@@ -27,7 +27,8 @@ def users(api: Api) -> None:
 @remote
 def add_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    if not api.create("users", name, body={"password": _new_password(), "tags": ",".join(tags)}):
+    body = {"password": ask_new_password(), "tags": ",".join(tags)}
+    if not api.create("users", name, body=body):
         raise click.ClickException(f"user '{name}' exists; see `leveret users passwd` and `tag`")
     report_done(f"Added user '{name}'. Let it into a virtual host with `leveret permissions set`.")
 
@@ -37,7 +38,7 @@ def add_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
 @remote
 def change_password(api: Api, name: str) -> None:
     """Change a password. It is asked for, or read from standard input."""
-    api.put("users", name, body={"password": _new_password()}, headers=IF_PRESENT)
+    api.put("users", name, body={"password": ask_new_password()}, headers=IF_PRESENT)
     report_done(f"Changed the password of '{name}'.")
 
 
@@ -61,7 +62,7 @@ def delete_user(api: Api, name: str, yes: bool) -> None:
     destroy(api, "users", name, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
 
 
-def _new_password() -> str:
+def ask_new_password() -> str:
     if sys.stdin.isatty():
         return str(
             click.prompt("New password", hide_input=True, confirmation_prompt=True, err=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from leveret.broker.auth.passwords import hash_password
-from leveret.broker.cli.access import _new_password
+from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
 from leveret.broker.engine import admin
 from leveret.broker.engine.mending import Mender, counted, holds_messages
@@ -119,7 +119,7 @@ def _change_user(settings: Settings, change: Callable[[Node, str], None]) -> Non
 
 
 def _new_hash() -> str:
-    return hash_password(_new_password())
+    return hash_password(ask_new_password())
 
 
 def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) -> None:

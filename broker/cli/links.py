@@ -6,8 +6,9 @@ from urllib.parse import quote
 import click
 
 from leveret.broker.cli.api import Api
+from leveret.broker.cli.changes import destroy, heed_warnings
 from leveret.broker.cli.output import report_done, report_list
-from leveret.broker.cli.remote import parse_pairs, remote
+from leveret.broker.cli.remote import parse_pairs, remote, yes_option
 
 _definition = click.argument(
     "definition", nargs=-1, required=True, metavar="KEY=VALUE...", callback=parse_pairs
@@ -26,6 +27,11 @@ def _problem(link: Any) -> object:
         if queue["error"]
     )
     return link.get("reason") or link.get("error") or link.get("hindrance") or next(waiting, None)
+
+
+def _delete(api: Api, component: str, name: str, subject: str, *, yes: bool) -> None:
+    path, done = ("parameters", component, api.vhost, name), f"Deleted {subject}."
+    destroy(api, *path, action=f"delete {subject}", done=done, yes=yes, is_routine=True)
 
 
 @click.group(invoke_without_command=True)
@@ -50,16 +56,18 @@ def shovels(api: Api) -> None:
 @shovels.command("set")
 @click.argument("name")
 @_definition
+@yes_option
 @remote
-def set_shovel(api: Api, name: str, definition: dict[str, Any]) -> None:
+def set_shovel(api: Api, name: str, definition: dict[str, Any], yes: bool) -> None:
     """Add or replace a shovel, such as: out src-queue=a dest-uri=amqps://HOST dest-queue=a
 
     An end with no URI is in this broker and virtual host.
     """
     here = f"amqp:///{quote(api.vhost, safe='')}"
     value = {"src-uri": here, "dest-uri": here} | definition
-    done = api.set("parameters", "shovel", api.vhost, name, body={"value": value})
-    report_done(f"{done} shovel '{name}'.")
+    path, body = ("parameters", "shovel", api.vhost, name), {"value": value}
+    heed_warnings(api, *path, body=body, action=f"set shovel '{name}'", yes=yes)
+    report_done(f"{api.set(*path, body=body)} shovel '{name}'.")
 
 
 @shovels.command("restart")
@@ -73,11 +81,11 @@ def restart_shovel(api: Api, name: str) -> None:
 
 @shovels.command("delete")
 @click.argument("name")
+@yes_option
 @remote
-def delete_shovel(api: Api, name: str) -> None:
-    """Delete a shovel."""
-    api.delete("parameters", "shovel", api.vhost, name)
-    report_done(f"Deleted shovel '{name}'.")
+def delete_shovel(api: Api, name: str, yes: bool) -> None:
+    """Delete a shovel, and the queue that it keeps if it copies from an exchange."""
+    _delete(api, "shovel", name, f"shovel '{name}'", yes=yes)
 
 
 @click.group(invoke_without_command=True)
@@ -95,20 +103,23 @@ def federation(api: Api) -> None:
 @federation.command("set")
 @click.argument("name")
 @_definition
+@yes_option
 @remote
-def set_upstream(api: Api, name: str, definition: dict[str, Any]) -> None:
+def set_upstream(api: Api, name: str, definition: dict[str, Any], yes: bool) -> None:
     """Add or replace an upstream, such as: paris uri=amqps://HOST max-hops=2"""
-    done = api.set("parameters", "federation-upstream", api.vhost, name, body={"value": definition})
+    path, body = ("parameters", "federation-upstream", api.vhost, name), {"value": definition}
+    heed_warnings(api, *path, body=body, action=f"set upstream '{name}'", yes=yes)
+    done = api.set(*path, body=body)
     report_done(f"{done} upstream '{name}'. A policy with federation-upstream={name} uses it.")
 
 
 @federation.command("delete")
 @click.argument("name")
+@yes_option
 @remote
-def delete_upstream(api: Api, name: str) -> None:
+def delete_upstream(api: Api, name: str, yes: bool) -> None:
     """Delete an upstream, and the queues that its links keep there."""
-    api.delete("parameters", "federation-upstream", api.vhost, name)
-    report_done(f"Deleted upstream '{name}'.")
+    _delete(api, "federation-upstream", name, f"upstream '{name}'", yes=yes)
 
 
 @federation.command("name")
@@ -134,8 +145,8 @@ def set_upstream_set(api: Api, name: str, upstreams: tuple[str, ...]) -> None:
 
 @federation.command("ungroup")
 @click.argument("name")
+@yes_option
 @remote
-def delete_upstream_set(api: Api, name: str) -> None:
+def delete_upstream_set(api: Api, name: str, yes: bool) -> None:
     """Delete an upstream set."""
-    api.delete("parameters", "federation-upstream-set", api.vhost, name)
-    report_done(f"Deleted upstream set '{name}'.")
+    _delete(api, "federation-upstream-set", name, f"upstream set '{name}'", yes=yes)

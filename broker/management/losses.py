@@ -116,6 +116,11 @@ class Loss:
     def messages(self) -> int:
         return sum(self.counts[state] for state in _MESSAGES)
 
+    @staticmethod
+    def is_wanted(call: Call) -> bool:
+        """Whether `check` or `answer` would look at the counts."""
+        return call.query(_Agreed).messages is not None or wants_report(call.request)
+
     def check(self, call: Call) -> None:
         """Refuse to destroy more messages than the caller has agreed to."""
         agreed = call.query(_Agreed).messages

@@ -27,6 +27,19 @@ def test_a_shovel_is_defined_mended_and_deleted(ui, channel):
     expect(ui.card("Shovels")).to_contain_text("No shovels yet")
 
 
+def test_deleting_a_shovel_counts_the_messages_that_wait_for_it(ui, api, channel):
+    ends = {"src-uri": "amqp://", "src-exchange": "amq.fanout", "dest-uri": "amqp:///absent"}
+    api.put("parameters/shovel/%2F/copier", {"value": ends | {"dest-queue": "out"}})
+    ui.open("links")
+    expect(ui.row("copier")).to_contain_text("vhost absent not found")
+    ui.click("Delete", ui.row("copier"))
+    for body in "abc":
+        channel.publish("amq.fanout", "", body)
+    expect(ui.dialog).to_contain_text("This destroys 3 messages")
+    ui.submit("Delete")
+    expect(ui.card("Shovels")).to_contain_text("No shovels yet")
+
+
 def test_an_upstream_and_a_policy_make_a_link(ui):
     ui.open("links")
     ui.click("New upstream")

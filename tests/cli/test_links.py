@@ -17,6 +17,19 @@ def test_shovels(leveret, daemon):
     assert leveret.json("shovels") == []
 
 
+def test_a_shovel_is_warned_of_and_its_deletion_counted(leveret, daemon):
+    ends = "src-exchange=amq.fanout", "dest-uri=amqp:///absent", "dest-queue=out"
+    code, _, err = leveret.run("shovels", "set", "s", *ends)
+    assert (code, "delivers to virtual host 'absent'" in err) == (0, True)
+    eventually(lambda: "vhost absent not found" in leveret("shovels"), "the link's error")
+    channel = daemon.connect().channel(confirm=True)
+    for body in "abc":
+        channel.publish("amq.fanout", "", body)
+    assert leveret("shovels", "delete", "s") == (
+        "Deleted shovel 's'. Destroyed 3 messages and 1 queue.\n"
+    )
+
+
 def test_federation(leveret, daemon):
     leveret("federation", "name", "london")
     leveret("federation", "set", "up", "uri=amqp:///absent")

@@ -8,10 +8,11 @@ from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY, Policy
 from leveret.broker.engine.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhost import VirtualHost
 from leveret.broker.links.components import SHOVEL
-from leveret.broker.management import previews
+from leveret.broker.management import link_losses, previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.conditions import Current
 from leveret.broker.management.listing import rows
+from leveret.broker.management.losses import Loss
 from leveret.broker.management.replies import Json, not_authorised, not_found, stored
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
@@ -105,17 +106,25 @@ async def preview_policy(call: Call) -> object:
 @routes.delete(_PARAMETER, Level.POLICYMAKER)
 @routes.delete(_POLICY, Level.POLICYMAKER)
 @routes.delete(_OPERATOR_POLICY, Level.ADMINISTRATOR)
-async def delete_parameter(call: Call) -> None:
-    component, name = _component_to_change(call), _existing_name(call)
+async def delete_parameter(call: Call) -> object:
+    component, name, loss = _component_to_change(call), _existing_name(call), Loss()
+    if Loss.is_wanted(call):  # Counting may take a call to another broker.
+        loss, _ = await link_losses.of_parameter(call, component, name)
     _current(call).check(call)
+    loss.check(call)
     call.vhost().parameters.delete(component, name)
+    return loss.answer(call)
 
 
+@routes.get(_PARAMETER + "/preview", Level.POLICYMAKER)
 @routes.get(_POLICY + "/preview", Level.POLICYMAKER)
 @routes.get(_OPERATOR_POLICY + "/preview", Level.POLICYMAKER)
 async def preview_deletion(call: Call) -> object:
-    vhost, name = call.vhost(), _existing_name(call)
-    return {"warnings": await previews.of_policy(vhost, _component(call), name, None)}
+    vhost, component, name = call.vhost(), _component(call), _existing_name(call)
+    if component in (POLICY, OPERATOR_POLICY):
+        return {"warnings": await previews.of_policy(vhost, component, name, None)}
+    loss, warnings = await link_losses.of_parameter(call, component, name)
+    return loss.describe() | {"warnings": warnings}
 
 
 @routes.get("/api/global-parameters", Level.ADMINISTRATOR)

@@ -12,7 +12,7 @@ import {
   muted,
   rowButton,
 } from "../parts/blocks.js";
-import { askToSave, confirm, editCurrent } from "../parts/dialog.js";
+import { askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
 import { nameField, row, vhostField } from "../parts/form.js";
 import { tableEditor } from "../parts/table-editor.js";
 import { actionsColumn, countColumn, table, vhostColumn } from "../parts/table.js";
@@ -50,7 +50,7 @@ const SHOVEL = {
     },
     Delivery: DELIVERY,
   },
-  warning: "Messages stay in its source queue. If it copies from an exchange, those waiting go.",
+  note: "Messages stay in its source queue. If it copies from an exchange, those waiting go.",
 };
 const UPSTREAM = {
   noun: "upstream",
@@ -67,7 +67,7 @@ const UPSTREAM = {
     },
     Delivery: DELIVERY,
   },
-  warning: "Its links stop, and the messages that wait for them upstream are deleted.",
+  note: "Its links stop, and the messages that wait for them upstream are deleted.",
 };
 
 const parameter = (kind, { vhost, name }) => path`parameters/${kind.component}/${vhost}/${name}`;
@@ -107,13 +107,14 @@ function edit(kind, current) {
 }
 
 function remove(kind, item) {
-  confirm({
+  confirmLoss({
     title: `Delete this ${kind.noun}?`,
     subject: item.name,
     vhost: item.vhost,
-    warning: kind.warning,
+    target: parameter(kind, item),
+    note: kind.note,
     action: "Delete",
-    submit: () => api.delete(parameter(kind, item)).then(() => `The ${kind.noun} is deleted.`),
+    done: () => `The ${kind.noun} is deleted.`,
   });
 }
 

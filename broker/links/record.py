@@ -20,11 +20,8 @@ from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.uris import Uri, parse_uris
 from leveret.broker.server.runtime import Runtime
 from leveret.protocol.tables import Table, decode_table
-from leveret.storage.sizes import MIB
 
 _KIND = "links"
-_MAX_STORED_BYTES = MIB
-"""Every checkpoint writes the whole catalog."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +128,7 @@ class Record:
                 "message": hold.stuck._asdict(),
             }
             for link, hold in self.holds.items()
-            if hold.stuck is not None and len(hold.stuck.body) <= _MAX_STORED_BYTES
+            if hold.stuck is not None
         ]
         self._runtime.wake()
         if queues or holds:

@@ -144,6 +144,20 @@ def test_restarts_of_the_broker_take_nothing_again(make_daemon, far):
     assert_each_arrived_once(near, far, near)
 
 
+def test_restarts_take_nothing_again_however_large_the_refused_message(make_daemon, far):
+    near = Site(make_daemon(management=True).start(), "/")
+    account, channel, large = Account(near), far.channel(), "x" * 3_000_000
+    channel.queue({"x-queue-type": "quorum", "x-delivery-limit": 1}, "in", durable=True)
+    channel.put("in", large, "after", delivery_mode=2, user_id="guest")
+    near.shovel(src_uri=Account(far).uri, src_queue="in", dest_queue="out", api=account.api)
+    for _ in range(2):
+        near.await_link("user_id")
+        near.broker.restart()
+    assert channel.count("in") == 2
+    account.let_impersonate()
+    assert texts(near.channel().take("out", 2)) == [large, "after"]
+
+
 def test_the_brokers_stop_counts_no_failure_at_a_local_source(make_daemon, far):
     near, account = Site(make_daemon(management=True).start(), "/"), Account(far)
     fill(near, limit=0, user_id="guest")

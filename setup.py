@@ -23,21 +23,21 @@ FOLDERS = ("broker", "protocol", "storage")
 COMPILED_FOLDERS = ("protocol", "storage", "broker/amqp", "broker/auth", "broker/engine")
 # These mostly wait for the disk on worker threads, where compiled code would not yield the GIL.
 INTERPRETED_MODULES = (
-    "storage/checkpoint.py",
-    "storage/disk.py",
-    "storage/files.py",
-    "storage/local_disk.py",
-    "storage/log.py",
-    "storage/memory_disk.py",
-    "storage/member.py",
-    "storage/packfile.py",
-    "storage/reach.py",
-    "storage/repair.py",
+    "storage/formats/checkpoint.py",
+    "storage/disks/disk.py",
+    "storage/disks/files.py",
+    "storage/disks/local_disk.py",
+    "storage/formats/log.py",
+    "storage/disks/memory_disk.py",
+    "storage/formats/member.py",
+    "storage/formats/packfile.py",
+    "storage/formats/reach.py",
+    "storage/repair/rewrite.py",
     "storage/shipping.py",
     "storage/sizes.py",
-    "storage/space.py",
-    "storage/splice.py",
-    "storage/survey.py",
+    "storage/disks/space.py",
+    "storage/repair/gap_replay.py",
+    "storage/repair/damage_scan.py",
 )
 
 NAMESPACE = Path("build/src/leveret")

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, final
 
-from leveret.storage.disk import Worker
-from leveret.storage.journal import Journal
-from leveret.storage.log import LogWriter
-from leveret.storage.space import Space
+from leveret.storage.disks.disk import Worker
+from leveret.storage.disks.space import Space
+from leveret.storage.formats.journal import Journal
+from leveret.storage.formats.log import LogWriter
 
 NEVER: Final = 1 << 61
 _SETTLEMENT_DELAY_MS: Final = 10

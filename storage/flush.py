@@ -5,13 +5,13 @@ worker writes the picture while the store moves on. Back on the loop, `apply` te
 are still alive where they now lie. Until then, and if the write fails, nothing has changed.
 """
 
-from leveret.storage import files
-from leveret.storage.checkpoint import Checkpoint, LaneState, PackState, write_checkpoint
-from leveret.storage.contents import Contents
-from leveret.storage.disk import Disk
-from leveret.storage.pack import Pack
-from leveret.storage.packfile import Entry, Image, write_pack
-from leveret.storage.page import RECOVERED, SETTLED, Page, after_restart
+from leveret.storage.disks import files
+from leveret.storage.disks.disk import Disk
+from leveret.storage.formats.checkpoint import Checkpoint, LaneState, PackState, write_checkpoint
+from leveret.storage.formats.packfile import Entry, Image, write_pack
+from leveret.storage.lanes.contents import Contents
+from leveret.storage.lanes.pack import Pack
+from leveret.storage.lanes.page import RECOVERED, SETTLED, Page, after_restart
 
 
 def is_durable(page: Page) -> bool:

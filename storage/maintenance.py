@@ -7,14 +7,14 @@ reader's worker, so after any read of it that was already asked for.
 from functools import partial
 from typing import Final, final
 
-from leveret.storage.checkpoint import Checkpoint, write_checkpoint
 from leveret.storage.commit import Committer
-from leveret.storage.contents import Contents
-from leveret.storage.disk import Disk, Workers
+from leveret.storage.disks.disk import Disk, Workers
+from leveret.storage.disks.space import Space
 from leveret.storage.flush import Flush, is_durable
-from leveret.storage.pack import Pack
+from leveret.storage.formats.checkpoint import Checkpoint, write_checkpoint
+from leveret.storage.lanes.contents import Contents
+from leveret.storage.lanes.pack import Pack
 from leveret.storage.sizes import Sizes
-from leveret.storage.space import Space
 
 _MAX_SMALL_PACKS: Final = 64
 """A queue that trickles leaves a small pack at every checkpoint. Past this many they are merged."""
@@ -49,13 +49,13 @@ class Maintenance:
         self._next_number = max(checkpoint.packs, default=0) + 1
         self._empty: list[Pack] = []
         self._resting = False  # After a job that did not fit, until the next tick.
-        self._survey_due = False
+        self._review_due = False
         self._short_of_space = False
         self._wanted_position = 0
 
     def tick(self, *, short_of_space: bool) -> None:
         self._resting = False
-        self._survey_due = True
+        self._review_due = True
         self._short_of_space = short_of_space
 
     def request_checkpoint(self, position: int) -> None:
@@ -65,11 +65,11 @@ class Maintenance:
         """Start the job that is most needed, if any."""
         if self.busy or self._resting or self._delete_empty_packs():
             return
-        sparse = self._choose_sparse_packs() if self._survey_due else []
+        sparse = self._choose_sparse_packs() if self._review_due else []
         log_bytes = self._contents.journal.start - self.checkpoint.position
         # When space is short, the log is worth clearing early. If the log itself is stuck,
         # a checkpoint is the way past it.
-        early = self._survey_due and self._short_of_space
+        early = self._review_due and self._short_of_space
         wanted_bytes = self._checkpoint_bytes // 8 if early else self._checkpoint_bytes
         unwritten_bytes = self._pager.unwritten_bytes
         pressure = max(unwritten_bytes, 4 * min(unwritten_bytes, self.lingering_bytes))
@@ -77,7 +77,7 @@ class Maintenance:
         is_due = log_bytes >= wanted_bytes or self._wanted_position > self.checkpoint.position
         if spill or sparse or is_due or (early and self._committer.stuck):
             self._flush(sparse, spill=spill)
-        self._survey_due = bool(sparse)
+        self._review_due = bool(sparse)
 
     def _flush(self, sparse: list[Pack], *, spill: bool) -> None:
         pages = [page for page in self._pager.unwritten if spill or is_durable(page)]

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Final, final
 
 from leveret.storage.commit import NEVER, Committer
-from leveret.storage.disk import Disk, Worker
-from leveret.storage.reach import ReachWriter
-from leveret.storage.space import Space
+from leveret.storage.disks.disk import Disk, Worker
+from leveret.storage.disks.space import Space
+from leveret.storage.formats.reach import ReachWriter
 
 _INTERVAL_MS: Final = 50
 

@@ -8,18 +8,18 @@ import secrets
 from contextlib import closing
 from typing import Final
 
-from leveret.storage import files
-from leveret.storage.checkpoint import Checkpoint, PackState, write_checkpoint
-from leveret.storage.contents import Contents
-from leveret.storage.disk import Disk
+from leveret.storage.disks import files
+from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.space import Space
 from leveret.storage.errors import CorruptionError
-from leveret.storage.journal import replay
-from leveret.storage.log import Batch, Segment, create_segment
-from leveret.storage.pack import Pack
-from leveret.storage.packfile import Entry, read_table
-from leveret.storage.page import RECOVERED, SETTLED, Page
-from leveret.storage.reach import read_reach
-from leveret.storage.space import Space
+from leveret.storage.formats.checkpoint import Checkpoint, PackState, write_checkpoint
+from leveret.storage.formats.journal import replay
+from leveret.storage.formats.log import Batch, Segment, create_segment
+from leveret.storage.formats.packfile import Entry, read_table
+from leveret.storage.formats.reach import read_reach
+from leveret.storage.lanes.contents import Contents
+from leveret.storage.lanes.pack import Pack
+from leveret.storage.lanes.page import RECOVERED, SETTLED, Page
 
 log: Final = logging.getLogger("leveret.storage")
 

@@ -1,10 +1,10 @@
 """What mirroring needs of the log's files: reading records back, and cutting a tail off."""
 
-from leveret.storage import files
-from leveret.storage.checkpoint import read_checkpoint
-from leveret.storage.disk import Disk
-from leveret.storage.log import Segment, batch_header
-from leveret.storage.reach import read_reach, reset_reach
+from leveret.storage.disks import files
+from leveret.storage.disks.disk import Disk
+from leveret.storage.formats.checkpoint import read_checkpoint
+from leveret.storage.formats.log import Segment, batch_header
+from leveret.storage.formats.reach import read_reach, reset_reach
 from leveret.storage.recovery import needed_segments
 
 

@@ -7,20 +7,20 @@ between two such calls survives a crash whole or not at all.
 
 from typing import Final, final
 
-from leveret.storage.checkpoint import read_checkpoint
 from leveret.storage.commit import Committer
-from leveret.storage.contents import Contents
-from leveret.storage.disk import Disk, Workers
-from leveret.storage.journal import replay
-from leveret.storage.lane import Lane
-from leveret.storage.log import LogWriter
+from leveret.storage.disks.disk import Disk, Workers
+from leveret.storage.disks.space import Space
+from leveret.storage.formats.checkpoint import read_checkpoint
+from leveret.storage.formats.journal import replay
+from leveret.storage.formats.log import LogWriter
+from leveret.storage.formats.message import Message
+from leveret.storage.lanes.contents import Contents
+from leveret.storage.lanes.lane import Lane
+from leveret.storage.lanes.pager import Pager
 from leveret.storage.maintenance import Maintenance
-from leveret.storage.message import Message
-from leveret.storage.pager import Pager
 from leveret.storage.reach_recorder import ReachRecorder
 from leveret.storage.recovery import Recovery, create_if_new
 from leveret.storage.sizes import Sizes
-from leveret.storage.space import Space
 
 _TICKS_PER_SWEEP: Final = 10
 

@@ -17,17 +17,16 @@ from pamqp import commands
 
 from leveret.broker.amqp.deliveries import Deliveries
 from leveret.broker.amqp.handlers import handle
-from leveret.broker.amqp.limits import METHOD_COST
 from leveret.broker.amqp.publisher import Publisher
 from leveret.broker.amqp.transaction import Transaction
 from leveret.broker.auth.users import READ
-from leveret.broker.engine.delivery import ACK, REJECT, RETRY
-from leveret.broker.engine.session import Session
-from leveret.broker.engine.traffic import Traffic
-from leveret.protocol import direct
-from leveret.protocol.errors import AmqpError, ChannelError, ConnectionFault, Reply
-from leveret.protocol.frames import BODY, HEADER, METHOD
-from leveret.protocol.methods import (
+from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY
+from leveret.broker.hub.limits import METHOD_COST
+from leveret.protocol.amqp import fast_path
+from leveret.protocol.amqp.frames import BODY, HEADER, METHOD
+from leveret.protocol.amqp.methods import (
     BASIC_ACK,
     BASIC_NACK,
     BASIC_PUBLISH,
@@ -41,7 +40,8 @@ from leveret.protocol.methods import (
     method_index,
     method_name,
 )
-from leveret.protocol.strings import printable
+from leveret.protocol.content.errors import AmqpError, ChannelError, ConnectionFault, Reply
+from leveret.protocol.content.strings import printable
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.connection import Connection
@@ -213,7 +213,7 @@ class Channel:
                 problem = f"expected content, got method {method_name(index)} instead"
                 raise ConnectionFault(Reply.UNEXPECTED_FRAME, problem)
             elif index in (BASIC_ACK, BASIC_NACK, BASIC_REJECT):
-                self._conclude(index, direct.delivery_tag(data, start, end), data[end - 1])
+                self._resolve(index, fast_path.delivery_tag(data, start, end), data[end - 1])
             elif not self._call(decode_method(data, start, end)):
                 self.hold()
                 self._defer(kind, data[start:end], first=True)
@@ -228,19 +228,19 @@ class Channel:
         else:
             self.publisher.on_publish(data, start, end)
 
-    def _conclude(self, index: int, tag: int, flags: int) -> None:
+    def _resolve(self, index: int, tag: int, flags: int) -> None:
         self.connection.allowance -= 1
         if index == BASIC_REJECT:
-            verdict = RETRY if flags & direct.REJECT_REQUEUE else REJECT
+            outcome = RETRY if flags & fast_path.REJECT_REQUEUE else REJECT
         elif index == BASIC_NACK:
-            verdict = RETRY if flags & direct.NACK_REQUEUE else REJECT
+            outcome = RETRY if flags & fast_path.NACK_REQUEUE else REJECT
         else:
-            verdict = ACK
-        if verdict != ACK:
+            outcome = ACK
+        if outcome != ACK:
             self.connection.allowance -= METHOD_COST
-        if index == BASIC_REJECT or not flags & direct.MULTIPLE:
-            self.deliveries.conclude(tag, verdict)
-        elif not self.deliveries.conclude_through(tag, verdict):
+        if index == BASIC_REJECT or not flags & fast_path.MULTIPLE:
+            self.deliveries.resolve(tag, outcome)
+        elif not self.deliveries.resolve_through(tag, outcome):
             self.hold()
 
     def _call(self, method: Method) -> bool:

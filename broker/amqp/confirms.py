@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
-from leveret.broker.engine.publishing import LOGGED, REFUSED
-from leveret.broker.engine.scheduler import Task
+from leveret.broker.engine.core.scheduler import Task
+from leveret.broker.engine.operations.publishing import LOGGED, REFUSED
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel

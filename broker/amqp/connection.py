@@ -17,16 +17,15 @@ from pamqp import commands
 
 from leveret.broker.amqp.channel import Channel
 from leveret.broker.amqp.handshake import Handshake
-from leveret.broker.amqp.hub import Hub
-from leveret.broker.amqp.limits import BACKLOG_BYTES, FRAME_MAX, METHOD_COST, READ_ALLOWANCE
 from leveret.broker.amqp.outbox import Outbox, Transport
 from leveret.broker.amqp.watchdog import Watchdog
 from leveret.broker.auth.login import Peer
-from leveret.broker.engine.clients import Client
-from leveret.broker.engine.queue import Queue
-from leveret.protocol.errors import AmqpError, ChannelError, ConnectionFault, Reply
-from leveret.protocol.frames import HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameReader
-from leveret.protocol.methods import (
+from leveret.broker.engine.node.clients import Client
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import BACKLOG_BYTES, FRAME_MAX, METHOD_COST, READ_ALLOWANCE
+from leveret.protocol.amqp.frames import HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameReader
+from leveret.protocol.amqp.methods import (
     CHANNEL_CLOSE_OK,
     Method,
     decode_method,
@@ -35,7 +34,8 @@ from leveret.protocol.methods import (
     method_index,
     method_name,
 )
-from leveret.protocol.strings import printable
+from leveret.protocol.content.errors import AmqpError, ChannelError, ConnectionFault, Reply
+from leveret.protocol.content.strings import printable
 
 log: Final = logging.getLogger("leveret.connection")
 

@@ -8,10 +8,15 @@ from pamqp.commands import Basic
 
 from leveret.broker.amqp.subscriptions import Getter, Subscription
 from leveret.broker.amqp.topology import queue_name
-from leveret.broker.engine.arguments import CONSUMER_RULES, check_arguments
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.session import REPLY_TO, random_name
-from leveret.protocol.errors import ChannelError, ConnectionFault, Reply, precondition_failed
+from leveret.broker.engine.arguments.rules import CONSUMER_RULES, check_arguments
+from leveret.broker.engine.operations.session import REPLY_TO, random_name
+from leveret.broker.engine.queues.queue import Queue
+from leveret.protocol.content.errors import (
+    ChannelError,
+    ConnectionFault,
+    Reply,
+    precondition_failed,
+)
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.amqp.subscriptions import Subscription
-from leveret.broker.engine.delivery import RECALL, REQUEUE, Delivery, conclude_all
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.timers import NEVER, Timer
-from leveret.protocol.errors import ChannelError, precondition_failed
+from leveret.broker.engine.core.timers import NEVER, Timer
+from leveret.broker.engine.queues.delivery import RECALL, REQUEUE, Delivery, resolve_all
+from leveret.broker.engine.queues.queue import Queue
+from leveret.protocol.content.errors import ChannelError, precondition_failed
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel
@@ -95,18 +95,18 @@ class Deliveries:
         self._hub.alarms.client_bytes += _DELIVERY_OBJECT_BYTES
         self._ack_timer.fire_by(delivery.deadline_ms)
 
-    def conclude(self, tag: int, verdict: int) -> None:
+    def resolve(self, tag: int, outcome: int) -> None:
         delivery = self._take(tag)
         if delivery is None:
             raise _unknown(tag)
         transaction = self._channel.transaction
         if transaction is None:
-            delivery.conclude(verdict)
+            delivery.resolve(outcome)
         else:
-            transaction.add_verdict(tag, delivery, verdict)
+            transaction.add_outcome(tag, delivery, outcome)
 
-    def conclude_through(self, last_tag: int, verdict: int) -> bool:
-        """Conclude all up to a tag, or all if it is zero.
+    def resolve_through(self, last_tag: int, outcome: int) -> bool:
+        """Resolve all up to a tag, or all if it is zero.
 
         Returns False if there are too many for one turn, and releases the channel when done.
         """
@@ -114,15 +114,15 @@ class Deliveries:
             raise _unknown(last_tag)
         tags = self._tags_through(last_tag or self._last_tag)
         if self._channel.transaction is None:
-            return self._conclude_in_slices(tags, verdict)
+            return self._resolve_in_slices(tags, outcome)
         for tag in tags:
             if tag in self.unacked:
-                self.conclude(tag, verdict)
+                self.resolve(tag, outcome)
         return True
 
     def requeue_all(self) -> bool:
-        """Returns as `conclude_through` does. It is no part of any transaction."""
-        return self._conclude_in_slices(self._tags_through(self._last_tag), REQUEUE)
+        """Returns as `resolve_through` does. It is no part of any transaction."""
+        return self._resolve_in_slices(self._tags_through(self._last_tag), REQUEUE)
 
     def queues(self) -> set[Queue]:
         """Those that it consumes from or holds messages of, apart from its own reply queue."""
@@ -136,8 +136,8 @@ class Deliveries:
         for consumer in list(self.consumers.values()):
             self.cancel(consumer)
         if self.unacked:
-            verdict = RECALL if evicted else REQUEUE
-            self._scheduler.start(conclude_all(self._scheduler, self._drain(), verdict))
+            outcome = RECALL if evicted else REQUEUE
+            self._scheduler.start(resolve_all(self._scheduler, self._drain(), outcome))
 
     def _fits_shared_prefetch(self, body_bytes: int) -> bool:
         if 0 < self.shared_count <= self._prefetched:
@@ -158,12 +158,12 @@ class Deliveries:
             return range(oldest, last_tag + 1)
         return [tag for tag in self.unacked if tag <= last_tag]
 
-    def _conclude_in_slices(self, tags: Iterable[int], verdict: int) -> bool:
-        return self._scheduler.start(self._job(tags, verdict))
+    def _resolve_in_slices(self, tags: Iterable[int], outcome: int) -> bool:
+        return self._scheduler.start(self._job(tags, outcome))
 
-    def _job(self, tags: Iterable[int], verdict: int) -> Iterator[None]:
+    def _job(self, tags: Iterable[int], outcome: int) -> Iterator[None]:
         has_waited = False
-        for _ in conclude_all(self._scheduler, self._take_each(tags), verdict):
+        for _ in resolve_all(self._scheduler, self._take_each(tags), outcome):
             has_waited = True
             yield
         if has_waited and self._channel.is_open:

@@ -10,8 +10,8 @@ from pamqp import commands
 
 from leveret.broker.amqp import consuming, topology
 from leveret.broker.amqp.transaction import Transaction
-from leveret.protocol.errors import ConnectionFault, Reply, precondition_failed
-from leveret.protocol.methods import Method, method_name
+from leveret.protocol.amqp.methods import Method, method_name
+from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel

@@ -5,15 +5,15 @@ from typing import Any, Final, final
 
 from pamqp.commands import Connection
 
-from leveret.broker.amqp.hub import Hub
-from leveret.broker.amqp.limits import FRAME_MAX
 from leveret.broker.auth.login import Peer, log_in, mechanisms
 from leveret.broker.auth.users import User
-from leveret.broker.engine.session import Session
-from leveret.protocol.errors import ConnectionFault, Reply
-from leveret.protocol.frames import MIN_FRAME_MAX
-from leveret.protocol.methods import Method, encode_method, method_name
-from leveret.protocol.tables import Table
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import FRAME_MAX
+from leveret.protocol.amqp.frames import MIN_FRAME_MAX
+from leveret.protocol.amqp.methods import Method, encode_method, method_name
+from leveret.protocol.content.errors import ConnectionFault, Reply
+from leveret.protocol.content.tables import Table
 
 CAPABILITIES: Final[Table] = {
     "authentication_failure_close": True,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol, final
 
-from leveret.broker.amqp.limits import FRAME_MAX, UNREAD_REPLY_BYTES, WRITE_BYTES
-from leveret.protocol.writer import FrameWriter
+from leveret.broker.hub.limits import FRAME_MAX, UNREAD_REPLY_BYTES, WRITE_BYTES
+from leveret.protocol.amqp.writer import FrameWriter
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.deliveries import Deliveries

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Final, final
 from pamqp import commands
 
 from leveret.broker.amqp.confirms import Confirms
-from leveret.broker.engine.incidents import Unrouted
-from leveret.broker.engine.publishing import LOGGED, REFUSED, admit, enqueue
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.session import REPLY_TO
-from leveret.broker.engine.timers import Timer
-from leveret.protocol import direct
-from leveret.protocol.errors import ConnectionFault, Reply, precondition_failed
-from leveret.protocol.frames import CONTENT_PREFIX_BYTES
-from leveret.protocol.methods import BASIC_PUBLISH
-from leveret.protocol.properties import Properties, Summary
-from leveret.protocol.strings import split_address
-from leveret.storage.message import Message
+from leveret.broker.engine.core.incidents import Unrouted
+from leveret.broker.engine.core.timers import Timer
+from leveret.broker.engine.operations.publishing import LOGGED, REFUSED, admit, enqueue
+from leveret.broker.engine.operations.session import REPLY_TO
+from leveret.broker.engine.queues.queue import Queue
+from leveret.protocol.amqp import fast_path
+from leveret.protocol.amqp.frames import CONTENT_PREFIX_BYTES
+from leveret.protocol.amqp.methods import BASIC_PUBLISH
+from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
+from leveret.protocol.content.properties import Properties, Summary
+from leveret.protocol.content.strings import split_address
+from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel
@@ -60,15 +60,15 @@ class Publisher:
 
     def on_publish(self, data: bytes, start: int, end: int) -> None:
         self._expect(_AWAITS_METHOD)
-        self._address = direct.publish_address(data, start, end)
-        if data[end - 1] & direct.IMMEDIATE:
+        self._address = fast_path.publish_address(data, start, end)
+        if data[end - 1] & fast_path.IMMEDIATE:
             raise ConnectionFault(Reply.NOT_IMPLEMENTED, "immediate=true")
-        self._mandatory = data[end - 1] & direct.MANDATORY != 0
+        self._mandatory = data[end - 1] & fast_path.MANDATORY != 0
         self._state = _AWAITS_HEADER
 
     def on_header(self, data: bytes, start: int, end: int) -> None:
         self._expect(_AWAITS_HEADER)
-        self._body_bytes = direct.body_size(data, start, end)
+        self._body_bytes = fast_path.body_size(data, start, end)
         if self._body_bytes > self._max_message_bytes:
             raise precondition_failed(
                 f"message size {self._body_bytes} is larger than "

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, final
 
 from pamqp import commands
 
-from leveret.broker.engine.arguments import UNSET, limit
-from leveret.broker.engine.consumers import Consumer
-from leveret.broker.engine.delivery import Delivery
-from leveret.broker.engine.queue import Queue
-from leveret.protocol.strings import short_string, split_address
-from leveret.protocol.tables import Table
-from leveret.storage.message import Message
+from leveret.broker.engine.arguments.rules import UNSET, limit
+from leveret.broker.engine.queues.consumers import Consumer
+from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.queues.queue import Queue
+from leveret.protocol.content.strings import short_string, split_address
+from leveret.protocol.content.tables import Table
+from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel
@@ -54,7 +54,7 @@ class Subscription(Consumer):
         super().released(body_bytes)
         self._deliveries.free_prefetch(body_bytes)
 
-    def dismiss(self) -> None:
+    def cancel_by_broker(self) -> None:
         self._deliveries.forget(self)
         if self.channel.connection.handshake.client_can("consumer_cancel_notify"):
             self.channel.send(commands.Basic.Cancel, consumer_tag=self.tag, nowait=True)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from pamqp.commands import Exchange, Queue
 
-from leveret.broker.engine.session import REPLY_TO
-from leveret.protocol.errors import ChannelError, Reply
-from leveret.protocol.methods import Method
+from leveret.broker.engine.operations.session import REPLY_TO
+from leveret.protocol.amqp.methods import Method
+from leveret.protocol.content.errors import ChannelError, Reply
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel

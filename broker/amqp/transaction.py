@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.auth.users import WRITE
-from leveret.broker.engine.copies import blind_keys, open_keys
-from leveret.broker.engine.delivery import Delivery
-from leveret.broker.engine.publishing import LOGGED, REFUSED
-from leveret.broker.engine.queue import Queue
-from leveret.protocol.errors import precondition_failed
-from leveret.protocol.properties import Properties, Summary
-from leveret.protocol.strings import split_address, to_text
-from leveret.storage.message import Message
+from leveret.broker.engine.messages.cc_headers import blind_keys, open_keys
+from leveret.broker.engine.operations.publishing import LOGGED, REFUSED
+from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.queues.queue import Queue
+from leveret.protocol.content.errors import precondition_failed
+from leveret.protocol.content.properties import Properties, Summary
+from leveret.protocol.content.strings import split_address, to_text
+from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel
@@ -24,23 +24,23 @@ class Transaction:
         self._channel = channel
         self._hub = channel.connection.hub
         self._messages: list[tuple[Message, list[Queue], bool]] = []
-        self._verdicts: list[tuple[int, Delivery, int]] = []
+        self._outcomes: list[tuple[int, Delivery, int]] = []
         self._bytes = 0
 
     def is_empty(self) -> bool:
-        return not self._messages and not self._verdicts
+        return not self._messages and not self._outcomes
 
     def add_message(self, message: Message, queues: list[Queue], *, mandatory: bool) -> None:
         self._messages.append((message, queues, mandatory))
         self._grow(message.footprint_bytes())
 
-    def add_verdict(self, tag: int, delivery: Delivery, verdict: int) -> None:
-        self._verdicts.append((tag, delivery, verdict))
+    def add_outcome(self, tag: int, delivery: Delivery, outcome: int) -> None:
+        self._outcomes.append((tag, delivery, outcome))
         self._grow(0)
 
     def queues(self) -> set[Queue]:
-        """Those whose messages it has verdicts on."""
-        return {delivery.queue for _, delivery, _ in self._verdicts}
+        """Those whose messages it has outcomes on."""
+        return {delivery.queue for _, delivery, _ in self._outcomes}
 
     def check_publishes(self) -> None:
         """Raise ChannelError if the user could no longer publish one of its messages."""
@@ -62,8 +62,8 @@ class Transaction:
 
         If not, a page is being read back, and the channel is released when it has been.
         """
-        for _, delivery, verdict in self._verdicts:
-            if delivery.queue.may_dead_letter(verdict):
+        for _, delivery, outcome in self._outcomes:
+            if delivery.queue.may_dead_letter(outcome):
                 delivery.pinned = delivery.message()
                 if delivery.pinned is None:
                     self._hub.node.store.pager.load(delivery.page, self._channel.release)
@@ -81,8 +81,8 @@ class Transaction:
             queues = [queue for queue in current if queue is not None]
             message.time_ms = vhost.scheduler.now_ms
             outcome |= self._channel.publisher.send_on(message, queues, mandatory=mandatory)
-        for _, delivery, verdict in self._verdicts:
-            delivery.conclude(verdict)
+        for _, delivery, outcome in self._outcomes:
+            delivery.resolve(outcome)
         self._clear()
         if outcome & REFUSED:
             raise precondition_failed("partial tx completion: a full queue refused a message")
@@ -90,7 +90,7 @@ class Transaction:
         return vhost.store.barrier() if logged else 0
 
     def roll_back(self) -> None:
-        for tag, delivery, _ in self._verdicts:
+        for tag, delivery, _ in self._outcomes:
             delivery.pinned = None
             self._channel.deliveries.keep(tag, delivery)
         self._clear()
@@ -105,7 +105,7 @@ class Transaction:
         elif self._channel.connection.transaction_bytes > 2 * limits.max_transaction_bytes:
             # An alarm does not stop a transaction that has begun, and each channel may have one.
             limit = f"{2 * limits.max_transaction_bytes} bytes for all those of one connection"
-        elif len(self._messages) + len(self._verdicts) > limits.max_transaction_operations:
+        elif len(self._messages) + len(self._outcomes) > limits.max_transaction_operations:
             limit = f"{limits.max_transaction_operations} publishes and acknowledgements"
         else:
             return
@@ -116,4 +116,4 @@ class Transaction:
         self._channel.connection.transaction_bytes -= self._bytes
         self._bytes = 0
         self._messages = []
-        self._verdicts = []
+        self._outcomes = []

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final, final
 
-from leveret.broker.amqp.limits import CLOSE_TIMEOUT_MS
-from leveret.broker.engine.timers import Timer
+from leveret.broker.engine.core.timers import Timer
+from leveret.broker.hub.limits import CLOSE_TIMEOUT_MS
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.connection import Connection
-    from leveret.broker.amqp.hub import Hub
+    from leveret.broker.hub.hub import Hub
 
 _SILENT_BEATS_ALLOWED: Final = 4
 """Two timeouts. Beats are counted, not timed, so a broker that was paused blames no client."""

@@ -4,7 +4,7 @@ import re
 from typing import Final, final
 
 from leveret.broker.auth.users import CONFIGURE, READ, WRITE, User, compile_permission
-from leveret.protocol.errors import ChannelError, Reply, precondition_failed
+from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 
 _DEFAULT_EXCHANGE: Final = "amq.default"
 """What patterns call the exchange that has no name."""

@@ -4,9 +4,9 @@ from typing import Final, NamedTuple
 
 from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User
-from leveret.protocol.errors import ConnectionFault, Reply
-from leveret.protocol.strings import to_bytes
-from leveret.protocol.tables import decode_table
+from leveret.protocol.content.errors import ConnectionFault, Reply
+from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.content.tables import decode_table
 
 EXTERNAL: Final = "EXTERNAL"
 MECHANISMS: Final = ("PLAIN", "AMQPLAIN", EXTERNAL)

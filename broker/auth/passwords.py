@@ -8,8 +8,8 @@ import hmac
 import secrets
 from typing import Final
 
-from leveret.protocol.errors import precondition_failed
-from leveret.protocol.strings import to_bytes
+from leveret.protocol.content.errors import precondition_failed
+from leveret.protocol.content.strings import to_bytes
 
 DEFAULT_ALGORITHM: Final = "rabbit_password_hashing_sha256"
 ALGORITHMS: Final = {

@@ -16,8 +16,8 @@ from typing import Any, Final, final
 import pcre2
 from pcre2 import _cy  # `pcre2.compile` always asks for JavaScript's escapes, which lack \x{61}.
 
-from leveret.protocol.errors import ChannelError, precondition_failed
-from leveret.protocol.strings import to_bytes
+from leveret.protocol.content.errors import ChannelError, precondition_failed
+from leveret.protocol.content.strings import to_bytes
 
 log: Final = logging.getLogger("leveret.auth")
 

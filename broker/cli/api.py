@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 import click
 
-from leveret.protocol.strings import to_bytes
+from leveret.protocol.content.strings import to_bytes
 
 DEFAULT_URL = "http://localhost:15672"
 DEFAULT_VHOST = "/"

@@ -15,7 +15,7 @@ import platformdirs
 from leveret.broker.cli.rabbitmq_conf import read_text
 from leveret.broker.cli.rabbitmq_settings import rabbitmq_settings
 from leveret.broker.server.settings import FIELDS, Settings, SettingsError, Size, check_setting
-from leveret.storage.files import CHECKPOINT
+from leveret.storage.disks.files import CHECKPOINT
 
 PREFIX = "LEVERET_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"

@@ -12,22 +12,22 @@ import click
 from leveret.broker.auth.passwords import hash_password
 from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
-from leveret.broker.engine import admin
-from leveret.broker.engine.mending import Mender, counted, holds_messages
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.queue import LANES_PER_QUEUE
+from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.operations import admin
+from leveret.broker.engine.queues.queue import LANES_PER_QUEUE
 from leveret.broker.server.first_user import first_user
 from leveret.broker.server.offline import change_offline
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.protocol.errors import ChannelError
-from leveret.protocol.strings import printable
-from leveret.storage.disk import Disk
+from leveret.protocol.content.errors import ChannelError
+from leveret.protocol.content.strings import printable
+from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.files import CHECKPOINT
+from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.errors import StorageError
-from leveret.storage.files import CHECKPOINT
-from leveret.storage.local_disk import LocalDisk
-from leveret.storage.member import read_identity, refuse_member
-from leveret.storage.repair import keep_evidence, rewrite
-from leveret.storage.survey import Survey
+from leveret.storage.formats.member import read_identity, refuse_member
+from leveret.storage.repair.damage_scan import DamageScan
+from leveret.storage.repair.rewrite import keep_evidence, rewrite
 
 _ADMINISTRATOR = "administrator"
 
@@ -48,9 +48,9 @@ def data() -> None:
 def check(config: Path | None, **flags: object) -> None:
     """Read everything and change nothing. Exits with 1 if there is damage."""
     with _opened(gather(flags, os.environ, config)) as disk:
-        survey = Survey(disk)
-        _report_findings(survey, _say)
-    if survey.damage:
+        scan = DamageScan(disk)
+        _report_findings(scan, _say)
+    if scan.damage:
         raise StorageError("the folder is damaged; `leveret data repair` saves what is still whole")
 
 
@@ -123,22 +123,22 @@ def _new_hash() -> str:
 
 
 def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) -> None:
-    survey = Survey(disk)
-    _report_findings(survey, say)
-    if not survey.damage:
+    scan = DamageScan(disk)
+    _report_findings(scan, say)
+    if not scan.damage:
         return
     refuse_member(disk)
-    for name in keep_evidence(survey):
+    for name in keep_evidence(scan):
         say(f"kept: {disk.path(name)}")
-    mender = Mender(survey.contents)
-    mender.mend(survey.strays, first_user(settings))
+    repair = CatalogRepair(scan.contents)
+    repair.mend(scan.orphans, first_user(settings))
     # Said before the rewrite: after an interruption, a second run may find no trace of the loss.
-    for loss in _losses(survey, mender.queue_names()):
+    for loss in _losses(scan, repair.queue_names()):
         say(f"lost: {loss}")
-    for note in mender.notes:
+    for note in repair.notes:
         say(f"changed: {note}")
-    rewrite(survey)
-    say(f"Repaired. The folder holds {_count_messages(survey)}.")
+    rewrite(scan)
+    say(f"Repaired. The folder holds {_count_messages(scan)}.")
 
 
 @contextmanager
@@ -166,19 +166,19 @@ def _keeping_the_owner(folder: Path) -> Iterator[None]:
                 os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
-def _report_findings(survey: Survey, say: Callable[[str], None]) -> None:
-    path = survey.disk.path
-    for name, offset, problem in survey.damage:
+def _report_findings(scan: DamageScan, say: Callable[[str], None]) -> None:
+    path = scan.disk.path
+    for name, offset, problem in scan.damage:
         say(f"damaged: {path(name)} at offset {offset}: {problem}")
-    if survey.tear:
-        name, offset, size = survey.tear
+    if scan.tear:
+        name, offset, size = scan.tear
         say(f"unfinished: {path(name)} at offset {offset}: {size} of a last write, to be trimmed")
-    if not survey.damage:
-        say(f"No damage. The folder holds {_count_messages(survey)}.")
+    if not scan.damage:
+        say(f"No damage. The folder holds {_count_messages(scan)}.")
 
 
-def _losses(survey: Survey, names: dict[int, str]) -> Iterator[str]:
-    for by_lane, about in ((survey.lost, ""), (survey.lost_from_log, "about ")):
+def _losses(scan: DamageScan, names: dict[int, str]) -> Iterator[str]:
+    for by_lane, about in ((scan.lost, ""), (scan.lost_from_log, "about ")):
         by_name: Counter[str] = Counter()
         for lane, count in by_lane.items():
             name = names.get(lane // LANES_PER_QUEUE, "a queue whose name is lost")
@@ -188,11 +188,11 @@ def _losses(survey: Survey, names: dict[int, str]) -> Iterator[str]:
                 yield f"{about}{count} of the de-duplication keys of {name}"
         for name, count in sorted(by_name.items()):
             yield f"{about}{counted(count)} of {name}"
-    yield from survey.unknowns
+    yield from scan.unknowns
 
 
-def _count_messages(survey: Survey) -> str:
-    lanes = survey.contents.lanes.values()
+def _count_messages(scan: DamageScan) -> str:
+    lanes = scan.contents.lanes.values()
     return counted(sum(lane.ready for lane in lanes if holds_messages(lane.id)))
 
 

@@ -80,7 +80,7 @@ def main() -> None:
 
 
 def _refuse(message: str, exit_code: int) -> None:
-    from leveret.protocol.strings import printable
+    from leveret.protocol.content.strings import printable
 
     click.echo(f"leveret: {printable(message)}", err=True)
     sys.exit(exit_code)

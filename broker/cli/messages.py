@@ -11,7 +11,7 @@ import click
 from leveret.broker.cli.api import REPORT, Api
 from leveret.broker.cli.output import as_text, counted, report
 from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote
-from leveret.protocol.strings import to_bytes
+from leveret.protocol.content.strings import to_bytes
 
 _NUMERIC_PROPERTIES = ("delivery_mode", "priority", "timestamp")
 

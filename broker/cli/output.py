@@ -7,7 +7,7 @@ from typing import Any
 import click
 from wcwidth import wcswidth
 
-from leveret.protocol.strings import printable
+from leveret.protocol.content.strings import printable
 
 JSON_FLAG = "leveret.json"
 

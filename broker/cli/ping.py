@@ -14,9 +14,9 @@ from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
 from leveret.broker.server.listener import format_address
 from leveret.broker.server.proxies import Proxies, header_for
 from leveret.broker.server.settings import Settings
-from leveret.protocol.errors import AmqpError
-from leveret.protocol.frames import MIN_FRAME_MAX, PROTOCOL_HEADER, FrameReader
-from leveret.protocol.methods import decode_method
+from leveret.protocol.amqp.frames import MIN_FRAME_MAX, PROTOCOL_HEADER, FrameReader
+from leveret.protocol.amqp.methods import decode_method
+from leveret.protocol.content.errors import AmqpError
 
 _RETRY_S = 0.1
 _HANG_UPS = ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError

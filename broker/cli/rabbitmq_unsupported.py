@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 
 from leveret.broker.cli.rabbitmq_conf import Entry
 from leveret.broker.server.settings import SettingsError
-from leveret.protocol.strings import printable
+from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")
 

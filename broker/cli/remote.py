@@ -17,7 +17,7 @@ from click.core import ParameterSource
 from leveret.broker.cli.api import DEFAULT_URL, Api
 from leveret.broker.cli.configuration import CLIENT_VARIABLES
 from leveret.broker.cli.output import JSON_FLAG
-from leveret.protocol.strings import printable
+from leveret.protocol.content.strings import printable
 
 _CONNECTION = "leveret.connection"
 _OPTIONS: dict[str, dict[str, Any]] = {

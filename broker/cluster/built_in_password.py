@@ -7,10 +7,10 @@ on a node's own machine makes every client look local.
 from leveret.broker.auth import passwords
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import DefinitionsError, read_path
-from leveret.broker.engine.catalog import USER, Catalog
+from leveret.broker.engine.core.catalog import USER, Catalog
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.protocol.errors import ChannelError
-from leveret.protocol.strings import printable
+from leveret.protocol.content.errors import ChannelError
+from leveret.protocol.content.strings import printable
 from leveret.storage.store import Store
 
 _GUEST = "guest"

@@ -14,12 +14,12 @@ from pathlib import Path
 import msgspec
 
 from leveret.broker.server.settings import SettingsError
-from leveret.protocol.strings import printable
-from leveret.storage import files
-from leveret.storage.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from leveret.storage.local_disk import LocalDisk
-from leveret.storage.log import create_segment
-from leveret.storage.member import Identity, Point, read_identity, write_identity
+from leveret.protocol.content.strings import printable
+from leveret.storage.disks import files
+from leveret.storage.disks.local_disk import LocalDisk
+from leveret.storage.formats.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from leveret.storage.formats.log import create_segment
+from leveret.storage.formats.member import Identity, Point, read_identity, write_identity
 
 OUTGOING = "snapshot.outgoing"
 # An incoming snapshot's folder is renamed as it passes from one step to the next.

@@ -11,11 +11,11 @@ from leveret.broker.cluster.history import end_of_log, position_kept, read_histo
 from leveret.broker.cluster.mirror import Mirror
 from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
-from leveret.storage import files
-from leveret.storage.checkpoint import Checkpoint
+from leveret.storage.disks import files
+from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.errors import StorageError
-from leveret.storage.local_disk import LocalDisk
-from leveret.storage.member import Point
+from leveret.storage.formats.checkpoint import Checkpoint
+from leveret.storage.formats.member import Point
 from leveret.storage.shipping import cut_log
 
 log = logging.getLogger("leveret.cluster")

@@ -13,7 +13,7 @@ from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.listener import bind_sockets, format_address
 from leveret.broker.server.proxies import is_loopback
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.protocol.strings import printable
+from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.cluster")

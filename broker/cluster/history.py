@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from leveret.broker.engine.catalog import Catalog, make_key
-from leveret.protocol.tables import decode_table
-from leveret.storage.member import Point
+from leveret.broker.engine.core.catalog import Catalog, make_key
+from leveret.protocol.content.tables import decode_table
+from leveret.storage.formats.member import Point
 from leveret.storage.store import Store
 
 _KEY = make_key("history")

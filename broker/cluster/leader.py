@@ -18,10 +18,10 @@ from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Member
-from leveret.protocol.strings import printable
+from leveret.protocol.content.strings import printable
 from leveret.storage.commit import NEVER
 from leveret.storage.errors import StorageError
-from leveret.storage.member import Point
+from leveret.storage.formats.member import Point
 
 log = logging.getLogger("leveret.cluster")
 

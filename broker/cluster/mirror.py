@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from leveret.broker.server.keeper import Keeper
-from leveret.storage.disk import Disk
+from leveret.storage.disks.disk import Disk
 
 _TICK_S = 1.0
 

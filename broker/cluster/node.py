@@ -39,8 +39,8 @@ from leveret.broker.server.server import (
     serve,
 )
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.protocol.strings import printable
-from leveret.storage.local_disk import LocalDisk
+from leveret.protocol.content.strings import printable
+from leveret.storage.disks.local_disk import LocalDisk
 
 log = logging.getLogger("leveret.cluster")
 

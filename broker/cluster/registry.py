@@ -10,7 +10,7 @@ import msgspec
 
 from leveret.broker.cluster.etcd import Etcd, EtcdError, Put
 from leveret.broker.server.settings import SettingsError
-from leveret.storage.member import ORIGIN, Point
+from leveret.storage.formats.member import ORIGIN, Point
 
 STRANDED_S = 5
 """How long a member's word stands that it cannot reach the leader."""

@@ -13,7 +13,7 @@ import msgspec
 
 from leveret.broker.cluster.history import Reign
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.storage.checkpoint import Checkpoint
+from leveret.storage.formats.checkpoint import Checkpoint
 
 VERSION = 1
 BUFFER_BYTES = 1 << 20

@@ -6,15 +6,15 @@ from typing import Any
 
 from leveret.broker import __version__
 from leveret.broker.auth.users import User
-from leveret.broker.engine.arguments import CLASSIC, queue_type
-from leveret.broker.engine.bindings import Binding, Resource
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.parameters import Parameters
-from leveret.broker.engine.policies import POLICY
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.vhost import STANDARD_EXCHANGES, VirtualHost
-from leveret.protocol.strings import to_bytes
-from leveret.protocol.tables import Timestamp
+from leveret.broker.engine.arguments.rules import CLASSIC, queue_type
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.vhosts.parameters import Parameters
+from leveret.broker.engine.vhosts.policies import POLICY
+from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost
+from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.content.tables import Timestamp
 
 Json = dict[str, Any]
 Sections = dict[str, Iterable[Json]]

@@ -13,16 +13,16 @@ from leveret.broker.definitions import schema
 from leveret.broker.definitions.outcomes import Action, Outcome, compare, state_of
 from leveret.broker.definitions.reading import Definition, DefinitionsError
 from leveret.broker.definitions.rehearsal import copy_topology
-from leveret.broker.engine import admin
-from leveret.broker.engine.arguments import CLASSIC, queue_type
-from leveret.broker.engine.bindings import Resource
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY
-from leveret.broker.engine.quotas import LIMITS, VHOST_LIMITS
-from leveret.broker.engine.session import Session
-from leveret.protocol.errors import AmqpError, precondition_failed
-from leveret.protocol.strings import short_string
-from leveret.protocol.tables import Table, encode_table
+from leveret.broker.engine.arguments.rules import CLASSIC, queue_type
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.operations import admin
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.routing.binding import Resource
+from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
+from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
+from leveret.protocol.content.errors import AmqpError, precondition_failed
+from leveret.protocol.content.strings import short_string
+from leveret.protocol.content.tables import Table, encode_table
 
 CheckUserChange = Callable[[Node, User, list[str], str | None, str], None]
 """Takes a user's new tags, password hash and algorithm, and raises AmqpError to refuse them."""

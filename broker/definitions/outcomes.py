@@ -7,11 +7,11 @@ from leveret.broker.auth.users import Permissions
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.exporting import Json, user_entry
 from leveret.broker.definitions.reading import Definition
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.policies import POLICY
-from leveret.broker.engine.quotas import LIMITS, VHOST_LIMITS
-from leveret.broker.engine.vhost import VirtualHost
-from leveret.protocol.strings import printable
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.vhosts.policies import POLICY
+from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
+from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.protocol.content.strings import printable
 
 _KINDS = {kind: section.replace("_", " ")[:-1] for section, kind in schema.SECTIONS.items()}
 _KINDS[schema.Policy] = "policy"

@@ -19,7 +19,7 @@ from leveret.broker.definitions.schema import (
     User,
     Vhost,
 )
-from leveret.protocol.strings import printable
+from leveret.protocol.content.strings import printable
 
 _NAMING_FIELDS = ("name", "user", "source", "destination", "vhost")
 _WRITERS_ID = "internal_cluster_id"

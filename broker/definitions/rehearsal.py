@@ -4,14 +4,14 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 from leveret.broker.auth.users import User
-from leveret.broker.engine.bindings import Binding, Resource
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.session import Session
-from leveret.broker.engine.vhost import VirtualHost
-from leveret.storage.disk import Workers
-from leveret.storage.memory_disk import MemoryDisk
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.storage.disks.disk import Workers
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple, cast
 from pamqp.commands import Basic, Channel, Connection
 
 from leveret.broker import __version__
-from leveret.broker.amqp.limits import FRAME_MAX
+from leveret.broker.hub.limits import FRAME_MAX
 from leveret.broker.links.uris import Uri
-from leveret.protocol import direct
-from leveret.protocol.errors import AmqpError, Reply, syntax_error
-from leveret.protocol.frames import (
+from leveret.protocol.amqp import fast_path
+from leveret.protocol.amqp.frames import (
     BODY,
     CONTENT_PREFIX_BYTES,
     HEADER,
@@ -25,7 +24,7 @@ from leveret.protocol.frames import (
     PROTOCOL_HEADER,
     FrameReader,
 )
-from leveret.protocol.methods import (
+from leveret.protocol.amqp.methods import (
     BASIC_ACK,
     BASIC_DELIVER,
     BASIC_NACK,
@@ -36,8 +35,9 @@ from leveret.protocol.methods import (
     method_index,
     method_name,
 )
-from leveret.protocol.strings import skip, skip_short
-from leveret.protocol.writer import FrameWriter
+from leveret.protocol.amqp.writer import FrameWriter
+from leveret.protocol.content.errors import AmqpError, Reply, syntax_error
+from leveret.protocol.content.strings import skip, skip_short
 
 _CHANNEL = 1
 _PUBLISH = BASIC_PUBLISH.to_bytes(4, "big") + bytes(2)
@@ -261,14 +261,16 @@ class Client(asyncio.Protocol):
                 number = int.from_bytes(data[tag : tag + 8], "big")
                 self._envelope = number, data[address - 1] != 0, data[address:end]
             elif index in (BASIC_ACK, BASIC_NACK):
-                multiple = data[end - 1] & direct.MULTIPLE != 0
-                self.on_confirm(direct.delivery_tag(data, start, end), multiple, index == BASIC_ACK)
+                multiple = data[end - 1] & fast_path.MULTIPLE != 0
+                self.on_confirm(
+                    fast_path.delivery_tag(data, start, end), multiple, index == BASIC_ACK
+                )
             else:
                 self._on_method(decode_method(data, start, end))
         elif kind == HEADER:
             if self._pieces:
                 raise syntax_error("a message began before the last had ended")
-            self._missing_bytes = direct.body_size(data, start, end)
+            self._missing_bytes = fast_path.body_size(data, start, end)
             self._properties = data[start + CONTENT_PREFIX_BYTES : end]
             is_oversize = self._missing_bytes > self._max_message_bytes
             self._oversize_bytes = self._missing_bytes if is_oversize else 0

@@ -1,7 +1,7 @@
 """The kinds of runtime parameter that define links. What reads them is imported on first use."""
 
-from leveret.broker.engine.parameters import Component
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.vhosts.parameters import Component
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 
 SHOVEL = "shovel"
 UPSTREAM = "federation-upstream"

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from leveret.broker.engine.arguments import check_queue_arguments
+from leveret.broker.engine.arguments.rules import check_queue_arguments
 from leveret.broker.links.uris import parse_uris
-from leveret.protocol.errors import AmqpError, precondition_failed
-from leveret.protocol.properties import MAX_TTL_MS, Properties, Summary
-from leveret.protocol.strings import short_string
+from leveret.protocol.content.errors import AmqpError, precondition_failed
+from leveret.protocol.content.properties import MAX_TTL_MS, Properties, Summary
+from leveret.protocol.content.strings import short_string
 
 AckMode = Literal["on-confirm", "on-publish", "no-ack"]
 _Prefetch = Annotated[int, Meta(ge=0, le=65535)]

@@ -10,8 +10,8 @@ from pamqp import commands
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.patterns import compile_pattern
 from leveret.broker.auth.users import WRITE
-from leveret.broker.engine.exchange import FEDERATION_UPSTREAM, Exchange
-from leveret.broker.engine.routers.federation import RECEIVED_FROM, may_travel
+from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, Exchange
+from leveret.broker.engine.routing.routers.federation import RECEIVED_FROM, may_travel
 from leveret.broker.links.client import Client, Delivery, LinkError
 from leveret.broker.links.components import UPSTREAM, UPSTREAM_SET
 from leveret.broker.links.definitions import Upstream, read_upstream, read_upstream_set
@@ -21,10 +21,10 @@ from leveret.broker.links.record import Record, SourceQueue
 from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.errors import Reply
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import short_string
-from leveret.protocol.tables import Table, encode_value
+from leveret.protocol.content.errors import Reply
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import short_string
+from leveret.protocol.content.tables import Table, encode_value
 
 _PURPOSE: Table = {"x-internal-purpose": "federation"}
 _UNKNOWN_TYPE = (Reply.COMMAND_INVALID, Reply.PRECONDITION_FAILED)

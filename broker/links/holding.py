@@ -10,8 +10,8 @@ import hashlib
 from collections import Counter
 
 from leveret.broker.links.client import Delivery
-from leveret.protocol.properties import Properties
-from leveret.protocol.tables import encode_table
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.tables import encode_table
 
 _BYTES_PER_MESSAGE = 256
 _COUNTING_HEADERS = ("x-delivery-count", "x-acquired-count")

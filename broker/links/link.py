@@ -28,9 +28,9 @@ from leveret.broker.links.record import Hold, Record, SourceQueue
 from leveret.broker.links.relay import Relay, Rewrite
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.errors import AmqpError
-from leveret.protocol.strings import MAX_SHORT_BYTES, printable, to_bytes
-from leveret.protocol.tables import Table
+from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.strings import MAX_SHORT_BYTES, printable, to_bytes
+from leveret.protocol.content.tables import Table
 
 log = logging.getLogger("leveret.links")
 

@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 from pamqp import commands
 
-from leveret.broker.engine.bindings import Binding
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.routers.federation import has_been_at
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.routing.routers.federation import has_been_at
 from leveret.broker.links.client import Client
-from leveret.protocol.tables import Table
+from leveret.protocol.content.tables import Table
 
 _BOUND_FROM = "x-bound-from"
 

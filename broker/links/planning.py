@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.components import SHOVEL, UPSTREAM
 from leveret.broker.links.definitions import Upstream, read_shovel
 from leveret.broker.links.federation import upstreams_of

@@ -12,14 +12,14 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from leveret.broker.engine.arguments import CLASSIC
-from leveret.broker.engine.catalog import make_key
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.arguments.rules import CLASSIC
+from leveret.broker.engine.core.catalog import make_key
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.client import Client, Delivery
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.uris import Uri, parse_uris
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.tables import Table, decode_table
+from leveret.protocol.content.tables import Table, decode_table
 
 _KIND = "links"
 

@@ -18,7 +18,7 @@ from itertools import takewhile
 from leveret.broker.links.client import Client, Delivery
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.intake import Intake
-from leveret.protocol.errors import AmqpError
+from leveret.protocol.content.errors import AmqpError
 from leveret.storage.sizes import MIB
 
 Rewrite = Callable[[Delivery], Delivery | None]

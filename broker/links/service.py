@@ -11,8 +11,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Server, Service

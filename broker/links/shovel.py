@@ -6,7 +6,7 @@ import time
 import msgspec
 from pamqp.commands import Exchange, Queue
 
-from leveret.broker.engine.arguments import queue_type
+from leveret.broker.engine.arguments.rules import queue_type
 from leveret.broker.links.client import Client, Delivery, LinkError
 from leveret.broker.links.components import SHOVEL
 from leveret.broker.links.definitions import read_shovel
@@ -15,9 +15,9 @@ from leveret.broker.links.record import Record, SourceQueue
 from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import short_string
-from leveret.protocol.tables import Table, encode_value
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import short_string
+from leveret.protocol.content.tables import Table, encode_value
 
 _FORWARDING_HEADER = "x-shovelled"
 _TIMESTAMP_HEADER = "x-shovelled-timestamp"

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from leveret.protocol.strings import MAX_SHORT_BYTES, to_bytes
+from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
 

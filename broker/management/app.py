@@ -17,8 +17,8 @@ from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context
 from leveret.broker.management.replies import Refusal, not_found, refusal_for, reply
 from leveret.broker.management.routes import Level, Route
-from leveret.protocol.errors import AmqpError
-from leveret.protocol.strings import printable
+from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.management")

@@ -7,15 +7,15 @@ import msgspec
 from aiohttp import web
 
 from leveret.broker.auth.users import User
-from leveret.broker.engine.admin import find_vhost
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.session import Session
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.operations.admin import find_vhost
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.context import Context
 from leveret.broker.management.replies import bad_request, not_authorised
 from leveret.broker.management.routes import Level
-from leveret.protocol.strings import short_string
+from leveret.protocol.content.strings import short_string
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
-from leveret.broker.engine.traffic import Traffic
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import DEPTH, TRAFFIC, Rates, depth_counts, traffic_counts
 from leveret.broker.management.replies import Json

@@ -21,8 +21,8 @@ from leveret.broker.management.context import Context
 from leveret.broker.management.replies import Refusal, bad_request, not_authorised
 from leveret.broker.management.routes import Level, Route
 from leveret.broker.server.proxies import is_loopback
-from leveret.protocol.errors import AmqpError
-from leveret.protocol.strings import printable, to_text
+from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.strings import printable, to_text
 
 log = logging.getLogger("leveret.management")
 

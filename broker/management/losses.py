@@ -11,12 +11,12 @@ from aiohttp import web
 from msgspec import Meta, Struct, field
 
 from leveret.broker.amqp.subscriptions import Subscription
-from leveret.broker.engine.bindings import Binding
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.session import Session
-from leveret.broker.engine.vhost import STANDARD_EXCHANGES, VirtualHost
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
+from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost
 from leveret.broker.links.components import SHOVEL, UPSTREAM
 from leveret.broker.management.call import Call
 from leveret.broker.management.replies import Json, precondition_failed, report, wants_report
@@ -187,7 +187,7 @@ class Loss:
 
 
 def _delayed_count(exchange: Exchange) -> int:
-    return 0 if exchange.holder is None else exchange.holder.ready_count()
+    return 0 if exchange.delay_queue is None else exchange.delay_queue.ready_count()
 
 
 def _goes_with(queue: Queue, sessions: Collection[Session]) -> bool:

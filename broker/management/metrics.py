@@ -12,7 +12,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from leveret.broker import __version__
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.link import Link, State
 from leveret.broker.links.service import links_of
 from leveret.broker.management.api.overview import API_VERSION, RUNTIME, describe_node
@@ -227,10 +227,10 @@ async def _gather(context: Context, view: str, vhosts: list[str]) -> AsyncIterat
     chosen = [vhost for name, vhost in known.items() if not vhosts or name in vhosts]
     queues = [queue for vhost in chosen for queue in vhost.queues.values()]
     delayed = [
-        Sample(each.holder.ready_count(), {"vhost": vhost.name, "exchange": each.name})
+        Sample(each.delay_queue.ready_count(), {"vhost": vhost.name, "exchange": each.name})
         for vhost in chosen
         for each in vhost.exchanges.values()
-        if each.holder is not None
+        if each.delay_queue is not None
     ]
     if view == "aggregated":
         yield _one(*_DELAYED, sum(sample.value for sample in delayed))

@@ -6,22 +6,22 @@ no flag on the change's, since a broker that did not know the flag would make th
 
 from collections.abc import Iterator
 
-from leveret.broker.engine.arguments import UNSET, queue_type, text
-from leveret.broker.engine.bindings import Binding, Resource
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.options import QueueOptions
-from leveret.broker.engine.policies import KEYS, Policy
-from leveret.broker.engine.queue import Queue
-from leveret.broker.engine.routers.base import Envelope
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.arguments.options import QueueOptions
+from leveret.broker.engine.arguments.rules import UNSET, queue_type, text
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.routing.routers.base import Envelope
+from leveret.broker.engine.vhosts.policies import KEYS, Policy
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.definitions import read_shovel
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.replies import Json
 from leveret.broker.management.wording import counted, duration, named
-from leveret.protocol.properties import Properties
-from leveret.protocol.tables import Table
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.tables import Table
 
 _NO_PROPERTIES = Properties().encode()
 _MOST_TARGETS = 5

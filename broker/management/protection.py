@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.replies import bad_request, precondition_failed
 from leveret.broker.management.routes import Level
 

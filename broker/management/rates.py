@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from operator import attrgetter
 
-from leveret.broker.amqp.hub import Hub
-from leveret.broker.engine.node import Node
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.hub.hub import Hub
 from leveret.broker.management.pacing import paced
 
 INTERVAL_S = 2.0

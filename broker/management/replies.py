@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from leveret.broker.definitions.exporting import to_json
-from leveret.protocol.errors import AmqpError, Reply
+from leveret.protocol.content.errors import AmqpError, Reply
 
 Json = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from leveret.broker.definitions.exporting import to_json
 from leveret.broker.management.replies import Json, bad_request
-from leveret.protocol.properties import NAMES, Properties
-from leveret.protocol.tables import Table, encode_table
+from leveret.protocol.content.properties import NAMES, Properties
+from leveret.protocol.content.tables import Table, encode_table
 
 Arguments = dict[str, Any] | list[Any] | None
 """Erlang writes an empty object as an empty list, and RabbitMQ's clients do so too."""

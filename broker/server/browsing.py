@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncGenerator
 
-from leveret.broker.engine.browse import Browsed, Browser
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.queues.browse import Browsed, Browser
+from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.server.runtime import Runtime
 
 

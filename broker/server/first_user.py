@@ -11,8 +11,8 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User, administrator, full_permissions
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import Definition
-from leveret.broker.engine import admin
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.operations import admin
 from leveret.broker.server.settings import Settings
 
 log = logging.getLogger("leveret.server")

@@ -1,8 +1,8 @@
 """An open store and the workers that it runs on."""
 
 from leveret.broker.server.workers import LoopWorker, Owner, ThreadWorker
-from leveret.storage.disk import Disk, Workers
-from leveret.storage.memory_disk import MemoryDisk
+from leveret.storage.disks.disk import Disk, Workers
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from leveret.broker.amqp.limits import Limits
+from leveret.broker.hub.limits import Limits
 from leveret.broker.server.settings import Settings
 
 SPARE_DESCRIPTORS = 64

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
 from leveret.broker.server.keeper import Keeper
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.settings import Settings
-from leveret.storage.disk import Disk
+from leveret.storage.disks.disk import Disk
 
 
 def change_offline(disk: Disk, settings: Settings, change: Callable[[Node], None]) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from leveret.broker.definitions.importing import import_definitions
 from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
 from leveret.broker.server.first_user import settle_users
 from leveret.broker.server.settings import Settings, SettingsError
 

@@ -6,13 +6,13 @@ import socket
 import time
 
 from leveret.broker import __version__
-from leveret.broker.amqp import hub
-from leveret.broker.amqp.hub import Hub
-from leveret.broker.amqp.limits import Limits
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
+from leveret.broker.hub import hub
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import Limits
 from leveret.broker.server.keeper import Keeper
-from leveret.protocol.errors import ConnectionFault, Reply
-from leveret.protocol.tables import Table
+from leveret.protocol.content.errors import ConnectionFault, Reply
+from leveret.protocol.content.tables import Table
 from leveret.storage.errors import StorageError
 
 IS_COMPILED = not hub.__file__.endswith(".py")

@@ -16,7 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 from leveret.broker import __version__
-from leveret.broker.engine.parameters import Component
+from leveret.broker.engine.vhosts.parameters import Component
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.keeper import Keeper
 from leveret.broker.server.listener import (
@@ -32,11 +32,11 @@ from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.broker.server.tls import server_context
-from leveret.storage.disk import Disk
+from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.local_disk import LocalDisk
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import StorageError
-from leveret.storage.local_disk import LocalDisk
-from leveret.storage.member import refuse_member
-from leveret.storage.memory_disk import MemoryDisk
+from leveret.storage.formats.member import refuse_member
 
 log = logging.getLogger("leveret.server")
 

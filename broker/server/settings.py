@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from leveret.broker.amqp.limits import Limits
 from leveret.broker.auth.login import EXTERNAL, MECHANISMS
+from leveret.broker.hub.limits import Limits
 from leveret.broker.server.proxies import Proxies
 from leveret.storage.sizes import MIB
 

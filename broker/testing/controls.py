@@ -6,7 +6,7 @@ import struct
 from typing import cast
 
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.errors import ConnectionFault, Reply
+from leveret.protocol.content.errors import ConnectionFault, Reply
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # Linger for no time.
 

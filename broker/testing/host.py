@@ -11,8 +11,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
-from leveret.broker.engine.incidents import KEPT
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.core.incidents import KEPT
+from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.service import LINKS
 from leveret.broker.management.context import HTTP, HTTPS, PROMETHEUS
 from leveret.broker.management.service import MANAGEMENT, management_url
@@ -22,8 +22,8 @@ from leveret.broker.server.server import Server, serve
 from leveret.broker.server.settings import Settings
 from leveret.broker.testing import controls, inspection
 from leveret.broker.testing.inspection import QueuedMessage
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import StorageError
-from leveret.storage.memory_disk import MemoryDisk
 
 _PORT_SETTINGS = {
     "amqp": "port",

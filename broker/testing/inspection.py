@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.server.browsing import browse
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import printable, split_address
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import printable, split_address
 
 _QUEUES_SHOWN = 50
 
@@ -56,7 +56,7 @@ def _describe_delays(runtime: Runtime) -> list[str]:
         f"exchange {exchange.name!r} in vhost {vhost.name!r}: {holder.ready_count()} delayed"
         for vhost in runtime.node.vhosts.values()
         for exchange in vhost.exchanges.values()
-        if (holder := exchange.holder) is not None
+        if (holder := exchange.delay_queue) is not None
     ]
 
 

@@ -10,9 +10,9 @@ from leveret.broker.auth.login import Peer, log_in_with_password
 from leveret.broker.definitions.exporting import export_node, export_vhost
 from leveret.broker.definitions.importing import Import, import_definitions
 from leveret.broker.definitions.reading import DefinitionsError, parse, read_path
-from leveret.broker.engine import admin
-from leveret.broker.engine.parameters import Component
-from leveret.protocol.errors import ConnectionFault
+from leveret.broker.engine.operations import admin
+from leveret.broker.engine.vhosts.parameters import Component
+from leveret.protocol.content.errors import ConnectionFault
 from support.engine import idle_node
 
 SAMPLE = Path(__file__).with_name("rabbitmq-export.json")

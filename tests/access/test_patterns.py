@@ -3,10 +3,10 @@ import pytest
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.patterns import Pattern
 from leveret.broker.auth.users import Permissions
-from leveret.broker.engine import admin
-from leveret.broker.engine.catalog import PARAMETER, make_key
-from leveret.protocol.errors import ChannelError
-from leveret.storage.memory_disk import MemoryDisk
+from leveret.broker.engine.core.catalog import PARAMETER, make_key
+from leveret.broker.engine.operations import admin
+from leveret.protocol.content.errors import ChannelError
+from leveret.storage.disks.memory_disk import MemoryDisk
 from support.engine import idle_node
 from support.hosted import Hosted
 from support.management import Management

@@ -1,8 +1,8 @@
 import pytest
 
 from leveret.broker.auth.passwords import hash_password, matches
-from leveret.broker.engine import admin
-from leveret.protocol.errors import ChannelError
+from leveret.broker.engine.operations import admin
+from leveret.protocol.content.errors import ChannelError
 
 ALL = {"configure": ".*", "write": ".*", "read": ".*"}
 

@@ -1,8 +1,8 @@
 import pytest
 
-from leveret.broker.engine.options import options_for
-from leveret.broker.engine.session import Session
-from leveret.protocol.errors import ChannelError
+from leveret.broker.engine.arguments.options import options_for
+from leveret.broker.engine.operations.session import Session
+from leveret.protocol.content.errors import ChannelError
 from support.engine import idle_node
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from leveret.broker.auth.passwords import hash_password
-from leveret.broker.engine import admin
+from leveret.broker.engine.operations import admin
 from support.amqp_client import eventually, texts
 from support.management import Management
 

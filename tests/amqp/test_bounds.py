@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from leveret.broker.amqp.limits import CLOSE_TIMEOUT_MS, UNREAD_REPLY_BYTES
+from leveret.broker.hub.limits import CLOSE_TIMEOUT_MS, UNREAD_REPLY_BYTES
 from support import amqp_wire as wire
 from support.bench import Bench, publish_frames
 

@@ -8,7 +8,7 @@ from leveret.broker.cluster.budget import WriteBudget
 from leveret.broker.cluster.election import Wait, next_state
 from leveret.broker.cluster.history import Reign, position_kept
 from leveret.broker.cluster.registry import Claim, State
-from leveret.storage.member import ORIGIN, Point
+from leveret.storage.formats.member import ORIGIN, Point
 
 
 def state(in_sync="abc", committed=(5, 100)):

@@ -8,9 +8,9 @@ import pytest
 
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import Reign, common_position
-from leveret.storage.checkpoint import Checkpoint
-from leveret.storage.disk import Workers
-from leveret.storage.local_disk import LocalDisk
+from leveret.storage.disks.disk import Workers
+from leveret.storage.disks.local_disk import LocalDisk
+from leveret.storage.formats.checkpoint import Checkpoint
 from leveret.storage.shipping import cut_log, read_records
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store

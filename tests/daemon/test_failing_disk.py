@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
+from leveret.storage.disks.local_disk import LocalDisk, LocalFile
 from leveret.storage.errors import StorageError
-from leveret.storage.local_disk import LocalDisk, LocalFile
 from support.amqp_client import TIMEOUT, eventually
 from support.hosted import Hosted
 from support.pressure import listen, open_publisher

@@ -2,8 +2,8 @@
 
 import pytest
 
-from leveret.broker.engine import admin
-from leveret.broker.engine.delivery import REJECT, REQUEUE
+from leveret.broker.engine.operations import admin
+from leveret.broker.engine.queues.delivery import REJECT, REQUEUE
 from support.rig import QUORUM, TO_DEAD
 
 COUNT = 300
@@ -13,11 +13,11 @@ BY_POLICY = {"dead-letter-exchange": "", "dead-letter-routing-key": "dead"}
 CRASHES = pytest.mark.parametrize("crashes", [0, 1, 3])
 
 
-def reject_from_disk(rig, verdict=REJECT):
+def reject_from_disk(rig, outcome=REJECT):
     rig.publish("work", ALL)
     deliveries = rig.get("work", COUNT)
     rig.spill()
-    rig.conclude(deliveries, verdict)
+    rig.resolve(deliveries, outcome)
     assert rig.numbers("dead") == []
 
 
@@ -66,7 +66,7 @@ def test_messages_past_their_delivery_limit_outlast_their_queue(rig, crashes):
 def test_a_rejection_of_many_that_is_still_running_outlasts_the_queue(rig, crashes):
     rig.declare("work", TO_DEAD)
     rig.publish("work", ALL)
-    rig.conclude(rig.get("work", COUNT), REJECT)
+    rig.resolve(rig.get("work", COUNT), REJECT)
     assert 0 < len(rig.numbers("dead")) < COUNT
     rig.delete("work")
     finish(rig, crashes)
@@ -135,7 +135,7 @@ def test_a_purge_counts_the_letters_that_no_queue_would_take(rig):
     rig.declare("work", TO_DEAD | AT_LEAST_ONCE)
     rig.delete("dead")
     rig.publish("work", range(5))
-    rig.conclude(rig.get("work", 3), REJECT)
+    rig.resolve(rig.get("work", 3), REJECT)
     assert rig.session.purge_queue("work") == 5
     rig.declare("dead")
     rig.wait(5000)
@@ -166,7 +166,7 @@ def test_a_policy_redirects_the_letters_that_no_queue_would_take(rig):
     rig.declare("work", AT_LEAST_ONCE)
     rig.set_policy("work", BY_POLICY | {"dead-letter-routing-key": "misspelt"})
     rig.publish("work", [1])
-    rig.conclude(rig.get("work"), REJECT)
+    rig.resolve(rig.get("work"), REJECT)
     rig.set_policy("work", None)
     rig.wait(5000)
     rig.set_policy("work", BY_POLICY)
@@ -178,7 +178,7 @@ def test_a_policy_redirects_the_letters_that_no_queue_would_take(rig):
 def test_a_transient_letter_is_stored_if_its_message_was(rig, kind, kept):
     rig.declare("work", TO_DEAD | kind)
     rig.publish("work", [1], delivery_mode=1)
-    rig.conclude(rig.get("work"), REJECT)
+    rig.resolve(rig.get("work"), REJECT)
     rig.crash()
     assert rig.numbers("dead") == kept
 

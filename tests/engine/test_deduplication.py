@@ -2,7 +2,7 @@
 
 import pytest
 
-from leveret.broker.engine.delivery import ACK, REJECT, REQUEUE, RETRY
+from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, RETRY
 from leveret.storage.sizes import Sizes
 from support.rig import QUORUM, TO_DEAD, Rig
 
@@ -36,21 +36,21 @@ def test_a_key_lasts_its_window_however_many_follow_it():
 
 
 @pytest.mark.parametrize("kind", [{}, QUORUM, {"x-max-priority": 3}])
-@pytest.mark.parametrize("verdict", [ACK, REJECT])
-def test_a_header_is_in_use_until_its_message_has_left(rig, kind, verdict):
+@pytest.mark.parametrize("outcome", [ACK, REJECT])
+def test_a_header_is_in_use_until_its_message_has_left(rig, kind, outcome):
     rig.declare("q", ONCE | kind | {"x-retry-delay": 10})
     assert (send(rig, 1, priority=2), send(rig, 2)) == (True, False)
     rig.wait(2 * HOUR_MS)
     for way_back in (REQUEUE, RETRY):
         deliveries = rig.get("q")
         assert not send(rig, 3)
-        rig.conclude(deliveries, way_back)
+        rig.resolve(deliveries, way_back)
         assert not send(rig, 4)
         rig.wait(20)
     rig.spill()
     rig.crash()
     assert not send(rig, 5)
-    rig.conclude(rig.get("q"), verdict)
+    rig.resolve(rig.get("q"), outcome)
     assert (send(rig, 6), send(rig, 7)) == (True, False)
     rig.crash()
     assert (send(rig, 8), rig.numbers("q")) == (False, [6])
@@ -81,7 +81,7 @@ def test_a_header_is_free_while_its_dead_letter_is_still_on_disk(rig):
     send(rig, 1)
     deliveries = rig.get("q")
     rig.spill()
-    rig.conclude(deliveries, REJECT)
+    rig.resolve(deliveries, REJECT)
     assert (rig.numbers("dead"), send(rig, 2)) == ([], True)
 
 
@@ -96,7 +96,7 @@ def test_the_keys_of_messages_that_left_go_though_an_older_message_stays(rig):
     rig.get("q")
     for number in range(200):
         send(rig, number, str(number))
-        rig.conclude(rig.get("q"), ACK)
+        rig.resolve(rig.get("q"), ACK)
         rig.settle()
     assert sum(lane.ready for lane in rig.store.contents.lanes.values()) <= 2
     rig.crash()
@@ -109,7 +109,7 @@ def test_a_header_keeps_a_window_that_is_asked_for(rig, window, by_policy):
     rig.declare("q", ONCE | ({} if by_policy else {f"x-{k}": v for k, v in window.items()}))
     rig.set_policy("q", window if by_policy else None)
     send(rig, 1)
-    rig.conclude(rig.get("q"), ACK)
+    rig.resolve(rig.get("q"), ACK)
     assert not send(rig, 2)
     rig.wait(HOUR_MS)
     assert send(rig, 3)

@@ -3,12 +3,12 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leveret.broker.engine.explain import explain
-from leveret.broker.engine.publishing import admit
-from leveret.broker.engine.session import Session
-from leveret.protocol.properties import Properties, Summary
-from leveret.protocol.strings import make_address
-from leveret.storage.message import Message
+from leveret.broker.engine.operations.publishing import admit
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.routing.explain import explain
+from leveret.protocol.content.properties import Properties, Summary
+from leveret.protocol.content.strings import make_address
+from leveret.storage.formats.message import Message
 from support.engine import idle_node
 
 EXCHANGES, QUEUES = ["w", "x", "y", "z"], ["a", "b", "a.b"]

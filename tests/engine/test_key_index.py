@@ -1,6 +1,6 @@
 from random import Random
 
-from leveret.broker.engine.key_index import KEY_BYTES, KeyIndex
+from leveret.broker.engine.queues.key_index import KEY_BYTES, KeyIndex
 
 
 def test_it_agrees_with_a_dict_as_it_grows_and_shrinks():

@@ -2,11 +2,11 @@
 
 import pytest
 
-from leveret.broker.engine import admin
-from leveret.broker.engine.moves import Move
-from leveret.protocol.errors import ChannelError
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import split_address
+from leveret.broker.engine.operations import admin
+from leveret.broker.engine.operations.moves import Move
+from leveret.protocol.content.errors import ChannelError
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import split_address
 from support.rig import TO_DEAD, Rig
 
 

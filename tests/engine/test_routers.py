@@ -3,11 +3,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leveret.broker.engine.bindings import Binding
-from leveret.broker.engine.routers.base import Envelope
-from leveret.broker.engine.routers.headers import HeadersRouter
-from leveret.broker.engine.routers.topic import TopicRouter
-from leveret.protocol.properties import Properties
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.routers.base import LazyProperties
+from leveret.broker.engine.routing.routers.headers import HeadersRouter
+from leveret.broker.engine.routing.routers.topic import TopicRouter
+from leveret.protocol.content.properties import Properties
 from support.engine import idle_node
 
 VHOST = idle_node().add_vhost("/")
@@ -25,7 +25,7 @@ def matches(router, bindings, removed, key="", headers=None):
     properties = Properties()
     properties.put("headers", headers or {})
     found = []
-    router.match(key, Envelope(properties.encode()), found)
+    router.match(key, LazyProperties(properties.encode()), found)
     return [binding for index, binding in enumerate(bindings) if index not in removed], set(found)
 
 

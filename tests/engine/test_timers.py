@@ -1,6 +1,6 @@
 import weakref
 
-from leveret.broker.engine.timers import NEVER, Timer, Timers
+from leveret.broker.engine.core.timers import NEVER, Timer, Timers
 
 
 def fire_all(timers, now_ms):

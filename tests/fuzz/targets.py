@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 
-from leveret.protocol.errors import AmqpError
-from leveret.protocol.frames import MIN_FRAME_MAX, FrameReader
-from leveret.protocol.methods import decode_method
-from leveret.protocol.properties import Properties, Summary
-from leveret.protocol.tables import decode_table, encode_table
-from leveret.storage import files
-from leveret.storage.journal import Journal, replay
-from leveret.storage.log import LogWriter, Segment, create_segment
-from leveret.storage.memory_disk import MemoryDisk
-from leveret.storage.message import Message
+from leveret.protocol.amqp.frames import MIN_FRAME_MAX, FrameReader
+from leveret.protocol.amqp.methods import decode_method
+from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.properties import Properties, Summary
+from leveret.protocol.content.tables import decode_table, encode_table
+from leveret.storage.disks import files
+from leveret.storage.disks.memory_disk import MemoryDisk
+from leveret.storage.formats.journal import Journal, replay
+from leveret.storage.formats.log import LogWriter, Segment, create_segment
+from leveret.storage.formats.message import Message
 from support import amqp_wire as wire
 from support.bench import Bench, publish_frames
 

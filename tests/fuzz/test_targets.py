@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from pamqp import commands
 
 from fuzz import targets
-from leveret.protocol.methods import method_name
+from leveret.protocol.amqp.methods import method_name
 from support import amqp_wire as wire
 from support import wire_strategies as any_
 from support.bench import publish_frames

@@ -1,7 +1,7 @@
 import pytest
 
-from leveret.broker.engine.policies import POLICY
-from leveret.protocol.errors import ChannelError
+from leveret.broker.engine.vhosts.policies import POLICY
+from leveret.protocol.content.errors import ChannelError
 from support.amqp_client import texts
 from support.hosted import Hosted
 

@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from leveret.broker.engine.bindings import Binding
-from leveret.broker.engine.kinds import make_exchange, make_queue
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import make_address
-from leveret.storage.message import Message
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.vhosts.kinds import make_exchange, make_queue
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import make_address
+from leveret.storage.formats.message import Message
 from leveret.storage.sizes import Sizes
 from support.amqp_client import texts
 from support.amqp_wire import Field
@@ -201,7 +201,7 @@ def test_releases_wait_for_a_slow_disk_instead_of_filling_memory():
     properties = Properties()
     properties.put_header("x-delay", 1000)
     for _ in range(100):
-        exchange.holder.enqueue(
+        exchange.delay_queue.enqueue(
             Message(make_address("later", ""), properties.encode(), bytes(1000), 0)
         )
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from pamqp import body, commands, frame, header, heartbeat
 from pamqp.commands import Basic
 
-from leveret.protocol import direct
-from leveret.protocol.frames import CONTENT_PREFIX_BYTES
-from leveret.protocol.methods import decode_method, encode_method
-from leveret.protocol.strings import make_address, short_string, split_address
-from leveret.protocol.writer import FrameWriter
+from leveret.protocol.amqp import fast_path
+from leveret.protocol.amqp.frames import CONTENT_PREFIX_BYTES
+from leveret.protocol.amqp.methods import decode_method, encode_method
+from leveret.protocol.amqp.writer import FrameWriter
+from leveret.protocol.content.strings import make_address, short_string, split_address
 from support.wire_strategies import quick, unsigned
 
 CHANNELS, TAGS, TEXTS = unsigned(16), unsigned(63), st.text(max_size=60)
@@ -60,29 +60,29 @@ def test_method(spec, data):
 @given(EXCHANGES, TEXTS, st.booleans(), st.booleans())
 def test_publish(exchange, key, mandatory, immediate):
     data, start, end = placed(Basic.Publish(0, exchange, key, mandatory, immediate))
-    assert split_address(direct.publish_address(data, start, end)) == (exchange, key)
-    assert data[end - 1] == direct.MANDATORY * mandatory + direct.IMMEDIATE * immediate
+    assert split_address(fast_path.publish_address(data, start, end)) == (exchange, key)
+    assert data[end - 1] == fast_path.MANDATORY * mandatory + fast_path.IMMEDIATE * immediate
 
 
 @quick
 @given(TAGS, st.booleans(), st.booleans())
 def test_acknowledgements(tag, multiple, requeue):
     for method, flags in [
-        (Basic.Ack(tag, multiple), direct.MULTIPLE * multiple),
+        (Basic.Ack(tag, multiple), fast_path.MULTIPLE * multiple),
         (
             Basic.Nack(tag, multiple, requeue),
-            direct.MULTIPLE * multiple + direct.NACK_REQUEUE * requeue,
+            fast_path.MULTIPLE * multiple + fast_path.NACK_REQUEUE * requeue,
         ),
-        (Basic.Reject(tag, requeue), direct.REJECT_REQUEUE * requeue),
+        (Basic.Reject(tag, requeue), fast_path.REJECT_REQUEUE * requeue),
     ]:
         data, start, end = placed(method)
-        assert (direct.delivery_tag(data, start, end), data[end - 1]) == (tag, flags)
+        assert (fast_path.delivery_tag(data, start, end), data[end - 1]) == (tag, flags)
 
 
 @quick
 @given(unsigned(64))
 def test_body_size(size):
-    assert direct.body_size(*placed(header.ContentHeader(0, size))) == size
+    assert fast_path.body_size(*placed(header.ContentHeader(0, size))) == size
 
 
 @quick

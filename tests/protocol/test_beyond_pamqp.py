@@ -3,11 +3,11 @@
 import pytest
 from pamqp import commands
 
-from leveret.protocol.errors import ConnectionFault, precondition_failed
-from leveret.protocol.methods import decode_method, encode_close, encode_method
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import sized
-from leveret.protocol.tables import Timestamp, decode_table, encode_table
+from leveret.protocol.amqp.methods import decode_method, encode_close, encode_method
+from leveret.protocol.content.errors import ConnectionFault, precondition_failed
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import sized
+from leveret.protocol.content.tables import Timestamp, decode_table, encode_table
 from support import amqp_wire as wire
 from support.bench import Bench
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leveret.protocol.errors import ConnectionFault, Reply
-from leveret.protocol.frames import FrameReader
+from leveret.protocol.amqp.frames import FrameReader
+from leveret.protocol.content.errors import ConnectionFault, Reply
 from support import amqp_wire as wire
 from support.wire_strategies import quick, unsigned
 

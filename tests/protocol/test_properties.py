@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import given
 
-from leveret.protocol.errors import ConnectionFault
-from leveret.protocol.properties import NO_TTL, Properties, Summary
+from leveret.protocol.content.errors import ConnectionFault
+from leveret.protocol.content.properties import NO_TTL, Properties, Summary
 from support import amqp_wire as wire
 from support.wire_strategies import names, properties, quick, tables
 

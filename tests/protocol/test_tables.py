@@ -3,8 +3,8 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 
-from leveret.protocol.errors import ChannelError, ConnectionFault
-from leveret.protocol.tables import Timestamp, decode_table, encode_table, split_table
+from leveret.protocol.content.errors import ChannelError, ConnectionFault
+from leveret.protocol.content.tables import Timestamp, decode_table, encode_table, split_table
 from support import amqp_wire as wire
 from support.wire_strategies import fields, quick, tables
 

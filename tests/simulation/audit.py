@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from leveret.broker.engine.vhost import STANDARD_EXCHANGES
-from leveret.storage.packfile import read_pages
-from leveret.storage.page import OUT, READY
+from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
+from leveret.storage.formats.packfile import read_pages
+from leveret.storage.lanes.page import OUT, READY
 from simulation.client import origin
 from simulation.model import DELAYED, DUE, Found
 from simulation.stream_model import STREAM
@@ -104,7 +104,9 @@ def check_timers(machine):
 
 def _holders(machine):
     vhost = machine.node.vhosts["/"]
-    return vhost.queues | {name: x.holder for name, x in vhost.exchanges.items() if x.holder}
+    return vhost.queues | {
+        name: x.delay_queue for name, x in vhost.exchanges.items() if x.delay_queue
+    }
 
 
 def _live_slots(machine, page):

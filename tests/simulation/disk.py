@@ -1,4 +1,4 @@
-"""A disk that keeps only the promises of `leveret.storage.disk`, and fills up."""
+"""A disk that keeps only the promises of `leveret.storage.disks.disk`, and fills up."""
 
 import errno
 import os

@@ -3,10 +3,10 @@
 from collections import Counter, deque
 from functools import partial
 
-from leveret.broker.amqp.hub import Hub
-from leveret.broker.amqp.limits import Limits
-from leveret.broker.engine.node import Node
-from leveret.storage.disk import Workers
+from leveret.broker.engine.node.node import Node
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import Limits
+from leveret.storage.disks.disk import Workers
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 from simulation.disk import ROOMY, Crash, SimulatedDisk

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from random import Random
 
-from leveret.storage import files
+from leveret.storage.disks import files
 from simulation import audit
 from simulation.client import MAIN, Client
 from simulation.disk import Crash

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from random import Random
 
-from leveret.broker.engine.moves import Move
-from leveret.broker.engine.session import Session
-from leveret.protocol.properties import Properties
-from leveret.protocol.strings import make_address
-from leveret.storage.message import Message
+from leveret.broker.engine.operations.moves import Move
+from leveret.broker.engine.operations.session import Session
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import make_address
+from leveret.storage.formats.message import Message
 from simulation import audit
 from simulation.disk import Crash
 from simulation.machine import Machine, tiny_sizes

@@ -2,8 +2,8 @@
 
 import pytest
 
-from leveret.broker.engine import front
-from leveret.broker.engine.catalog import Catalog
+from leveret.broker.engine.core.catalog import Catalog
+from leveret.broker.engine.queues import expiry
 from leveret.storage.errors import CorruptionError
 from leveret.storage.recovery import Recovery
 from leveret.storage.store import Store
@@ -72,9 +72,9 @@ def test_retry_state_that_passes_to_another_message(monkeypatch):
 def test_expiry_that_stalls_behind_a_dropped_head(monkeypatch):
     def drop_dead(queue, now_ms):
         for lane in queue.lanes:
-            front._expire(queue, lane, now_ms)
-        front.drop_overflow(queue)
+            expiry._expire(queue, lane, now_ms)
+        expiry.drop_overflow(queue)
 
-    monkeypatch.setattr(front, "drop_dead", drop_dead)
+    monkeypatch.setattr(expiry, "drop_dead", drop_dead)
     with pytest.raises(AssertionError, match="an expiry is overdue"):
         simulate_many()

@@ -12,15 +12,15 @@ from pathlib import Path
 import pytest
 
 from leveret.broker.cli.data import repair_folder
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
 from leveret.broker.server.settings import Settings
-from leveret.storage.disk import Workers
+from leveret.storage.disks.disk import Workers
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import CorruptionError
-from leveret.storage.memory_disk import MemoryDisk
-from leveret.storage.packfile import read_pages
+from leveret.storage.formats.packfile import read_pages
+from leveret.storage.repair.damage_scan import DamageScan
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
-from leveret.storage.survey import Survey
 from support.amqp_client import TIMEOUT
 from support.daemon import LEVERET
 
@@ -110,28 +110,28 @@ def assert_caught_and_repaired(changes, caplog):
     [name] = changes
     disk = disk_with(changes)
     before = snapshot(disk)
-    survey = Survey(disk)
+    scan = DamageScan(disk)
     assert snapshot(disk) == before
-    assert survey.damage or survey.tear
+    assert scan.damage or scan.tear
     caplog.clear()
     try:
         queues = held(disk)
     except CorruptionError:
-        assert survey.damage
+        assert scan.damage
     else:
         assert queues == WHOLE or f"unfinished write from {name}" in caplog.text
         assert_genuine(queues)
-    if not survey.damage:
+    if not scan.damage:
         assert name == LOGS[-1]
         return ""
 
     report = repair(disk)
-    assert Survey(disk).damage == []
+    assert DamageScan(disk).damage == []
     queues = held(disk)
     assert_genuine(queues)
     if bodies(WHOLE) - bodies(queues):
         assert "lost: " in report
-    if any(each.name == name for each in survey.damage) and changes[name] is not None:
+    if any(each.name == name for each in scan.damage) and changes[name] is not None:
         assert changes[name] in [data for kept, data in snapshot(disk).items() if "damaged" in kept]
     return report
 
@@ -201,7 +201,7 @@ class TestWhatRepairSaves:
         assert not bodies(WHOLE) - bodies(held(disk))
 
     def test_segments_around_a_block_that_cannot_be_read(self, monkeypatch):
-        monkeypatch.setattr("leveret.storage.survey._BLOCK_BYTES", 8)
+        monkeypatch.setattr("leveret.storage.repair.damage_scan._BLOCK_BYTES", 8)
         [name] = flipped_in(LOGS, b"late 1")
         bad_offset = FILES[name].index(b"late 1")
         disk = disk_with({})

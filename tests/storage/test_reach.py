@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from leveret.storage import files
+from leveret.storage.disks import files
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import CorruptionError
-from leveret.storage.memory_disk import MemoryDisk
-from leveret.storage.reach import read_reach
+from leveret.storage.formats.reach import read_reach
+from leveret.storage.repair.damage_scan import DamageScan
 from leveret.storage.shipping import cut_log
-from leveret.storage.survey import Survey
 from support.amqp_client import TIMEOUT, eventually
 from support.daemon import LEVERET
 from support.rig import Rig
@@ -106,7 +106,7 @@ def test_a_folder_with_nothing_else_left_is_not_taken_for_a_new_one(rig):
         rig.disk.remove(name)
     with pytest.raises(CorruptionError, match="missing"):
         Rig(rig.disk)
-    assert Survey(rig.disk).damage
+    assert DamageScan(rig.disk).damage
 
 
 @pytest.mark.parametrize(("offsets", "damaged"), [([16], []), ([32], []), ([16, 32], ["reach"])])
@@ -114,7 +114,7 @@ def test_one_torn_slot_is_no_damage(rig, offsets, damaged):
     stop(rig)
     for offset in offsets:
         rig.disk.open(files.REACH).write(offset, [b"torn"])
-    assert [each.name for each in Survey(rig.disk).damage] == damaged
+    assert [each.name for each in DamageScan(rig.disk).damage] == damaged
 
 
 def test_a_log_that_is_cut_on_purpose_opens(rig):

@@ -5,13 +5,13 @@ from random import Random
 
 import pytest
 
-from leveret.storage import files
-from leveret.storage.checkpoint import read_checkpoint
-from leveret.storage.disk import Workers
+from leveret.storage.disks import files
+from leveret.storage.disks.disk import Workers
 from leveret.storage.errors import CorruptionError, StorageError
-from leveret.storage.log import Segment
-from leveret.storage.message import Message
-from leveret.storage.packfile import read_pages
+from leveret.storage.formats.checkpoint import read_checkpoint
+from leveret.storage.formats.log import Segment
+from leveret.storage.formats.message import Message
+from leveret.storage.formats.packfile import read_pages
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 from simulation.disk import SimulatedDisk

@@ -4,9 +4,9 @@ import struct
 from collections import deque
 
 from leveret.broker.amqp.connection import Connection
-from leveret.broker.amqp.hub import Hub
-from leveret.broker.amqp.limits import Limits
 from leveret.broker.auth.login import Peer
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import Limits
 from support import amqp_wire as wire
 from support.engine import ManualWorker, idle_node
 

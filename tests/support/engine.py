@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from leveret.broker.engine.node import Node
-from leveret.storage.disk import Workers
-from leveret.storage.memory_disk import MemoryDisk
+from leveret.broker.engine.node.node import Node
+from leveret.storage.disks.disk import Workers
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 

@@ -1,14 +1,14 @@
 """The engine on a fake clock, with pages small enough to spill, for short scenarios."""
 
-from leveret.broker.engine.browse import Browser
-from leveret.broker.engine.collector import Collector
-from leveret.broker.engine.delivery import conclude_all
-from leveret.broker.engine.publishing import admit, enqueue
-from leveret.broker.engine.session import Session
-from leveret.protocol.properties import Properties, Summary
-from leveret.protocol.strings import make_address
-from leveret.storage.memory_disk import MemoryDisk
-from leveret.storage.message import Message
+from leveret.broker.engine.operations.publishing import admit, enqueue
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.browse import Browser
+from leveret.broker.engine.queues.delivery import resolve_all
+from leveret.broker.engine.queues.get_consumer import GetConsumer
+from leveret.protocol.content.properties import Properties, Summary
+from leveret.protocol.content.strings import make_address
+from leveret.storage.disks.memory_disk import MemoryDisk
+from leveret.storage.formats.message import Message
 from leveret.storage.sizes import Sizes
 from support.engine import ManualWorker, idle_node
 
@@ -99,16 +99,16 @@ class Rig:
             enqueue(message, admit(self.vhost, self.session.access, message, summary))
 
     def get(self, name, count=1):
-        """Returns the deliveries, for `conclude`."""
-        getter = Collector(self.vhost.queues[name])
+        """Returns the deliveries, for `resolve`."""
+        getter = GetConsumer(self.vhost.queues[name])
         for _ in range(count):
             while not getter.queue.get(getter, lambda: None):
                 self.turn(step_ms=0)
         assert len(getter.deliveries) == count
         return getter.deliveries
 
-    def conclude(self, deliveries, verdict):
-        self.scheduler.start(conclude_all(self.scheduler, deliveries, verdict))
+    def resolve(self, deliveries, outcome):
+        self.scheduler.start(resolve_all(self.scheduler, deliveries, outcome))
 
     def browse(self, name, offset=0):
         browser, pages = Browser(self.vhost.queues[name], offset), []

@@ -17,9 +17,9 @@ import pytest
 import trustme
 
 from leveret.broker import Broker
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
 from leveret.broker.server.settings import SettingsError
-from leveret.storage.memory_disk import MemoryDisk
+from leveret.storage.disks.memory_disk import MemoryDisk
 
 HOST_PROGRAM = """
 import asyncio, gc, logging, os, resource, signal, socket, sys, threading, psutil

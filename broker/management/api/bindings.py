@@ -9,9 +9,9 @@ from aiohttp import web
 from msgspec import Struct
 
 from leveret.broker.definitions.exporting import to_json
-from leveret.broker.engine.bindings import Binding, Resource
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import listing, single
@@ -20,7 +20,7 @@ from leveret.broker.management.pacing import paced
 from leveret.broker.management.replies import Json, not_found
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
-from leveret.protocol.strings import short_string, to_bytes
+from leveret.protocol.content.strings import short_string, to_bytes
 
 routes = Routes()
 

@@ -6,8 +6,8 @@ from leveret.broker.amqp.channel import Channel
 from leveret.broker.amqp.connection import RUNNING, Connection
 from leveret.broker.amqp.subscriptions import Subscription
 from leveret.broker.definitions.exporting import to_json
-from leveret.broker.engine.consumers import Consumer
-from leveret.broker.engine.session import Session
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.figures import CLIENT_STATS, figures, message_stats
@@ -17,7 +17,7 @@ from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import OCTETS, octet_counts
 from leveret.broker.management.replies import Json, not_authorised, not_found
 from leveret.broker.management.routes import Level, Routes
-from leveret.protocol.errors import ConnectionFault, Reply
+from leveret.protocol.content.errors import ConnectionFault, Reply
 
 routes = Routes()
 
@@ -101,7 +101,7 @@ async def connections(call: Call) -> list[Connection]:
 
 
 def describe_consumer(call: Call, consumer: Consumer) -> Json:
-    queue, is_active = consumer.queue, consumer.rota is not None
+    queue, is_active = consumer.queue, consumer.ring is not None
     status = "up" if not queue.options.single_active else "single_active"
     described: Json = {
         "consumer_tag": consumer.tag,

@@ -10,7 +10,7 @@ from leveret.broker.definitions import exporting
 from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.outcomes import Action, Outcome
 from leveret.broker.definitions.reading import DefinitionsError, parse_lazily
-from leveret.broker.engine.node import Node
+from leveret.broker.engine.node.node import Node
 from leveret.broker.links.planning import planned_links
 from leveret.broker.management import protection
 from leveret.broker.management.call import Call
@@ -25,7 +25,7 @@ from leveret.broker.management.replies import (
     wants_report,
 )
 from leveret.broker.management.routes import Level, Routes
-from leveret.protocol.errors import precondition_failed
+from leveret.protocol.content.errors import precondition_failed
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.management")

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec import Struct, field
 
-from leveret.broker.engine.exchange import Exchange
+from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.management import previews
 from leveret.broker.management.api.queues import current_resource, describe_resource
 from leveret.broker.management.call import Call
@@ -87,8 +87,8 @@ async def preview_deletion(call: Call) -> object:
 def _describe(call: Call, exchange: Exchange) -> Json:
     described = describe_resource(exchange, "exchange")
     described |= {"type": exchange.type_name, "internal": exchange.internal}
-    if exchange.holder is not None:
-        described["messages_delayed"] = exchange.holder.ready_count()
+    if exchange.delay_queue is not None:
+        described["messages_delayed"] = exchange.delay_queue.ready_count()
     traffic = exchange.traffic
     if traffic.publish:
         rates = dict(zip(TRAFFIC, call.context.rates.of(traffic, len(TRAFFIC)), strict=True))

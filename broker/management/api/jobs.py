@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from leveret.broker.auth.users import User
-from leveret.broker.engine.moves import RUNNING, Move
+from leveret.broker.engine.operations.moves import RUNNING, Move
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.replies import Json, Refusal, not_authorised, not_found, reply

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from leveret.broker.amqp.limits import FRAME_MAX
-from leveret.broker.engine.collector import Collector
-from leveret.broker.engine.delays import DelayQueue
-from leveret.broker.engine.delivery import ACK, REJECT, REQUEUE, conclude_all
-from leveret.broker.engine.incidents import Unrouted
-from leveret.broker.engine.publishing import LOGGED, REFUSED, REPEATED, admit, enqueue
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.core.incidents import Unrouted
+from leveret.broker.engine.operations.publishing import LOGGED, REFUSED, REPEATED, admit, enqueue
+from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, resolve_all
+from leveret.broker.engine.queues.get_consumer import GetConsumer
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.delays import DelayQueue
+from leveret.broker.hub.limits import FRAME_MAX
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import json_array, streamed
 from leveret.broker.management.pacing import paced
@@ -25,10 +25,10 @@ from leveret.broker.management.tables import (
     encode_properties,
 )
 from leveret.broker.management.wording import named
-from leveret.protocol.frames import CONTENT_PREFIX_BYTES
-from leveret.protocol.properties import Summary
-from leveret.protocol.strings import make_address, split_address
-from leveret.storage.message import Message
+from leveret.protocol.amqp.frames import CONTENT_PREFIX_BYTES
+from leveret.protocol.content.properties import Summary
+from leveret.protocol.content.strings import make_address, split_address
+from leveret.storage.formats.message import Message
 from leveret.storage.sizes import MIB
 
 routes = Routes()
@@ -39,7 +39,7 @@ _GET_COUNT = 10_000
 _GET_BYTES = 32 * MIB
 """A get ends early once it has either this many messages or this much."""
 
-_VERDICTS = {
+_OUTCOMES = {
     "ack_requeue_true": REQUEUE,
     "reject_requeue_true": REQUEUE,
     "ack_requeue_false": ACK,
@@ -91,18 +91,18 @@ async def publish(call: Call) -> object:
 @routes.post("/api/queues/{vhost}/{queue}/get", Level.MANAGEMENT)
 async def get(call: Call) -> object:
     queue, wanted = call.session().queue_to_read(call.path["queue"]), call.body(_Get)
-    if wanted.ackmode not in _VERDICTS:
-        raise bad_request(f"ackmode must be one of {', '.join(_VERDICTS)}")
+    if wanted.ackmode not in _OUTCOMES:
+        raise bad_request(f"ackmode must be one of {', '.join(_OUTCOMES)}")
     if queue.options.is_quorum and queue.options.single_active:
         raise bad_request("a quorum queue with a single active consumer does not support get")
-    getter, verdict = Collector(queue), REQUEUE
+    getter, outcome = GetConsumer(queue), REQUEUE
     try:
         await _take(call, getter, min(wanted.count, _GET_COUNT))
         if call.request.transport is not None:  # Else the client has gone, and would lose them.
-            verdict = _VERDICTS[wanted.ackmode]
+            outcome = _OUTCOMES[wanted.ackmode]
     finally:
         call.runtime.wake()
-        is_done = queue.scheduler.start(conclude_all(queue.scheduler, getter.deliveries, verdict))
+        is_done = queue.scheduler.start(resolve_all(queue.scheduler, getter.deliveries, outcome))
     while not is_done:
         await call.runtime.next_turn()
         is_done = getter.unacked == 0
@@ -150,7 +150,7 @@ def _describe_outcomes(outcomes: dict[Queue, int]) -> Json:
     }
 
 
-async def _take(call: Call, getter: Collector, count: int) -> None:
+async def _take(call: Call, getter: GetConsumer, count: int) -> None:
     queue, may_retry = getter.queue, asyncio.Event()
     async for taken in paced(range(count)):
         call.runtime.wake()

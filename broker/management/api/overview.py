@@ -10,7 +10,7 @@ import psutil
 from msgspec import Struct
 
 from leveret.broker import __version__
-from leveret.broker.engine.exchange import FEDERATION_UPSTREAM, TYPES
+from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, TYPES
 from leveret.broker.management.api.connections import connections
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context

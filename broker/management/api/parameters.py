@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY, Policy
-from leveret.broker.engine.quotas import VHOST_LIMITS
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY, Policy
+from leveret.broker.engine.vhosts.quotas import VHOST_LIMITS
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.components import SHOVEL
 from leveret.broker.management import link_losses, previews
 from leveret.broker.management.call import Call

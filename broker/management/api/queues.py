@@ -8,11 +8,11 @@ from operator import attrgetter
 from msgspec import Struct, field
 
 from leveret.broker.definitions.exporting import to_json
-from leveret.broker.engine.arguments import queue_type
-from leveret.broker.engine.bindings import Resource
-from leveret.broker.engine.exchange import Exchange
-from leveret.broker.engine.policies import OPERATOR_POLICY, POLICY
-from leveret.broker.engine.queue import Queue
+from leveret.broker.engine.arguments.rules import queue_type
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.binding import Resource
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.management import previews
 from leveret.broker.management.api.connections import describe_consumer
 from leveret.broker.management.call import Call
@@ -185,4 +185,4 @@ def describe_queue(call: Call, queue: Queue) -> Json:
 
 def _single_active_tag(queue: Queue) -> str | None:
     consumers = queue.consumers.all if queue.options.single_active else ()
-    return next((consumer.tag for consumer in consumers if consumer.rota is not None), None)
+    return next((consumer.tag for consumer in consumers if consumer.ring is not None), None)

@@ -8,7 +8,7 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
-from leveret.broker.engine import admin
+from leveret.broker.engine.operations import admin
 from leveret.broker.management import previews, protection
 from leveret.broker.management.call import Call
 from leveret.broker.management.conditions import Current

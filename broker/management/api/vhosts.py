@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
-from leveret.broker.engine import admin
-from leveret.broker.engine.quotas import LIMITS, VHOST_LIMITS
-from leveret.broker.engine.vhost import VirtualHost
+from leveret.broker.engine.operations import admin
+from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management import previews, protection
 from leveret.broker.management.api.users import Limit
 from leveret.broker.management.call import Call

@@ -1,7 +1,7 @@
 """What an operator does meanwhile: moving messages, and changing policies."""
 
-from leveret.broker.engine.moves import Move
-from leveret.broker.engine.session import Session
+from leveret.broker.engine.operations.moves import Move
+from leveret.broker.engine.operations.session import Session
 from simulation.model import GRAVE, Kind, siding
 from simulation.scenarios.dead_letters import any_mortal_queue, reject_several
 from simulation.scenarios.topology import any_queue, declare

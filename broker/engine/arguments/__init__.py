@@ -1,0 +1,1 @@
+"""The arguments of queues and exchanges: which are allowed, and what they come to."""

@@ -1,0 +1,1 @@
+"""What all of the engine shares: time, turns, counters and stored definitions."""

@@ -1,0 +1,112 @@
+"""Sharing the event loop: the engine's work is put off, batched, and done in bounded turns.
+
+Publishing and acking only mark a queue as having work. It then runs once for all that a turn's
+reads brought. Work is paid for from `budget`, in units of about one delivery, and whoever finds it
+spent stops and carries on next turn.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Final, final
+
+from leveret.broker.engine.core.timers import Timer, Timers
+from leveret.storage.store import Store
+
+TURN_BUDGET: Final = 4096
+_TIMER_COST: Final = 8
+
+
+class Task:
+    """Something that is woken when it may have work, and then run."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.awake = False
+
+    def wake(self) -> None:
+        if not self.awake:
+            self.awake = True
+            self.scheduler.woken.append(self)
+
+    def run(self) -> None:
+        """Work until the budget is spent. A task that leaves it spent is run again."""
+        raise NotImplementedError
+
+
+@final
+class Scheduler:
+    def __init__(self, store: Store, now_ms: int) -> None:
+        self.now_ms = now_ms
+        """The wall clock, which stands still during a turn."""
+        self.budget = TURN_BUDGET
+        self.enqueued = 0
+        """Messages enqueued since the last turn, which that turn may deliver beyond its budget."""
+        self.woken: list[Task] = []
+        self.tasks_run = 0
+        """While this stands still, no queue has gained a ready message or lost one."""
+        self.timers = Timers()
+        self._store = store
+        self._jobs: deque[Iterator[None]] = deque()
+        self._commit_waiters: deque[tuple[int, Callable[[], None]]] = deque()
+
+    def timer(self, action: Callable[[], None]) -> Timer:
+        return Timer(self.timers, action)
+
+    def due_after(self, delay_ms: int) -> int:
+        """A time that is sure to be a whole delay away, though `now_ms` is rounded down."""
+        return self.now_ms + delay_ms + 1
+
+    def start(self, job: Iterator[None]) -> bool:
+        """Run a generator that yields when the budget is spent. Says whether it is done already."""
+        for _ in job:
+            self._jobs.append(job)
+            return False
+        return True
+
+    def finish_jobs(self) -> None:
+        """Run all jobs to their end, whatever that costs."""
+        while self._jobs:
+            self.start(self._jobs.popleft())
+
+    def after_commit(self, position: int, action: Callable[[], None]) -> None:
+        """Call `action` in a turn after the log is committed up to `position`."""
+        self._commit_waiters.append((position, action))
+
+    def release_committed(self) -> None:
+        waiters = self._commit_waiters
+        while waiters and waiters[0][0] <= self._store.committed():
+            waiters.popleft()[1]()
+
+    def run_tasks(self) -> None:
+        """Run woken tasks while the budget lasts. One that it cuts short goes to the back."""
+        self.budget += self.enqueued
+        self.enqueued = 0
+        done = 0
+        while done < len(self.woken) and self.budget > 0:
+            task = self.woken[done]
+            done += 1
+            task.awake = False
+            task.run()
+            if self.budget <= 0:
+                task.wake()
+            self.budget -= 1
+        if done:
+            self.tasks_run += done
+            self.woken = self.woken[done:]
+
+    def turn(self) -> None:
+        """Give timers, jobs and tasks a budget each, and leave one for the reads that follow."""
+        self.budget = TURN_BUDGET
+        while self.budget > 0 and self.timers.fire_next(self.now_ms):
+            self.budget -= _TIMER_COST
+        self.budget = TURN_BUDGET
+        while self.budget > 0 and self._jobs:
+            self.start(self._jobs.popleft())
+        self.budget = TURN_BUDGET
+        self.run_tasks()
+        self.budget = TURN_BUDGET
+
+    def has_work(self) -> bool:
+        return bool(self.woken) or bool(self._jobs)

@@ -1,0 +1,1 @@
+"""The root of the engine, and how it is rebuilt from what is stored."""

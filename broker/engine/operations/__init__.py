@@ -1,0 +1,1 @@
+"""All that a client or an operator can do to the engine. Start at `session.py`."""

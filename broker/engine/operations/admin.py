@@ -1,0 +1,176 @@
+"""Administering users, permissions and virtual hosts.
+
+Nothing here asks who is calling. An operation that raises ChannelError has changed nothing, and
+one that returns is durable once the log is committed up to `node.catalog.position`. Policies and
+a virtual host's limits are set through its `parameters`.
+"""
+
+from typing import Final
+
+from leveret.broker.auth import passwords
+from leveret.broker.auth.patterns import check_pattern
+from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User
+from leveret.broker.engine.arguments.rules import QUEUE_RULES
+from leveret.broker.engine.core.catalog import USER, VHOST, make_key
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.queues.deletion import finish_deletion
+from leveret.broker.engine.vhosts.quotas import MAX_CHANNELS, MAX_CONNECTIONS, checked_limits
+from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
+from leveret.protocol.content.strings import short_string
+
+_GUEST: Final = "guest"
+
+
+def find_user(node: Node, name: str) -> User:
+    if name not in node.users:
+        raise ChannelError(Reply.NOT_FOUND, f"no user '{name}'")
+    return node.users[name]
+
+
+def find_vhost(node: Node, name: str) -> VirtualHost:
+    if name not in node.vhosts:
+        raise ChannelError(Reply.NOT_FOUND, f"no vhost '{name}'")
+    return node.vhosts[name]
+
+
+def put_user(
+    node: Node,
+    name: str,
+    tags: list[str],
+    password_hash: str | None,
+    algorithm: str = passwords.DEFAULT_ALGORITHM,
+) -> User:
+    """Add or change a user. With no hash, it keeps its password; with an empty one, it has none."""
+    _check_name("user", name)
+    if password_hash is not None:
+        passwords.check_hash(password_hash, algorithm)
+    user = node.users.get(name)
+    if user is None:
+        user = User(name)
+        user.loopback_only = name == _GUEST
+    has_lost_tags = not set(user.tags) <= set(tags)
+    user.tags = tags
+    if password_hash is not None:
+        # The rule is there for the password that everybody knows, and comes and goes with it.
+        if not passwords.matches(_GUEST, password_hash, algorithm):
+            user.loopback_only = False
+        elif not passwords.matches(_GUEST, user.password_hash, user.hashing_algorithm):
+            user.loopback_only = name == _GUEST
+        user.password_hash, user.hashing_algorithm = password_hash, algorithm
+    node.save_user(user)
+    if has_lost_tags:
+        node.clients.review(user)
+    return user
+
+
+def set_user_limits(node: Node, name: str, limits: object) -> None:
+    user = find_user(node, name)
+    user.limits = checked_limits(limits, (MAX_CONNECTIONS, MAX_CHANNELS))
+    node.save_user(user)
+
+
+def delete_user(node: Node, name: str) -> None:
+    user = find_user(node, name)
+    node.clients.send_away(user, f"user '{name}' is deleted")
+    user.permissions.clear()  # For a client that has logged in, and is yet to open a virtual host.
+    del node.users[name]
+    node.catalog.forget(make_key(USER, name))
+
+
+def set_permissions(
+    node: Node, name: str, vhost: str, *, configure: str, write: str, read: str
+) -> None:
+    user = find_user(node, name)
+    find_vhost(node, vhost)
+    user.permissions[vhost] = _checked_permissions({CONFIGURE: configure, WRITE: write, READ: read})
+    node.save_user(user)
+    node.clients.review(user, vhost)
+
+
+def clear_permissions(node: Node, name: str, vhost: str) -> None:
+    user = find_user(node, name)
+    user.permissions.pop(vhost, None)
+    node.save_user(user)
+    node.clients.review(user, vhost)
+
+
+def set_topic_permissions(
+    node: Node, name: str, vhost: str, exchange: str, *, write: str, read: str
+) -> None:
+    user = find_user(node, name)
+    find_vhost(node, vhost)
+    short_string(exchange)
+    permissions = _checked_permissions({WRITE: write, READ: read})
+    user.topic_permissions.setdefault(vhost, {})[exchange] = permissions
+    node.save_user(user)
+    node.clients.review(user, vhost)
+
+
+def clear_topic_permissions(node: Node, name: str, vhost: str, exchange: str | None = None) -> None:
+    """For one exchange, or for all."""
+    user = find_user(node, name)
+    exchanges = user.topic_permissions.get(vhost, {})
+    if exchange is not None:
+        exchanges.pop(exchange, None)
+    if exchange is None or not exchanges:
+        user.topic_permissions.pop(vhost, None)
+    node.save_user(user)
+
+
+def put_vhost(
+    node: Node,
+    name: str,
+    *,
+    description: str | None = None,
+    tags: list[str] | None = None,
+    default_queue_type: str | None = None,
+    protected_from_deletion: bool | None = None,
+) -> VirtualHost:
+    """Add a virtual host, or change what is given of its metadata."""
+    _check_name("vhost", name)
+    rule = QUEUE_RULES["x-queue-type"]
+    if default_queue_type is not None and not rule.allows(default_queue_type):
+        raise precondition_failed(f"default_queue_type must be {rule.expected}")
+    vhost = node.add_vhost(name)
+    if description is not None:
+        vhost.description = description
+    if tags is not None:
+        vhost.tags = tags
+    if default_queue_type is not None:
+        vhost.default_queue_type = default_queue_type
+    if protected_from_deletion is not None:
+        vhost.protected_from_deletion = protected_from_deletion
+    node.catalog.save_vhost(vhost)
+    return vhost
+
+
+def delete_vhost(node: Node, name: str) -> None:
+    vhost = find_vhost(node, name)
+    node.clients.send_away(vhost, f"vhost '{name}' is deleted")
+    for queue in list(vhost.queues.values()):
+        vhost.delete_queue(queue)
+    for queue in list(vhost.deleted_queues):  # Their dead letters have nowhere left to go.
+        finish_deletion(queue)
+    for exchange in list(vhost.exchanges.values()):
+        if not exchange.deleted:  # An auto-delete one may have gone with another.
+            vhost.delete_exchange(exchange)
+    vhost.parameters.clear()
+    for user in list(node.users.values()):
+        clear_permissions(node, user.name, name)
+        clear_topic_permissions(node, user.name, name)
+    del node.vhosts[name]
+    node.past_traffic.add(vhost.traffic)
+    node.catalog.forget(make_key(VHOST, name))
+
+
+def _checked_permissions(patterns: dict[str, str]) -> Permissions:
+    for pattern in patterns.values():
+        check_pattern(pattern)
+    return Permissions(patterns)
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not name:
+        raise precondition_failed(f"a {kind} needs a name")
+    short_string(name)

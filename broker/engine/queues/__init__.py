@@ -1,0 +1,1 @@
+"""Queues, their consumers, and their optional features. Start at `queue.py`."""

@@ -1,0 +1,161 @@
+"""Dead-lettering.
+
+A message leaves its queue in the same operation that enqueues its successor, so a crash finds it
+in one place or the other. Until then it stays out, as a delivery to nobody: while its page is read
+back, or, under at-least-once, while its target refuses it. `deletion` sees to those of a queue that
+is deleted meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Final, final
+
+from leveret.broker.engine.arguments.options import QueueOptions
+from leveret.broker.engine.core.scheduler import Task
+from leveret.broker.engine.messages.cc_headers import blind_keys
+from leveret.broker.engine.messages.x_death import MAXLEN, DeadLetter
+from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.routing.routers.base import LazyProperties
+from leveret.storage.formats.message import Message
+from leveret.storage.lanes.page import DEAD, DURABLE
+
+if TYPE_CHECKING:
+    from leveret.broker.engine.queues.queue import Queue
+
+_COST: Final = 32
+_RETRY_MS: Final = 1000
+_MAX_REFUSED: Final = 1024
+_MAX_OVERFLOWS: Final = 32
+"""Full queues that a letter may pass in a row. That is one operation, and each hop costs more."""
+
+
+@final
+class Letter:
+    def __init__(self, delivery: Delivery, reason: str) -> None:
+        self.delivery = delivery
+        self.reason = reason
+        self.was_refused = False
+
+
+@final
+class DeadLetters(Task):
+    """The dead letters of one queue that have yet to leave it."""
+
+    def __init__(self, queue: Queue, options: QueueOptions) -> None:
+        super().__init__(queue.scheduler)
+        self.options = options
+        """The queue's latest that name an exchange: a policy may redirect letters, not drop any."""
+        self.total = 0
+        """All that it was ever given."""
+        self.count = 0
+        self.body_bytes = 0
+        self.refused_count = 0
+        self.due: deque[Letter] = deque()
+        self._queue = queue
+        self._refused: list[Letter] = []
+        self._retry = self.scheduler.timer(self._retry_refused)
+
+    def is_backed_up(self) -> bool:
+        """If so, expiry leaves messages where they can spill, unless they block a consumer."""
+        return self.count >= _MAX_REFUSED
+
+    def send(self, delivery: Delivery, reason: str) -> None:
+        self.total += 1
+        self.count += 1
+        self.body_bytes += delivery.body_bytes
+        delivery.page.states[delivery.slot] |= DEAD
+        letter, message = Letter(delivery, reason), delivery.message()
+        if message is None or ((self.due or self._queue.pauses) and delivery.pinned is None):
+            self.due.append(letter)
+            self.wake()
+        else:
+            self._move(letter, message)
+
+    def run(self) -> None:
+        while self.due and self.scheduler.budget > 0:
+            delivery = self.due[0].delivery
+            message = delivery.message()
+            if message is None:
+                self._queue.vhost.store.pager.load(delivery.page, self.wake)
+                return
+            self._move(self.due.popleft(), message)
+            self._queue.wake()
+
+    def drop(self, *, refused_only: bool) -> None:
+        """Give up on letters that wait."""
+        letters = [*self.due, *self._refused]
+        self.due.clear()
+        self._refused.clear()
+        self._retry.cancel()
+        for letter in letters:
+            if refused_only and not letter.was_refused:
+                self.due.append(letter)
+            else:
+                self._settle(letter)
+
+    def _move(self, letter: Letter, message: Message) -> None:
+        delivery = letter.delivery
+        delivery.pinned = None
+        is_stored = delivery.page.states[delivery.slot] & DURABLE != 0
+        if is_stored and not message.persistent:  # As in a quorum queue. It must stay stored.
+            message = message.at(message.time_ms, message.properties)
+            message.persistent = True
+        if forward(self._queue, self.options, message, letter.reason) or self._queue.deleted:
+            self._settle(letter)
+        else:
+            self.refused_count += not letter.was_refused
+            letter.was_refused = True
+            self._refused.append(letter)
+            self._retry.fire_by(self.scheduler.now_ms + _RETRY_MS)
+
+    def _settle(self, letter: Letter) -> None:
+        delivery = letter.delivery
+        self.count -= 1
+        self.body_bytes -= delivery.body_bytes
+        self.refused_count -= letter.was_refused
+        delivery.page.lane.settle(delivery.page, delivery.slot, delivery.body_bytes)
+
+    def _retry_refused(self) -> None:
+        self.due.extend(self._refused)
+        self._refused.clear()
+        self.wake()
+
+
+def forward(source: Queue, options: QueueOptions, message: Message, reason: str) -> bool:
+    """Publish a message's successor. False if it must wait at its source, and nothing was done."""
+    letter, targets = _prepare(source, options, message, reason)
+    if options.at_least_once and (not targets or any(each.refuses(letter) for each in targets)):
+        return False
+    # A full target may dead-letter the letter in turn. Each queue does that once, so this ends.
+    pending = [(target, letter, 0) for target in targets]
+    overflowed: set[Queue] = set()
+    while pending:
+        target, letter, hops = pending.pop()
+        if not target.refuses(letter):
+            target.enqueue(letter)
+        elif (
+            target.options.dead_letters_rejected
+            and target not in overflowed
+            and hops < _MAX_OVERFLOWS
+        ):
+            overflowed.add(target)
+            letter, targets = _prepare(target, target.options, letter, MAXLEN)
+            pending += [(target, letter, hops + 1) for target in targets]
+    return True
+
+
+def _prepare(
+    source: Queue, options: QueueOptions, message: Message, reason: str
+) -> tuple[Message, list[Queue]]:
+    """The successor and the queues that it goes to."""
+    vhost, name = source.vhost, options.dead_letter_exchange
+    if name is None or name not in vhost.exchanges:
+        return message, []
+    vhost.scheduler.budget -= _COST
+    dead = DeadLetter(message, source.name, reason, vhost.scheduler.now_ms)
+    letter = dead.readdress(name, options.dead_letter_key)
+    keys = dead.keys + blind_keys(letter)
+    routed = vhost.routes.walk(vhost.exchanges[name], keys, LazyProperties(letter.properties))
+    circled = dead.circled_queues()
+    return letter, [queue for queue in routed if queue.name not in circled]

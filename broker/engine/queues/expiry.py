@@ -1,0 +1,115 @@
+"""The front of a queue, where messages are dropped for their age, their failures or its length.
+
+The front may be on disk. Its page is then asked for, and the queue is woken when that is read.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN
+from leveret.broker.engine.queues.delivery import Delivery, failures_at
+from leveret.broker.engine.queues.ttl_history import ttl_at
+from leveret.storage.lanes.lane import Lane
+from leveret.storage.lanes.page import READY, Page
+
+if TYPE_CHECKING:
+    from leveret.broker.engine.queues.queue import Queue
+
+
+def first_page(queue: Queue) -> Page | None:
+    """The page with the first ready message at its cursor, or None while it is read back."""
+    for lane in queue.lanes:
+        if lane.ready:
+            page = lane.front()
+            if page.is_resident():
+                return page
+            queue.vhost.store.pager.load(page, queue.wake)
+            break
+    return None
+
+
+def next_page(queue: Queue) -> Page | None:
+    """Like `first_page`, but past any messages that must not be delivered."""
+    while (page := first_page(queue)) is not None:
+        reason = cause_of_death(queue, page)
+        if reason is None:
+            return page
+        if queue.scheduler.budget <= 0:
+            break
+        _drop(queue, page, reason)
+    return None
+
+
+def cause_of_death(queue: Queue, page: Page) -> str | None:
+    # Not `<=`: a TTL of zero allows delivery in the turn that brought the message.
+    if deadline_ms(queue, page) < queue.scheduler.now_ms:
+        return EXPIRED
+    return DELIVERY_LIMIT if 0 <= queue.options.delivery_limit < failures_at(page) else None
+
+
+def deadline_ms(queue: Queue, page: Page) -> int:
+    """Of the message at a page's cursor. For a page on disk, the earliest that it can be."""
+    options, slot = queue.options, page.cursor
+    if not page.is_resident():
+        while not page.state(slot) & READY:
+            slot += 1
+        return options.deadline_ms(page.first_ms, page.min_ttl_ms, ttl_at(queue, page, slot))
+    message = page.message(slot)
+    queue_ttl_ms = ttl_at(queue, page, slot) if queue.past_ttls else options.ttl_ms
+    return options.deadline_ms(message.time_ms, message.ttl_ms, queue_ttl_ms)
+
+
+def drop_dead(queue: Queue, now_ms: int) -> None:
+    """Drop what has expired by this time, or overflows."""
+    for lane in queue.lanes:
+        _expire(queue, lane, now_ms)
+    if queue.options.drops_head and drop_overflow(queue):
+        for lane in queue.lanes:  # Each may have a new front, with an earlier deadline.
+            _expire(queue, lane, now_ms)
+
+
+def has_dead(queue: Queue, now_ms: int) -> bool:
+    """Whether `drop_dead` may have more to do."""
+    return _overflows(queue) or any(
+        lane.ready > 0 and deadline_ms(queue, lane.front()) <= now_ms for lane in queue.lanes
+    )
+
+
+def _expire(queue: Queue, lane: Lane, now_ms: int) -> None:
+    """As in RabbitMQ, a message expires only once it is at the front."""
+    while lane.ready and queue.scheduler.budget > 0:
+        page = lane.front()
+        due_ms = deadline_ms(queue, page)
+        if due_ms > now_ms:
+            if not queue.deleted:
+                queue.timer.fire_by(due_ms)
+            return
+        if queue.is_backed_up():
+            return
+        if not page.is_resident():
+            queue.vhost.store.pager.load(page, queue.wake)
+            return
+        _drop(queue, page, EXPIRED)
+
+
+def _overflows(queue: Queue) -> bool:
+    options = queue.options
+    return options.drops_head and options.is_exceeded_by(queue.ready_count(), queue.ready_bytes())
+
+
+def drop_overflow(queue: Queue) -> bool:
+    """Drop messages to get within the length limits, and say whether that is done."""
+    while _overflows(queue):
+        page = first_page(queue) if queue.scheduler.budget > 0 else None
+        if page is None:
+            return False
+        _drop(queue, page, MAXLEN)
+    return True
+
+
+def _drop(queue: Queue, page: Page, reason: str) -> None:
+    delivery = Delivery(queue, page, page.cursor, len(page.message(page.cursor).body))
+    page.lane.take(page, delivery.slot, delivery.body_bytes)
+    queue.discard(delivery, reason)
+    queue.scheduler.budget -= 1

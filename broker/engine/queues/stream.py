@@ -1,0 +1,153 @@
+"""A stream: a queue whose consumers read without taking, each from an offset of its own.
+
+An offset is a sequence number in the stream's one lane. Retention is the queue's own expiry and
+length limit. Only what is committed is delivered, or a crash could give one offset two messages.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Final, final
+
+from leveret.broker.engine.arguments.rules import AGE, age_ms, invalid_argument
+from leveret.broker.engine.queues.consumers import Consumer
+from leveret.broker.engine.queues.delivery import Delivery, track_unacked, with_header
+from leveret.broker.engine.queues.queue import Queue
+from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
+from leveret.protocol.content.tables import Table, Timestamp
+from leveret.storage.lanes.page import Page
+
+if TYPE_CHECKING:
+    from leveret.broker.engine.vhosts.vhost import VirtualHost
+
+_OFFSET: Final = "x-stream-offset"
+_COST: Final = 4
+
+
+@final
+class _Reader:
+    def __init__(self, offset: int, not_before_ms: int = 0) -> None:
+        self.offset = offset
+        self.not_before_ms = not_before_ms
+
+
+@final
+class Stream(Queue):
+    def __init__(self, vhost: VirtualHost, name: str, arguments: Table, number: int) -> None:
+        super().__init__(vhost, name, arguments, number)
+        self._readers: dict[Consumer, _Reader] = {}  # The least recently served first.
+        self._committed_seq = 0
+        self._awaited_seq = 0
+
+    def subscribe(self, consumer: Consumer) -> None:
+        if consumer.no_ack:
+            raise self._unsupported("automatic acknowledgement")
+        if consumer.prefetch_count == 0:
+            raise precondition_failed(f"consumer prefetch count is not set for {self.describe()}")
+        reader = self._seek(consumer.arguments.get(_OFFSET, "next"))
+        super().subscribe(consumer)
+        self._readers[consumer] = reader
+
+    def unsubscribe(self, consumer: Consumer) -> None:
+        del self._readers[consumer]
+        super().unsubscribe(consumer)
+
+    def get(self, consumer: Consumer, retry: Callable[[], None]) -> bool:
+        raise self._unsupported("basic.get")
+
+    def purge(self) -> int:
+        raise self._unsupported("queue.purge")
+
+    def resolve(self, delivery: Delivery, outcome: int) -> None:
+        """Whatever the outcome, it only makes room for the consumer's next message."""
+
+    def destroy(self) -> None:
+        self._readers.clear()
+        super().destroy()
+
+    def _dispatch(self) -> None:
+        self._await_commit()
+        for consumer in list(self._readers):
+            if consumer.is_awake():
+                self._feed(consumer, self._readers[consumer])
+            if self.scheduler.budget <= 0:
+                return
+            self._readers[consumer] = self._readers.pop(consumer)
+
+    def _await_commit(self) -> None:
+        end, store = self.lane(0).next_seq, self.vhost.store
+        if end > self._awaited_seq:
+            self._awaited_seq = end
+            if store.barrier() > store.committed():
+                self.scheduler.after_commit(store.barrier(), partial(self._note_commit, end))
+            else:
+                self._committed_seq = end
+
+    def _note_commit(self, end: int) -> None:
+        self._committed_seq = max(self._committed_seq, end)
+        self.wake()
+
+    def _feed(self, consumer: Consumer, reader: _Reader) -> None:
+        for _ in range(self.scheduler.budget // _COST // 4 + 1):  # Others get their share.
+            page = self._page_for(reader)
+            if page is None:
+                return
+            slot = reader.offset - page.first_seq
+            message = page.messages[slot]
+            if message is not None and message.time_ms >= reader.not_before_ms:
+                if not consumer.accepts(len(message.body)):
+                    consumer.rest()
+                    return
+                reader.not_before_ms = 0
+                delivery = Delivery(self, page, slot, len(message.body))
+                message = with_header(message, _OFFSET, reader.offset)
+                track_unacked(consumer, message, delivery, redelivered=False)
+            reader.offset += 1
+            self.scheduler.budget -= _COST
+        self.wake()
+
+    def _page_for(self, reader: _Reader) -> Page | None:
+        """The resident page of a reader's next message, moving it past any that are gone."""
+        lane = self.lane(0)
+        index = lane.find(reader.offset)
+        for page in lane.pages[index : index + 2]:
+            reader.offset = max(reader.offset, page.first_seq)
+            if reader.offset >= self._committed_seq:
+                break
+            if reader.offset < page.first_seq + page.slots():
+                if page.is_resident():
+                    return page
+                self.vhost.store.pager.load(page, self.wake)
+                break
+        return None
+
+    def _seek(self, start: object) -> _Reader:
+        end, now_ms = self.lane(0).next_seq, self.scheduler.now_ms
+        if isinstance(start, Timestamp):
+            return self._seek_time(start.value * 1000)
+        if isinstance(start, int) and not isinstance(start, bool) and start >= 0:
+            return _Reader(min(start, end))
+        named = {"first": 0, "last": max(0, end - 1), "next": end}
+        if isinstance(start, str) and start in named:
+            return _Reader(named[start])
+        if isinstance(start, str) and AGE.allows(start):
+            return self._seek_time(now_ms - age_ms(start))
+        expected = "first, last, next, an offset, a timestamp, or an interval such as 2h"
+        raise invalid_argument(_OFFSET, self.describe(), f"expected {expected}, got '{start}'")
+
+    def _seek_time(self, time_ms: int) -> _Reader:
+        lane = self.lane(0)
+        if time_ms > self.scheduler.now_ms or not lane.pages:
+            return _Reader(lane.next_seq)
+        later = bisect_left(lane.pages, time_ms, key=_first_ms)
+        return _Reader(lane.pages[max(0, later - 1)].first_seq, time_ms)
+
+    def _unsupported(self, what: str) -> ConnectionFault:
+        problem = f"{what} not supported by stream {self.describe()}"
+        return ConnectionFault(Reply.NOT_IMPLEMENTED, problem)
+
+
+def _first_ms(page: Page) -> int:
+    return page.first_ms

@@ -1,0 +1,158 @@
+"""Where a delayed exchange keeps messages until they are due.
+
+Routing treats it as a queue, so confirms, transactions and dead-lettering need know nothing of it.
+A waiting message's time is its due time. Memory holds a heap of pages, each under its earliest
+message, and not of messages. Those due at about the same time share a lane, and so pages, which
+keeps the pages that are being emptied few enough to stay cached. If they are too many even so,
+and reading one for each message falls behind, their messages are dealt out to narrower lanes.
+"""
+
+from __future__ import annotations
+
+import heapq
+from typing import Final, final
+
+from leveret.broker.engine.core.incidents import Unrouted
+from leveret.broker.engine.messages import delay_header
+from leveret.broker.engine.messages.cc_headers import blind_keys, open_keys
+from leveret.broker.engine.operations.publishing import enqueue
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.routing.routers.base import LazyProperties
+from leveret.protocol.content.errors import precondition_failed
+from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import split_address
+from leveret.storage.formats.message import Message
+from leveret.storage.lanes.page import Page
+
+_BUCKETS: Final = 32
+_SCALES: Final = 8
+_COST: Final = 8
+_RETRY_MS: Final = 1000
+_LATE_MS: Final = 20
+_CROWD: Final = 16384
+"""More messages than this in a lane may not all stay cached."""
+
+
+@final
+class DelayQueue(Queue):
+    def __init__(self, exchange: Exchange, number: int) -> None:
+        lanes = {"x-max-priority": _BUCKETS * _SCALES - 1}
+        super().__init__(exchange.vhost, f"amq.delayed.{exchange.name}", dict(lanes), number)
+        self._exchange = exchange
+        # An entry is stale unless its time is still the page's in `_due_ms`.
+        self._heap: list[tuple[int, int, int, Page]] = []
+        self._due_ms: dict[Page, int] = {}
+        self._retry_ms = 0
+
+    def recover(self) -> None:
+        super().recover()
+        for lane in self.lanes:
+            for page in lane.pages:
+                self._schedule(page, page.first_ms)
+
+    def check(self, message: Message) -> None:
+        properties = Properties(message.properties)
+        if delay_header.delay_ms(properties) == delay_header.INVALID:
+            raise precondition_failed(
+                f"invalid header 'x-delay' for {self._exchange.describe()}: expected at most "
+                f"{delay_header.MAX_DELAY_MS} milliseconds, got '{properties.header('x-delay')}'"
+            )
+
+    def enqueue(self, message: Message) -> bool:
+        """Transient messages are stored too: they may be bound for a queue that keeps them all."""
+        properties = Properties(message.properties)
+        delay_ms = max(0, delay_header.delay_ms(properties))
+        # As the plugin does. So it is not delayed again, unless a client asks anew.
+        properties.put_header(delay_header.NAME, -delay_ms)
+        waiting = message.at(self.scheduler.due_after(delay_ms), properties.encode())
+        self._hold(waiting, self.scheduler.now_ms)
+        return self.stored
+
+    def destroy(self) -> None:
+        self._heap.clear()
+        self._due_ms.clear()
+        super().destroy()
+
+    def run(self) -> None:
+        heap, store = self._heap, self.vhost.store
+        while heap and self.scheduler.budget > 0:
+            due_ms, _, _, page = heap[0]
+            if self._due_ms.get(page) != due_ms:
+                heapq.heappop(heap)
+            elif due_ms > self.scheduler.now_ms:
+                self.timer.fire_by(due_ms)
+                return
+            elif store.is_log_behind() or store.is_flush_behind():  # It pauses as a publisher does.
+                self.timer.fire_by(self.scheduler.now_ms + 1)
+                return
+            elif not page.is_resident():
+                store.pager.load(page, self.wake)
+                return
+            else:
+                heapq.heappop(heap)
+                del self._due_ms[page]
+                self._visit(page, due_ms)
+
+    def _hold(self, message: Message, from_ms: int) -> None:
+        """The further off it is, the wider the span of time that its lane stands for."""
+        due_ms = message.time_ms
+        scale = max(0, (due_ms - from_ms).bit_length() - 5)
+        lane = self.lane(scale % _SCALES * _BUCKETS + (due_ms >> scale) % _BUCKETS)
+        lane.append(message, durable=self.stored)
+        self._schedule(lane.pages[-1], due_ms)
+        self.vhost.store.note_lingering(message)
+
+    def _schedule(self, page: Page, due_ms: int) -> None:
+        if page not in self._due_ms or due_ms < self._due_ms[page]:
+            self._due_ms[page] = due_ms
+            heapq.heappush(self._heap, (due_ms, page.lane.id, page.first_seq, page))
+            self.timer.fire_by(due_ms)
+
+    def _visit(self, page: Page, due_ms: int) -> None:
+        """Release a page's earliest message, unless a restart knew only a bound on its time."""
+        self.scheduler.budget -= _COST
+        slot = _earliest(page)
+        message = page.message(slot)
+        if message.time_ms <= due_ms:
+            self._release(page.lane.remove(page, slot))
+        if self._is_worth_dealing(page, due_ms):
+            self.scheduler.budget -= 2 * page.live
+            for slot in [slot for slot, each in enumerate(page.messages) if each is not None]:
+                self._hold(page.lane.remove(page, slot), due_ms)
+        elif page.live:
+            self._schedule(page, page.message(_earliest(page)).time_ms)
+
+    def _is_worth_dealing(self, page: Page, due_ms: int) -> bool:
+        """Not if the page would be emptied in one go anyway, as it is when delays are equal."""
+        is_late = self.scheduler.now_ms - due_ms > _LATE_MS
+        if not is_late or page.pack is None or page.lane.ready <= _CROWD or not self._heap:
+            return False
+        other_ms = self._heap[0][0]
+        return any(each is not None and each.time_ms > other_ms + 1 for each in page.messages)
+
+    def _release(self, waiting: Message) -> None:
+        now_ms = self.scheduler.now_ms
+        message = waiting.at(now_ms, waiting.properties)
+        message.persistent = message.persistent or self.stored  # What was stored stays stored.
+        lazy = LazyProperties(message.properties)
+        keys = [split_address(message.address)[1], *open_keys(lazy.open())]
+        queues = self.vhost.routes.walk(self._exchange, keys + blind_keys(message), lazy)
+        if not queues:
+            lost = Unrouted(now_ms, message.address, len(message.body), returned=False)
+            self.vhost.unrouted.append(lost)
+            self.vhost.traffic.count_unroutable(returned=False)
+        elif any(not q.options.dead_letters_rejected and q.refuses(message) for q in queues):
+            # Its publisher has had a confirm, so it waits for room. At most one is tried each ms.
+            self._retry_ms = max(self._retry_ms + 1, now_ms + _RETRY_MS)
+            self._hold(waiting.at(self._retry_ms, waiting.properties), now_ms)
+        else:
+            enqueue(message, queues, deduplicate=not lazy.open().header_items("x-death"))
+
+
+def _earliest(page: Page) -> int:
+    earliest, earliest_ms = -1, 0
+    for slot, message in enumerate(page.messages):
+        if message is not None and (earliest < 0 or message.time_ms < earliest_ms):
+            earliest, earliest_ms = slot, message.time_ms
+    return earliest

@@ -1,0 +1,92 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from leveret.broker.engine.arguments.rules import (
+    EXCHANGE_RULES,
+    NAME,
+    Rule,
+    check_arguments,
+    integer,
+    invalid_argument,
+    one_of,
+    text,
+)
+from leveret.broker.engine.routing.binding import Binding, BindingId, Resource
+from leveret.broker.engine.routing.routers.base import Router
+from leveret.broker.engine.routing.routers.federation import FederationRouter
+from leveret.broker.engine.routing.routers.hashing import ConsistentHashRouter, ModulusHashRouter
+from leveret.broker.engine.routing.routers.headers import HeadersRouter
+from leveret.broker.engine.routing.routers.simple import DirectRouter, FanoutRouter
+from leveret.broker.engine.routing.routers.topic import TopicRouter
+from leveret.protocol.content.tables import Table
+
+if TYPE_CHECKING:
+    from leveret.broker.engine.queues.queue import Queue
+    from leveret.broker.engine.vhosts.vhost import VirtualHost
+
+DELAYED: Final = "x-delayed-message"
+FEDERATION_UPSTREAM: Final = "x-federation-upstream"
+_CONSISTENT_HASH: Final = "x-consistent-hash"
+
+_ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
+    "direct": lambda _: DirectRouter(),
+    "fanout": lambda _: FanoutRouter(),
+    "topic": lambda _: TopicRouter(),
+    "headers": lambda _: HeadersRouter(),
+    _CONSISTENT_HASH: ConsistentHashRouter,
+    "x-modulus-hash": lambda _: ModulusHashRouter(),
+    FEDERATION_UPSTREAM: FederationRouter,
+}
+TYPES: Final = (*_ROUTERS, DELAYED)
+
+_DELAYED_RULES: Final = {"x-delayed-type": one_of(*_ROUTERS)}
+_FEDERATION_RULES: Final = {"x-max-hops": integer(1)}
+_HASH_RULES: Final = {
+    "hash-header": NAME,
+    "hash-property": one_of("correlation_id", "message_id", "timestamp"),
+}
+
+
+def _routing_type(type_name: str, arguments: Table) -> str:
+    return str(arguments.get("x-delayed-type")) if type_name == DELAYED else type_name
+
+
+def rules_for(type_name: str, arguments: Table) -> dict[str, Rule]:
+    """The arguments that mean something to an exchange of this type."""
+    rules = EXCHANGE_RULES | (_DELAYED_RULES if type_name == DELAYED else {})
+    rules |= _FEDERATION_RULES if type_name == FEDERATION_UPSTREAM else {}
+    return rules | (_HASH_RULES if _routing_type(type_name, arguments) == _CONSISTENT_HASH else {})
+
+
+def check_exchange_arguments(type_name: str, arguments: Table, subject: str) -> None:
+    rules = rules_for(type_name, arguments)
+    check_arguments(rules, arguments, subject)
+    if type_name == DELAYED and "x-delayed-type" not in arguments:
+        raise invalid_argument("x-delayed-type", subject, "it must say how messages are routed")
+    if "hash-header" in rules and "hash-header" in arguments and "hash-property" in arguments:
+        raise invalid_argument("hash-property", subject, "it cannot be set with hash-header")
+
+
+class Exchange(Resource):
+    def __init__(self, vhost: VirtualHost, name: str, type_name: str, arguments: Table) -> None:
+        super().__init__(vhost, "exchange", name, arguments)
+        self.type_name = type_name
+        self.is_topic = _routing_type(type_name, arguments) == "topic"
+        self.internal = False
+        self.alternate = text(arguments, "alternate-exchange")
+        self.router = _ROUTERS[_routing_type(type_name, arguments)](arguments)
+        self.delay_queue: Queue | None = None
+        """Where a delayed exchange keeps messages until they are due."""
+        self.bindings: dict[BindingId, Binding] = {}
+        self.binding_watchers: list[Callable[[Binding], None]] = []
+        """Each hears of a binding from it as that comes, and again as it goes."""
+
+    def announce(self) -> None:
+        for watcher in self.vhost.node.exchange_watchers:
+            watcher(self)
+
+    def announce_binding(self, binding: Binding) -> None:
+        for watcher in self.binding_watchers:
+            watcher(binding)

@@ -1,0 +1,84 @@
+"""Topic exchanges: `*` stands for one word, and `#` for zero or more.
+
+Patterns share a trie, which is run as a nondeterministic automaton: each word moves a set of nodes
+forward. No node is in the set twice, so matching costs at most words times nodes, however many
+ways a pattern such as `#.#.#.x` could match.
+"""
+
+from __future__ import annotations
+
+from typing import final
+
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.routers.base import LazyProperties, Router
+
+
+def split_words(key: str) -> list[str]:
+    return key.split(".") if key else []
+
+
+@final
+class _Node:
+    def __init__(self, *, repeats: bool) -> None:
+        self.repeats = repeats
+        self.children: dict[str, _Node] = {}
+        # The children for the two wildcards, to save looking them up.
+        self.star: _Node | None = None
+        self.hash: _Node | None = None
+        self.bindings: dict[Binding, None] = {}
+        self.step = 0
+
+    def note_wildcards(self) -> None:
+        self.star = self.children.get("*")
+        self.hash = self.children.get("#")
+
+
+@final
+class TopicRouter(Router):
+    def __init__(self) -> None:
+        self._root = _Node(repeats=False)
+        self._step = 0
+
+    def add(self, binding: Binding) -> None:
+        node = self._root
+        for word in split_words(binding.key):
+            if word not in node.children:
+                node.children[word] = _Node(repeats=word == "#")
+                node.note_wildcards()
+            node = node.children[word]
+        node.bindings[binding] = None
+
+    def remove(self, binding: Binding) -> None:
+        words = split_words(binding.key)
+        path = [self._root]
+        for word in words:
+            path.append(path[-1].children[word])
+        del path[-1].bindings[binding]
+        while words and not path[-1].bindings and not path[-1].children:
+            path.pop()
+            del path[-1].children[words.pop()]
+            path[-1].note_wildcards()
+
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+        self._step += 1
+        nodes: list[_Node] = []
+        self._enter(self._root, nodes)
+        for word in split_words(key):
+            self._step += 1
+            reached: list[_Node] = []
+            for node in nodes:
+                if node.repeats:
+                    self._enter(node, reached)
+                self._enter(node.children.get(word), reached)
+                self._enter(node.star, reached)
+            nodes = reached
+        for node in nodes:
+            for binding in node.bindings:
+                found.append(binding)  # noqa: PERF402 - compiled, this beats extend
+
+    def _enter(self, node: _Node | None, reached: list[_Node]) -> None:
+        """Add a node to this step's set, and any `#` after it, which may match no word."""
+        while node is not None and node.step != self._step:
+            node.step = self._step
+            reached.append(node)
+            node = node.hash

@@ -1,0 +1,62 @@
+"""Whether memory or disk is so short that publishers must be held back."""
+
+import logging
+from typing import Final, final
+
+from leveret.broker.hub.limits import Limits
+from leveret.storage.store import Store
+
+log: Final = logging.getLogger("leveret.alarms")
+
+_MEASURE_EVERY_MS: Final = 20
+
+
+@final
+class Alarms:
+    """Memory is what the broker accounts for. Its resident size may not fall when that is freed."""
+
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self.memory = False
+        self.disk = False
+        self.reason = ""
+        """What connection.blocked tells clients, or empty while all is well."""
+        self.client_bytes = 0
+        """Memory that connections hold: parts of messages, transactions, unsettled deliveries."""
+        self._store = store
+        self._limits = limits
+        self._measure_ms = 0
+        self.imposed = ""
+
+    def memory_bytes(self) -> int:
+        return self._store.memory_bytes() + self.client_bytes
+
+    def impose(self, reason: str) -> None:
+        """Hold publishers back from the next update on, with nothing short. Empty lifts that."""
+        self.imposed = reason
+        self._measure_ms = 0
+
+    def update(self, now_ms: int) -> None:
+        space = self._store.space
+        if now_ms < self._measure_ms and (self.disk or not space.full):
+            return
+        self._measure_ms = now_ms + _MEASURE_EVERY_MS
+        space.measure()
+        # An alarm clears with some room to spare, so that it does not flutter.
+        floor = self._limits.disk_free_bytes * (11 if self.disk else 10) // 10
+        ceiling = self._limits.memory_bytes * (9 if self.memory else 10) // 10
+        disk = space.full or space.free_bytes < floor
+        memory = self.memory_bytes() > ceiling
+        if disk != self.disk:
+            _announce("Disk", disk, f"{space.free_bytes} bytes are free")
+        if memory != self.memory:
+            _announce("Memory", memory, f"{self.memory_bytes()} bytes are in use")
+        self.disk, self.memory = disk, memory
+        short = [name for name, is_short in (("disk", disk), ("memory", memory)) if is_short]
+        self.reason = "low on " + " & ".join(short) if short else self.imposed
+
+
+def _announce(resource: str, is_set: bool, detail: str) -> None:
+    if is_set:
+        log.warning("%s alarm set, and publishers are blocked: %s", resource, detail)
+    else:
+        log.warning("%s alarm cleared: %s", resource, detail)

@@ -1,0 +1,101 @@
+"""What connections share, and the order in which a turn of the event loop serves them.
+
+The shell sets the clocks, hands each read to its connection, and then calls `turn` once. So a
+queue runs once, the log gets one batch, and a socket one write, for all that those reads brought.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Final, final
+
+from leveret.broker.engine.core.incidents import KEPT, ProtocolError
+from leveret.broker.engine.core.timers import Timer, Timers
+from leveret.broker.engine.node.node import Node
+from leveret.broker.hub.alarms import Alarms
+from leveret.broker.hub.faults import Faults
+from leveret.broker.hub.limits import Limits
+from leveret.protocol.content.tables import Table
+
+if TYPE_CHECKING:
+    from leveret.broker.amqp.connection import Connection
+
+_TICK_MS: Final = 1000
+_TIMERS_PER_TURN: Final = 1024
+
+
+@final
+class Hub:
+    def __init__(self, node: Node, limits: Limits, identity: Table, now_ms: int) -> None:
+        self.node = node
+        self.limits = limits
+        self.identity = identity
+        """The server properties, other than capabilities."""
+        self.alarms = Alarms(node.store, limits)
+        self.now_ms = now_ms
+        """A monotonic clock, for heartbeats and timeouts. Messages age by the scheduler's."""
+        self.timers = Timers()
+        self.connections: dict[Connection, None] = {}
+        self.touched: list[Connection] = []
+        """Those with something to write, or that have read during this turn."""
+        self.runnable: list[Connection] = []
+        """Those with input in hand that they can now go on with."""
+        self.throttled: list[Connection] = []
+        """Those that wait for the disk to catch up with what they published."""
+        self.blocked: dict[Connection, None] = {}
+        """Those that tried to publish during an alarm."""
+        self.errors: deque[ProtocolError] = deque(maxlen=KEPT)
+        self.faults = Faults()
+        self._ticker = Timer(self.timers, self._tick)
+        self._ticker.fire_by(now_ms + _TICK_MS)
+        self.alarms.update(now_ms)
+
+    def set_clocks(self, now_ms: int, wall_ms: int) -> None:
+        self.now_ms = now_ms
+        self.node.scheduler.now_ms = wall_ms
+
+    def cluster_name(self) -> str:
+        name = self.node.global_parameters.values.get("cluster_name")
+        return name if isinstance(name, str) else str(self.identity.get("cluster_name", ""))
+
+    def note_error(self, peer: str, channel: int, text: str) -> None:
+        self.errors.append(ProtocolError(self.node.scheduler.now_ms, peer, channel, text))
+
+    def turn(self) -> int:
+        """Do a bounded amount of work, and return how many milliseconds may pass until the next."""
+        scheduler, store = self.node.scheduler, self.node.store
+        for _ in range(_TIMERS_PER_TURN):
+            if not self.timers.fire_next(self.now_ms):
+                break
+        self.alarms.update(self.now_ms)
+        self._release_publishers()
+        scheduler.release_committed()
+        if self.runnable:
+            runnable, self.runnable = self.runnable, []
+            for connection in runnable:
+                connection.carry_on()
+        scheduler.turn()
+        store.advance(self.now_ms)
+        while self.touched:
+            touched, self.touched = self.touched, []
+            for connection in touched:
+                connection.flush()
+
+        if self.runnable or scheduler.has_work():
+            return 0
+        due_ms = min(self.timers.next_ms(), store.due_ms())
+        return max(0, min(due_ms - self.now_ms, scheduler.timers.next_ms() - scheduler.now_ms))
+
+    def _release_publishers(self) -> None:
+        if self.blocked and not self.alarms.reason:
+            blocked, self.blocked = self.blocked, {}
+            for connection in blocked:
+                connection.unblock()
+        if self.throttled:
+            throttled, self.throttled = self.throttled, []
+            for connection in throttled:
+                connection.review_throttle()
+
+    def _tick(self) -> None:
+        self.node.store.tick(short_of_space=bool(self.alarms.reason))
+        self._ticker.fire_by(self.now_ms + _TICK_MS)

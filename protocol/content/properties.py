@@ -1,0 +1,234 @@
+"""Message properties, which stay raw bytes from publisher to consumer.
+
+`Summary` checks them in one pass and picks out the few that the broker acts on. `Properties` is
+for the rare message that must be looked into or edited; what it does not edit, it leaves as is.
+"""
+
+from typing import Final, final
+
+from librt.strings import read_u16_be
+
+from leveret.protocol.content.errors import precondition_failed, syntax_error
+from leveret.protocol.content.strings import (
+    short_string,
+    sized,
+    skip,
+    skip_short,
+    skip_sized,
+    to_text,
+)
+from leveret.protocol.content.tables import (
+    Table,
+    decode_value,
+    encode_table,
+    encode_value,
+    skip_value,
+    split_array,
+    split_table,
+)
+
+NAMES: Final = (
+    "content_type",
+    "content_encoding",
+    "headers",
+    "delivery_mode",
+    "priority",
+    "correlation_id",
+    "reply_to",
+    "expiration",
+    "message_id",
+    "timestamp",
+    "type",
+    "user_id",
+    "app_id",
+    "cluster_id",
+)
+NO_PROPERTIES: Final = b"\x00\x00"
+NO_TTL: Final = -1
+MAX_TTL_MS: Final = 315_360_000_000  # Ten years, as in RabbitMQ.
+
+# Presence flags run from the top bit down, in the order of NAMES.
+_FIRST: Final = 0x8000
+_HEADERS: Final = 0x2000
+_DELIVERY_MODE: Final = 0x1000
+_PRIORITY: Final = 0x0800
+_REPLY_TO: Final = 0x0200
+_EXPIRATION: Final = 0x0100
+_TIMESTAMP: Final = 0x0040
+_USER_ID: Final = 0x0010
+_UNASSIGNED: Final = 0x0003
+
+_PERSISTENT: Final = 2
+_C: Final = 0x43
+
+
+def _skip_field(data: bytes, offset: int, end: int, flag: int) -> int:
+    if flag == _HEADERS:
+        return skip_sized(data, offset, end)
+    if flag in (_DELIVERY_MODE, _PRIORITY):
+        return skip(offset, 1, end)
+    if flag == _TIMESTAMP:
+        return skip(offset, 8, end)
+    return skip_short(data, offset, end)
+
+
+@final
+class Summary:
+    """What the broker needs to know of one message's properties. Reused from scan to scan."""
+
+    def __init__(self) -> None:
+        self.persistent = False
+        self.priority = 0
+        self.ttl_ms = NO_TTL
+        self.reply_to: bytes | None = None
+        self.user_id: bytes | None = None
+        self.has_copies = False
+        """Whether there is a CC or BCC header."""
+
+    def scan(self, raw: bytes) -> None:
+        self.persistent = self.has_copies = False
+        self.priority = 0
+        self.ttl_ms = NO_TTL
+        self.reply_to = self.user_id = None
+
+        end = len(raw)
+        offset = skip(0, 2, end)
+        flags = int(read_u16_be(raw, 0))
+        if flags & _UNASSIGNED:
+            raise syntax_error(f"unknown property flags 0x{flags:04x}")
+        flag = _FIRST
+        while flags:
+            if flags & flag:
+                flags ^= flag
+                after = _skip_field(raw, offset, end, flag)
+                self._note(raw, offset, after, flag)
+                offset = after
+            flag >>= 1
+        if offset != end:
+            raise syntax_error("the content header is longer than its properties")
+
+    def _note(self, raw: bytes, start: int, end: int, flag: int) -> None:
+        if flag == _HEADERS:
+            self._scan_headers(raw, start + 4, end)
+        elif flag == _DELIVERY_MODE:
+            self.persistent = raw[start] == _PERSISTENT
+        elif flag == _PRIORITY:
+            self.priority = raw[start]
+        elif flag == _REPLY_TO:
+            self.reply_to = raw[start + 1 : end]
+        elif flag == _EXPIRATION:
+            self.ttl_ms = _parse_expiration(raw[start + 1 : end])
+        elif flag == _USER_ID:
+            self.user_id = raw[start + 1 : end]
+
+    def _scan_headers(self, raw: bytes, offset: int, end: int) -> None:
+        while offset < end:
+            value_start = skip_short(raw, offset, end)
+            if raw[value_start - 1] == _C and raw[offset + 1 : value_start] in (b"CC", b"BCC"):
+                self.has_copies = True
+            offset = skip_value(raw, value_start, end, 1)
+
+
+def has_priority(raw: bytes) -> bool:
+    return int(read_u16_be(raw, 0)) & _PRIORITY != 0
+
+
+def _parse_expiration(text: bytes) -> int:
+    if not text.removeprefix(b"+").isdigit() or int(text) > MAX_TTL_MS:
+        raise precondition_failed(
+            f"invalid expiration '{to_text(text)}': expected milliseconds from 0 to {MAX_TTL_MS}"
+        )
+    return int(text)
+
+
+@final
+class Properties:
+    """Properties that have passed `Summary.scan`, cut into raw fields for reading and editing."""
+
+    def __init__(self, raw: bytes = NO_PROPERTIES) -> None:
+        self._fields: dict[str, bytes] = {}
+        flags = int(read_u16_be(raw, 0))
+        offset = 2
+        for index, name in enumerate(NAMES):
+            if flags & (_FIRST >> index):
+                after = _skip_field(raw, offset, len(raw), _FIRST >> index)
+                self._fields[name] = raw[offset:after]
+                offset = after
+        self._headers = split_table(self._fields.get("headers", b"")[4:])
+
+    def get(self, name: str) -> object:
+        """A property as a str, int or table, or None if it is absent."""
+        raw = self._fields.get(name)
+        if raw is None:
+            return None
+        if name == "headers":
+            return self.headers()
+        return int.from_bytes(raw, "big") if _number_width(name) else to_text(raw[1:])
+
+    def decode(self) -> Table:
+        return {name: self.get(name) for name in NAMES if name in self._fields}
+
+    def put(self, name: str, value: object) -> None:
+        width = _number_width(name)
+        if name not in NAMES:
+            raise precondition_failed(f"unknown property '{name}'")
+        if name == "headers" and isinstance(value, dict):
+            self._headers = split_table(encode_table(value))
+            self._fields[name] = b""
+        elif width and isinstance(value, int) and 0 <= value < 256**width:
+            self._fields[name] = value.to_bytes(width, "big")
+        elif not width and name != "headers" and isinstance(value, str):
+            self._fields[name] = short_string(value)
+        else:
+            raise precondition_failed(f"invalid value {value!r} for property '{name}'")
+
+    def remove(self, name: str) -> None:
+        self._fields.pop(name, None)
+
+    def headers(self) -> Table:
+        return {name: decode_value(raw) for name, raw in self._headers}
+
+    def header(self, name: str) -> object:
+        for key, raw in self._headers:
+            if key == name:
+                return decode_value(raw)
+        return None
+
+    def header_items(self, name: str) -> list[bytes]:
+        """The raw items of a header, or none if it is absent or not an array."""
+        for key, raw in self._headers:
+            if key == name and raw.startswith(b"A"):
+                return split_array(raw)
+        return []
+
+    def put_header(self, name: str, value: object) -> None:
+        self._put_raw_header(name, encode_value(value))
+
+    def put_header_items(self, name: str, items: list[bytes]) -> None:
+        self._put_raw_header(name, b"A" + sized(b"".join(items)))
+
+    def remove_header(self, name: str) -> None:
+        self._headers = [entry for entry in self._headers if entry[0] != name]
+
+    def encode(self) -> bytes:
+        flags = 0
+        parts = []
+        for index, name in enumerate(NAMES):
+            if name in self._fields:
+                flags |= _FIRST >> index
+                parts.append(self._encode_headers() if name == "headers" else self._fields[name])
+        return flags.to_bytes(2, "big") + b"".join(parts)
+
+    def _put_raw_header(self, name: str, raw: bytes) -> None:
+        self.remove_header(name)
+        self._headers.append((name, raw))
+        self._fields["headers"] = b""
+
+    def _encode_headers(self) -> bytes:
+        return sized(b"".join([short_string(name) + raw for name, raw in self._headers]))
+
+
+def _number_width(name: str) -> int:
+    if name == "timestamp":
+        return 8
+    return 1 if name in ("delivery_mode", "priority") else 0

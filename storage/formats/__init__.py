@@ -1,0 +1,1 @@
+"""The bytes of each kind of file and record. docs/storage-format.md describes them."""

@@ -1,0 +1,271 @@
+"""A lane: messages in the order they came, numbered from zero. A queue has one for each priority.
+
+A message keeps its slot from `append` to `settle`, so one that is taken and returned is back in
+its original place. Persistent and transient messages share a lane; only the former are logged.
+"""
+
+from typing import Final, final
+
+from leveret.storage.formats.journal import Journal
+from leveret.storage.formats.message import NO_TTL, Message
+from leveret.storage.lanes.page import DURABLE, OUT, READY, RECOVERED, SEEN, SETTLED, Page
+from leveret.storage.lanes.pager import READ_AHEAD_PAGES, Pager
+from leveret.storage.sizes import Sizes
+
+_KEPT_WHILE_OUT: Final = DURABLE | SEEN
+
+
+@final
+class Lane:
+    def __init__(self, id: int, journal: Journal, pager: Pager, sizes: Sizes) -> None:  # noqa: A002
+        self.id = id
+        self.durable = True
+        self.in_demand = False
+        """Set by the owner while it is likely to read from the front soon."""
+        self.pages: list[Page] = []
+        self.next_seq = 0
+        self.logged_seq = 0
+        """`next_seq` as the log alone would have it, which is all that another node can know."""
+        self.ready = 0
+        self.ready_bytes = 0
+        self.failures: dict[int, int] = {}
+        """Failed deliveries by sequence number, for the owners that count them."""
+        self.deferred: dict[int, int] = {}
+        """When some of the failed messages are due again, by sequence number."""
+        self._journal = journal
+        self._pager = pager
+        self._page_slots = sizes.page_slots
+        self._page_bytes = sizes.page_bytes
+        self._head = 0  # No page before this index has a ready slot.
+        self._tail: Page | None = None  # The page that takes new messages.
+        self._tail_bytes = 0
+
+    def append(self, message: Message, *, durable: bool) -> None:
+        if durable:
+            self._journal.append(self.id, self.next_seq, message)
+            self.logged_seq = self.next_seq + 1
+        self._put(message, DURABLE | READY if durable else READY)
+
+    def front(self) -> Page:
+        """The page of the first ready message, which must exist.
+
+        If the page is resident, its cursor is at that message.
+        """
+        page = self.pages[self._head]
+        while page.ready == 0:
+            self._head += 1
+            page = self.pages[self._head]
+        if page.is_resident():
+            while not page.states[page.cursor] & READY:
+                page.cursor += 1
+        return page
+
+    def take(self, page: Page, slot: int, size: int) -> None:
+        """Mark a ready message, whose body has this size, as out."""
+        page.states[slot] = page.states[slot] & _KEPT_WHILE_OUT | OUT
+        page.ready -= 1
+        page.ready_bytes -= size
+        page.out_bytes += size
+        self.ready -= 1
+        self.ready_bytes -= size
+
+    def restore(self, page: Page, slot: int, size: int) -> None:
+        """Make a message that was out ready again."""
+        page.states[slot] = page.states[slot] & DURABLE | READY | SEEN
+        page.cursor = min(page.cursor, slot)
+        page.ready += 1
+        page.ready_bytes += size
+        page.out_bytes -= size
+        self.ready += 1
+        self.ready_bytes += size
+        if page.ready == 1:
+            self._head = min(self._head, self.find(page.first_seq))
+
+    def settle(self, page: Page, slot: int, size: int) -> None:
+        """Be done with a message that was out."""
+        if page.states[slot] & DURABLE:
+            self._journal.settle(self.id, page.first_seq + slot, 1)
+        page.out_bytes -= size
+        self._clear(page, slot)
+        if page.live == 0:
+            self._remove(self.find(page.first_seq))
+
+    def remove(self, page: Page, slot: int) -> Message:
+        """Take and settle a ready message of a resident page."""
+        message = page.message(slot)
+        self.take(page, slot, len(message.body))
+        self.settle(page, slot, len(message.body))
+        return message
+
+    def count_failure(self, page: Page, slot: int) -> int:
+        """Add one to a message's failed deliveries, and return their number."""
+        seq = page.first_seq + slot
+        failures = self.failures[seq] = self.failures.get(seq, 0) + 1
+        if page.states[slot] & DURABLE:
+            self._journal.count(self.id, seq, failures)
+        return failures
+
+    def defer(self, page: Page, slot: int, due_ms: int) -> None:
+        """Note when a failed message is due again. The owner removes the note when it is."""
+        self.deferred[page.first_seq + slot] = due_ms
+        if page.states[slot] & DURABLE:
+            self._journal.defer(self.id, page.first_seq + slot, due_ms)
+
+    def purge(self) -> None:
+        """Settle every ready message. Only pages with a message out are walked slot by slot."""
+        kept = []
+        for page in self.pages:
+            if page.ready == page.live:
+                if self.durable:
+                    self._journal.settle(self.id, page.first_seq, page.slots())
+                self._discard(page)
+            else:
+                self._settle_ready(page)
+                kept.append(page)
+        self.pages = kept
+        self._head = self.ready = self.ready_bytes = 0
+        self.forget_stale_failures()
+
+    def clear(self) -> None:
+        """Let go of every message, out or not, and tell the log nothing."""
+        for page in self.pages:
+            self._discard(page)
+        self.pages = []
+        self.failures = {}
+        self.deferred = {}
+        self._head = self.ready = self.ready_bytes = 0
+
+    def find(self, seq: int) -> int:
+        """The index of the last page that starts at or before `seq`, or else 0."""
+        low, high = 0, len(self.pages)
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if self.pages[middle].first_seq <= seq:
+                low = middle
+            else:
+                high = middle
+        return low
+
+    def state(self, seq: int) -> int:
+        if not self.pages:
+            return SETTLED
+        page = self.pages[self.find(seq)]
+        slot = seq - page.first_seq
+        return page.state(slot) if 0 <= slot < page.slots() else SETTLED
+
+    def holds(self, seq: int) -> bool:
+        return self.state(seq) != SETTLED
+
+    def forget_stale_failures(self) -> None:
+        counted = self.failures.items() if self.pages else ()
+        self.failures = {seq: failures for seq, failures in counted if self.holds(seq)}
+        self.deferred = {seq: ms for seq, ms in self.deferred.items() if seq in self.failures}
+
+    def seal(self, page: Page) -> None:
+        """Append no more to a page, as it is being written."""
+        if page is self._tail:
+            self._tail = None
+
+    def is_about_to_read(self, page: Page) -> bool:
+        return self.in_demand and 0 <= self.find(page.first_seq) - self._head < READ_AHEAD_PAGES
+
+    def replay_append(self, seq: int, message: Message) -> None:
+        """Repeat a logged `append`. Any slots skipped held transient messages."""
+        if seq < self.next_seq:
+            raise ValueError(f"message {seq} of lane {self.id} is out of order")
+        tail = self._tail
+        if tail is not None and seq < tail.first_seq + self._page_slots:
+            for _ in range(self.next_seq, seq):
+                tail.messages.append(None)
+                tail.states.append(SETTLED)
+        else:
+            self._tail = None
+        self.next_seq, self.logged_seq = seq, seq + 1
+        self._put(message, RECOVERED)
+
+    def replay_settle(self, seq: int, count: int) -> None:
+        """Repeat a logged settlement. Pages that are not resident are left to be `recount`ed."""
+        index = self.find(seq)
+        while index < len(self.pages) and self.pages[index].first_seq < seq + count:
+            page = self.pages[index]
+            start, end = (
+                max(0, seq - page.first_seq),
+                min(page.slots(), seq + count - page.first_seq),
+            )
+            if end - start < page.slots():
+                self._replay_slots(page, start, end)
+            if end - start == page.slots() or page.live == 0:
+                self.ready -= page.ready
+                self.ready_bytes -= page.ready_bytes
+                self._remove(index)
+            else:
+                index += 1
+
+    def recount(self, page: Page, ready_bytes: int) -> None:
+        self.ready_bytes += ready_bytes - page.ready_bytes
+        page.ready_bytes = ready_bytes
+
+    def _replay_slots(self, page: Page, start: int, end: int) -> None:
+        page.thaw()
+        for slot in range(start, end):
+            if page.states[slot] != SETTLED:
+                guess = page.ready_bytes // page.ready
+                self.take(page, slot, len(page.message(slot).body) if page.is_resident() else guess)
+                self._clear(page, slot)
+        page.out_bytes = 0
+
+    def _put(self, message: Message, state: int) -> None:
+        stored_bytes = message.stored_bytes()
+        self._tail_bytes += stored_bytes
+        page = self._tail
+        if (
+            page is None
+            or len(page.states) == self._page_slots
+            or self._tail_bytes > self._page_bytes
+        ):
+            page = self._tail = Page(self, self.next_seq, message.time_ms)
+            self._tail_bytes = stored_bytes
+            self.pages.append(page)
+            self._pager.unwritten[page] = None
+        page.messages.append(message)
+        page.states.append(state)
+        if message.ttl_ms != NO_TTL and not 0 <= page.min_ttl_ms <= message.ttl_ms:
+            page.min_ttl_ms = message.ttl_ms
+        page.first_ms = min(page.first_ms, message.time_ms)
+        page.live += 1
+        page.ready += 1
+        page.ready_bytes += len(message.body)
+        self.next_seq += 1
+        self.ready += 1
+        self.ready_bytes += len(message.body)
+        self._pager.hold(message)
+
+    def _settle_ready(self, page: Page) -> None:
+        for slot in range(len(page.states) if page.ready else 0):
+            if page.states[slot] & READY:
+                if page.states[slot] & DURABLE:
+                    self._journal.settle(self.id, page.first_seq + slot, 1)
+                self._clear(page, slot)
+        page.ready = page.ready_bytes = 0
+
+    def _clear(self, page: Page, slot: int) -> None:
+        page.states[slot] = SETTLED
+        page.live -= 1
+        if self.failures:
+            self.failures.pop(page.first_seq + slot, None)
+        if page.pack is None:
+            self._pager.release(page.message(slot))
+        else:
+            self._pager.touched[page] = None
+        if page.is_resident():
+            page.messages[slot] = None
+
+    def _remove(self, index: int) -> None:
+        self._discard(self.pages.pop(index))
+        if index < self._head:
+            self._head -= 1
+
+    def _discard(self, page: Page) -> None:
+        self.seal(page)
+        page.live = 0
+        self._pager.forget(page)

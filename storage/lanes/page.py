@@ -1,0 +1,106 @@
+"""A page: a run of one lane's messages, which leaves memory and comes back as a unit.
+
+Each slot has a state, made of the flags below; a settled slot has none. A page is *resident* while
+it holds its messages. Once written to a pack it can be evicted, and then keeps only its counters,
+a few bytes for its states, and its place in the pack.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final, final
+
+from leveret.storage.formats.message import NO_TTL, Message
+
+if TYPE_CHECKING:
+    from leveret.storage.lanes.lane import Lane
+    from leveret.storage.lanes.pack import Pack
+
+SETTLED: Final = 0
+DURABLE: Final = 1
+"""The log knows of the message, and must hear of its end."""
+READY: Final = 2
+OUT: Final = 4
+"""Taken from the lane, and yet to be settled or returned."""
+SEEN: Final = 8
+"""It may have been delivered before."""
+DEAD: Final = 16
+"""It is out, and will not return."""
+
+RECOVERED: Final = DURABLE | READY | SEEN
+_AFTER_RESTART: Final = bytes(RECOVERED if state & DURABLE else SETTLED for state in range(256))
+
+# A long backlog is mostly evicted pages, so these share what they can.
+_NO_MESSAGES: Final[list[Message | None]] = []
+_NO_STATES: Final[list[int]] = []
+_UNIFORM_STATES: Final[dict[bytes, bytes]] = {}
+
+
+def after_restart(states: bytes) -> bytes:
+    """The states that these slots would be recovered with."""
+    return states.translate(_AFTER_RESTART)
+
+
+@final
+class Page:
+    def __init__(self, lane: Lane, first_seq: int, first_ms: int) -> None:
+        self.lane = lane
+        self.first_seq = first_seq
+        self.messages: list[Message | None] = []
+        self.states: list[int] = []
+        """Empty while frozen. A page that is resident, or has a slot out, is never frozen."""
+        self.frozen_states = b""
+        self.cursor = 0
+        """No slot before this one is ready."""
+        self.live = 0
+        self.ready = 0
+        self.ready_bytes = 0
+        self.out_bytes = 0
+        # These two bound when a message here can first expire, without reading the page.
+        self.first_ms = first_ms
+        self.min_ttl_ms = NO_TTL
+        self.pack: Pack | None = None
+        self.index = 0
+        """Its entry in the pack's table."""
+
+    def is_resident(self) -> bool:
+        return len(self.messages) > 0
+
+    def slots(self) -> int:
+        return len(self.states) or len(self.frozen_states)
+
+    def state(self, slot: int) -> int:
+        return self.frozen_states[slot] if self.frozen_states else self.states[slot]
+
+    def message(self, slot: int) -> Message:
+        """The message in a live slot of a resident page."""
+        message = self.messages[slot]
+        assert message is not None
+        return message
+
+    def copy_states(self) -> bytes:
+        return self.frozen_states or bytes(self.states)
+
+    def thaw(self) -> None:
+        if self.frozen_states:
+            self.states = list(self.frozen_states)
+            self.frozen_states = b""
+
+    def freeze(self, states: bytes) -> None:
+        if states.count(states[0]) == len(states):
+            states = _UNIFORM_STATES.setdefault(states, states)
+        self.frozen_states = states
+        self.states = _NO_STATES
+        self.messages = _NO_MESSAGES
+
+    def evict(self) -> None:
+        self.messages = _NO_MESSAGES
+        if self.live == self.ready:
+            self.freeze(self.copy_states())
+
+    def fill(self, messages: list[Message | None]) -> None:
+        """Become resident, with messages from the pack less those settled since it was written."""
+        self.thaw()
+        for slot, state in enumerate(self.states):
+            if state == SETTLED:
+                messages[slot] = None
+        self.messages = messages

@@ -20,24 +20,15 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, PlatformError
 
 FOLDERS = ("broker", "protocol", "storage")
-COMPILED_FOLDERS = ("protocol", "storage", "broker/amqp", "broker/auth", "broker/engine")
-# These mostly wait for the disk on worker threads, where compiled code would not yield the GIL.
-INTERPRETED_MODULES = (
-    "storage/formats/checkpoint.py",
-    "storage/disks/disk.py",
-    "storage/disks/files.py",
-    "storage/disks/local_disk.py",
-    "storage/formats/log.py",
-    "storage/disks/memory_disk.py",
-    "storage/formats/member.py",
-    "storage/formats/packfile.py",
-    "storage/formats/reach.py",
-    "storage/repair/rewrite.py",
-    "storage/shipping.py",
-    "storage/sizes.py",
-    "storage/disks/space.py",
-    "storage/repair/gap_replay.py",
-    "storage/repair/damage_scan.py",
+# Everything else is compiled, so a new package is on the message path until it is listed here.
+INTERPRETED = (
+    # The shell, which waits for sockets and people.
+    *("broker/cli", "broker/cluster", "broker/definitions", "broker/links"),
+    *("broker/management", "broker/server", "broker/testing"),
+    # These mostly wait for the disk on worker threads, where compiled code would keep the GIL.
+    *("storage/disks", "storage/repair", "storage/shipping.py", "storage/sizes.py"),
+    *("storage/formats/checkpoint.py", "storage/formats/log.py", "storage/formats/member.py"),
+    *("storage/formats/packfile.py", "storage/formats/reach.py"),
 )
 
 NAMESPACE = Path("build/src/leveret")
@@ -70,17 +61,26 @@ def can_compile() -> bool:
     return True
 
 
+def message_path() -> list[Path]:
+    """The modules to compile."""
+    if gone := [name for name in INTERPRETED if not Path(name).exists()]:
+        raise SystemExit(
+            f"setup.py lists {', '.join(gone)} as interpreted, which has moved or gone"
+        )
+    return [
+        module
+        for folder in FOLDERS
+        for module in sorted(Path(folder).rglob("*.py"))
+        if module.name != "__init__.py" and not any(map(module.is_relative_to, INTERPRETED))
+    ]
+
+
 def compiled_extensions() -> list[Extension]:
     from mypyc.build import mypycify
 
     link_namespace()
     os.environ["MYPYPATH"] = str(NAMESPACE.parent)
-    sources = [
-        str(NAMESPACE / module)
-        for folder in COMPILED_FOLDERS
-        for module in sorted(Path(folder).rglob("*.py"))
-        if module.name != "__init__.py" and module.as_posix() not in INTERPRETED_MODULES
-    ]
+    sources = [str(NAMESPACE / module) for module in message_path()]
     # What is only imported, and not compiled, may use libraries that the build does not have.
     extensions = mypycify(
         ["--follow-imports=silent", *sources],
@@ -122,8 +122,8 @@ class BuildWhatChanged(build_ext):
             super().build_extensions()
 
 
-class BuildWithoutLeftovers(build):
-    """Drop what earlier builds left, as a stale extension would shadow its module's source."""
+class CheckedBuild(build):
+    """Drop stale extensions, which would shadow their source, and see that none is missing."""
 
     def run(self) -> None:
         super().run()
@@ -132,6 +132,10 @@ class BuildWithoutLeftovers(build):
         for path in Path(self.build_lib).rglob("*"):
             if path.is_file() and path not in outputs:
                 path.unlink()
+        suffix = sysconfig.get_config_var("EXT_SUFFIX")
+        for module in message_path() if self.distribution.ext_modules else []:
+            if not Path(self.build_lib, "leveret", module).with_suffix(suffix).exists():
+                raise SystemExit(f"{module} is on the message path, and was left uncompiled")
 
 
 setup(
@@ -142,5 +146,5 @@ setup(
     ],
     package_data={"": ["py.typed"], "leveret.broker.management": ["ui/**/*"]},
     ext_modules=compiled_extensions() if "bdist_wheel" in sys.argv and can_compile() else [],
-    cmdclass={"build": BuildWithoutLeftovers, "build_ext": BuildWhatChanged},
+    cmdclass={"build": CheckedBuild, "build_ext": BuildWhatChanged},
 )

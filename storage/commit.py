@@ -10,30 +10,29 @@ from leveret.storage.disks.disk import Worker
 from leveret.storage.disks.space import Space
 from leveret.storage.formats.journal import Journal
 from leveret.storage.formats.log import LogWriter
+from leveret.storage.sizes import NEVER
 
-NEVER: Final = 1 << 61
 _SETTLEMENT_DELAY_MS: Final = 10
 """Settlements alone wait this long for company, so that an ack's sync does not delay a confirm."""
 
 
 @final
 class Committer:
-    def __init__(self, journal: Journal, log: LogWriter, worker: Worker, space: Space) -> None:
+    def __init__(
+        self, journal: Journal, log: LogWriter, worker: Worker, space: Space, epoch: int
+    ) -> None:
         self.synced = journal.position()
         """Everything before this position survives a crash."""
-        self.epoch = 0
+        self.epoch = epoch
         self.due_ms = NEVER
         """When `advance` next has work that only time brings."""
         self.stuck = False
         """Whether the last batch did not fit on the disk, and waits for `retry`."""
         self.batches = 0
-        # A cluster's leader sets these three.
-        self.on_cut: Callable[[int, bytes], None] | None = None
-        """Gets each atomic unit of records, after its position, as it leaves the journal."""
-        self.replicated: int = NEVER
-        """Nothing past this position is committed, as other nodes have yet to sync it."""
-        self.keep_from: int = NEVER
-        """The log from this position on is wanted, even behind a checkpoint."""
+        # These three matter only to a cluster's leader.
+        self._on_cut: Callable[[int, bytes], None] | None = None
+        self._replicated: int = NEVER
+        self._keep_from: int = NEVER
         self._journal = journal
         self._log = log
         self._worker = worker
@@ -43,6 +42,26 @@ class Committer:
         # Records from `_start` to `end` that have left the journal, and may not be synced yet.
         self._chunks: list[bytes] = []
         self._start = self.end = self.synced
+
+    def lead(self, epoch: int, on_cut: Callable[[int, bytes], None]) -> None:
+        """Commit nothing from now on until `note_replicated` allows it.
+
+        `on_cut` gets each atomic unit of records, after its position, as it leaves the journal.
+        """
+        self.epoch = epoch
+        self._on_cut = on_cut
+        self._replicated = 0
+
+    def note_replicated(self, position: int) -> None:
+        """The other nodes have synced this far. What is committed stays so."""
+        self._replicated = max(position, self.committed())
+
+    def keep_log_from(self, position: int) -> None:
+        """Even behind a checkpoint. NEVER lets it all go again."""
+        self._keep_from = position
+
+    def committed(self) -> int:
+        return min(self.synced, self._replicated)
 
     def unsynced_bytes(self) -> int:
         return self.end - self.synced + self._journal.size()
@@ -54,8 +73,8 @@ class Committer:
         """End the atomic unit being recorded, and return the position after it."""
         if not self._journal.is_empty():
             self._chunks.append(self._journal.take())
-            if self.on_cut is not None:
-                self.on_cut(self.end, self._chunks[-1])
+            if self._on_cut is not None:
+                self._on_cut(self.end, self._chunks[-1])
             self.end += len(self._chunks[-1])
         return self.end
 
@@ -78,9 +97,9 @@ class Committer:
 
     def checkpointed(self, position: int) -> None:
         """A checkpoint holds all before `position`, so the log need not, even if it has yet to."""
-        if self.keep_from == NEVER or self._space.full:
+        if self._keep_from == NEVER or self._space.full:
             self.synced = max(self.synced, position)
-        needless = min(position, self.synced, self.keep_from)
+        needless = min(position, self.synced, self._keep_from)
         trim = partial(self._space.attempt, partial(self._log.trim, needless))
         self._worker.submit(trim, self._trimmed)
 

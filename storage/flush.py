@@ -9,9 +9,10 @@ from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk
 from leveret.storage.formats.checkpoint import Checkpoint, LaneState, PackState, write_checkpoint
 from leveret.storage.formats.packfile import Entry, Image, write_pack
+from leveret.storage.formats.states import RECOVERED, SETTLED, after_restart
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.pack import Pack
-from leveret.storage.lanes.page import RECOVERED, SETTLED, Page, after_restart
+from leveret.storage.lanes.page import Page
 
 
 def is_durable(page: Page) -> bool:

@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Final, final
 
-from leveret.storage.commit import NEVER, Committer
+from leveret.storage.commit import Committer
 from leveret.storage.disks.disk import Disk, Worker
 from leveret.storage.disks.space import Space
 from leveret.storage.formats.reach import ReachWriter
+from leveret.storage.sizes import NEVER
 
 _INTERVAL_MS: Final = 50
 

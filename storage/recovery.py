@@ -14,12 +14,13 @@ from leveret.storage.disks.space import Space
 from leveret.storage.errors import CorruptionError
 from leveret.storage.formats.checkpoint import Checkpoint, PackState, write_checkpoint
 from leveret.storage.formats.journal import replay
-from leveret.storage.formats.log import Batch, Segment, create_segment
+from leveret.storage.formats.log import Batch, Segment, begin_log
 from leveret.storage.formats.packfile import Entry, read_table
 from leveret.storage.formats.reach import read_reach
+from leveret.storage.formats.states import RECOVERED, SETTLED
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.pack import Pack
-from leveret.storage.lanes.page import RECOVERED, SETTLED, Page
+from leveret.storage.lanes.page import Page
 
 log: Final = logging.getLogger("leveret.storage")
 
@@ -32,7 +33,7 @@ def create_if_new(disk: Disk) -> None:
     is_unused = logs in ([], [files.numbered(files.LOG, 0)]) and not files.numbers(disk, files.PACK)
     if not is_unused or read_reach(disk) or any(disk.read(name) != files.HEADER for name in logs):
         raise CorruptionError(disk.path(files.CHECKPOINT), 0, "the file is missing")
-    create_segment(disk, 0)
+    begin_log(disk, 0)
     write_checkpoint(disk, Checkpoint(salt=secrets.randbits(63)))
 
 

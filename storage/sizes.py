@@ -2,6 +2,8 @@ from dataclasses import dataclass
 from typing import Final
 
 MIB: Final = 1024 * 1024
+NEVER: Final = 1 << 61
+"""A time, a position or a count that is never reached."""
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,9 @@ class Store:
         self._journal = self.contents.journal
         checkpoint = recovery.checkpoint
         self._log = LogWriter(disk, checkpoint.salt, recovery.position, sizes.segment_bytes)
-        self.committer = Committer(self._journal, self._log, workers.log, self.space)
-        self.committer.epoch = recovery.epoch
+        self.committer = Committer(
+            self._journal, self._log, workers.log, self.space, recovery.epoch
+        )
         self.committer.checkpointed(checkpoint.position)
         self.maintenance = Maintenance(
             disk, workers, self.contents, self.committer, self.space, checkpoint, sizes
@@ -93,7 +94,7 @@ class Store:
         return self._journal.position()
 
     def committed(self) -> int:
-        return min(self.committer.synced, self.committer.replicated)
+        return self.committer.committed()
 
     def is_log_behind(self) -> bool:
         """Whether those who add to the log should pause."""
@@ -103,6 +104,10 @@ class Store:
     def is_flush_behind(self) -> bool:
         """Whether those who add to a backlog should pause."""
         return self.pager.unwritten_bytes > self._unwritten_limit_bytes
+
+    def is_behind(self) -> bool:
+        """Whether the broker's own work should pause, as a publisher would."""
+        return self.is_log_behind() or self.is_flush_behind()
 
     def memory_bytes(self) -> int:
         """The memory that messages take, wherever in the store they are."""

@@ -1,4 +1,1 @@
-"""The connection and channel state machines: bytes in, engine calls, bytes out. No sockets.
-
-`hub.Hub` holds what connections share, and runs a turn of the whole broker.
-"""
+"""AMQP 0-9-1: frames in, calls to the hub and the engine, frames out. Start at `connection.py`."""

@@ -33,7 +33,7 @@ def qos(channel: Channel, method: Basic.Qos) -> None:
         deliveries.prefetch_bytes = method.prefetch_size
         # Celery, on py-amqp, asks for `global` only of a broker named RabbitMQ. Of any other it
         # expects that a change reaches running consumers, or its countdown tasks fill its prefetch.
-        if channel.connection.handshake.client_properties.get("product") == "py-amqp":
+        if channel.amqp.handshake.client_properties.get("product") == "py-amqp":
             for consumer in deliveries.consumers.values():
                 consumer.prefetch_count = method.prefetch_count
                 consumer.prefetch_bytes = method.prefetch_size
@@ -61,7 +61,7 @@ def consume(channel: Channel, method: Basic.Consume) -> None:
 def _consumed_queue(channel: Channel, method: Basic.Consume) -> Queue:
     queue = channel.session.queue_to_read(queue_name(channel, method.queue))
     check_arguments(CONSUMER_RULES, dict(method.arguments), queue.describe())
-    if not queue.options.is_classic and channel.deliveries.shared_count:
+    if not queue.type.allows_global_prefetch and channel.deliveries.shared_count:
         raise ConnectionFault(
             Reply.NOT_IMPLEMENTED, f"{queue.describe()} does not support global qos"
         )
@@ -86,7 +86,7 @@ def cancel(channel: Channel, method: Basic.Cancel) -> None:
 
 def get(channel: Channel, method: Basic.Get) -> bool:
     queue = channel.session.queue_to_read(queue_name(channel, method.queue))
-    if queue.options.is_quorum and queue.options.single_active:
+    if not queue.options.allows_get():
         problem = "a quorum queue with a single active consumer does not support basic.get"
         raise ChannelError(Reply.RESOURCE_LOCKED, f"{queue.describe()} is locked: {problem}")
     getter = Getter(channel, queue)
@@ -102,6 +102,6 @@ def recover(channel: Channel, method: Basic.Recover | Basic.RecoverAsync) -> Non
     if not method.requeue:
         raise ConnectionFault(Reply.NOT_IMPLEMENTED, "requeue=false")
     if not channel.deliveries.requeue_all():
-        channel.hold()
+        channel.backlog.hold()
     if isinstance(method, Basic.Recover):
         channel.send(Basic.RecoverOk)

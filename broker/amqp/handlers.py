@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from pamqp import commands
 
 from leveret.broker.amqp import consuming, topology
-from leveret.broker.amqp.transaction import Transaction
+from leveret.broker.engine.operations.transaction import Transaction
 from leveret.protocol.amqp.methods import Method, method_name
 from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
 
@@ -30,7 +30,7 @@ def _close(channel: Channel, method: commands.Channel.Close) -> None:
     log.log(level, "%s: channel %d closed by the client: %s %r", peer, channel.number, code, text)
     channel.shut()
     channel.send(commands.Channel.CloseOk)
-    del channel.connection.channels[channel.number]
+    del channel.amqp.channels[channel.number]
 
 
 def _flow(channel: Channel, method: commands.Channel.Flow) -> None:
@@ -46,29 +46,29 @@ def _ignore(channel: Channel, method: Method) -> None:
 def _confirm_select(channel: Channel, method: commands.Confirm.Select) -> None:
     if channel.transaction is not None:
         raise precondition_failed("cannot switch from tx to confirm mode")
-    channel.publisher.confirms.enabled = True
+    channel.start_confirms()
     if not method.nowait:
         channel.send(commands.Confirm.SelectOk)
 
 
 def _tx_select(channel: Channel, method: commands.Tx.Select) -> None:
-    if channel.publisher.confirms.enabled:
+    if channel.confirms is not None:
         raise precondition_failed("cannot switch from confirm to tx mode")
     if channel.transaction is None:
-        channel.transaction = Transaction(channel)
+        channel.transaction = Transaction(channel.session)
     channel.send(commands.Tx.SelectOk)
 
 
 def _tx_commit(channel: Channel, method: commands.Tx.Commit) -> bool:
     transaction = _transaction(channel)
-    if not transaction.is_ready():
+    if not transaction.is_ready(channel.release):
         return False
-    channel.send_after(transaction.commit(), commands.Tx.CommitOk)
+    channel.send_after(channel.commit(transaction), commands.Tx.CommitOk)
     return True
 
 
 def _tx_rollback(channel: Channel, method: commands.Tx.Rollback) -> None:
-    _transaction(channel).roll_back()
+    channel.roll_back(_transaction(channel))
     channel.send(commands.Tx.RollbackOk)
 
 
@@ -106,7 +106,7 @@ _HANDLERS: Final[dict[type[Method], Callable[[Channel, Any], bool | None]]] = {
 }
 
 
-def handle(channel: Channel, method: Method) -> bool:
+def dispatch(channel: Channel, method: Method) -> bool:
     """Returns False if the method must be handled again once the channel is released."""
     handler = _HANDLERS.get(type(method))
     if handler is None:

@@ -5,12 +5,10 @@ from typing import Any, Final, final
 
 from pamqp.commands import Connection
 
-from leveret.broker.auth.login import Peer, log_in, mechanisms
+from leveret.broker.auth.login import log_in, mechanisms
 from leveret.broker.auth.users import User
-from leveret.broker.engine.operations.session import Session
-from leveret.broker.hub.hub import Hub
-from leveret.broker.hub.limits import FRAME_MAX
-from leveret.protocol.amqp.frames import MIN_FRAME_MAX
+from leveret.broker.hub.connection import ClientConnection, Negotiated
+from leveret.protocol.amqp.frames import FRAME_MAX, MIN_FRAME_MAX
 from leveret.protocol.amqp.methods import Method, encode_method, method_name
 from leveret.protocol.content.errors import ConnectionFault, Reply
 from leveret.protocol.content.tables import Table
@@ -30,20 +28,23 @@ CAPABILITIES: Final[Table] = {
 
 @final
 class Handshake:
-    """Its attributes are what has been agreed so far. It is complete once there is a session."""
+    """Its attributes are what has been agreed so far."""
 
-    def __init__(self, hub: Hub, peer: Peer) -> None:
+    def __init__(self, connection: ClientConnection) -> None:
         self.client_properties: Table = {}
         self.mechanism = ""
         self.user: User | None = None
-        self.channel_max = hub.limits.channel_max
+        self.channel_max = connection.hub.limits.channel_max
         self.frame_max = FRAME_MAX
         self.heartbeat_s = 0
-        self.session: Session | None = None
-        self._hub = hub
-        self._peer = peer
+        self._connection = connection
+        self._hub = connection.hub
+        self._peer = connection.peer
         self._step = 0
-        self._is_one_too_many = len(hub.connections) >= hub.limits.max_connections
+
+    def negotiated(self) -> Negotiated:
+        agreed = self.heartbeat_s, self.channel_max, self.frame_max
+        return Negotiated("AMQP 0-9-1", self.mechanism, self.client_properties, *agreed)
 
     def client_can(self, capability: str) -> bool:
         capabilities = self.client_properties.get("capabilities")
@@ -92,18 +93,8 @@ class Handshake:
         self.heartbeat_s = method.heartbeat
 
     def on_open(self, method: Connection.Open) -> bytes:
-        name, user, node = method.virtual_host, self.user, self._hub.node
-        assert user is not None
-        if self._is_one_too_many:
-            problem = f"node connection limit ({self._hub.limits.max_connections}) is reached"
-            raise ConnectionFault(Reply.NOT_ALLOWED, f"connection refused: {problem}")
-        if name not in node.vhosts:
-            raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {name} not found")
-        if name not in user.permissions:
-            problem = f"access to vhost '{name}' refused for user '{user.name}'"
-            raise ConnectionFault(Reply.NOT_ALLOWED, problem)
-        node.clients.check_new_connection(node.vhosts[name], user)
-        self.session = Session(node.vhosts[name], user)
+        assert self.user is not None
+        self._connection.open(self.user, method.virtual_host, self.heartbeat_s)
         return encode_method(Connection.OpenOk)
 
 

@@ -1,23 +1,16 @@
-"""The publishing half of a channel: putting a message together, and sending it on."""
+"""Putting a published message together from its frames."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final, final
 
-from pamqp import commands
-
-from leveret.broker.amqp.confirms import Confirms
-from leveret.broker.engine.core.incidents import Unrouted
 from leveret.broker.engine.core.timers import Timer
-from leveret.broker.engine.operations.publishing import LOGGED, REFUSED, admit, enqueue
 from leveret.broker.engine.operations.session import REPLY_TO
-from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.amqp import fast_path
-from leveret.protocol.amqp.frames import CONTENT_PREFIX_BYTES
+from leveret.protocol.amqp.frames import BODY, CONTENT_PREFIX_BYTES, HEADER
 from leveret.protocol.amqp.methods import BASIC_PUBLISH
 from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
 from leveret.protocol.content.properties import Properties, Summary
-from leveret.protocol.content.strings import split_address
 from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
@@ -36,13 +29,10 @@ _SMALL_PROPERTIES_BYTES: Final = 4096
 @final
 class Publisher:
     def __init__(self, channel: Channel) -> None:
-        self.confirms = Confirms(channel)
         self._channel = channel
         self._connection = channel.connection
         self._hub = channel.connection.hub
-        self._faults = self._hub.faults
         self._vhost = channel.session.vhost
-        self._access = channel.session.access
         self._max_message_bytes = self._hub.limits.max_message_bytes
         self._summary = Summary()
         self._state = _AWAITS_METHOD
@@ -58,7 +48,20 @@ class Publisher:
     def is_mid_message(self) -> bool:
         return self._state != _AWAITS_METHOD
 
-    def on_publish(self, data: bytes, start: int, end: int) -> None:
+    def receive(self, kind: int, data: bytes, start: int, end: int) -> None:
+        if kind == BODY:
+            self._on_body(data if end - start == len(data) else data[start:end])
+        elif kind == HEADER:
+            self._on_header(data, start, end)
+        else:
+            self._on_publish(data, start, end)
+
+    def stop(self) -> None:
+        self._drop_body()
+        self._properties = b""
+        self._timeout.cancel()
+
+    def _on_publish(self, data: bytes, start: int, end: int) -> None:
         self._expect(_AWAITS_METHOD)
         self._address = fast_path.publish_address(data, start, end)
         if data[end - 1] & fast_path.IMMEDIATE:
@@ -66,7 +69,7 @@ class Publisher:
         self._mandatory = data[end - 1] & fast_path.MANDATORY != 0
         self._state = _AWAITS_HEADER
 
-    def on_header(self, data: bytes, start: int, end: int) -> None:
+    def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._expect(_AWAITS_HEADER)
         self._body_bytes = fast_path.body_size(data, start, end)
         if self._body_bytes > self._max_message_bytes:
@@ -84,7 +87,7 @@ class Publisher:
             self._hub.alarms.client_bytes += len(self._properties)
             self._await_more()
 
-    def on_body(self, piece: bytes) -> None:
+    def _on_body(self, piece: bytes) -> None:
         self._expect(_AWAITS_BODY)
         if len(piece) == self._body_bytes and self._heard_ms == 0:
             self._finish(piece)
@@ -106,39 +109,6 @@ class Publisher:
         else:
             self._await_more()
 
-    def send_on(self, message: Message, queues: list[Queue], *, mandatory: bool) -> int:
-        """Enqueue an admitted message or return it, and give the outcome of `enqueue`."""
-        connection = self._connection
-        if not queues and mandatory:
-            exchange, key = split_address(message.address)
-            self._channel.send(
-                commands.Basic.Return,
-                reply_code=int(Reply.NO_ROUTE),
-                reply_text=Reply.NO_ROUTE.name,
-                exchange=exchange,
-                routing_key=key,
-            )
-            connection.outbox.writer.content(self._channel.number, message.properties, message.body)
-        outcome = enqueue(message, queues)
-        connection.allowance -= len(queues)
-        if queues:
-            connection.fed_queues = queues
-        else:
-            self._channel.traffic.count_unroutable(returned=mandatory)
-            self._vhost.traffic.count_unroutable(returned=mandatory)
-            self._vhost.unrouted.append(
-                Unrouted(message.time_ms, message.address, len(message.body), returned=mandatory)
-            )
-        if outcome & LOGGED:
-            connection.logged = True
-        return outcome
-
-    def stop(self) -> None:
-        self.confirms.run()
-        self._drop_body()
-        self._properties = b""
-        self._timeout.cancel()
-
     def _expect(self, state: int) -> None:
         if self._state != state:
             problem = f"expected {_AWAITED[self._state]}, got {_AWAITED[state]} instead"
@@ -146,26 +116,11 @@ class Publisher:
 
     def _finish(self, body: bytes) -> None:
         self._state = _AWAITS_METHOD
-        self._connection.allowance -= 1
         message = Message(self._address, self._properties, body, self._vhost.scheduler.now_ms)
         self._properties = b""
         if self._summary.reply_to is not None and self._summary.reply_to == _REPLY_TO:
             self._address_replies(message)
-        queues = admit(self._vhost, self._access, message, self._summary)
-        self._channel.traffic.publish += 1
-        transaction = self._channel.transaction
-        if transaction is not None:
-            transaction.add_message(message, queues, mandatory=self._mandatory)
-        elif not self.confirms.enabled:
-            self.send_on(message, queues, mandatory=self._mandatory)
-        elif self._faults.nacks:
-            self._faults.nacks -= 1
-            self.confirms.add(REFUSED)
-        else:
-            self.confirms.add(self.send_on(message, queues, mandatory=self._mandatory))
-            if self._faults.withholdings:
-                self._faults.withholdings -= 1
-                self.confirms.withhold_last()
+        self._channel.publish(message, self._summary, mandatory=self._mandatory)
 
     def _address_replies(self, message: Message) -> None:
         consumer = self._channel.deliveries.reply_consumer
@@ -201,4 +156,4 @@ class Publisher:
             self._timeout.fire_by(self._heard_ms + timeout_ms)
         else:
             problem = f"no more of a half-sent message body came for {timeout_ms} ms"
-            self._channel.fail(precondition_failed(problem), BASIC_PUBLISH)
+            self._channel.close(precondition_failed(problem), BASIC_PUBLISH)

@@ -22,6 +22,7 @@ class Peer(NamedTuple):
     """The name in its TLS certificate, if it showed one that was verified."""
     user: User | None = None
     """Whom it acts for, if it is a link inside this very process."""
+    is_tls: bool = False
 
 
 def mechanisms(peer: Peer, allowed: tuple[str, ...]) -> list[str]:

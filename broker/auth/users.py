@@ -4,6 +4,7 @@ from typing import Final, final
 
 from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
 from leveret.broker.auth.patterns import Pattern, compile_pattern
+from leveret.protocol.content.errors import ChannelError, Reply
 
 CONFIGURE: Final = "configure"
 WRITE: Final = "write"
@@ -44,6 +45,14 @@ class User:
         self.topic_permissions: dict[str, dict[str, Permissions]] = {}
         """By virtual host, then by exchange."""
         self.limits: dict[str, int] = {}
+
+    def may_enter(self, vhost: str) -> bool:
+        return vhost in self.permissions
+
+    def check_entry(self, vhost: str) -> None:
+        if not self.may_enter(vhost):
+            problem = f"access to vhost '{vhost}' refused for user '{self.name}'"
+            raise ChannelError(Reply.ACCESS_REFUSED, problem)
 
 
 def administrator(name: str, password: str, vhost: str, *, loopback_only: bool) -> User:

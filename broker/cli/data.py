@@ -15,7 +15,7 @@ from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
 from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
-from leveret.broker.engine.queues.queue import LANES_PER_QUEUE
+from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.server.first_user import first_user
 from leveret.broker.server.offline import change_offline
 from leveret.broker.server.settings import Settings, SettingsError
@@ -131,7 +131,7 @@ def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) ->
     for name in keep_evidence(scan):
         say(f"kept: {disk.path(name)}")
     repair = CatalogRepair(scan.contents)
-    repair.mend(scan.orphans, first_user(settings))
+    repair.run(scan.orphans, first_user(settings))
     # Said before the rewrite: after an interruption, a second run may find no trace of the loss.
     for loss in _losses(scan, repair.queue_names()):
         say(f"lost: {loss}")

@@ -17,11 +17,10 @@ from leveret.broker.cluster.history import common_position, read_history
 from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.runtime import Runtime
-from leveret.storage.commit import NEVER
 from leveret.storage.disks import files
 from leveret.storage.formats.checkpoint import Checkpoint
 from leveret.storage.shipping import read_records
-from leveret.storage.sizes import MIB
+from leveret.storage.sizes import MIB, NEVER
 
 log = logging.getLogger("leveret.cluster")
 

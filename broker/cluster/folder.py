@@ -18,7 +18,7 @@ from leveret.protocol.content.strings import printable
 from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.formats.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from leveret.storage.formats.log import create_segment
+from leveret.storage.formats.log import begin_log
 from leveret.storage.formats.member import Identity, Point, read_identity, write_identity
 
 OUTGOING = "snapshot.outgoing"
@@ -84,7 +84,7 @@ class Folder:
 
     def install_snapshot(self, arriving: LocalDisk, checkpoint: Checkpoint) -> None:
         """Replace the store, which must be closed, with synced packs and their checkpoint."""
-        create_segment(arriving, checkpoint.position)
+        begin_log(arriving, checkpoint.position)
         salt = read_checkpoint(self.disk).salt
         write_checkpoint(arriving, msgspec.structs.replace(checkpoint, salt=salt))
         self._step(_ARRIVING, _CLEARING)

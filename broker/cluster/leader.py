@@ -19,16 +19,15 @@ from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Member
 from leveret.protocol.content.strings import printable
-from leveret.storage.commit import NEVER
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.member import Point
+from leveret.storage.sizes import NEVER
 
 log = logging.getLogger("leveret.cluster")
 
 _REVIEW_S = 0.05
 _RENEW_S = 0.4
 _HANDOVER_S = 0.5
-_TOO_FEW = "too few cluster nodes are in sync"
 
 
 class Leadership:
@@ -54,9 +53,7 @@ class Leadership:
         self._budget = WriteBudget()
 
         self._reign = begin_reign(runtime.store, runtime.node.catalog, self._state.epoch)
-        self._committer.epoch = self._state.epoch
-        self._committer.replicated = 0
-        self._committer.on_cut = self._ship
+        self._committer.lead(self._state.epoch, self._ship)
         self._note_progress()
 
     async def run(self) -> str:
@@ -132,12 +129,14 @@ class Leadership:
         committer, feeds = self._committer, self._feeds
         for member, feed in feeds.items():
             self._synced[member] = max(feed.synced, self._synced.get(member, 0))
-        committer.keep_from = min((feed.needs_log_from for feed in feeds.values()), default=NEVER)
+        committer.keep_log_from(
+            min((feed.needs_log_from for feed in feeds.values()), default=NEVER)
+        )
         if len(self._state.in_sync) >= self._min_in_sync and not self._is_over:
             awaited = (self._state.in_sync | self._proposed) - {self._me}
             self._runtime.wake()
             replicated = min((self._synced.get(member, 0) for member in awaited), default=NEVER)
-            committer.replicated = max(replicated, self._runtime.store.committed())
+            committer.note_replicated(replicated)
 
     def _note_committed(self) -> Point:
         """The latest point that is known to be committed, which the folder is told of too."""
@@ -195,7 +194,7 @@ class Leadership:
         """Give way if we are too few to confirm, and those who cannot reach us would be enough."""
         while True:
             await asyncio.sleep(_RENEW_S)
-            if self._runtime.hub.alarms.imposed == _TOO_FEW:
+            if self._runtime.hub.alarms.cluster:
                 with suppress(EtcdError):
                     others = await self._registry.stranded(self._state.epoch) - set(self._feeds)
                     if len(others) >= self._min_in_sync and others & self._state.in_sync:
@@ -206,30 +205,20 @@ class Leadership:
             healthy = self._healthy()
             self._has_arrived |= healthy
             is_short = len(self._state.in_sync & healthy) < self._min_in_sync
-            self._impose_alarm(is_short and time.monotonic() - self._began_s > STALL_S / 2)
+            self._raise_alarm(is_short and time.monotonic() - self._began_s > STALL_S / 2)
             wanted = self._wanted_set(healthy)
             is_due = self._should_record_committed(healthy) or self._is_unsure
             if (is_due or wanted != self._state.in_sync) and not await self._amend(wanted):
                 return "another node has been elected"
             await asyncio.sleep(_REVIEW_S)
 
-    def _impose_alarm(self, is_set: bool) -> None:
-        alarms = self._runtime.hub.alarms
-        if is_set != (alarms.imposed == _TOO_FEW):
-            news = f"{_TOO_FEW}: publishers are blocked" if is_set else "enough nodes are in sync"
-            log.warning("%s", news)
-            self._runtime.wake()
-            alarms.impose(_TOO_FEW if is_set else "")
-            if is_set:
-                self._tell_waiting_publishers()
-
-    def _tell_waiting_publishers(self) -> None:
-        """Others hear of an alarm when they next publish, but these await a confirm first."""
+    def _raise_alarm(self, is_short: bool) -> None:
         hub = self._runtime.hub
-        hub.alarms.update(hub.now_ms)
-        for connection in hub.connections:
-            if any(each.publisher.confirms.unconfirmed() for each in connection.channels.values()):
-                connection.block()
+        if is_short != hub.alarms.cluster:
+            self._runtime.wake()
+            hub.alarms.note_cluster(is_short=is_short)
+            if is_short:
+                hub.block_awaiting_publishers()
 
     def _wanted_set(self, healthy: set[str]) -> frozenset[str]:
         joining = healthy - self._state.in_sync

@@ -6,13 +6,14 @@ from typing import Any
 
 from leveret.broker import __version__
 from leveret.broker.auth.users import User
-from leveret.broker.engine.arguments.rules import CLASSIC, queue_type
+from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
+from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.vhosts.parameters import Parameters
 from leveret.broker.engine.vhosts.policies import POLICY
-from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost
+from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost, host_of
 from leveret.protocol.content.strings import to_bytes
 from leveret.protocol.content.tables import Timestamp
 
@@ -170,6 +171,6 @@ def _resource(resource: Resource) -> Json:
 def _queue(queue: Queue) -> Json:
     kind = queue_type(queue.arguments)
     entry = _resource(queue) | {"type": kind}
-    if kind != queue.vhost.default_queue_type:
+    if kind != host_of(queue).default_queue_type:
         entry["arguments"] = queue.arguments | {"x-queue-type": kind}
     return entry

@@ -13,11 +13,11 @@ from leveret.broker.definitions import schema
 from leveret.broker.definitions.outcomes import Action, Outcome, compare, state_of
 from leveret.broker.definitions.reading import Definition, DefinitionsError
 from leveret.broker.definitions.rehearsal import copy_topology
-from leveret.broker.engine.arguments.rules import CLASSIC, queue_type
+from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
+from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.operations.session import Session
-from leveret.broker.engine.routing.binding import Resource
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
 from leveret.protocol.content.errors import AmqpError, precondition_failed

@@ -4,10 +4,11 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 from leveret.broker.auth.users import User
+from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
-from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.host import ExclusiveOwner
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.storage.disks.disk import Workers
@@ -61,22 +62,21 @@ def _copy_vhost(vhost: VirtualHost, twin: VirtualHost) -> Iterator[None]:
     exchanges, queues = list(vhost.exchanges.values()), list(vhost.queues.values())
     twins: dict[Resource, Resource] = {}
     for exchange in exchanges:
-        made = Exchange(twin, exchange.name, exchange.type_name, exchange.arguments)
-        made.internal = exchange.internal
+        made = Exchange(
+            twin, exchange.declaration(), exchange.type_name, internal=exchange.internal
+        )
         twins[exchange] = twin.exchanges[exchange.name] = made
         yield
-    stranger = Session(twin, User(""))
     for queue in queues:
-        twins[queue] = twin.queues[queue.name] = Queue(
-            twin, queue.name, queue.arguments, twin.node.new_id()
-        )
-        twin.queues[queue.name].owner = None if queue.owner is None else stranger
+        owner = None if queue.owner is None else ExclusiveOwner()
+        copy = Queue(twin, queue.declaration(), twin.shared.new_id(), queue.options, owner)
+        twins[queue] = twin.queues[queue.name] = copy
         yield
-    for resource, copy in twins.items():
-        copy.durable, copy.auto_delete = resource.durable, resource.auto_delete
-        for each in list(resource.incoming):
+    for resource, destination in twins.items():
+        for each in vhost.bindings_to(resource):
             if each.source in twins:  # Nothing is routed here, so no router need know of it.
-                binding = Binding(twin.exchanges[each.source.name], copy, each.key, each.arguments)
-                binding.source.bindings[binding.id()] = binding
+                source = twin.exchanges[each.source.name]
+                binding = Binding(source, destination, each.key, each.arguments)
+                source.bindings[binding.id()] = binding
             yield
         yield

@@ -1,4 +1,4 @@
-"""Whether memory or disk is so short that publishers must be held back."""
+"""Whether memory, disk or a cluster's nodes are so short that publishers must be held back."""
 
 import logging
 from typing import Final, final
@@ -9,6 +9,7 @@ from leveret.storage.store import Store
 log: Final = logging.getLogger("leveret.alarms")
 
 _MEASURE_EVERY_MS: Final = 20
+_TOO_FEW_NODES: Final = "too few cluster nodes are in sync"
 
 
 @final
@@ -18,6 +19,7 @@ class Alarms:
     def __init__(self, store: Store, limits: Limits) -> None:
         self.memory = False
         self.disk = False
+        self.cluster = False
         self.reason = ""
         """What connection.blocked tells clients, or empty while all is well."""
         self.client_bytes = 0
@@ -25,15 +27,26 @@ class Alarms:
         self._store = store
         self._limits = limits
         self._measure_ms = 0
-        self.imposed = ""
+        self._imposed = ""
 
     def memory_bytes(self) -> int:
         return self._store.memory_bytes() + self.client_bytes
 
     def impose(self, reason: str) -> None:
         """Hold publishers back from the next update on, with nothing short. Empty lifts that."""
-        self.imposed = reason
+        self._imposed = reason
         self._measure_ms = 0
+
+    def note_cluster(self, *, is_short: bool) -> None:
+        if is_short != self.cluster:
+            news = (
+                f"{_TOO_FEW_NODES}: publishers are blocked"
+                if is_short
+                else "enough nodes are in sync"
+            )
+            log.warning("%s", news)
+            self.cluster = is_short
+            self._measure_ms = 0
 
     def update(self, now_ms: int) -> None:
         space = self._store.space
@@ -52,7 +65,8 @@ class Alarms:
             _announce("Memory", memory, f"{self.memory_bytes()} bytes are in use")
         self.disk, self.memory = disk, memory
         short = [name for name, is_short in (("disk", disk), ("memory", memory)) if is_short]
-        self.reason = "low on " + " & ".join(short) if short else self.imposed
+        other = _TOO_FEW_NODES if self.cluster else self._imposed
+        self.reason = "low on " + " & ".join(short) if short else other
 
 
 def _announce(resource: str, is_set: bool, detail: str) -> None:

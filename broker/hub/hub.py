@@ -18,7 +18,7 @@ from leveret.broker.hub.limits import Limits
 from leveret.protocol.content.tables import Table
 
 if TYPE_CHECKING:
-    from leveret.broker.amqp.connection import Connection
+    from leveret.broker.hub.connection import ClientConnection
 
 _TICK_MS: Final = 1000
 _TIMERS_PER_TURN: Final = 1024
@@ -35,17 +35,17 @@ class Hub:
         self.now_ms = now_ms
         """A monotonic clock, for heartbeats and timeouts. Messages age by the scheduler's."""
         self.timers = Timers()
-        self.connections: dict[Connection, None] = {}
-        self.touched: list[Connection] = []
+        self.connections: dict[ClientConnection, None] = {}
+        self.touched: list[ClientConnection] = []
         """Those with something to write, or that have read during this turn."""
-        self.runnable: list[Connection] = []
+        self.runnable: list[ClientConnection] = []
         """Those with input in hand that they can now go on with."""
-        self.throttled: list[Connection] = []
+        self.throttled: list[ClientConnection] = []
         """Those that wait for the disk to catch up with what they published."""
-        self.blocked: dict[Connection, None] = {}
+        self.blocked: dict[ClientConnection, None] = {}
         """Those that tried to publish during an alarm."""
         self.errors: deque[ProtocolError] = deque(maxlen=KEPT)
-        self.faults = Faults()
+        self.faults: Faults | None = None
         self._ticker = Timer(self.timers, self._tick)
         self._ticker.fire_by(now_ms + _TICK_MS)
         self.alarms.update(now_ms)
@@ -60,6 +60,15 @@ class Hub:
 
     def note_error(self, peer: str, channel: int, text: str) -> None:
         self.errors.append(ProtocolError(self.node.scheduler.now_ms, peer, channel, text))
+
+    def block_awaiting_publishers(self) -> None:
+        """Others hear of an alarm when they next publish, but these await a confirm first."""
+        self.alarms.update(self.now_ms)
+        for connection in self.connections:
+            if any(
+                each.confirms and each.confirms.unconfirmed() for each in connection.list_channels()
+            ):
+                connection.block()
 
     def turn(self) -> int:
         """Do a bounded amount of work, and return how many milliseconds may pass until the next."""

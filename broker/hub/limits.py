@@ -6,12 +6,6 @@ from typing import Final
 from leveret.broker.auth.login import MECHANISMS
 from leveret.storage.sizes import MIB
 
-FRAME_MAX: Final = 131072
-
-READ_ALLOWANCE: Final = 2048
-"""The work that one connection's input may cause in a turn, in the scheduler's units."""
-METHOD_COST: Final = 16
-
 WRITE_BYTES: Final = 256 * 1024
 """Output goes to the transport at the end of a turn, or as soon as there is this much."""
 UNREAD_REPLY_BYTES: Final = 4 * MIB

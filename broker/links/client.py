@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, cast
 from pamqp.commands import Basic, Channel, Connection
 
 from leveret.broker import __version__
-from leveret.broker.hub.limits import FRAME_MAX
 from leveret.broker.links.uris import Uri
 from leveret.protocol.amqp import fast_path
 from leveret.protocol.amqp.frames import (
     BODY,
     CONTENT_PREFIX_BYTES,
+    FRAME_MAX,
     HEADER,
     METHOD,
     MIN_FRAME_MAX,

@@ -12,6 +12,7 @@ from leveret.broker.auth.patterns import compile_pattern
 from leveret.broker.auth.users import WRITE
 from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, Exchange
 from leveret.broker.engine.routing.routers.federation import RECEIVED_FROM, may_travel
+from leveret.broker.engine.vhosts.vhost import host_of
 from leveret.broker.links.client import Client, Delivery, LinkError
 from leveret.broker.links.components import UPSTREAM, UPSTREAM_SET
 from leveret.broker.links.definitions import Upstream, read_upstream, read_upstream_set
@@ -35,9 +36,9 @@ def upstreams_of(exchange: Exchange) -> Iterator[tuple[str, Upstream]]:
     """Those that its policy names, and that are defined."""
     if exchange.deleted or exchange.internal or not exchange.name:
         return
-    parameters = exchange.vhost.parameters
+    parameters = host_of(exchange).parameters
     defined: dict[str, Any] = parameters.of(UPSTREAM)
-    policy: dict[str, Any] = exchange.vhost.policies.definition(exchange.name, "exchange")
+    policy: dict[str, Any] = host_of(exchange).policies.definition(exchange.name, "exchange")
     members: list[tuple[str, Table]] = []
     if "federation-upstream" in policy:
         members = [(policy["federation-upstream"], {})]
@@ -59,7 +60,7 @@ class FederationLink(Link):
     def __init__(
         self, runtime: Runtime, record: Record, exchange: Exchange, name: str, upstream: Upstream
     ) -> None:
-        vhost = exchange.vhost
+        vhost = host_of(exchange)
         self.exchange = exchange
         self.name = name
         self.upstream = upstream

@@ -314,7 +314,7 @@ class Link(ABC):
 
     def _site_name(self) -> str:
         """This broker's cluster name, fixed from now on: its queues elsewhere are named by it."""
-        name, parameters = self._runtime.hub.cluster_name(), self.vhost.node.global_parameters
+        name, parameters = self._runtime.hub.cluster_name(), self._runtime.node.global_parameters
         if parameters.values.get("cluster_name") != name:
             self._runtime.wake()
             parameters.put("cluster_name", name)

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 
 from pamqp.commands import Queue
 
-from leveret.broker.engine.arguments.rules import STREAM
+from leveret.broker.engine.arguments.queue_types import STREAM
 from leveret.broker.links.client import Client, LinkError
 from leveret.broker.links.dialing import Dialer
 from leveret.broker.links.record import Record, SourceQueue

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.components import SHOVEL, UPSTREAM
 from leveret.broker.links.definitions import Upstream, read_shovel
 from leveret.broker.links.federation import upstreams_of
@@ -43,7 +43,7 @@ def _shovel(vhost: VirtualHost, name: str, value: object) -> PlannedLink:
 
 
 def _federation(exchange: Exchange, name: str, upstream: Upstream) -> PlannedLink:
-    vhost, source = exchange.vhost, upstream.exchange or exchange.name
+    vhost, source = host_of(exchange), upstream.exchange or exchange.name
     description = {
         "kind": "federation link",
         "vhost": vhost.name,

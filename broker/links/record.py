@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from leveret.broker.engine.arguments.rules import CLASSIC
+from leveret.broker.engine.arguments.queue_types import CLASSIC
 from leveret.broker.engine.core.catalog import make_key
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.client import Client, Delivery

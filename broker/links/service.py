@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Server, Service
@@ -96,8 +96,8 @@ class Links:
             self._review_exchange(exchange)
 
     def _review_exchange(self, exchange: Exchange) -> None:
-        owner, wanted = _Owner(exchange.vhost, "exchange", exchange.name), []
-        if exchange.vhost.parameters.of(UPSTREAM):
+        owner, wanted = _Owner(host_of(exchange), "exchange", exchange.name), []
+        if host_of(exchange).parameters.of(UPSTREAM):
             from leveret.broker.links.federation import FederationLink, upstreams_of
 
             wanted = [

@@ -6,7 +6,7 @@ import time
 import msgspec
 from pamqp.commands import Exchange, Queue
 
-from leveret.broker.engine.arguments.rules import queue_type
+from leveret.broker.engine.arguments.queue_types import queue_type
 from leveret.broker.links.client import Client, Delivery, LinkError
 from leveret.broker.links.components import SHOVEL
 from leveret.broker.links.definitions import read_shovel
@@ -85,7 +85,7 @@ class Shovel(Link):
 
     def _source_arguments(self, source: Client, name: str) -> Table:
         """AMQP cannot ask for those of another broker's queue, so the definition must say."""
-        vhost = None if source.uri.host else self.vhost.node.vhosts.get(source.uri.vhost)
+        vhost = None if source.uri.host else self._runtime.node.vhosts.get(source.uri.vhost)
         queue = vhost.queues.get(name) if vhost else None
         return queue.arguments if queue else self.definition.src_queue_args
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from leveret.broker.engine.core.failures import is_fatal
 from leveret.broker.management import guard, metrics
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context
@@ -135,9 +136,16 @@ async def _dispatch(context: Context, route: Route, request: web.Request) -> web
         guard.authorise(user, route, request.match_info.get("vhost"))
     call = Call(context, request, user, data)
     call.runtime.wake()
-    result = await route.handler(call)
+    try:
+        result = await route.handler(call)
+    except (AmqpError, Refusal, StorageError, web.HTTPException):
+        raise
+    except Exception as bug:
+        if route.method != "GET" and is_fatal(bug):
+            call.runtime.fail(bug)
+        raise
     if route.method != "GET":
-        await call.commit()
+        await call.runtime.commit(call.node.catalog.position)
         # Changes are worth a line. The POSTs that anyone may send are mostly publishes and gets.
         is_routine = route.method == "POST" and route.level == Level.MANAGEMENT
         level = logging.DEBUG if is_routine else logging.INFO

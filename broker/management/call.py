@@ -8,12 +8,12 @@ from aiohttp import web
 
 from leveret.broker.auth.users import User
 from leveret.broker.engine.operations.admin import find_vhost
-from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.operations.session import Pending, Session
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.context import Context
-from leveret.broker.management.replies import bad_request, not_authorised
+from leveret.broker.management.replies import bad_request
 from leveret.broker.management.routes import Level
 from leveret.protocol.content.strings import short_string
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Call:
     """A handler starts with the runtime awake, and must wake it again after any `await`.
 
-    Its answer waits until changed definitions, and whatever `session` has promised, are on disk.
+    Its answer waits until changed definitions are on disk.
     """
 
     def __init__(self, context: Context, request: web.Request, user: User, data: bytes) -> None:
@@ -68,16 +68,12 @@ class Call:
         if "vhost" in self.path:
             return [self.vhost()]
         vhosts = sorted(self.node.vhosts.items())
-        return [vhost for name, vhost in vhosts if self.sees_all or name in self.user.permissions]
+        return [vhost for name, vhost in vhosts if self.sees_all or self.user.may_enter(name)]
 
     def session(self) -> Session:
         """For acting in the path's virtual host. Even an administrator needs permissions there."""
         if self._session is None:
-            vhost = self.vhost()
-            if vhost.name not in self.user.permissions:
-                problem = f"access to vhost '{vhost.name}' refused for user '{self.user.name}'"
-                raise not_authorised(problem)
-            self._session = Session(vhost, self.user)
+            self._session = Session(self.vhost(), self.user)
         return self._session
 
     def queue(self) -> Queue:
@@ -91,6 +87,6 @@ class Call:
     def exchange(self, part: str = "exchange") -> Exchange:
         return self.vhost().exchange(self.exchange_name(part))
 
-    async def commit(self) -> None:
-        promised = 0 if self._session is None else self._session.take_promise()
-        await self.runtime.commit(max(promised, self.node.catalog.position))
+    async def committed(self, pending: Pending[T]) -> T:
+        await self.runtime.commit(pending.position)
+        return pending.value

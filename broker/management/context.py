@@ -40,12 +40,6 @@ class Context:
         self.doorway = Doorway(http_descriptors(settings), self.spawn)
         self._kept: dict[object, Any] = {}
 
-    def cluster_name(self) -> str:
-        name = self.server.runtime.node.global_parameters.values.get("cluster_name")
-        settings = self.server.settings
-        default = settings.etcd_prefix.strip("/") if settings.etcd else self.node_name
-        return name if isinstance(name, str) else default
-
     def members(self) -> list[Member]:
         """A cluster's nodes, the leader first. A wiped node hides the member that it once was."""
         members = self.server.members() if self.server.members else []

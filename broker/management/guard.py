@@ -98,8 +98,8 @@ def authorise(user: User, route: Route, vhost: str | None) -> None:
         raise not_authorised(f"Not {tag} user: '{user.name}' needs the tag '{tag}' for this")
     is_looking = route.method == "GET" and route.level != Level.POLICYMAKER
     exempt = Level.MONITORING if is_looking else Level.ADMINISTRATOR
-    if vhost is not None and vhost not in user.permissions and not exempt.admits(user):
-        raise not_authorised(f"access to vhost '{vhost}' refused for user '{user.name}'")
+    if vhost is not None and not exempt.admits(user):
+        user.check_entry(vhost)
 
 
 def _credentials(request: web.Request) -> tuple[str, str]:

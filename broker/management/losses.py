@@ -10,13 +10,14 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct, field
 
-from leveret.broker.amqp.subscriptions import Subscription
+from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
-from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost
+from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost, host_of
+from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.links.components import SHOVEL, UPSTREAM
 from leveret.broker.management.call import Call
 from leveret.broker.management.replies import Json, precondition_failed, report, wants_report
@@ -98,14 +99,14 @@ class Loss:
         return loss
 
     @classmethod
-    def of_vhost(cls, vhost: VirtualHost) -> "Loss":
-        loss, node, exchanges = cls(), vhost.node, vhost.exchanges.values()
+    def of_vhost(cls, node: Node, vhost: VirtualHost) -> "Loss":
+        loss, exchanges = cls(), vhost.exchanges.values()
         loss._count_queues(vhost.queues.values())
         loss.counts.update(
             delayed=sum(map(_delayed_count, exchanges)),
             exchanges=len(vhost.exchanges.keys() - STANDARD_EXCHANGES.keys()),
             bindings=sum(len(exchange.bindings) for exchange in exchanges),
-            permissions=sum(vhost.name in user.permissions for user in node.users.values()),
+            permissions=sum(user.may_enter(vhost.name) for user in node.users.values()),
             connections=len(node.clients.of(vhost)),
         )
         for component, kind in _COMPONENTS.items():
@@ -154,7 +155,7 @@ class Loss:
         """A message that a stream has delivered is still among its ready ones."""
         self._count_waiting(queues)
         self.counts.update(
-            unacknowledged=sum(queue.unacked for queue in queues if not queue.options.is_stream),
+            unacknowledged=sum(queue.unacked for queue in queues if not queue.type.is_log),
             consumers=sum(len(queue.consumers.all) for queue in queues),
             queues=len(queues),
         )
@@ -162,13 +163,13 @@ class Loss:
     def _delete_queues(self, queues: list[Queue]) -> None:
         self.queues = queues
         self._count_queues(queues)
-        self._unbind(binding for queue in queues for binding in queue.incoming)
+        self._unbind(binding for queue in queues for binding in host_of(queue).bindings_to(queue))
 
     def _delete_exchange(self, exchange: Exchange) -> list[Binding]:
         """Returns the bindings that must follow it."""
         self.exchanges[exchange] = None
         self.counts.update(exchanges=1, delayed=_delayed_count(exchange))
-        return [*exchange.bindings.values(), *exchange.incoming]
+        return [*exchange.bindings.values(), *host_of(exchange).bindings_to(exchange)]
 
     def _unbind(self, bindings: Iterable[Binding]) -> None:
         """Follow auto-delete exchanges upstream, as `VirtualHost` will."""
@@ -192,8 +193,8 @@ def _delayed_count(exchange: Exchange) -> int:
 
 def _goes_with(queue: Queue, sessions: Collection[Session]) -> bool:
     if queue.owner is not None:
-        return queue.owner in sessions
+        return any(queue.owner is session.owner for session in sessions)
     consumers = queue.consumers.all if queue.auto_delete else ()
     return bool(consumers) and all(
-        isinstance(each, Subscription) and each.channel.session in sessions for each in consumers
+        isinstance(each, ClientConsumer) and each.channel.session in sessions for each in consumers
     )

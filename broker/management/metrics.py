@@ -138,7 +138,7 @@ def _node(context: Context) -> Iterator[Metric]:
 
 def _clients(context: Context) -> Iterator[Metric]:
     hub = context.server.runtime.hub
-    channels = [channel for each in hub.connections for channel in each.channels.values()]
+    channels = [channel for each in hub.connections for channel in each.list_channels()]
     consumers = sum(len(channel.deliveries.consumers) for channel in channels)
     publishers = sum(channel.traffic.publish > 0 for channel in channels)
     yield _one("connections", "Open connections", len(hub.connections))
@@ -216,7 +216,7 @@ def scrape_follower(member: Member) -> web.Response:
 async def _gather(context: Context, view: str, vhosts: list[str]) -> AsyncIterator[Metric]:
     identity = {
         "rabbitmq_node": context.node_name,
-        "rabbitmq_cluster": context.cluster_name(),
+        "rabbitmq_cluster": context.server.runtime.hub.cluster_name(),
         "rabbitmq_endpoint": view,
     }
     yield Metric("identity_info", "The node and its cluster", [Sample(1, identity)])

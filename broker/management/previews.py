@@ -7,13 +7,14 @@ no flag on the change's, since a broker that did not know the flag would make th
 from collections.abc import Iterator
 
 from leveret.broker.engine.arguments.options import QueueOptions
-from leveret.broker.engine.arguments.rules import UNSET, queue_type, text
+from leveret.broker.engine.arguments.rules import UNSET, text
+from leveret.broker.engine.core.resource import Resource
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.engine.routing.routers.base import Envelope
 from leveret.broker.engine.vhosts.policies import KEYS, Policy
-from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.definitions import read_shovel
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.management.losses import Loss
@@ -35,8 +36,8 @@ async def of_deletion(loss: Loss, target: object = None) -> Json:
     """`target` is what the request names, which its sender needs no warning of."""
     described = loss.describe()
     gone: _Way = {*loss.queues, *loss.exchanges, *loss.bindings}
-    vhosts = dict.fromkeys(each.vhost for each in gone if isinstance(each, Resource))
-    vhosts |= dict.fromkeys(binding.source.vhost for binding in loss.bindings)
+    vhosts = dict.fromkeys(host_of(each) for each in gone if isinstance(each, Resource))
+    vhosts |= dict.fromkeys(host_of(binding.source) for binding in loss.bindings)
     warnings = []
     if names := [exchange.name for exchange in loss.exchanges if exchange is not target]:
         warnings.append(
@@ -76,7 +77,7 @@ def of_move(destination: Queue) -> Iterator[str]:
 
 async def of_replay(source: Queue) -> list[str]:
     """Its messages are not read. They are taken to be from the queues that dead-letter into it."""
-    targets = await _dead_lettering(source.vhost, {source})
+    targets = await _dead_lettering(host_of(source), {source})
     risky = [warnings async for each in paced(targets) if (warnings := list(of_move(each)))]
     shown = [warning for warnings in risky[:_MOST_TARGETS] for warning in warnings]
     if rest := risky[_MOST_TARGETS:]:
@@ -119,7 +120,7 @@ async def of_policy(
 
     trimmed, unguarded, unlinked = [], [], []
     async for queue in paced(list(vhost.queues.values())):
-        before, after = map(_given_by, before_and_after(queue, queue_type(queue.arguments)))
+        before, after = map(_given_by, before_and_after(queue, queue.type.name))
         if after != before and _trims(after, queue):
             trimmed.append(queue.name)
         if _DEAD_LETTER_EXCHANGE in before.keys() - after.keys() - queue.arguments.keys():
@@ -170,7 +171,7 @@ def _trims(given: Table, queue: Queue) -> bool:
     """Of two length limits the lower applies, so the queue's own can only make it worse."""
     limits = {key: value for key, value in given.items() if key.startswith("x-max-length")}
     if modes := [each["x-overflow"] for each in (queue.arguments, given) if "x-overflow" in each]:
-        kind = queue_type(queue.arguments)
+        kind = queue.type.name
         limits["x-overflow"] = KEYS["overflow"].resolve(modes[0], modes[-1], kind)
     options = QueueOptions(limits)
     return options.drops_head and options.is_exceeded_by(queue.ready_count(), queue.ready_bytes())
@@ -195,7 +196,7 @@ async def _dead_lettering(vhost: VirtualHost, through: _Way) -> list[Queue]:
 
 def _way_of_dead_letters(queue: Queue) -> _Way:
     name, key = queue.options.dead_letter_exchange, queue.options.dead_letter_key
-    return set() if name is None else _way(queue.vhost, name, key)
+    return set() if name is None else _way(host_of(queue), name, key)
 
 
 def _way(vhost: VirtualHost, exchange: str, key: str | None) -> _Way:
@@ -220,16 +221,18 @@ def _way(vhost: VirtualHost, exchange: str, key: str | None) -> _Way:
 
 def _possible_matches(exchange: Exchange, key: str | None) -> tuple[list[Binding], bool]:
     found: list[Binding] = []
-    envelope = Envelope(_NO_PROPERTIES)
+    lazy = LazyProperties(_NO_PROPERTIES)
     if key is not None:
-        exchange.router.match(key, envelope, found)
-    if key is None or envelope.was_opened():  # It depends on the message.
+        exchange.router.match(key, lazy, found)
+    if key is None or lazy.was_opened():  # It depends on the message.
         return list(exchange.bindings.values()), True
     return found, not found
 
 
 def _alternate_of(exchange: Exchange) -> Exchange | None:
-    return None if exchange.alternate is None else exchange.vhost.exchanges.get(exchange.alternate)
+    return (
+        None if exchange.alternate is None else host_of(exchange).exchanges.get(exchange.alternate)
+    )
 
 
 def _reaches_a_queue(way: _Way) -> bool:

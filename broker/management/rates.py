@@ -124,5 +124,5 @@ class Rates:
                 yield exchange.traffic, traffic_counts(exchange.traffic)
         for connection in list(self._hub.connections):
             yield connection, octet_counts(connection)
-            for channel in list(connection.channels.values()):
+            for channel in connection.list_channels():
                 yield channel.traffic, traffic_counts(channel.traffic)

@@ -103,12 +103,12 @@ class AmqpProtocol(asyncio.Protocol):
         origin = self._origin or Origin(remote, local, is_loopback(remote[0]))
         name = f"{format_address(origin.remote)} -> {format_address(origin.local)}"
         certified = certificate_name(stream.get_extra_info("peercert"), self._login_from)
-        return Peer(name, origin.is_loopback, certified)
+        is_tls = stream.get_extra_info("sslcontext") is not None
+        return Peer(name, origin.is_loopback, certified, is_tls=is_tls)
 
     def data_received(self, data: bytes) -> None:
         if self._connection is not None:
-            self._runtime.wake()
-            self._connection.receive(data)
+            self._runtime.run(self._connection.receive, data)
 
     def pause_writing(self) -> None:
         if self._connection is not None:
@@ -116,11 +116,9 @@ class AmqpProtocol(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         if self._connection is not None:
-            self._runtime.wake()
-            self._connection.resume_writing()
+            self._runtime.run(self._connection.resume_writing)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._connection is not None:
-            self._runtime.wake()
-            self._connection.lost()
+            self._runtime.run(self._connection.lost)
             self._connection = None

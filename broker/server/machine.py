@@ -2,6 +2,7 @@
 
 import os
 import resource
+import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -60,3 +61,7 @@ def _cgroup_limit_files(root: Path) -> Iterator[Path]:
                 yield root / "sys/fs/cgroup" / ancestor / "memory.max"
             elif "memory" in controllers.split(","):
                 yield root / "sys/fs/cgroup/memory" / ancestor / "memory.limit_in_bytes"
+
+
+def default_cluster_name() -> str:
+    return f"leveret@{socket.gethostname()}"

@@ -10,6 +10,7 @@ from leveret.broker.definitions.importing import import_definitions
 from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
 from leveret.broker.engine.node.node import Node
 from leveret.broker.server.first_user import settle_users
+from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.settings import Settings, SettingsError
 
 log = logging.getLogger("leveret.server")
@@ -29,6 +30,8 @@ def provision(node: Node, settings: Settings) -> None:
     settle_users(node, settings, loaded)
     if settings.cluster_name is not None:
         node.global_parameters.put("cluster_name", settings.cluster_name)
+    elif settings.etcd and "cluster_name" not in node.global_parameters.values:
+        node.global_parameters.put("cluster_name", default_cluster_name())  # For every leader.
 
 
 def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:

@@ -2,27 +2,29 @@
 
 import asyncio
 import platform
-import socket
+import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 from leveret.broker import __version__
 from leveret.broker.engine.node.node import Node
-from leveret.broker.hub import hub
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import Limits
 from leveret.broker.server.keeper import Keeper
+from leveret.broker.server.machine import default_cluster_name
 from leveret.protocol.content.errors import ConnectionFault, Reply
 from leveret.protocol.content.tables import Table
 from leveret.storage.errors import StorageError
 
-IS_COMPILED = not hub.__file__.endswith(".py")
+IS_COMPILED = "leveret.compiled__mypyc" in sys.modules
 
 
 def _identity() -> Table:
     return {
         "product": "Leveret",
         "version": __version__,
-        "cluster_name": f"leveret@{socket.gethostname()}",
+        "cluster_name": default_cluster_name(),
         "platform": f"Python {platform.python_version()}",
     }
 
@@ -58,6 +60,14 @@ class Runtime:
             self._turn_is_due = True
             self.hub.set_clocks(_monotonic_ms(), self._wall_ms())
             self._loop.call_soon(self._turn)
+
+    def run(self, action: Callable[..., None], *arguments: object) -> None:
+        """Call into the hub from the event loop. An exception there stops the broker."""
+        self.wake()
+        try:
+            action(*arguments)
+        except Exception as error:  # noqa: BLE001 - whoever awaits `failed` reports it
+            self.fail(error)
 
     def is_turn_due(self) -> bool:
         return self._turn_is_due
@@ -113,7 +123,8 @@ class Runtime:
 
     def _drop_connections(self, reason: str) -> None:
         for connection in list(self.hub.connections):
-            connection.drop(reason)
+            with suppress(Exception):  # Its socket goes first, and a failed engine may raise again.
+                connection.drop(reason)
 
     def _wall_ms(self) -> int:
         return time.time_ns() // 1_000_000 + self.clock_offset_ms

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from leveret.broker import __version__
 from leveret.broker.engine.vhosts.parameters import Component
+from leveret.broker.hub.faults import Faults
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.keeper import Keeper
 from leveret.broker.server.listener import (
@@ -96,6 +97,7 @@ async def serve(
     clock_offset_ms: int = 0,
     services: Sequence[Service] = (),
     promotion: Promotion | None = None,
+    faults: Faults | None = None,
 ) -> AsyncIterator[Server]:
     """Run a broker for the length of the block. Raises SettingsError or StorageError.
 
@@ -112,6 +114,7 @@ async def serve(
                 keeper = Keeper(disk or _open_disk(stack, settings), limits.memory_bytes)
             runtime = Runtime(keeper, limits, clock_offset_ms)
         stack.push_async_callback(runtime.close)
+        runtime.hub.faults = faults
         members = promotion.take_office(runtime) if promotion else None
         for service in services:
             runtime.node.components.update(service.components)

@@ -5,6 +5,7 @@ import socket
 import struct
 from typing import cast
 
+from leveret.broker.hub.faults import Faults
 from leveret.broker.server.runtime import Runtime
 from leveret.protocol.content.errors import ConnectionFault, Reply
 
@@ -69,15 +70,17 @@ def block_publishers(runtime: Runtime, reason: str) -> None:
 
 
 def nack_next(runtime: Runtime, count: int) -> None:
-    runtime.hub.faults.nacks = count
+    _faults(runtime).nacks = count
 
 
 def withhold_confirms(runtime: Runtime, count: int) -> None:
-    runtime.hub.faults.withholdings = count
+    _faults(runtime).withholdings = count
 
 
 def release_confirms(runtime: Runtime) -> None:
-    runtime.hub.faults.withholdings = 0
-    for connection in runtime.hub.connections:
-        for channel in connection.channels.values():
-            channel.publisher.confirms.release_withheld()
+    _faults(runtime).release_confirms()
+
+
+def _faults(runtime: Runtime) -> Faults:
+    assert runtime.hub.faults is not None
+    return runtime.hub.faults

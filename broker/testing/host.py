@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from leveret.broker.engine.core.incidents import KEPT
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.hub.faults import Faults
 from leveret.broker.links.service import LINKS
 from leveret.broker.management.context import HTTP, HTTPS, PROMETHEUS
 from leveret.broker.management.service import MANAGEMENT, management_url
@@ -124,7 +125,7 @@ class Host:
     async def _open(self, clock_offset_ms: int) -> None:
         settings = self.settings
         server = self._server = await self._serving.enter_async_context(
-            serve(settings, self._disk, clock_offset_ms, [LINKS, MANAGEMENT])
+            serve(settings, self._disk, clock_offset_ms, [LINKS, MANAGEMENT], faults=Faults())
         )
         ports = {
             _PORT_SETTINGS[protocol]: sockets[0].getsockname()[1] if sockets else 0

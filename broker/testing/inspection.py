@@ -53,17 +53,17 @@ def describe_queue(queue: Queue) -> str:
 
 def _describe_delays(runtime: Runtime) -> list[str]:
     return [
-        f"exchange {exchange.name!r} in vhost {vhost.name!r}: {holder.ready_count()} delayed"
+        f"exchange {exchange.name!r} in vhost {vhost.name!r}: {held.ready_count()} delayed"
         for vhost in runtime.node.vhosts.values()
         for exchange in vhost.exchanges.values()
-        if (holder := exchange.delay_queue) is not None
+        if (held := exchange.delay_queue) is not None
     ]
 
 
 def unroutable(runtime: Runtime) -> list[str]:
     lines = []
     for vhost in runtime.node.vhosts.values():
-        for each in vhost.unrouted:
+        for each in vhost.routes.unrouted:
             exchange, key = split_address(each.address)
             lines.append(
                 f"exchange {exchange!r}, routing key {key!r} in vhost {vhost.name!r}: "

@@ -20,6 +20,8 @@ FRAME_END: Final = 0xCE
 PREFIX_BYTES: Final = 7
 OVERHEAD_BYTES: Final = 8
 MIN_FRAME_MAX: Final = 4096
+FRAME_MAX: Final = 131072
+"""What Leveret offers."""
 
 BASIC_CLASS: Final = 60
 CONTENT_PREFIX_BYTES: Final = 12

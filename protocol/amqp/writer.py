@@ -15,32 +15,17 @@ from leveret.protocol.amqp.frames import (
     OVERHEAD_BYTES,
 )
 from leveret.protocol.amqp.methods import BASIC_ACK, BASIC_DELIVER, BASIC_NACK
+from leveret.protocol.content.buffer import OutputBuffer
 
 _COPY_LIMIT_BYTES: Final = 8192
 """A larger body goes to the socket as it is, and is not copied into the buffer."""
 
 
 @final
-class FrameWriter:
+class FrameWriter(OutputBuffer):
     def __init__(self, frame_max: int) -> None:
+        super().__init__()
         self.frame_max = frame_max
-        self._buffer = BytesWriter()
-        self._chunks: list[bytes | memoryview] = []
-        self._chunk_bytes = 0
-
-    def size(self) -> int:
-        return self._chunk_bytes + len(self._buffer)
-
-    def take(self) -> list[bytes | memoryview]:
-        """Everything written since the last call."""
-        self._seal()
-        chunks = self._chunks
-        self._chunks = []
-        self._chunk_bytes = 0
-        return chunks
-
-    def raw(self, data: bytes) -> None:
-        self._buffer.write(data)
 
     def heartbeat(self) -> None:
         self._begin(HEARTBEAT, 0, 0).append(FRAME_END)
@@ -90,9 +75,7 @@ class FrameWriter:
         for start in range(0, len(body), room):
             size = min(room, len(body) - start)
             self._begin(BODY, channel, size)
-            self._seal()
-            self._chunks.append(body if size == len(body) else view[start : start + size])
-            self._chunk_bytes += size
+            self.attach(body if size == len(body) else view[start : start + size])
             self._buffer.append(FRAME_END)
 
     def _begin(self, kind: int, channel: int, size: int) -> BytesWriter:
@@ -101,9 +84,3 @@ class FrameWriter:
         write_u16_be(buffer, channel)
         write_u32_be(buffer, size)
         return buffer
-
-    def _seal(self) -> None:
-        if len(self._buffer):
-            self._chunk_bytes += len(self._buffer)
-            self._chunks.append(self._buffer.getvalue())
-            self._buffer = BytesWriter()  # A new one, so that idle connections hold no memory.

@@ -45,6 +45,8 @@ NAMES: Final = (
 )
 NO_PROPERTIES: Final = b"\x00\x00"
 NO_TTL: Final = -1
+MAX_PROPERTIES_BYTES: Final = 131072 - 20
+"""What fits in the largest frame that an AMQP 0-9-1 consumer can be sent."""
 MAX_TTL_MS: Final = 315_360_000_000  # Ten years, as in RabbitMQ.
 
 # Presence flags run from the top bit down, in the order of NAMES.

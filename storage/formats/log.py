@@ -102,7 +102,7 @@ class Segment:
         return Batch(offset, position, epoch, records)
 
 
-def create_segment(disk: Disk, position: int) -> None:
+def begin_log(disk: Disk, position: int) -> None:
     """Begin an empty log, in place of any that there was."""
     _create_segment(disk, position)
     reset_reach(disk, position)

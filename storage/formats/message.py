@@ -42,16 +42,6 @@ class Message:
         self.holders = 0
         """How many unwritten pages hold it. Not stored."""
 
-    def at(self, time_ms: int, properties: bytes) -> "Message":
-        """A copy with another time and other properties."""
-        copy = Message(self.address, properties, self.body, time_ms)
-        copy.ttl_ms = self.ttl_ms
-        copy.priority = self.priority
-        copy.persistent = self.persistent
-        copy.blind_keys = self.blind_keys
-        copy.deaths = self.deaths
-        return copy
-
     def footprint_bytes(self) -> int:
         return len(self.body) + len(self.properties) + len(self.address) + _OBJECT_BYTES
 

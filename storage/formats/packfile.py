@@ -22,7 +22,7 @@ from leveret.storage.formats.message import (
     decode_messages,
     encode_messages,
 )
-from leveret.storage.lanes.page import RECOVERED, SETTLED, after_restart
+from leveret.storage.formats.states import RECOVERED, SETTLED, after_restart
 from leveret.storage.sizes import MIB
 
 _CHECKSUM_BYTES: Final = 8

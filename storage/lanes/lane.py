@@ -8,7 +8,8 @@ from typing import Final, final
 
 from leveret.storage.formats.journal import Journal
 from leveret.storage.formats.message import NO_TTL, Message
-from leveret.storage.lanes.page import DURABLE, OUT, READY, RECOVERED, SEEN, SETTLED, Page
+from leveret.storage.formats.states import DURABLE, OUT, READY, RECOVERED, SEEN, SETTLED
+from leveret.storage.lanes.page import Page
 from leveret.storage.lanes.pager import READ_AHEAD_PAGES, Pager
 from leveret.storage.sizes import Sizes
 

@@ -1,7 +1,7 @@
 """A page: a run of one lane's messages, which leaves memory and comes back as a unit.
 
-Each slot has a state, made of the flags below; a settled slot has none. A page is *resident* while
-it holds its messages. Once written to a pack it can be evicted, and then keeps only its counters,
+A page is *resident* while it holds its messages.
+Once written to a pack it can be evicted, and then keeps only its counters,
 a few bytes for its states, and its place in the pack.
 """
 
@@ -10,34 +10,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.storage.formats.message import NO_TTL, Message
+from leveret.storage.formats.states import SETTLED
 
 if TYPE_CHECKING:
     from leveret.storage.lanes.lane import Lane
     from leveret.storage.lanes.pack import Pack
 
-SETTLED: Final = 0
-DURABLE: Final = 1
-"""The log knows of the message, and must hear of its end."""
-READY: Final = 2
-OUT: Final = 4
-"""Taken from the lane, and yet to be settled or returned."""
-SEEN: Final = 8
-"""It may have been delivered before."""
-DEAD: Final = 16
-"""It is out, and will not return."""
-
-RECOVERED: Final = DURABLE | READY | SEEN
-_AFTER_RESTART: Final = bytes(RECOVERED if state & DURABLE else SETTLED for state in range(256))
-
 # A long backlog is mostly evicted pages, so these share what they can.
 _NO_MESSAGES: Final[list[Message | None]] = []
 _NO_STATES: Final[list[int]] = []
 _UNIFORM_STATES: Final[dict[bytes, bytes]] = {}
-
-
-def after_restart(states: bytes) -> bytes:
-    """The states that these slots would be recovered with."""
-    return states.translate(_AFTER_RESTART)
 
 
 @final

@@ -11,7 +11,7 @@ from xxhash import xxh32_hexdigest
 
 from leveret.storage.disks import files
 from leveret.storage.flush import Flush
-from leveret.storage.formats.log import create_segment
+from leveret.storage.formats.log import begin_log
 from leveret.storage.repair.damage_scan import DamageScan, read_what_remains
 
 
@@ -47,7 +47,7 @@ def rewrite(scan: DamageScan) -> None:
     flush.write(disk)
     assert flush.checkpoint is not None
 
-    create_segment(disk, position)
+    begin_log(disk, position)
     for number in segments:
         disk.remove(files.numbered(files.LOG, number))
     for number in set(packs).difference(flush.checkpoint.packs):

@@ -192,7 +192,9 @@ def test_the_default_queue_type_goes_to_new_queues_that_can_have_it(broker):
         channel.queue(name="older", durable=True)
         channel.queue(name="newer", durable=True)
         channel.queue(name="exclusive", exclusive=True)
-    assert [name for name, queue in vhost.queues.items() if queue.options.is_quorum] == ["newer"]
+    assert [name for name, queue in vhost.queues.items() if queue.type.name == "quorum"] == [
+        "newer"
+    ]
 
 
 def test_rabbitmqs_documented_hash_matches():

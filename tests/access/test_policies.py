@@ -3,7 +3,7 @@ import pytest
 from leveret.broker.engine.arguments.options import options_for
 from leveret.broker.engine.operations.session import Session
 from leveret.protocol.content.errors import ChannelError
-from support.engine import idle_node
+from support.engine import add_guest, idle_node
 
 
 def put(node, definition, name="p", component="policy", **fields):
@@ -51,7 +51,7 @@ def test_only_the_matching_policy_of_highest_priority_applies():
 
 def test_queues_under_one_policy_keep_their_differences():
     node = idle_node()
-    node.add_first_user("guest", "guest", "/", loopback_only=False)
+    add_guest(node)
     session = Session(node.vhosts["/"], node.users["guest"])
     own = {"q1": {}, "q2": {"x-max-length": 2}, "q3": {}, "q4": {}, "other": {}}
     flags = {"durable": True, "exclusive": False, "auto_delete": False}
@@ -59,7 +59,7 @@ def test_queues_under_one_policy_keep_their_differences():
     put(node, {"max-length": 3}, component="operator_policy", pattern="q3")
     put(node, {"max-length": 4}, "higher", pattern="q4", priority=1)
     put(node, {"max-length": 9})
-    assert [queue.options.max_length for queue in queues] == [9, 2, 3, 4, -1]
+    assert [each.value.options.max_length for each in queues] == [9, 2, 3, 4, -1]
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_consumer_that_stops_reading_pauses_only_its_own_deliveries():
     stalled.is_stalled = True
     for _ in range(1000):
         lively.write(publish_frames(1, "q", bytes(10_000)))
-    assert len(stalled.unread) + stalled.connection.outbox.writer.size() < MIB
+    assert len(stalled.unread) + stalled.connection.writer.size() < MIB
     assert len(lively.methods()) + len(stalled.methods()) == 1000
 
     lively.write(publish_frames(1, "q") * 2)
@@ -44,7 +44,7 @@ def test_client_that_reads_no_replies_is_not_read_until_it_does():
     client.is_stalled = True
     for _ in range(200):
         client.write(publish_frames(1, "nowhere", bytes(100_000), mandatory=True))
-    assert len(client.unread) + client.connection.outbox.writer.size() < UNREAD_REPLY_BYTES + MIB
+    assert len(client.unread) + client.connection.writer.size() < UNREAD_REPLY_BYTES + MIB
     assert client.unsent
     assert client.names() == ["basic.return"] * 200
 
@@ -57,7 +57,7 @@ def test_client_that_reads_no_replies_is_dropped_and_its_buffer_freed():
         client.write(publish_frames(1, "nowhere", bytes(100_000), mandatory=True))
     bench.wait(2500)
     assert client.is_gone
-    assert client.connection.outbox.writer.size() == 0
+    assert client.connection.writer.size() == 0
 
 
 @pytest.mark.parametrize("opening", [b"", b"AMQ", wire.PROTOCOL_HEADER + b"\x01\x00"])

@@ -19,6 +19,7 @@ from support.daemon import LEVERET
 
 SECTIONS = (
     "rates",
+    "instructions",
     "growth",
     "footprint",
     "perftest",

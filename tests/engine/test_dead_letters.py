@@ -126,7 +126,7 @@ def test_no_letter_passes_to_a_new_virtual_host_of_the_same_name(rig):
 def test_a_purge_spares_rejected_messages(rig, kind):
     rig.declare("work", TO_DEAD | kind)
     reject_from_disk(rig)
-    assert rig.session.purge_queue("work") == 0
+    assert rig.session.purge_queue("work").value == 0
     rig.settle()
     assert rig.numbers("dead") == ALL
 
@@ -136,7 +136,7 @@ def test_a_purge_counts_the_letters_that_no_queue_would_take(rig):
     rig.delete("dead")
     rig.publish("work", range(5))
     rig.resolve(rig.get("work", 3), REJECT)
-    assert rig.session.purge_queue("work") == 5
+    assert rig.session.purge_queue("work").value == 5
     rig.declare("dead")
     rig.wait(5000)
     assert rig.numbers("dead") == []

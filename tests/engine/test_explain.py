@@ -3,13 +3,12 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leveret.broker.engine.operations.publishing import admit
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.routing.explain import explain
 from leveret.protocol.content.properties import Properties, Summary
 from leveret.protocol.content.strings import make_address
 from leveret.storage.formats.message import Message
-from support.engine import idle_node
+from support.engine import add_guest, idle_node
 
 EXCHANGES, QUEUES = ["w", "x", "y", "z"], ["a", "b", "a.b"]
 
@@ -28,7 +27,7 @@ bindings = st.lists(
 
 def build(exchanges, bindings):
     node = idle_node()
-    node.add_first_user("guest", "guest", "/", loopback_only=False)
+    add_guest(node)
     session = Session(node.vhosts["/"], node.users["guest"])
     flags = {"durable": False, "auto_delete": False}
     for name in QUEUES:
@@ -46,7 +45,7 @@ def really_route(session, exchange, key, headers):
     properties.put("headers", headers)
     summary.scan(properties.encode())
     message = Message(make_address(exchange, key), properties.encode(), b"", 0)
-    return admit(session.vhost, session.access, message, summary)
+    return session.producer.admit(message, summary)
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -54,7 +53,9 @@ def really_route(session, exchange, key, headers):
 def test_it_agrees_with_real_routing(exchanges, bindings, key, headers, copies):
     session = build(exchanges, bindings)
     for first in ["", *EXCHANGES]:
-        hops, queues = explain(session.vhost.exchange(first), key, headers | copies)
+        hops, queues = explain(
+            session.vhost.routes, session.vhost.exchange(first), key, headers | copies
+        )
         routed = really_route(session, first, key, headers | copies)
         assert sorted(queue.name for queue in queues) == sorted(queue.name for queue in routed)
 

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.routing.routers.base import LazyProperties
 from leveret.broker.engine.routing.routers.headers import HeadersRouter
 from leveret.broker.engine.routing.routers.topic import TopicRouter
 from leveret.protocol.content.properties import Properties

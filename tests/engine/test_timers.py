@@ -1,6 +1,7 @@
 import weakref
 
-from leveret.broker.engine.core.timers import NEVER, Timer, Timers
+from leveret.broker.engine.core.timers import Timer, Timers
+from leveret.storage.sizes import NEVER
 
 
 def fire_all(timers, now_ms):

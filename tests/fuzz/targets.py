@@ -10,7 +10,7 @@ from leveret.protocol.content.tables import decode_table, encode_table
 from leveret.storage.disks import files
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.formats.journal import Journal, replay
-from leveret.storage.formats.log import LogWriter, Segment, create_segment
+from leveret.storage.formats.log import LogWriter, Segment, begin_log
 from leveret.storage.formats.message import Message
 from support import amqp_wire as wire
 from support.bench import Bench, publish_frames
@@ -67,7 +67,7 @@ class _Sink:
 def segment(data):
     """Overwrite part of a segment, at the offset in the first byte: no batch may be invented."""
     disk, position = MemoryDisk(), 0
-    create_segment(disk, 0)
+    begin_log(disk, 0)
     writer = LogWriter(disk, _SALT, 0, 1 << 20)
     for records in _BATCHES:
         writer.append(position, 0, [records])

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.vhosts.kinds import make_exchange, make_queue
 from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import make_address
 from leveret.storage.formats.message import Message
@@ -194,9 +194,10 @@ def test_releases_wait_for_a_slow_disk_instead_of_filling_memory():
     node = idle_node(worker=disk, sizes=Sizes(unsynced_bytes=10_000))
     vhost = node.add_vhost("/")
     routing = {"x-delayed-type": "fanout"}
-    exchange = make_exchange(vhost, "later", "x-delayed-message", routing, 1, durable=True)
-    queue = make_queue(vhost, "due", {"x-queue-type": "quorum"}, 2)
-    queue.stored = True
+    exchange = vhost.add_exchange(
+        Declaration("later", routing, durable=True), "x-delayed-message", 1, internal=False
+    )
+    queue = vhost.add_queue(Declaration("due", {"x-queue-type": "quorum"}, durable=True), 2)
     vhost.bind(Binding(exchange, queue, "", {}))
     properties = Properties()
     properties.put_header("x-delay", 1000)

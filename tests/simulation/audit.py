@@ -4,7 +4,7 @@ from collections import Counter
 
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
 from leveret.storage.formats.packfile import read_pages
-from leveret.storage.lanes.page import OUT, READY
+from leveret.storage.formats.states import OUT, READY
 from simulation.client import origin
 from simulation.model import DELAYED, DUE, Found
 from simulation.stream_model import STREAM
@@ -53,7 +53,7 @@ def check_counters(machine):
     keys = [
         each
         for q in queues
-        if q.deduplicator
+        if getattr(q, "deduplicator", None)
         for each in (q.deduplicator.window, q.deduplicator.queued)
     ]
     owned = {lane for q in [*queues, *machine.node.vhosts["/"].deleted_queues] for lane in q.lanes}

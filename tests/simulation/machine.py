@@ -10,6 +10,7 @@ from leveret.storage.disks.disk import Workers
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 from simulation.disk import ROOMY, Crash, SimulatedDisk
+from support.engine import add_guest
 
 _EPOCH_MS = 1_700_000_000_000
 _PATIENCE_STEPS = 20_000
@@ -84,7 +85,7 @@ class Machine:
         self.store = Store(self.disk, self.workers, self.sizes)
         self.node = Node(self.store, _EPOCH_MS + self.now_ms)
         if self.node.is_new:
-            self.node.add_first_user("guest", "guest", "/", loopback_only=True)
+            add_guest(self.node)
         self.hub = Hub(self.node, Limits(disk_free_bytes=0), {}, self.now_ms)
         self.wake()
 

@@ -26,7 +26,7 @@ def fill(machine):
     properties.put("headers", {"x-death": [{"queue": "work"}]})
     flags = {"durable": True, "exclusive": False, "auto_delete": False}
     session.declare_queue("work", {}, **flags)
-    dead = session.declare_queue("dead", {}, **flags)
+    dead = session.declare_queue("dead", {}, **flags).value
     for number in range(COUNT):
         message = Message(make_address("", "dead"), properties.encode(), b"%d" % number, 0)
         message.persistent = True

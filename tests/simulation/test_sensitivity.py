@@ -2,8 +2,8 @@
 
 import pytest
 
-from leveret.broker.engine.core.catalog import Catalog
 from leveret.broker.engine.queues import expiry
+from leveret.broker.engine.vhosts import records
 from leveret.storage.errors import CorruptionError
 from leveret.storage.recovery import Recovery
 from leveret.storage.store import Store
@@ -48,7 +48,7 @@ def test_confirms_that_do_not_wait_for_the_sync(monkeypatch):
 
 @patches_the_broker
 def test_dead_letters_that_die_with_their_queue(monkeypatch):
-    monkeypatch.setattr(Catalog, "save_deleted_queue", lambda *_: None)
+    monkeypatch.setattr(records, "save_deletion", lambda *_: None)
     with pytest.raises(AssertionError, match=r"is missing|were to go"):
         simulate_many()
 

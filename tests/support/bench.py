@@ -8,7 +8,7 @@ from leveret.broker.auth.login import Peer
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import Limits
 from support import amqp_wire as wire
-from support.engine import ManualWorker, idle_node
+from support.engine import ManualWorker, add_guest, idle_node
 
 _HIGH_WATER_BYTES = 65536
 _MAX_TURNS = 10_000
@@ -29,7 +29,7 @@ class Bench:
         self.clients = []
         self._worker = ManualWorker()
         self.node = idle_node(worker=self._worker, now_ms=1)
-        self.node.add_first_user("guest", "guest", "/", loopback_only=False)
+        add_guest(self.node)
         self.hub = Hub(self.node, Limits(**limits), {}, 1)
 
     def dial(self):

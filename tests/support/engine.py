@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from leveret.broker.auth.users import administrator
 from leveret.broker.engine.node.node import Node
 from leveret.storage.disks.disk import Workers
 from leveret.storage.disks.memory_disk import MemoryDisk
@@ -26,3 +27,8 @@ def idle_node(disk=None, worker=None, sizes=None, now_ms=0):
     worker = worker or ManualWorker()
     store = Store(disk or MemoryDisk(), Workers(worker, worker, worker), sizes or Sizes())
     return Node(store, now_ms)
+
+
+def add_guest(node):
+    node.add_vhost("/")
+    node.save_user(administrator("guest", "guest", "/", loopback_only=False))

@@ -1,6 +1,5 @@
 """The engine on a fake clock, with pages small enough to spill, for short scenarios."""
 
-from leveret.broker.engine.operations.publishing import admit, enqueue
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.browse import Browser
 from leveret.broker.engine.queues.delivery import resolve_all
@@ -10,7 +9,7 @@ from leveret.protocol.content.strings import make_address
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.formats.message import Message
 from leveret.storage.sizes import Sizes
-from support.engine import ManualWorker, idle_node
+from support.engine import ManualWorker, add_guest, idle_node
 
 SIZES = Sizes(page_slots=8, unsynced_bytes=20_000, unwritten_bytes=30_000, cache_bytes=10_000)
 QUORUM = {"x-queue-type": "quorum"}
@@ -28,7 +27,7 @@ class Rig:
         self.worker = ManualWorker()
         self.node = idle_node(self.disk, self.worker, self._sizes, now_ms)
         if self.node.is_new:
-            self.node.add_first_user("guest", "guest", "/", loopback_only=False)
+            add_guest(self.node)
         self.scheduler, self.store = self.node.scheduler, self.node.store
         self.vhost = self.node.vhosts["/"]
         self.session = Session(self.vhost, self.node.users["guest"])
@@ -75,10 +74,10 @@ class Rig:
 
     def declare(self, name, arguments=None, durable=True):
         flags = {"durable": durable, "exclusive": False, "auto_delete": False}
-        return self.session.declare_queue(name, arguments or {}, **flags)
+        return self.session.declare_queue(name, arguments or {}, **flags).value
 
     def delete(self, name):
-        return self.session.delete_queue(name, if_unused=False, if_empty=False)
+        return self.session.delete_queue(name, if_unused=False, if_empty=False).value
 
     def set_policy(self, queue, definition):
         if definition is None:
@@ -96,7 +95,8 @@ class Rig:
         for number in numbers:
             address, now_ms = make_address(exchange, key), self.scheduler.now_ms
             message = Message(address, properties.encode(), b"%d" % number, now_ms)
-            enqueue(message, admit(self.vhost, self.session.access, message, summary))
+            producer = self.session.producer
+            producer.enqueue(message, producer.admit(message, summary), mandatory=False)
 
     def get(self, name, count=1):
         """Returns the deliveries, for `resolve`."""

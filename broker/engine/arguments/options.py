@@ -3,24 +3,14 @@
 import math
 from typing import Final, final
 
-from leveret.broker.engine.arguments.rules import (
-    QUORUM,
-    STREAM,
-    UNSET,
-    age_ms,
-    limit,
-    number,
-    queue_type,
-    text,
-)
-from leveret.broker.engine.core.timers import NEVER
+from leveret.broker.engine.arguments.queue_types import QUEUE_TYPES, queue_type
+from leveret.broker.engine.arguments.rules import UNSET, age_ms, limit, number, text
 from leveret.broker.engine.messages.delay_header import MAX_DELAY_MS
 from leveret.protocol.content.properties import has_priority
 from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import NO_TTL, Message
+from leveret.storage.sizes import NEVER
 
-_QUORUM_MAX_PRIORITY: Final = 31
-_QUORUM_DEFAULT_PRIORITY: Final = 4
 _CACHE_TTL_MS: Final = 3_600_000
 
 
@@ -29,12 +19,11 @@ class QueueOptions:
     """Checked arguments, in the form that a queue consults for each message."""
 
     def __init__(self, arguments: Table) -> None:
+        self.arguments = arguments
+        self.type = QUEUE_TYPES[queue_type(arguments)]
         overflow = arguments.get("x-overflow", "drop-head")
-        self.is_quorum = queue_type(arguments) == QUORUM
-        self.is_stream = queue_type(arguments) == STREAM
-        self.is_classic = not (self.is_quorum or self.is_stream)
-        if self.is_quorum and overflow == "reject-publish-dlx":
-            overflow = "drop-head"  # RabbitMQ accepts it for a quorum queue, and falls back.
+        if overflow == "reject-publish-dlx" and not self.type.dead_letters_refused:
+            overflow = "drop-head"
         max_age = text(arguments, "x-max-age")
         self.ttl_ms = age_ms(max_age) if max_age else number(arguments, "x-message-ttl")
         self.expires_ms = number(arguments, "x-expires")
@@ -47,15 +36,12 @@ class QueueOptions:
         self.dead_letter_exchange = text(arguments, "x-dead-letter-exchange")
         self.dead_letter_key = text(arguments, "x-dead-letter-routing-key")
         self.at_least_once = arguments.get("x-dead-letter-strategy") == "at-least-once"
-        self.max_priority = number(arguments, "x-max-priority", 0)
-        self.default_priority = 0
-        if self.is_quorum:
-            self.max_priority = _QUORUM_MAX_PRIORITY
-            self.default_priority = _QUORUM_DEFAULT_PRIORITY
+        self.max_priority = self.type.priorities or number(arguments, "x-max-priority", 0)
+        self._default_priority = self.type.default_priority
         self.retry_delay_ms = number(arguments, "x-retry-delay")
         self.retry_multiplier = float(str(arguments.get("x-retry-multiplier", 1)))
         self.retry_max_delay_ms = number(arguments, "x-retry-max-delay", MAX_DELAY_MS)
-        self.counts_failures = self.is_quorum or self.retry_delay_ms != UNSET
+        self.counts_failures = self.type.counts_failures or self.retry_delay_ms != UNSET
         self.delivery_limit = (
             limit(arguments, "x-delivery-limit") if self.counts_failures else UNSET
         )
@@ -66,15 +52,18 @@ class QueueOptions:
         self.single_active = arguments.get("x-single-active-consumer") is True
         self.consumer_timeout_ms = limit(arguments, "x-consumer-timeout")
 
+    def allows_get(self) -> bool:
+        return not self.single_active or self.type.allows_get_beside_single_active
+
     def rank(self, message: Message) -> int:
         """The priority that a message has in this queue."""
-        if self.default_priority and not has_priority(message.properties):
-            return self.default_priority
+        if self._default_priority and not has_priority(message.properties):
+            return self._default_priority
         return min(message.priority, self.max_priority)
 
     def deadline_ms(self, time_ms: int, ttl_ms: int, queue_ttl_ms: int) -> int:
         """When a message expires that came at this time, given its own TTL and the queue's then."""
-        if ttl_ms == NO_TTL or self.is_stream or 0 <= queue_ttl_ms < ttl_ms:
+        if ttl_ms == NO_TTL or self.type.is_log or 0 <= queue_ttl_ms < ttl_ms:
             ttl_ms = queue_ttl_ms
         return NEVER if ttl_ms < 0 else time_ms + ttl_ms
 

@@ -8,15 +8,13 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Final, NamedTuple
 
+from leveret.broker.engine.arguments.queue_types import CLASSIC, QUORUM, STREAM, queue_type
 from leveret.broker.engine.messages.delay_header import MAX_DELAY_MS
 from leveret.protocol.content.errors import ChannelError, precondition_failed
 from leveret.protocol.content.properties import MAX_TTL_MS
 from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
 from leveret.protocol.content.tables import Table
 
-CLASSIC: Final = "classic"
-QUORUM: Final = "quorum"
-STREAM: Final = "stream"
 UNSET: Final = -1
 
 _MAX_INTEGER: Final = 2**63 - 1
@@ -125,10 +123,6 @@ def check_arguments(rules: dict[str, Rule], arguments: Table, subject: str) -> N
         if name in rules and name not in _UNCHECKED and not rules[name].allows(value):
             problem = f"expected {rules[name].expected}, got {_show(value)}"
             raise invalid_argument(name, subject, problem)
-
-
-def queue_type(arguments: Table) -> str:
-    return str(arguments.get("x-queue-type", CLASSIC))
 
 
 def check_queue_arguments(arguments: Table, subject: str) -> None:

@@ -1,21 +1,19 @@
 """Sharing the event loop: the engine's work is put off, batched, and done in bounded turns.
 
 Publishing and acking only mark a queue as having work. It then runs once for all that a turn's
-reads brought. Work is paid for from `budget`, in units of about one delivery, and whoever finds it
-spent stops and carries on next turn.
+reads brought. Work is paid for from `budget`, by the prices in `costs`, and whoever finds it spent
+stops and carries on next turn.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Final, final
+from typing import final
 
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.timers import Timer, Timers
 from leveret.storage.store import Store
-
-TURN_BUDGET: Final = 4096
-_TIMER_COST: Final = 8
 
 
 class Task:
@@ -24,15 +22,37 @@ class Task:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.awake = False
+        self._timer: Timer | None = None
+
+    def describe(self) -> str:
+        """For the log, should it fail."""
+        raise NotImplementedError
+
+    def run(self) -> None:
+        """Work until the budget is spent. A task that leaves it spent is run again."""
+        raise NotImplementedError
 
     def wake(self) -> None:
         if not self.awake:
             self.awake = True
             self.scheduler.woken.append(self)
 
-    def run(self) -> None:
-        """Work until the budget is spent. A task that leaves it spent is run again."""
-        raise NotImplementedError
+    def wake_by(self, due_ms: int) -> None:
+        """At this time, unless it is already to be woken earlier."""
+        if self._timer is None:
+            self._timer = Timer(self.scheduler.timers, self.wake)
+        self._timer.fire_by(due_ms)
+
+    def cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def run_now(self) -> None:
+        try:
+            self.run()
+        except Exception as error:
+            error.add_note(f"This was in the turn of {self.describe()}.")
+            raise
 
 
 @final
@@ -40,7 +60,7 @@ class Scheduler:
     def __init__(self, store: Store, now_ms: int) -> None:
         self.now_ms = now_ms
         """The wall clock, which stands still during a turn."""
-        self.budget = TURN_BUDGET
+        self.budget = costs.TURN_BUDGET
         self.enqueued = 0
         """Messages enqueued since the last turn, which that turn may deliver beyond its budget."""
         self.woken: list[Task] = []
@@ -50,9 +70,6 @@ class Scheduler:
         self._store = store
         self._jobs: deque[Iterator[None]] = deque()
         self._commit_waiters: deque[tuple[int, Callable[[], None]]] = deque()
-
-    def timer(self, action: Callable[[], None]) -> Timer:
-        return Timer(self.timers, action)
 
     def due_after(self, delay_ms: int) -> int:
         """A time that is sure to be a whole delay away, though `now_ms` is rounded down."""
@@ -88,7 +105,7 @@ class Scheduler:
             task = self.woken[done]
             done += 1
             task.awake = False
-            task.run()
+            task.run_now()
             if self.budget <= 0:
                 task.wake()
             self.budget -= 1
@@ -98,15 +115,15 @@ class Scheduler:
 
     def turn(self) -> None:
         """Give timers, jobs and tasks a budget each, and leave one for the reads that follow."""
-        self.budget = TURN_BUDGET
+        self.budget = costs.TURN_BUDGET
         while self.budget > 0 and self.timers.fire_next(self.now_ms):
-            self.budget -= _TIMER_COST
-        self.budget = TURN_BUDGET
+            self.budget -= costs.TIMER
+        self.budget = costs.TURN_BUDGET
         while self.budget > 0 and self._jobs:
             self.start(self._jobs.popleft())
-        self.budget = TURN_BUDGET
+        self.budget = costs.TURN_BUDGET
         self.run_tasks()
-        self.budget = TURN_BUDGET
+        self.budget = costs.TURN_BUDGET
 
     def has_work(self) -> bool:
         return bool(self.woken) or bool(self._jobs)

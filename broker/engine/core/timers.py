@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from typing import Final, final
+from typing import final
 
-NEVER: Final = 1 << 61
+from leveret.storage.sizes import NEVER
 
 
 @final

@@ -2,6 +2,7 @@
 
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.strings import split_address
 from leveret.protocol.content.tables import decode_value, encode_value
 from leveret.storage.formats.message import Message
 
@@ -17,6 +18,11 @@ def take_copy_keys(message: Message) -> list[str]:
     message.properties = properties.encode()
     message.blind_keys = encode_value(blind) if blind else b""
     return open_keys(properties) + blind
+
+
+def routing_keys(message: Message, properties: Properties) -> list[str]:
+    """All the keys of a message that has been admitted."""
+    return [split_address(message.address)[1], *open_keys(properties), *blind_keys(message)]
 
 
 def open_keys(properties: Properties) -> list[str]:

@@ -7,6 +7,7 @@ published or rejected it, the first `Message.deaths`, can show that it circles b
 
 from typing import Final
 
+from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.cc_headers import open_keys
 from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import make_address, split_address
@@ -63,20 +64,22 @@ class DeadLetter:
         """The names of the queues that it must not enter again, or it would circle for ever."""
         return [_entry(raw).get("queue") for raw in self._history[: self._deaths]]
 
-    def readdress(self, exchange: str, key: str | None) -> Message:
+    def readdress(self, exchange: str, key: str | None, *, was_stored: bool) -> Message:
         """The message to publish. A key of the queue's own replaces all the original ones."""
+        letter = derive.dead_letter(self._original, self._now_ms, was_stored=was_stored)
         if key is not None:
-            self.key = key
-            self.keys = [key]
+            self.key, self.keys, letter.blind_keys = key, [key], b""
             self.properties.remove_header("CC")
-        original = self._original
-        address = make_address(exchange, self.key)
-        message = Message(address, self.properties.encode(), original.body, self._now_ms)
-        message.priority = original.priority
-        message.persistent = original.persistent
-        message.blind_keys = original.blind_keys if key is None else b""
-        message.deaths = self._deaths
-        return message
+        letter.address = make_address(exchange, self.key)
+        letter.properties = self.properties.encode()
+        letter.deaths = self._deaths
+        return letter
+
+
+def last_death(message: Message) -> Table:
+    """A client can put anything in x-death, so nothing in the entry is to be relied on."""
+    history = Properties(message.properties).header_items("x-death")
+    return _entry(history[0]) if history else {}
 
 
 def _entry(raw: bytes) -> Table:

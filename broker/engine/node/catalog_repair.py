@@ -9,10 +9,11 @@ from typing import Any, Final, final
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.core import catalog
-from leveret.broker.engine.core.catalog import kind_of, make_key, user_entry
+from leveret.broker.engine.core.catalog import kind_of, make_key
+from leveret.broker.engine.core.resource import describe
+from leveret.broker.engine.node.user_records import user_entry, user_key
+from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.deduplication import KEY_LANES, is_token
-from leveret.broker.engine.queues.queue import LANES_PER_QUEUE
-from leveret.broker.engine.routing.binding import describe
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
 from leveret.protocol.content.tables import Table, decode_table, encode_table
 from leveret.storage.formats.message import NO_TTL, Message
@@ -37,14 +38,14 @@ class CatalogRepair:
         """What was changed, in an operator's words."""
         self._contents = contents
 
-    def mend(self, orphans: dict[str, list[Message]], first_user: User) -> None:
-        """`orphans` are messages by the file they were in. `first_user` is added if none is left."""
+    def run(self, orphans: dict[str, list[Message]], first_user: User) -> None:
+        """`orphans` are messages, by the file they were in. `first_user` replaces lost users."""
         self._drop_stale_queues()
         self._drop_dangling()
-        self._lodge(orphans)
-        self._adopt_orphans()
+        self._adopt_orphans_of_packs(orphans)
+        self._adopt_orphan_lanes()
         if not self._entries(catalog.USER):
-            self._save(make_key(catalog.USER, first_user.name), user_entry(first_user))
+            self._save(user_key(first_user.name), user_entry(first_user))
             self.notes.append(f"no user was left, so '{first_user.name}' is made as on first start")
         self._add_missing_vhosts()
 
@@ -85,7 +86,7 @@ class CatalogRepair:
                     f"{describe(kind, name, vhost)}, as one of the two is lost"
                 )
 
-    def _lodge(self, orphans: dict[str, list[Message]]) -> None:
+    def _adopt_orphans_of_packs(self, orphans: dict[str, list[Message]]) -> None:
         for file_name, found in orphans.items():
             messages = [message for message in found if not is_token(message)]
             if messages:
@@ -100,7 +101,7 @@ class CatalogRepair:
                     f"{name}; some may have been acknowledged"
                 )
 
-    def _adopt_orphans(self) -> None:
+    def _adopt_orphan_lanes(self) -> None:
         known = self.queue_names()
         for number, top_priority in self._top_priorities().items():
             if number not in known:

@@ -3,31 +3,29 @@
 from collections.abc import Callable
 from typing import final
 
-from leveret.broker.auth.users import User, administrator
-from leveret.broker.engine.arguments.rules import CLASSIC
-from leveret.broker.engine.core.catalog import NODE, Catalog, make_key
-from leveret.broker.engine.core.counters import BodySizes, Churn, Traffic
-from leveret.broker.engine.core.scheduler import Scheduler
+from leveret.broker.auth.users import User
+from leveret.broker.engine.arguments.queue_types import CLASSIC
+from leveret.broker.engine.core.catalog import NODE, make_key
+from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.core.scope import NodeScope
 from leveret.broker.engine.node.clients import Clients
 from leveret.broker.engine.node.restore import restore
+from leveret.broker.engine.node.user_records import user_entry, user_key
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts import policies, quotas
 from leveret.broker.engine.vhosts.parameters import Component, GlobalParameters
+from leveret.broker.engine.vhosts.records import save_vhost
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.storage.store import Store
 
 
 @final
-class Node:
+class Node(NodeScope):
     def __init__(self, store: Store, now_ms: int) -> None:
-        self.store = store
-        self.scheduler = Scheduler(store, now_ms)
-        self.catalog = Catalog(store)
+        super().__init__(store, now_ms)
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VirtualHost] = {}
         self.clients = Clients()
-        self.churn = Churn()
-        self.body_sizes = BodySizes()
         self.past_traffic = Traffic()
         """That of deleted virtual hosts, so that the node's totals never fall."""
         self.global_parameters = GlobalParameters(self.catalog)
@@ -37,21 +35,14 @@ class Node:
         """Each hears of an exchange that is added or deleted, or whose policy may have changed."""
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
-        self.last_id = 0
-        self.stopping = False
-        """While set, consumers leave only because the broker does."""
         self.is_new = not store.contents.definitions
         restore(self)
 
-    def new_id(self) -> int:
-        self.last_id += 1
-        return self.last_id
-
     def add_vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
-            vhost = VirtualHost(self, name)
+            vhost = VirtualHost(self, name, self.components, self.exchange_watchers)
             vhost.default_queue_type = self.default_queue_type
-            self.catalog.save_vhost(vhost)
+            save_vhost(vhost)
             self.vhosts[name] = vhost
             # So that the node is never taken for new again, even with everything deleted.
             self.catalog.save(make_key(NODE), {})
@@ -59,10 +50,5 @@ class Node:
 
     def save_user(self, user: User) -> None:
         """Add a user, or record the changes made to one."""
-        self.catalog.save_user(user)
+        self.catalog.save(user_key(user.name), user_entry(user))
         self.users[user.name] = user
-
-    def add_first_user(self, name: str, password: str, vhost: str, *, loopback_only: bool) -> None:
-        """Give a new node a virtual host and an administrator."""
-        self.add_vhost(vhost)
-        self.save_user(administrator(name, password, vhost, loopback_only=loopback_only))

@@ -11,10 +11,11 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User
 from leveret.broker.engine.arguments.rules import QUEUE_RULES
-from leveret.broker.engine.core.catalog import USER, VHOST, make_key
+from leveret.broker.engine.core.catalog import VHOST, make_key
 from leveret.broker.engine.node.node import Node
-from leveret.broker.engine.queues.deletion import finish_deletion
+from leveret.broker.engine.node.user_records import user_key
 from leveret.broker.engine.vhosts.quotas import MAX_CHANNELS, MAX_CONNECTIONS, checked_limits
+from leveret.broker.engine.vhosts.records import save_vhost
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 from leveret.protocol.content.strings import short_string
@@ -75,7 +76,7 @@ def delete_user(node: Node, name: str) -> None:
     node.clients.send_away(user, f"user '{name}' is deleted")
     user.permissions.clear()  # For a client that has logged in, and is yet to open a virtual host.
     del node.users[name]
-    node.catalog.forget(make_key(USER, name))
+    node.catalog.forget(user_key(name))
 
 
 def set_permissions(
@@ -141,21 +142,14 @@ def put_vhost(
         vhost.default_queue_type = default_queue_type
     if protected_from_deletion is not None:
         vhost.protected_from_deletion = protected_from_deletion
-    node.catalog.save_vhost(vhost)
+    save_vhost(vhost)
     return vhost
 
 
 def delete_vhost(node: Node, name: str) -> None:
     vhost = find_vhost(node, name)
     node.clients.send_away(vhost, f"vhost '{name}' is deleted")
-    for queue in list(vhost.queues.values()):
-        vhost.delete_queue(queue)
-    for queue in list(vhost.deleted_queues):  # Their dead letters have nowhere left to go.
-        finish_deletion(queue)
-    for exchange in list(vhost.exchanges.values()):
-        if not exchange.deleted:  # An auto-delete one may have gone with another.
-            vhost.delete_exchange(exchange)
-    vhost.parameters.clear()
+    vhost.clear()
     for user in list(node.users.values()):
         clear_permissions(node, user.name, name)
         clear_topic_permissions(node, user.name, name)

@@ -13,26 +13,27 @@ from functools import partial
 from typing import Final, final
 
 from leveret.broker.auth.users import READ, WRITE
-from leveret.broker.engine.arguments.rules import NAME, STREAM, queue_type
+from leveret.broker.engine.arguments.rules import NAME
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.scheduler import Task
-from leveret.broker.engine.core.timers import NEVER
+from leveret.broker.engine.messages import derive
+from leveret.broker.engine.messages.x_death import last_death
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.queues.ttl_history import ttl_at
 from leveret.protocol.content.errors import ChannelError, precondition_failed
-from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import make_address
-from leveret.protocol.content.tables import Table, decode_value
+from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
-from leveret.storage.lanes.page import DURABLE, READY, Page
+from leveret.storage.formats.states import DURABLE, READY
+from leveret.storage.lanes.cursor import LaneCursor
+from leveret.storage.lanes.page import Page
+from leveret.storage.sizes import NEVER
 
 RUNNING: Final = "running"
 DONE: Final = "done"
 CANCELLED: Final = "cancelled"
 FAILED: Final = "failed"
 
-_COST: Final = 8
-_BYTES_PER_COST: Final = 1024
 _DISK_RETRY_MS: Final = 2
 _ALARM_RETRY_MS: Final = 100
 
@@ -56,12 +57,13 @@ class Move(Task):
         allow_transient: bool = False,
     ) -> None:
         super().__init__(session.vhost.scheduler)
+        self._vhost = session.vhost
         self._access = session.access
         self._alarm = alarm
         self._allow_transient = allow_transient
         self.source = session.queue_to_read(source)
         self._access.check_publish("")
-        if _is_stream(self.source):
+        if self.source.type.is_log:
             raise precondition_failed(f"{self.source.describe()} is a stream: nothing leaves it")
         self.destination = None if destination is None else self._find_destination(destination)
 
@@ -78,12 +80,13 @@ class Move(Task):
         self.waiting = ""
         """The alarm that holds it up."""
 
-        self._spans = deque([(lane, lane.next_seq) for lane in self.source.lanes])
-        self._seq = 0  # Of the next slot to look at, in the first span.
+        self._cursors = deque([LaneCursor(lane) for lane in self.source.lanes])
         self._gave_way = False
         self._ending = False
-        self._retry = self.scheduler.timer(self.wake)
         self.wake()
+
+    def describe(self) -> str:
+        return f"a move from {self.source.describe()}"
 
     def handled(self) -> int:
         return self.moved + self.refused + self.skipped
@@ -107,7 +110,7 @@ class Move(Task):
 
     def _find_destination(self, name: str) -> Queue:
         self._access.check(WRITE, "queue", name)
-        queue = self.source.vhost.queue(name)
+        queue = self._vhost.queue(name)
         if queue is self.source:
             raise precondition_failed(f"{queue.describe()} is both source and destination")
         if self.source.stored and not queue.stored and not self._allow_transient:
@@ -119,7 +122,7 @@ class Move(Task):
 
     def _check(self) -> None:
         """Whatever let it start may have changed since the last slice."""
-        if self.source.vhost.node.stopping:
+        if self._vhost.shared.stopping:
             raise precondition_failed("the broker is stopping")
         for queue in (self.source, self.destination):
             if queue is not None and queue.deleted:
@@ -131,32 +134,28 @@ class Move(Task):
 
     def _step(self) -> bool:
         """Deal with a slot, a page or a lane. False if it has ended, or arranged to be woken."""
-        if not self._spans or self.handled() >= self._limit:
+        if not self._cursors or self.handled() >= self._limit:
             self.total = self.handled()
             self._end(DONE)
             return False
-        lane, end_seq = self._spans[0]
-        index = lane.find(self._seq)
-        if lane.pages and self._seq >= lane.pages[index].first_seq + lane.pages[index].slots():
-            index += 1
-        if index >= len(lane.pages) or max(self._seq, lane.pages[index].first_seq) >= end_seq:
-            self._spans.popleft()
-            self._seq = 0
+        cursor = self._cursors[0]
+        page = cursor.page()
+        if page is None:
+            self._cursors.popleft()
             return True
-        page = lane.pages[index]
-        slot = max(0, self._seq - page.first_seq)
+        slot = cursor.seq - page.first_seq
         if page.state(slot) & READY and not (self._can_handle(page) and self._handle(page, slot)):
             return False
-        self._seq = page.first_seq + slot + 1
+        cursor.seq += 1
         return True
 
     def _can_handle(self, page: Page) -> bool:
-        store = self.source.vhost.store
+        store = self._vhost.store
         self.waiting = self._alarm()
         if self.waiting:
-            self._retry.fire_by(self.scheduler.now_ms + _ALARM_RETRY_MS)
-        elif self.source.pauses or store.is_log_behind() or store.is_flush_behind():
-            self._retry.fire_by(self.scheduler.now_ms + _DISK_RETRY_MS)
+            self.wake_by(self.scheduler.now_ms + _ALARM_RETRY_MS)
+        elif self.source.pauses or store.is_behind():
+            self.wake_by(self.scheduler.now_ms + _DISK_RETRY_MS)
         elif not page.is_resident():
             store.pager.load(page, self.wake)
         else:
@@ -166,26 +165,23 @@ class Move(Task):
     def _handle(self, page: Page, slot: int) -> bool:
         """Move a ready message, or count it as staying. False to come back to it."""
         original = page.message(slot)
-        size = len(original.body)
-        self.scheduler.budget -= _COST + original.stored_bytes() // _BYTES_PER_COST
+        size = original.stored_bytes()
+        self.scheduler.budget -= costs.MOVED_MESSAGE + size // costs.MOVED_BYTES_PER_UNIT
         is_safe = page.states[slot] & DURABLE != 0
-        death = _last_death(original) if self.destination is None else {}
+        death = last_death(original) if self.destination is None else {}
         target = self.destination or self._target_of(death, is_safe=is_safe)
         if target is None:
             return True
-        ttl_ms = ttl_at(self.source, page, slot)
-        deadline_ms = self.source.options.deadline_ms(original.time_ms, original.ttl_ms, ttl_ms)
-        if deadline_ms < self.scheduler.now_ms:
+        now_ms = self.scheduler.now_ms
+        if self.source.deadline_ms(page, slot) < now_ms:
             self._skip("expired")
             return True
 
-        message = self._successor(original, _address_before(death) or original.address)
-        # A quorum queue stores transient messages too, and they must stay stored.
-        message.persistent = original.persistent or is_safe
+        address = _address_before(death) or original.address
+        message = derive.republished(original, address, now_ms, was_stored=is_safe)
         if _has_room(target, message):
-            page.lane.take(page, slot, size)
+            page.lane.remove(page, slot)
             target.enqueue(message)
-            page.lane.settle(page, slot, size)
             self.source.wake()
             self.moved += 1
             self._gave_way = False
@@ -202,7 +198,7 @@ class Move(Task):
     def _target_of(self, death: Table, *, is_safe: bool) -> Queue | None:
         """Where to replay a message to. If there is nowhere, it is counted as skipped."""
         name = death.get("queue")
-        target = self.source.vhost.queues.get(name) if isinstance(name, str) else None
+        target = self._vhost.queues.get(name) if isinstance(name, str) else None
         if not isinstance(name, str):
             self._skip("not a dead letter")
         elif not self._may_write(name):
@@ -224,14 +220,6 @@ class Move(Task):
             return False
         return True
 
-    def _successor(self, original: Message, address: bytes) -> Message:
-        """As if a client had published it again: its age and `deaths` start from zero."""
-        message = Message(address, original.properties, original.body, self.scheduler.now_ms)
-        message.ttl_ms = original.ttl_ms
-        message.priority = original.priority
-        message.blind_keys = original.blind_keys
-        return message
-
     def _skip(self, reason: str) -> None:
         self.skipped += 1
         self._note(reason)
@@ -245,8 +233,8 @@ class Move(Task):
             return
         self._ending = True
         self.waiting = ""
-        self._retry.cancel()
-        store = self.source.vhost.store
+        self.cancel_timer()
+        store = self._vhost.store
         position = store.barrier()
         if store.committed() >= position:
             self._publish(state)
@@ -257,23 +245,12 @@ class Move(Task):
         self.state = state
 
 
-def _is_stream(queue: Queue) -> bool:
-    return queue_type(queue.arguments) == STREAM
-
-
 def _has_room(queue: Queue, message: Message) -> bool:
     """A queue that would make room by dropping its oldest message has none."""
-    if queue.options.drops_head and not _is_stream(queue):
+    if queue.options.drops_head and not queue.type.is_log:
         size = queue.ready_bytes() + len(message.body)
         return not queue.options.is_exceeded_by(queue.ready_count() + 1, size)
     return not queue.refuses(message)
-
-
-def _last_death(message: Message) -> Table:
-    """A client can put anything in x-death, so nothing in the entry is to be relied on."""
-    history = Properties(message.properties).header_items("x-death")
-    entry = decode_value(history[0]) if history else None
-    return entry if isinstance(entry, dict) else {}
 
 
 def _address_before(death: Table) -> bytes:

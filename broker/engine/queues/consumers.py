@@ -34,13 +34,12 @@ class Consumer:
         self.unacked = 0
         self.unacked_bytes = 0
         self.ring: ConsumerRing | None = None
-        """Set while it is entitled to messages: subscribed, and not a standby."""
-        # Its neighbours on the ring, or None while it rests for lack of room.
+        # Its neighbours on the ring, or None while it is paused for lack of room.
         self.next: Consumer | None = None
         self.previous: Consumer | None = None
 
     def accepts(self, body_bytes: int) -> bool:
-        """After answering no, a consumer rests until something calls `resume`."""
+        """After answering no, a consumer is paused until something calls `resume`."""
         if 0 < self.prefetch_count <= self.unacked:
             return False
         # One message always fits, or a large one would never be delivered.
@@ -54,9 +53,15 @@ class Consumer:
         """Tell the client that its queue is gone."""
         raise NotImplementedError
 
-    def count_delivery(self, *, redelivered: bool) -> None:
+    def take(self, message: Message, delivery: Delivery | None, *, redelivered: bool) -> None:
+        """Count a message and pass it on. A delivery uses up prefetch until it is resolved."""
+        if delivery is not None:
+            delivery.consumer = self
+            self.unacked += 1
+            self.unacked_bytes += delivery.body_bytes
         for meter in self.meters:
             meter.count_delivery(polled=self.polls, no_ack=self.no_ack, redelivered=redelivered)
+        self.deliver(message, delivery, redelivered=redelivered)
 
     def count_ack(self) -> None:
         for meter in self.meters:
@@ -75,10 +80,14 @@ class Consumer:
         elif self.unacked == 0:
             self.queue.consumers.elect()
 
+    def is_active(self) -> bool:
+        """Whether it is entitled to messages: subscribed, and not a standby."""
+        return self.ring is not None
+
     def is_awake(self) -> bool:
         return self.next is not None
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         if self.ring is not None:
             self.ring.remove(self)
 
@@ -128,7 +137,7 @@ class Consumers:
     def __init__(self, options: QueueOptions) -> None:
         self.all: dict[Consumer, None] = {}
         self._single_active = options.single_active
-        self._is_quorum = options.is_quorum
+        self._type = options.type
         self._elected: Consumer | None = None
         self._rings: list[ConsumerRing] = []  # Highest priority first.
 
@@ -137,7 +146,7 @@ class Consumers:
         elected = self._elected
         if not self._single_active:
             self._activate(consumer)
-        elif self._is_quorum and elected is not None and consumer.priority > elected.priority:
+        elif self._type.prefers_newcomer and elected and consumer.priority > elected.priority:
             self._deactivate(elected)
         self.elect()
 
@@ -158,8 +167,7 @@ class Consumers:
             self._activate(best)
 
     def excludes(self, consumer: Consumer) -> bool:
-        """As in RabbitMQ, a quorum queue ignores the exclusive flag."""
-        if self._is_quorum:
+        if not self._type.allows_exclusive_consumer:
             return False
         if consumer.exclusive:
             return self._single_active or bool(self.all)

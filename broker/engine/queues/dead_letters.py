@@ -9,21 +9,23 @@ is deleted meanwhile.
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Final, final
+from typing import TYPE_CHECKING, Final, cast, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
-from leveret.broker.engine.core.scheduler import Task
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.messages.cc_headers import blind_keys
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.messages.x_death import MAXLEN, DeadLetter
+from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
-from leveret.broker.engine.routing.routers.base import LazyProperties
+from leveret.broker.engine.queues.feature import Feature
 from leveret.storage.formats.message import Message
-from leveret.storage.lanes.page import DEAD, DURABLE
+from leveret.storage.formats.states import DEAD
+from leveret.storage.sizes import NEVER
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
 
-_COST: Final = 32
 _RETRY_MS: Final = 1000
 _MAX_REFUSED: Final = 1024
 _MAX_OVERFLOWS: Final = 32
@@ -39,11 +41,11 @@ class Letter:
 
 
 @final
-class DeadLetters(Task):
+class DeadLetters(Feature):
     """The dead letters of one queue that have yet to leave it."""
 
     def __init__(self, queue: Queue, options: QueueOptions) -> None:
-        super().__init__(queue.scheduler)
+        super().__init__(queue)
         self.options = options
         """The queue's latest that name an exchange: a policy may redirect letters, not drop any."""
         self.total = 0
@@ -52,9 +54,8 @@ class DeadLetters(Task):
         self.body_bytes = 0
         self.refused_count = 0
         self.due: deque[Letter] = deque()
-        self._queue = queue
         self._refused: list[Letter] = []
-        self._retry = self.scheduler.timer(self._retry_refused)
+        self._retry_ms = NEVER
 
     def is_backed_up(self) -> bool:
         """If so, expiry leaves messages where they can spill, unless they block a consumer."""
@@ -66,28 +67,41 @@ class DeadLetters(Task):
         self.body_bytes += delivery.body_bytes
         delivery.page.states[delivery.slot] |= DEAD
         letter, message = Letter(delivery, reason), delivery.message()
-        if message is None or ((self.due or self._queue.pauses) and delivery.pinned is None):
+        if message is None or ((self.due or self.queue.pauses) and delivery.pinned is None):
             self.due.append(letter)
             self.wake()
         else:
             self._move(letter, message)
 
+    def follow_options(self) -> None:
+        if self.queue.options.dead_letter_exchange is not None:
+            self.options = self.queue.options
+
+    def purge(self) -> None:
+        self.drop(refused_only=True)
+
+    def destroy(self) -> None:
+        self.drop(refused_only=True)
+
     def run(self) -> None:
+        if self._retry_ms <= self.scheduler.now_ms:
+            self.due.extend(self._refused)
+            self._refused, self._retry_ms = [], NEVER
         while self.due and self.scheduler.budget > 0:
             delivery = self.due[0].delivery
             message = delivery.message()
             if message is None:
-                self._queue.vhost.store.pager.load(delivery.page, self.wake)
+                self.queue.vhost.store.pager.load(delivery.page, self.wake)
                 return
             self._move(self.due.popleft(), message)
-            self._queue.wake()
+            self.queue.wake()
 
     def drop(self, *, refused_only: bool) -> None:
         """Give up on letters that wait."""
         letters = [*self.due, *self._refused]
         self.due.clear()
-        self._refused.clear()
-        self._retry.cancel()
+        self._refused, self._retry_ms = [], NEVER
+        self.cancel_timer()
         for letter in letters:
             if refused_only and not letter.was_refused:
                 self.due.append(letter)
@@ -95,67 +109,57 @@ class DeadLetters(Task):
                 self._settle(letter)
 
     def _move(self, letter: Letter, message: Message) -> None:
-        delivery = letter.delivery
-        delivery.pinned = None
-        is_stored = delivery.page.states[delivery.slot] & DURABLE != 0
-        if is_stored and not message.persistent:  # As in a quorum queue. It must stay stored.
-            message = message.at(message.time_ms, message.properties)
-            message.persistent = True
-        if forward(self._queue, self.options, message, letter.reason) or self._queue.deleted:
+        letter.delivery.pinned, was_stored = None, letter.delivery.is_stored()
+        has_left = forward(self.queue, self.options, message, letter.reason, was_stored=was_stored)
+        if has_left or self.queue.deleted:
             self._settle(letter)
         else:
             self.refused_count += not letter.was_refused
             letter.was_refused = True
             self._refused.append(letter)
-            self._retry.fire_by(self.scheduler.now_ms + _RETRY_MS)
+            self._retry_ms = min(self._retry_ms, self.scheduler.now_ms + _RETRY_MS)
+            self.wake_by(self._retry_ms)
 
     def _settle(self, letter: Letter) -> None:
-        delivery = letter.delivery
         self.count -= 1
-        self.body_bytes -= delivery.body_bytes
+        self.body_bytes -= letter.delivery.body_bytes
         self.refused_count -= letter.was_refused
-        delivery.page.lane.settle(delivery.page, delivery.slot, delivery.body_bytes)
-
-    def _retry_refused(self) -> None:
-        self.due.extend(self._refused)
-        self._refused.clear()
-        self.wake()
+        letter.delivery.settle()
 
 
-def forward(source: Queue, options: QueueOptions, message: Message, reason: str) -> bool:
+def forward(
+    source: Queue, options: QueueOptions, message: Message, reason: str, *, was_stored: bool
+) -> bool:
     """Publish a message's successor. False if it must wait at its source, and nothing was done."""
-    letter, targets = _prepare(source, options, message, reason)
+    letter, targets = _prepare(source, options, message, reason, was_stored=was_stored)
     if options.at_least_once and (not targets or any(each.refuses(letter) for each in targets)):
         return False
     # A full target may dead-letter the letter in turn. Each queue does that once, so this ends.
     pending = [(target, letter, 0) for target in targets]
-    overflowed: set[Queue] = set()
+    overflowed: set[BaseQueue] = set()
     while pending:
         target, letter, hops = pending.pop()
         if not target.refuses(letter):
             target.enqueue(letter)
-        elif (
-            target.options.dead_letters_rejected
-            and target not in overflowed
-            and hops < _MAX_OVERFLOWS
-        ):
+        elif target.dead_letters_refused() and target not in overflowed and hops < _MAX_OVERFLOWS:
             overflowed.add(target)
-            letter, targets = _prepare(target, target.options, letter, MAXLEN)
+            full = cast("Queue", target)
+            letter, targets = _prepare(full, full.options, letter, MAXLEN, was_stored=False)
             pending += [(target, letter, hops + 1) for target in targets]
     return True
 
 
 def _prepare(
-    source: Queue, options: QueueOptions, message: Message, reason: str
-) -> tuple[Message, list[Queue]]:
+    source: Queue, options: QueueOptions, message: Message, reason: str, *, was_stored: bool
+) -> tuple[Message, list[BaseQueue]]:
     """The successor and the queues that it goes to."""
-    vhost, name = source.vhost, options.dead_letter_exchange
-    if name is None or name not in vhost.exchanges:
+    exchange = options.dead_letter_exchange
+    if exchange is None:
         return message, []
-    vhost.scheduler.budget -= _COST
-    dead = DeadLetter(message, source.name, reason, vhost.scheduler.now_ms)
-    letter = dead.readdress(name, options.dead_letter_key)
+    source.scheduler.budget -= costs.DEAD_LETTER
+    dead = DeadLetter(message, source.name, reason, source.scheduler.now_ms)
+    letter = dead.readdress(exchange, options.dead_letter_key, was_stored=was_stored)
     keys = dead.keys + blind_keys(letter)
-    routed = vhost.routes.walk(vhost.exchanges[name], keys, LazyProperties(letter.properties))
+    routed = source.host.route_dead_letter(exchange, keys, LazyProperties(letter.properties))
     circled = dead.circled_queues()
     return letter, [queue for queue in routed if queue.name not in circled]

@@ -14,12 +14,13 @@ import struct
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Final, final
 
-from leveret.broker.engine.core.scheduler import Task
+from leveret.broker.engine.queues.feature import Feature
 from leveret.broker.engine.queues.key_index import KEY_BYTES, KeyIndex
 from leveret.protocol.content.properties import NO_PROPERTIES, Properties
 from leveret.protocol.content.strings import make_address, to_bytes
 from leveret.storage.formats.message import Message
-from leveret.storage.lanes.page import DEAD, DURABLE, SETTLED, Page
+from leveret.storage.formats.states import DEAD, DURABLE, SETTLED
+from leveret.storage.lanes.page import Page
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
@@ -42,15 +43,13 @@ def is_token(message: Message) -> bool:
     return is_bare and message.address == _NO_ADDRESS
 
 
-class Keys(Task):
+class Keys(Feature):
     """The keys of one kind. A token's body starts with the key's digest."""
 
     def __init__(self, queue: Queue, lane_number: int, value_bytes: int) -> None:
-        super().__init__(queue.scheduler)
-        self.queue = queue
+        super().__init__(queue)
         self.lane = queue.open_lane(lane_number)
         self.index = KeyIndex(value_bytes)
-        self.timer = self.scheduler.timer(self.wake)
         self._counted_bytes = 0
         for page in self.lane.pages:
             queue.vhost.store.pager.load_now(page)
@@ -96,8 +95,11 @@ class Keys(Task):
         self._count(self.index.memory_bytes())
         return True
 
+    def follow_options(self) -> None:
+        self.wake()
+
     def destroy(self) -> None:
-        self.timer.cancel()
+        super().destroy()
         self.index = KeyIndex(0)
         self._count(0)
         self.queue.vhost.store.drop(self.lane)
@@ -142,7 +144,7 @@ class _WindowKeys(Keys):
             time_ms = front.message(front.cursor).time_ms if front.is_resident() else front.first_ms
             end_ms = time_ms + options.cache_ttl_ms
             if end_ms > now_ms and self.lane.ready <= options.cache_size:
-                self.timer.fire_by(max(end_ms, now_ms + _SWEEP_MS))
+                self.wake_by(max(end_ms, now_ms + _SWEEP_MS))
                 return
             page = self.oldest_page()
             if page is None:
@@ -195,10 +197,16 @@ class _QueuedKeys(Keys):
 @final
 class Key:
     def __init__(self, keys: Keys, value: object) -> None:
-        self.keys = keys
+        self._keys = keys
         text = value if isinstance(value, (str, bytes)) else repr(value)
         raw = to_bytes(text) if isinstance(text, str) else text
-        self.digest = blake2b(raw, digest_size=_DIGEST_BYTES).digest()
+        self._digest = blake2b(raw, digest_size=_DIGEST_BYTES).digest()
+
+    def is_in_use(self, message: Message) -> bool:
+        return self._keys.has(self._digest, message)
+
+    def use(self, message: Message) -> None:
+        self._keys.add(self._digest, message)
 
 
 @final
@@ -218,16 +226,14 @@ class Deduplicator:
         if header is None or header in ("", b""):
             message_id = properties.get("message_id")
             return Key(self.window, message_id) if message_id else None
-        is_freed = self._queue.frees_header_keys and not (options.sets_window or options.is_stream)
+        is_freed = self._queue.frees_header_keys and not (
+            options.sets_window or options.type.is_log
+        )
         return Key(self.queued if is_freed else self.window, header)
+
+    def count_repeat(self) -> None:
+        self.repeats += 1
 
     def note_departures(self) -> None:
         if self.queued.lane.ready and self.queued.is_mostly_stale():
             self.queued.wake()
-
-    def wake(self) -> None:
-        self.window.wake()
-
-    def destroy(self) -> None:
-        self.window.destroy()
-        self.queued.destroy()

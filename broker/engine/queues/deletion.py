@@ -8,16 +8,14 @@ name, with its clock stopped, until all those have left. A catalog entry lets a 
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
-from leveret.broker.engine.arguments.rules import queue_type
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
 from leveret.broker.engine.queues import expiry
-from leveret.broker.engine.queues.dead_letters import DeadLetters, Letter
-from leveret.broker.engine.queues.delivery import Delivery
-from leveret.protocol.content.tables import Table, encode_table
-from leveret.storage.lanes.page import DURABLE, READY
+from leveret.broker.engine.queues.dead_letters import Letter
+from leveret.broker.engine.queues.delivery import take_out
+from leveret.storage.formats.states import READY
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
@@ -26,81 +24,63 @@ _LETTER: Final = struct.Struct("<QQIB")  # lane, sequence number, body size, rea
 _REASONS: Final = (REJECTED, EXPIRED, MAXLEN, DELIVERY_LIMIT)
 
 
-def begin_deletion(queue: Queue) -> None:
-    vhost, letters = queue.vhost, queue.dead_letters
-    queue.deleted_ms = queue.scheduler.now_ms
-    if letters is not None:
-        letters.drop(refused_only=True)
-    if not _owes_letters(queue):
-        finish_deletion(queue)
-        return
-    target = queue_type(queue.arguments)
-    arguments = vhost.policies.effective_arguments(queue.name, target, queue.arguments)
-    entry: Table = {"arguments": encode_table(arguments), "deleted_ms": queue.deleted_ms}
-    if letters is not None:
-        entry["letters"] = b"".join([_encode(letter) for letter in letters.due])
-        entry["exchange"] = letters.options.dead_letter_exchange
-        entry["routing_key"] = letters.options.dead_letter_key
-    vhost.catalog.save_deleted_queue(queue, entry)
-    vhost.deleted_queues[queue] = None
-    queue.wake()
+@final
+class Deletion:
+    def __init__(self, queue: Queue, deleted_ms: int) -> None:
+        self.queue = queue
+        self.deleted_ms = deleted_ms
 
+    def begin(self) -> None:
+        queue = self.queue
+        if self._owes_letters():
+            queue.host.deleted_queues[queue] = self
+            queue.host.save_deletion(self)
+            queue.wake()
+        else:
+            queue.drop_lanes()
 
-def resume_deletion(queue: Queue, entry: dict[str, Any]) -> None:
-    """After a restart, given what `begin_deletion` stored."""
-    queue.deleted, queue.deleted_ms = True, entry["deleted_ms"]
-    queue.vhost.deleted_queues[queue] = None
-    queue.recover()
-    if "letters" not in entry:
-        return
-    target = {
-        "x-dead-letter-exchange": entry["exchange"],
-        "x-dead-letter-routing-key": entry["routing_key"],
-    }
-    letters = queue.dead_letters = DeadLetters(queue, QueueOptions(target))
-    lanes = {lane.id: lane for lane in queue.lanes}
-    queue.pauses += 1  # None may leave before the bindings are back.
-    for lane_id, seq, body_bytes, reason in _LETTER.iter_unpack(entry["letters"]):
-        lane = lanes.get(lane_id)
-        if lane is not None and lane.state(seq) & READY:
-            page = lane.pages[lane.find(seq)]
-            page.thaw()
-            delivery = Delivery(queue, page, seq - page.first_seq, body_bytes)
-            lane.take(page, delivery.slot, body_bytes)
-            letters.send(delivery, _REASONS[reason])
-    queue.pauses -= 1
+    def encode_letters(self) -> bytes:
+        """Those that are stored and under way."""
+        letters = self.queue.dead_letters
+        return b"".join([_encode(each) for each in letters.due]) if letters is not None else b""
 
+    def resume(self, letters: bytes, options: QueueOptions) -> None:
+        """After a restart, given what `encode_letters` gave, and the options that those go by."""
+        queue, lanes = self.queue, {lane.id: lane for lane in self.queue.lanes}
+        queue.host.deleted_queues[queue] = self
+        queue.pause()  # None may leave before the bindings are back.
+        for lane_id, seq, body_bytes, reason in _LETTER.iter_unpack(letters):
+            lane = lanes.get(lane_id)
+            if lane is not None and lane.state(seq) & READY:
+                page = lane.pages[lane.find(seq)]
+                delivery = take_out(queue, page, seq - page.first_seq, body_bytes)
+                queue.open_dead_letters(options).send(delivery, _REASONS[reason])
+        queue.resume()
 
-def continue_deletion(queue: Queue) -> None:
-    if queue in queue.vhost.deleted_queues:
-        if queue.options.dead_letter_exchange is not None:
-            expiry.drop_dead(queue, queue.deleted_ms)
-        if not _owes_letters(queue):
-            finish_deletion(queue)
+    def advance(self) -> None:
+        if self.queue.options.dead_letter_exchange is not None:
+            expiry.drop_dead(self.queue, self.deleted_ms)
+        if not self._owes_letters():
+            self.finish()
 
+    def finish(self) -> None:
+        """Let go of all that is left, dead letters too."""
+        queue = self.queue
+        if queue.dead_letters is not None:
+            queue.dead_letters.drop(refused_only=False)
+        queue.drop_lanes()
+        del queue.host.deleted_queues[queue]
+        queue.host.forget_deletion(self)
 
-def finish_deletion(queue: Queue) -> None:
-    """Let go of all that is left, dead letters too."""
-    vhost = queue.vhost
-    if queue.dead_letters is not None:
-        queue.dead_letters.drop(refused_only=False)
-    for lane in queue.lanes:
-        vhost.store.drop(lane)
-    if queue in vhost.deleted_queues:
-        del vhost.deleted_queues[queue]
-        vhost.catalog.forget_deleted_queue(queue)
-
-
-def _owes_letters(queue: Queue) -> bool:
-    if queue.dead_letters is not None and queue.dead_letters.count:
-        return True
-    has_exchange = queue.options.dead_letter_exchange is not None
-    return has_exchange and expiry.has_dead(queue, queue.deleted_ms)
+    def _owes_letters(self) -> bool:
+        queue = self.queue
+        if queue.dead_letters is not None and queue.dead_letters.count:
+            return True
+        has_exchange = queue.options.dead_letter_exchange is not None
+        return has_exchange and expiry.has_dead(queue, self.deleted_ms)
 
 
 def _encode(letter: Letter) -> bytes:
-    page, slot = letter.delivery.page, letter.delivery.slot
-    if not page.states[slot] & DURABLE:
-        return b""
-    reason = _REASONS.index(letter.reason)
-    return _LETTER.pack(page.lane.id, page.first_seq + slot, letter.delivery.body_bytes, reason)
+    delivery, reason = letter.delivery, _REASONS.index(letter.reason)
+    fields = delivery.page.lane.id, delivery.seq(), delivery.body_bytes, reason
+    return _LETTER.pack(*fields) if delivery.is_stored() else b""

@@ -1,4 +1,4 @@
-"""A message that is out of its queue and awaits a outcome."""
+"""A message that is out of its queue and awaits an outcome."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.core.scheduler import Scheduler
-from leveret.protocol.content.properties import Properties
 from leveret.storage.formats.message import Message
-from leveret.storage.lanes.page import SEEN, Page
+from leveret.storage.formats.states import DURABLE
+from leveret.storage.lanes.page import Page
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.consumers import Consumer
@@ -45,61 +45,33 @@ class Delivery:
             return self.page.message(self.slot)
         return self.pinned
 
+    def seq(self) -> int:
+        return self.page.first_seq + self.slot
+
+    def is_stored(self) -> bool:
+        return self.page.states[self.slot] & DURABLE != 0
+
     def resolve(self, outcome: int) -> None:
-        consumer = self.consumer
-        if consumer is not None:
-            if not self.queue.options.is_stream:  # What a stream lends stays ready in it.
-                self.queue.unacked -= 1
-                self.queue.unacked_bytes -= self.body_bytes
-            if outcome == ACK:
-                consumer.count_ack()
-            consumer.released(self.body_bytes)
-            self.consumer = None
-        if not self.queue.deleted:
-            self.queue.resolve(self, outcome)
+        """Its consumer has answered, or has gone."""
+        consumer, self.consumer = self.consumer, None
+        assert consumer is not None
+        if outcome == ACK:
+            consumer.count_ack()
+        consumer.released(self.body_bytes)
+        self.queue.resolve(self, outcome)
+
+    def settle(self) -> None:
+        self.page.lane.settle(self.page, self.slot, self.body_bytes)
+
+    def restore(self) -> None:
+        self.page.lane.restore(self.page, self.slot, self.body_bytes)
 
 
-def deliver_next(queue: Queue, page: Page, consumer: Consumer) -> None:
-    """Deliver the message at a resident page's cursor."""
-    lane, slot = page.lane, page.cursor
-    message = page.message(slot)
-    size = len(message.body)
-    redelivered = page.states[slot] & SEEN != 0
-    if failures := failures_at(page):
-        message = with_header(message, "x-delivery-count", failures)
-    lane.take(page, slot, size)
-    if consumer.no_ack:
-        lane.settle(page, slot, size)
-        consumer.count_delivery(redelivered=redelivered)
-        consumer.deliver(message, None, redelivered=redelivered)
-    else:
-        queue.unacked += 1
-        queue.unacked_bytes += size
-        track_unacked(consumer, message, Delivery(queue, page, slot, size), redelivered=redelivered)
-
-
-def track_unacked(
-    consumer: Consumer, message: Message, delivery: Delivery, *, redelivered: bool
-) -> None:
-    """Deliver a message that counts towards the consumer's prefetch until it is resolved."""
-    delivery.consumer = consumer
-    consumer.unacked += 1
-    consumer.unacked_bytes += delivery.body_bytes
-    consumer.count_delivery(redelivered=redelivered)
-    consumer.deliver(message, delivery, redelivered=redelivered)
-
-
-def failures_at(page: Page) -> int:
-    """The failed deliveries of the message at a page's cursor."""
-    failures = page.lane.failures
-    return failures.get(page.first_seq + page.cursor, 0) if failures else 0
-
-
-def with_header(message: Message, name: str, value: object) -> Message:
-    """A copy of a message, for one delivery."""
-    properties = Properties(message.properties)
-    properties.put_header(name, value)
-    return Message(message.address, properties.encode(), message.body, message.time_ms)
+def take_out(queue: Queue, page: Page, slot: int, body_bytes: int) -> Delivery:
+    """Take a ready message from its lane, for no consumer."""
+    page.thaw()
+    page.lane.take(page, slot, body_bytes)
+    return Delivery(queue, page, slot, body_bytes)
 
 
 def resolve_all(
@@ -110,11 +82,10 @@ def resolve_all(
     for done, delivery in enumerate(deliveries):
         if outcome >= REQUEUE and delivery.queue not in paused:
             paused[delivery.queue] = None
-            delivery.queue.pauses += 1
+            delivery.queue.pause()
         delivery.resolve(outcome)
         scheduler.budget -= 1
         if scheduler.budget <= 0 and done >= _FIRST_SLICE:
             yield
     for queue in paused:
-        queue.pauses -= 1
-        queue.wake()
+        queue.resume()

@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN
-from leveret.broker.engine.queues.delivery import Delivery, failures_at
-from leveret.broker.engine.queues.ttl_history import ttl_at
+from leveret.broker.engine.queues.delivery import take_out
+from leveret.storage.formats.states import READY
 from leveret.storage.lanes.lane import Lane
-from leveret.storage.lanes.page import READY, Page
+from leveret.storage.lanes.page import Page
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
@@ -43,21 +43,22 @@ def next_page(queue: Queue) -> Page | None:
 
 def cause_of_death(queue: Queue, page: Page) -> str | None:
     # Not `<=`: a TTL of zero allows delivery in the turn that brought the message.
-    if deadline_ms(queue, page) < queue.scheduler.now_ms:
+    if queue.deadline_ms(page, page.cursor) < queue.scheduler.now_ms:
         return EXPIRED
     return DELIVERY_LIMIT if 0 <= queue.options.delivery_limit < failures_at(page) else None
 
 
-def deadline_ms(queue: Queue, page: Page) -> int:
-    """Of the message at a page's cursor. For a page on disk, the earliest that it can be."""
-    options, slot = queue.options, page.cursor
-    if not page.is_resident():
-        while not page.state(slot) & READY:
-            slot += 1
-        return options.deadline_ms(page.first_ms, page.min_ttl_ms, ttl_at(queue, page, slot))
-    message = page.message(slot)
-    queue_ttl_ms = ttl_at(queue, page, slot) if queue.past_ttls else options.ttl_ms
-    return options.deadline_ms(message.time_ms, message.ttl_ms, queue_ttl_ms)
+def failures_at(page: Page) -> int:
+    """The failed deliveries of the message at a page's cursor."""
+    failures = page.lane.failures
+    return failures.get(page.first_seq + page.cursor, 0) if failures else 0
+
+
+def _front_deadline_ms(queue: Queue, page: Page) -> int:
+    slot = page.cursor
+    while not page.state(slot) & READY:  # The cursor of a page on disk may be behind.
+        slot += 1
+    return queue.deadline_ms(page, slot)
 
 
 def drop_dead(queue: Queue, now_ms: int) -> None:
@@ -72,7 +73,7 @@ def drop_dead(queue: Queue, now_ms: int) -> None:
 def has_dead(queue: Queue, now_ms: int) -> bool:
     """Whether `drop_dead` may have more to do."""
     return _overflows(queue) or any(
-        lane.ready > 0 and deadline_ms(queue, lane.front()) <= now_ms for lane in queue.lanes
+        lane.ready > 0 and _front_deadline_ms(queue, lane.front()) <= now_ms for lane in queue.lanes
     )
 
 
@@ -80,12 +81,12 @@ def _expire(queue: Queue, lane: Lane, now_ms: int) -> None:
     """As in RabbitMQ, a message expires only once it is at the front."""
     while lane.ready and queue.scheduler.budget > 0:
         page = lane.front()
-        due_ms = deadline_ms(queue, page)
+        due_ms = _front_deadline_ms(queue, page)
         if due_ms > now_ms:
             if not queue.deleted:
-                queue.timer.fire_by(due_ms)
+                queue.wake_by(due_ms)
             return
-        if queue.is_backed_up():
+        if queue.dead_letters is not None and queue.dead_letters.is_backed_up():
             return
         if not page.is_resident():
             queue.vhost.store.pager.load(page, queue.wake)
@@ -109,7 +110,6 @@ def drop_overflow(queue: Queue) -> bool:
 
 
 def _drop(queue: Queue, page: Page, reason: str) -> None:
-    delivery = Delivery(queue, page, page.cursor, len(page.message(page.cursor).body))
-    page.lane.take(page, delivery.slot, delivery.body_bytes)
-    queue.discard(delivery, reason)
+    size = len(page.message(page.cursor).body)
+    queue.discard(take_out(queue, page, page.cursor, size), reason)
     queue.scheduler.budget -= 1

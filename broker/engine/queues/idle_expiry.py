@@ -4,40 +4,38 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
-from leveret.broker.engine.core.timers import NEVER
+from leveret.broker.engine.queues.feature import Feature
+from leveret.storage.sizes import NEVER
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
 
 
 @final
-class IdleExpiry:
-    """It runs while the queue has no consumer.
+class IdleExpiry(Feature):
+    """Its lease runs while the queue has no consumer.
 
     Nobody can use a queue while the broker is stopping, down or loading. So a lease is not stored,
     and one that is not renewed starts with the next turn.
     """
 
     def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self._timer = queue.scheduler.timer(self._check)
-        self._timer.fire_by(queue.scheduler.now_ms)
+        super().__init__(queue)
         self._end_ms: int | None = None
+        self.wake()
 
     def renew(self) -> None:
-        queue = self._queue
-        expires_ms = queue.options.expires_ms
-        idle = expires_ms > 0 and not queue.consumers.all
-        self._end_ms = end_ms = queue.scheduler.now_ms + expires_ms if idle else NEVER
-        self._timer.fire_by(end_ms)
+        expires_ms = self.queue.options.expires_ms
+        is_idle = expires_ms > 0 and not self.queue.consumers.all
+        self._end_ms = end_ms = self.scheduler.now_ms + expires_ms if is_idle else NEVER
+        self.wake_by(end_ms)
 
-    def cancel(self) -> None:
-        self._timer.cancel()
-
-    def _check(self) -> None:
+    def run(self) -> None:
+        if self.queue.deleted or self.queue.host.shared.stopping:
+            return
         if self._end_ms is None:
             self.renew()
-        elif self._end_ms > self._queue.scheduler.now_ms:
-            self._timer.fire_by(self._end_ms)
-        elif not self._queue.vhost.node.stopping:
-            self._queue.vhost.delete_queue(self._queue)
+        elif self._end_ms > self.scheduler.now_ms:
+            self.wake_by(self._end_ms)
+        else:
+            self.queue.host.delete_queue(self.queue)

@@ -9,34 +9,39 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Final, final
+from typing import Final, final
 
+from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import AGE, age_ms, invalid_argument
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.resource import Declaration
+from leveret.broker.engine.messages.derive import with_header
 from leveret.broker.engine.queues.consumers import Consumer
-from leveret.broker.engine.queues.delivery import Delivery, track_unacked, with_header
+from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.queues.host import QueueHost
 from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
-from leveret.protocol.content.tables import Table, Timestamp
+from leveret.protocol.content.tables import Timestamp
+from leveret.storage.lanes.cursor import LaneCursor
+from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
 
-if TYPE_CHECKING:
-    from leveret.broker.engine.vhosts.vhost import VirtualHost
-
 _OFFSET: Final = "x-stream-offset"
-_COST: Final = 4
 
 
 @final
 class _Reader:
-    def __init__(self, offset: int, not_before_ms: int = 0) -> None:
-        self.offset = offset
+    def __init__(self, lane: Lane, offset: int, not_before_ms: int = 0) -> None:
+        self.cursor = LaneCursor(lane, offset)
         self.not_before_ms = not_before_ms
 
 
 @final
 class Stream(Queue):
-    def __init__(self, vhost: VirtualHost, name: str, arguments: Table, number: int) -> None:
-        super().__init__(vhost, name, arguments, number)
+    def __init__(
+        self, host: QueueHost, declaration: Declaration, number: int, options: QueueOptions
+    ) -> None:
+        super().__init__(host, declaration, number, options)
         self._readers: dict[Consumer, _Reader] = {}  # The least recently served first.
         self._committed_seq = 0
         self._awaited_seq = 0
@@ -90,48 +95,45 @@ class Stream(Queue):
         self.wake()
 
     def _feed(self, consumer: Consumer, reader: _Reader) -> None:
-        for _ in range(self.scheduler.budget // _COST // 4 + 1):  # Others get their share.
+        for _ in range(
+            self.scheduler.budget // costs.STREAM_DELIVERY // 4 + 1
+        ):  # Others get their share.
             page = self._page_for(reader)
             if page is None:
                 return
-            slot = reader.offset - page.first_seq
+            slot = reader.cursor.seq - page.first_seq
             message = page.messages[slot]
             if message is not None and message.time_ms >= reader.not_before_ms:
                 if not consumer.accepts(len(message.body)):
-                    consumer.rest()
+                    consumer.pause()
                     return
                 reader.not_before_ms = 0
                 delivery = Delivery(self, page, slot, len(message.body))
-                message = with_header(message, _OFFSET, reader.offset)
-                track_unacked(consumer, message, delivery, redelivered=False)
-            reader.offset += 1
-            self.scheduler.budget -= _COST
+                message = with_header(message, _OFFSET, reader.cursor.seq)
+                consumer.take(message, delivery, redelivered=False)
+            reader.cursor.seq += 1
+            self.scheduler.budget -= costs.STREAM_DELIVERY
         self.wake()
 
     def _page_for(self, reader: _Reader) -> Page | None:
         """The resident page of a reader's next message, moving it past any that are gone."""
-        lane = self.lane(0)
-        index = lane.find(reader.offset)
-        for page in lane.pages[index : index + 2]:
-            reader.offset = max(reader.offset, page.first_seq)
-            if reader.offset >= self._committed_seq:
-                break
-            if reader.offset < page.first_seq + page.slots():
-                if page.is_resident():
-                    return page
-                self.vhost.store.pager.load(page, self.wake)
-                break
+        reader.cursor.end_seq = self._committed_seq
+        page = reader.cursor.page()
+        if page is None or page.is_resident():
+            return page
+        self.vhost.store.pager.load(page, self.wake)
         return None
 
     def _seek(self, start: object) -> _Reader:
-        end, now_ms = self.lane(0).next_seq, self.scheduler.now_ms
+        lane, now_ms = self.lane(0), self.scheduler.now_ms
+        end = lane.next_seq
         if isinstance(start, Timestamp):
             return self._seek_time(start.value * 1000)
         if isinstance(start, int) and not isinstance(start, bool) and start >= 0:
-            return _Reader(min(start, end))
+            return _Reader(lane, min(start, end))
         named = {"first": 0, "last": max(0, end - 1), "next": end}
         if isinstance(start, str) and start in named:
-            return _Reader(named[start])
+            return _Reader(lane, named[start])
         if isinstance(start, str) and AGE.allows(start):
             return self._seek_time(now_ms - age_ms(start))
         expected = "first, last, next, an offset, a timestamp, or an interval such as 2h"
@@ -140,9 +142,9 @@ class Stream(Queue):
     def _seek_time(self, time_ms: int) -> _Reader:
         lane = self.lane(0)
         if time_ms > self.scheduler.now_ms or not lane.pages:
-            return _Reader(lane.next_seq)
+            return _Reader(lane, lane.next_seq)
         later = bisect_left(lane.pages, time_ms, key=_first_ms)
-        return _Reader(lane.pages[max(0, later - 1)].first_seq, time_ms)
+        return _Reader(lane, lane.pages[max(0, later - 1)].first_seq, time_ms)
 
     def _unsupported(self, what: str) -> ConnectionFault:
         problem = f"{what} not supported by stream {self.describe()}"

@@ -6,7 +6,7 @@ expire a backlog. Messages are shared between queues, so the queue notes where e
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, final
 
 from leveret.storage.lanes.page import Page
 
@@ -21,36 +21,38 @@ class PastTtl(NamedTuple):
     ttl_ms: int
 
 
-def ttl_at(queue: Queue, page: Page, slot: int) -> int:
-    """The queue's TTL when the message in this slot came."""
-    for past in queue.past_ttls:
-        if past.lane_id == page.lane.id and page.first_seq + slot < past.end_seq:
-            return past.ttl_ms
-    return queue.options.ttl_ms
+@final
+class TtlHistory:
+    def __init__(self, queue: Queue, past: list[PastTtl]) -> None:
+        self.past = past
+        """For each lane, oldest first."""
+        self._queue = queue
 
+    def ttl_at(self, page: Page, slot: int) -> int:
+        """The queue's TTL when the message in this slot came."""
+        for each in self.past:
+            if each.lane_id == page.lane.id and page.first_seq + slot < each.end_seq:
+                return each.ttl_ms
+        return self._queue.options.ttl_ms
 
-def retire_ttl(queue: Queue) -> None:
-    """Call just before the queue's TTL changes."""
-    ttl_ms = queue.options.ttl_ms
-    ended = [PastTtl(lane.id, lane.next_seq, ttl_ms) for lane in queue.lanes if lane.pages]
-    queue.past_ttls += ended
-    trim_ttls(queue)
+    def retire(self, ttl_ms: int) -> None:
+        """Note that the queue had this TTL until now."""
+        lanes = self._queue.lanes
+        self.past += [PastTtl(lane.id, lane.next_seq, ttl_ms) for lane in lanes if lane.pages]
+        self.trim()
 
+    def trim(self) -> None:
+        """Keep those that a message still needs, and store them.
 
-def trim_ttls(queue: Queue) -> None:
-    """Keep those that a message still needs, and store them.
-
-    A restart takes a lane's numbers back to its last stored message, and so their ends with it.
-    """
-    if not queue.past_ttls:
-        return
-    kept: list[PastTtl] = []
-    for lane in queue.lanes:
-        start_seq = lane.pages[0].first_seq if lane.pages else lane.next_seq
-        for past in queue.past_ttls:
-            end_seq = min(past.end_seq, lane.next_seq)
-            if past.lane_id == lane.id and start_seq < end_seq:
-                kept.append(PastTtl(lane.id, end_seq, past.ttl_ms))
-                start_seq = end_seq
-    queue.past_ttls = kept
-    queue.vhost.catalog.save_queue(queue)
+        A restart takes a lane's numbers back to its last stored message, and so their ends with it.
+        """
+        kept: list[PastTtl] = []
+        for lane in self._queue.lanes:
+            start_seq = lane.pages[0].first_seq if lane.pages else lane.next_seq
+            for each in self.past:
+                end_seq = min(each.end_seq, lane.next_seq)
+                if each.lane_id == lane.id and start_seq < end_seq:
+                    kept.append(PastTtl(lane.id, end_seq, each.ttl_ms))
+                    start_seq = end_seq
+        self.past = kept
+        self._queue.host.save_queue(self._queue)

@@ -12,22 +12,21 @@ from __future__ import annotations
 import heapq
 from typing import Final, final
 
-from leveret.broker.engine.core.incidents import Unrouted
-from leveret.broker.engine.messages import delay_header
-from leveret.broker.engine.messages.cc_headers import blind_keys, open_keys
-from leveret.broker.engine.operations.publishing import enqueue
-from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.resource import Declaration
+from leveret.broker.engine.messages import delay_header, derive
+from leveret.broker.engine.messages.cc_headers import routing_keys
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
+from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.engine.routing.routers.base import LazyProperties
+from leveret.broker.engine.routing.routes import Routes
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.properties import Properties
-from leveret.protocol.content.strings import split_address
 from leveret.storage.formats.message import Message
 from leveret.storage.lanes.page import Page
 
 _BUCKETS: Final = 32
 _SCALES: Final = 8
-_COST: Final = 8
 _RETRY_MS: Final = 1000
 _LATE_MS: Final = 20
 _CROWD: Final = 16384
@@ -35,15 +34,19 @@ _CROWD: Final = 16384
 
 
 @final
-class DelayQueue(Queue):
-    def __init__(self, exchange: Exchange, number: int) -> None:
-        lanes = {"x-max-priority": _BUCKETS * _SCALES - 1}
-        super().__init__(exchange.vhost, f"amq.delayed.{exchange.name}", dict(lanes), number)
+class DelayQueue(BaseQueue):
+    def __init__(self, exchange: Exchange, routes: Routes, number: int) -> None:
+        named = Declaration(f"amq.delayed.{exchange.name}", {}, exchange.durable)
+        super().__init__(exchange.vhost, named, number, _BUCKETS * _SCALES, stored=exchange.stored)
         self._exchange = exchange
+        self._routes = routes
         # An entry is stale unless its time is still the page's in `_due_ms`.
         self._heap: list[tuple[int, int, int, Page]] = []
         self._due_ms: dict[Page, int] = {}
         self._retry_ms = 0
+
+    def describe(self) -> str:
+        return self._exchange.describe()
 
     def recover(self) -> None:
         super().recover()
@@ -61,18 +64,19 @@ class DelayQueue(Queue):
 
     def enqueue(self, message: Message) -> bool:
         """Transient messages are stored too: they may be bound for a queue that keeps them all."""
-        properties = Properties(message.properties)
-        delay_ms = max(0, delay_header.delay_ms(properties))
+        delay_ms = max(0, delay_header.delay_ms(Properties(message.properties)))
         # As the plugin does. So it is not delayed again, unless a client asks anew.
-        properties.put_header(delay_header.NAME, -delay_ms)
-        waiting = message.at(self.scheduler.due_after(delay_ms), properties.encode())
+        waiting = derive.with_header(message, delay_header.NAME, -delay_ms)
+        waiting.time_ms = self.scheduler.due_after(delay_ms)
         self._hold(waiting, self.scheduler.now_ms)
         return self.stored
 
     def destroy(self) -> None:
         self._heap.clear()
         self._due_ms.clear()
-        super().destroy()
+        self.deleted = True
+        self.cancel_timer()
+        self.drop_lanes()
 
     def run(self) -> None:
         heap, store = self._heap, self.vhost.store
@@ -81,10 +85,10 @@ class DelayQueue(Queue):
             if self._due_ms.get(page) != due_ms:
                 heapq.heappop(heap)
             elif due_ms > self.scheduler.now_ms:
-                self.timer.fire_by(due_ms)
+                self.wake_by(due_ms)
                 return
-            elif store.is_log_behind() or store.is_flush_behind():  # It pauses as a publisher does.
-                self.timer.fire_by(self.scheduler.now_ms + 1)
+            elif store.is_behind():
+                self.wake_by(self.scheduler.now_ms + 1)
                 return
             elif not page.is_resident():
                 store.pager.load(page, self.wake)
@@ -107,11 +111,11 @@ class DelayQueue(Queue):
         if page not in self._due_ms or due_ms < self._due_ms[page]:
             self._due_ms[page] = due_ms
             heapq.heappush(self._heap, (due_ms, page.lane.id, page.first_seq, page))
-            self.timer.fire_by(due_ms)
+            self.wake_by(due_ms)
 
     def _visit(self, page: Page, due_ms: int) -> None:
         """Release a page's earliest message, unless a restart knew only a bound on its time."""
-        self.scheduler.budget -= _COST
+        self.scheduler.budget -= costs.DELAYED_MESSAGE
         slot = _earliest(page)
         message = page.message(slot)
         if message.time_ms <= due_ms:
@@ -133,21 +137,16 @@ class DelayQueue(Queue):
 
     def _release(self, waiting: Message) -> None:
         now_ms = self.scheduler.now_ms
-        message = waiting.at(now_ms, waiting.properties)
-        message.persistent = message.persistent or self.stored  # What was stored stays stored.
+        message = derive.successor(waiting, now_ms, was_stored=self.stored)
         lazy = LazyProperties(message.properties)
-        keys = [split_address(message.address)[1], *open_keys(lazy.open())]
-        queues = self.vhost.routes.walk(self._exchange, keys + blind_keys(message), lazy)
-        if not queues:
-            lost = Unrouted(now_ms, message.address, len(message.body), returned=False)
-            self.vhost.unrouted.append(lost)
-            self.vhost.traffic.count_unroutable(returned=False)
-        elif any(not q.options.dead_letters_rejected and q.refuses(message) for q in queues):
+        queues = self._routes.walk(self._exchange, routing_keys(message, lazy.open()), lazy)
+        if any(not queue.dead_letters_refused() and queue.refuses(message) for queue in queues):
             # Its publisher has had a confirm, so it waits for room. At most one is tried each ms.
             self._retry_ms = max(self._retry_ms + 1, now_ms + _RETRY_MS)
-            self._hold(waiting.at(self._retry_ms, waiting.properties), now_ms)
+            self._hold(derive.retimed(waiting, self._retry_ms), now_ms)
         else:
-            enqueue(message, queues, deduplicate=not lazy.open().header_items("x-death"))
+            is_new = not lazy.open().header_items("x-death")
+            self._routes.enqueue(message, queues, returned=False, deduplicate=is_new)
 
 
 def _earliest(page: Page) -> int:

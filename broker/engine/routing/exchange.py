@@ -1,7 +1,7 @@
-from __future__ import annotations
+"""Exchanges: their types, and the arguments that each takes."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final, final
 
 from leveret.broker.engine.arguments.rules import (
     EXCHANGE_RULES,
@@ -13,7 +13,10 @@ from leveret.broker.engine.arguments.rules import (
     one_of,
     text,
 )
-from leveret.broker.engine.routing.binding import Binding, BindingId, Resource
+from leveret.broker.engine.core.resource import Declaration, Resource
+from leveret.broker.engine.core.scope import Scope
+from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.routing.binding import Binding, BindingId
 from leveret.broker.engine.routing.routers.base import Router
 from leveret.broker.engine.routing.routers.federation import FederationRouter
 from leveret.broker.engine.routing.routers.hashing import ConsistentHashRouter, ModulusHashRouter
@@ -21,10 +24,6 @@ from leveret.broker.engine.routing.routers.headers import HeadersRouter
 from leveret.broker.engine.routing.routers.simple import DirectRouter, FanoutRouter
 from leveret.broker.engine.routing.routers.topic import TopicRouter
 from leveret.protocol.content.tables import Table
-
-if TYPE_CHECKING:
-    from leveret.broker.engine.queues.queue import Queue
-    from leveret.broker.engine.vhosts.vhost import VirtualHost
 
 DELAYED: Final = "x-delayed-message"
 FEDERATION_UPSTREAM: Final = "x-federation-upstream"
@@ -69,23 +68,23 @@ def check_exchange_arguments(type_name: str, arguments: Table, subject: str) -> 
         raise invalid_argument("hash-property", subject, "it cannot be set with hash-header")
 
 
+@final
 class Exchange(Resource):
-    def __init__(self, vhost: VirtualHost, name: str, type_name: str, arguments: Table) -> None:
-        super().__init__(vhost, "exchange", name, arguments)
+    def __init__(
+        self, vhost: Scope, declaration: Declaration, type_name: str, *, internal: bool = False
+    ) -> None:
+        super().__init__(vhost, "exchange", declaration, stored=declaration.durable)
+        routing_type = _routing_type(type_name, self.arguments)
         self.type_name = type_name
-        self.is_topic = _routing_type(type_name, arguments) == "topic"
-        self.internal = False
-        self.alternate = text(arguments, "alternate-exchange")
-        self.router = _ROUTERS[_routing_type(type_name, arguments)](arguments)
-        self.delay_queue: Queue | None = None
+        self.is_topic = routing_type == "topic"
+        self.internal = internal
+        self.alternate = text(self.arguments, "alternate-exchange")
+        self.router = _ROUTERS[routing_type](self.arguments)
+        self.delay_queue: BaseQueue | None = None
         """Where a delayed exchange keeps messages until they are due."""
         self.bindings: dict[BindingId, Binding] = {}
         self.binding_watchers: list[Callable[[Binding], None]] = []
         """Each hears of a binding from it as that comes, and again as it goes."""
-
-    def announce(self) -> None:
-        for watcher in self.vhost.node.exchange_watchers:
-            watcher(self)
 
     def announce_binding(self, binding: Binding) -> None:
         for watcher in self.binding_watchers:

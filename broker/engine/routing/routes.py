@@ -1,18 +1,20 @@
 """From an exchange and routing keys to queues."""
 
-from __future__ import annotations
+from collections import deque
+from typing import Final, NamedTuple, final
 
-from typing import TYPE_CHECKING, Final, final
-
+from leveret.broker.engine.core.incidents import KEPT, Unrouted
+from leveret.broker.engine.core.resource import Resource, describe
+from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.messages.delay_header import delay_ms
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
+from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.engine.routing.routers.base import LazyProperties
+from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.strings import split_address
-
-if TYPE_CHECKING:
-    from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.storage.formats.message import Message
 
 _CACHE_ROUTES: Final = 16384
 _CACHE_QUEUES: Final = 1 << 20
@@ -25,15 +27,28 @@ class Route:
         self.address = address
         self.exchange = exchange
         self.key = key
-        self.queues: list[Queue] | None = None
+        self.queues: list[BaseQueue] | None = None
         """Known once a message has taken the route, unless each message must be looked into."""
+
+
+class Step(NamedTuple):
+    """What one exchange did with a message."""
+
+    exchange: Exchange
+    matched: list[Binding]
+    destinations: list[Resource]
 
 
 @final
 class Routes:
-    """A virtual host's routes, cached until any queue, exchange or binding comes or goes."""
+    """A virtual host's routes. It must call `forget` when a queue, exchange or binding changes."""
 
-    def __init__(self, vhost: VirtualHost) -> None:
+    def __init__(self, vhost: Scope) -> None:
+        self.exchanges: dict[str, Exchange] = {}
+        self.queues: dict[str, Queue] = {}
+        self.reply_queues: dict[str, Queue] = {}
+        """The hidden queues behind direct reply-to."""
+        self.unrouted: deque[Unrouted] = deque(maxlen=KEPT)
         self._vhost = vhost
         self._cache: dict[bytes, Route] = {}
         self._cached_queues = 0
@@ -42,6 +57,14 @@ class Routes:
         self._cache.clear()
         self._cached_queues = 0
 
+    def exchange(self, name: str) -> Exchange:
+        exchange = self.exchanges.get(name)
+        if exchange is None:
+            raise ChannelError(
+                Reply.NOT_FOUND, "no " + describe("exchange", name, self._vhost.name)
+            )
+        return exchange
+
     def find(self, address: bytes) -> Route:
         """Raises ChannelError if there is no such exchange."""
         route = self._cache.get(address)
@@ -49,10 +72,10 @@ class Routes:
             if len(self._cache) >= _CACHE_ROUTES or self._cached_queues >= _CACHE_QUEUES:
                 self.forget()
             exchange, key = split_address(address)
-            route = self._cache[address] = Route(address, self._vhost.exchange(exchange), key)
+            route = self._cache[address] = Route(address, self.exchange(exchange), key)
         return route
 
-    def follow(self, route: Route, properties: bytes) -> list[Queue]:
+    def follow(self, route: Route, properties: bytes) -> list[BaseQueue]:
         """The queues for a message with no CC or BCC. The caller must not change the list."""
         queues = route.queues
         if queues is None:
@@ -63,31 +86,63 @@ class Routes:
                 self._cached_queues += len(queues)
         return queues
 
-    def walk(self, first: Exchange, keys: list[str], lazy: LazyProperties) -> list[Queue]:
-        """Follow bindings and alternate exchanges. Each queue is found once, cycles or not."""
-        queues: list[Queue] = []
+    def walk(
+        self,
+        first: Exchange,
+        keys: list[str],
+        lazy: LazyProperties,
+        steps: list[Step] | None = None,
+    ) -> list[BaseQueue]:
+        """Follow bindings and alternate exchanges. Each queue is found once, cycles or not.
+
+        Given `steps`, it notes each there, and looks past any delay.
+        """
+        queues: list[BaseQueue] = []
         exchanges = [first]
         seen: set[Resource] = {first}
-        while exchanges:
-            for destination in self._step(exchanges.pop(), keys, lazy):
+        for exchange in exchanges:  # It grows meanwhile.
+            matched: list[Binding] = []
+            if steps is None and exchange.delay_queue is not None and delay_ms(lazy.open()) != 0:
+                destinations: list[Resource] = [exchange.delay_queue]
+            else:
+                destinations = self._match(exchange, keys, lazy, matched)
+            if steps is not None:
+                steps.append(Step(exchange, matched, destinations))
+            for destination in destinations:
                 if destination not in seen:
                     seen.add(destination)
-                    if isinstance(destination, Queue):
-                        queues.append(destination)
-                    elif isinstance(destination, Exchange):
+                    if isinstance(destination, Exchange):
                         exchanges.append(destination)
+                    elif isinstance(destination, BaseQueue):
+                        queues.append(destination)
         return queues
 
-    def _step(self, exchange: Exchange, keys: list[str], lazy: LazyProperties) -> list[Resource]:
-        vhost = self._vhost
+    def enqueue(
+        self, message: Message, queues: list[BaseQueue], *, returned: bool, deduplicate: bool = True
+    ) -> int:
+        """Offer a routed message to its queues, and return all the flags that they give.
+
+        If there are none, note that it was dropped, or else `returned` to its publisher.
+        """
+        outcome = 0
+        for queue in queues:
+            outcome |= queue.offer(message, deduplicate=deduplicate)
+        if not queues:
+            self._vhost.traffic.count_unroutable(returned=returned)
+            size = len(message.body)
+            self.unrouted.append(
+                Unrouted(message.time_ms, message.address, size, returned=returned)
+            )
+        return outcome
+
+    def _match(
+        self, exchange: Exchange, keys: list[str], lazy: LazyProperties, matched: list[Binding]
+    ) -> list[Resource]:
         if not exchange.name:
-            named = [vhost.queues.get(key) or vhost.reply_queues.get(key) for key in keys]
+            named = [self.queues.get(key) or self.reply_queues.get(key) for key in keys]
             return [queue for queue in named if queue is not None]
-        if exchange.delay_queue is not None and delay_ms(lazy.open()) != 0:
-            return [exchange.delay_queue]
-        found: list[Binding] = []
         for key in keys:
-            exchange.router.match(key, lazy, found)
-        if not found and exchange.alternate in vhost.exchanges:
-            return [vhost.exchanges[exchange.alternate]]
-        return [binding.destination for binding in found]
+            exchange.router.match(key, lazy, matched)
+        if not matched and exchange.alternate in self.exchanges:
+            return [self.exchanges[exchange.alternate]]
+        return [binding.destination for binding in matched]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, final
 
-from leveret.broker.engine.core.catalog import GLOBAL_PARAMETER, PARAMETER, Catalog, make_key
+from leveret.broker.engine.core.catalog import GLOBAL_PARAMETER, PARAMETER, Catalog, Entry, make_key
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.tables import Table
 
@@ -30,11 +30,12 @@ class Component(NamedTuple):
 class Parameters:
     """Those of one virtual host."""
 
-    def __init__(self, vhost: VirtualHost) -> None:
+    def __init__(self, vhost: VirtualHost, components: dict[str, Component]) -> None:
         self.values: dict[str, Table] = {}
         """By component, then by name."""
         self._authors: dict[tuple[str, str], str] = {}
         self._vhost = vhost
+        self._components = components
 
     def of(self, component: str) -> Table:
         return self.values.get(component, {})
@@ -44,21 +45,23 @@ class Parameters:
         return self._authors.get((component, name), "")
 
     def acts_as_author(self, component: str) -> bool:
-        known = self._vhost.node.components.get(component)
+        known = self._components.get(component)
         return known is not None and known.acts_as_author
 
     def put(self, component: str, name: str, value: object, author: str = "") -> None:
-        components = self._vhost.node.components
-        if component not in components:
-            known = ", ".join(sorted(components))
+        if component not in self._components:
+            known = ", ".join(sorted(self._components))
             raise precondition_failed(f"unknown component '{component}'; expected one of {known}")
-        components[component].check(self._vhost, name, value)
+        self._components[component].check(self._vhost, name, value)
         vhost = self._vhost.name
         entry: Table = {"vhost": vhost, "component": component, "name": name, "value": value}
         if author:
             entry["author"] = author
         self._vhost.catalog.save(make_key(PARAMETER, vhost, component, name), entry)
         self.adopt(component, name, value, author)
+
+    def restore(self, entry: Entry) -> None:
+        self.adopt(entry["component"], entry["name"], entry["value"], entry.get("author", ""))
 
     def adopt(self, component: str, name: str, value: object, author: str = "") -> None:
         """Put a value that is already checked and stored into effect."""
@@ -83,7 +86,7 @@ class Parameters:
                 self.delete(component, name)
 
     def _announce(self, component: str, name: str) -> None:
-        listener = self._vhost.node.components.get(component)
+        listener = self._components.get(component)
         if listener is not None:
             listener.changed(self._vhost, name)
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, final
 from leveret.broker.auth.patterns import check_pattern, compile_pattern
 from leveret.broker.engine.arguments import rules
 from leveret.broker.engine.arguments.options import QueueOptions, options_for
-from leveret.broker.engine.arguments.rules import CLASSIC, QUORUM, STREAM, Rule
+from leveret.broker.engine.arguments.queue_types import CLASSIC, QUORUM, STREAM, queue_type
+from leveret.broker.engine.arguments.rules import Rule
 from leveret.broker.engine.vhosts.parameters import Component
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.tables import Table
 
 if TYPE_CHECKING:
-    from leveret.broker.engine.queues.queue import Queue
     from leveret.broker.engine.routing.exchange import Exchange
     from leveret.broker.engine.vhosts.vhost import VirtualHost
 
@@ -175,15 +175,15 @@ class Policies:
                 arguments[argument] = chosen
         return arguments
 
-    def apply_to_queue(self, queue: Queue) -> None:
-        """For one that is new. `refresh` sees to the others."""
-        queue.options = self._options(queue)
+    def options(self, name: str, own: Table) -> QueueOptions:
+        """For a queue with this name and these arguments of its own."""
+        return options_for(self.effective_arguments(name, queue_type(own), own))
 
     def apply_to_exchange(self, exchange: Exchange) -> None:
         if exchange.name:
             arguments = self.effective_arguments(exchange.name, _EXCHANGE, exchange.arguments)
             exchange.alternate = rules.text(arguments, "alternate-exchange")
-            exchange.announce()
+            self._vhost.announce(exchange)
 
     def refresh(self, component: str, name: str) -> None:
         """Follow a change to one policy, which can affect only what it matched or now matches."""
@@ -206,16 +206,12 @@ class Policies:
         shared: dict[tuple[Policy | None, Policy | None, str], QueueOptions] = {}
         for name, queue in self._vhost.queues.items():
             if any(each.pattern.search(name) for each in versions):
-                target = rules.queue_type(queue.arguments)
+                target = queue.type.name
                 policy = self.match(POLICY, name, target)
                 sort = policy, self.match(OPERATOR_POLICY, name, target), repr(queue.arguments)
                 if sort not in shared:
-                    shared[sort] = self._options(queue)
+                    shared[sort] = self.options(name, queue.arguments)
                 queue.change_options(shared[sort])
-
-    def _options(self, queue: Queue) -> QueueOptions:
-        target = rules.queue_type(queue.arguments)
-        return options_for(self.effective_arguments(queue.name, target, queue.arguments))
 
 
 def _rank(policy: Policy) -> tuple[int, str]:

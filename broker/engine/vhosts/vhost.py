@@ -3,71 +3,71 @@
 Nothing here checks permissions or a client's input; `Session` does that first.
 """
 
-from __future__ import annotations
+from collections.abc import Callable
+from typing import Final, cast, final
 
-from collections import deque
-from typing import TYPE_CHECKING, Final, final
-
-from leveret.broker.engine.arguments.rules import CLASSIC, UNSET
-from leveret.broker.engine.core.counters import Traffic
-from leveret.broker.engine.core.incidents import KEPT, Unrouted
+from leveret.broker.engine.arguments.options import QueueOptions
+from leveret.broker.engine.arguments.queue_types import CLASSIC
+from leveret.broker.engine.arguments.rules import UNSET
+from leveret.broker.engine.core.resource import Declaration, Resource, describe
+from leveret.broker.engine.core.scope import NodeScope
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
+from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.deletion import Deletion
+from leveret.broker.engine.queues.host import ExclusiveOwner, QueueHost
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Binding, describe
-from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.queues.stream import Stream
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.delays import DelayQueue
+from leveret.broker.engine.routing.exchange import DELAYED, Exchange
 from leveret.broker.engine.routing.routes import Routes
-from leveret.broker.engine.vhosts.parameters import Parameters
+from leveret.broker.engine.vhosts import records
+from leveret.broker.engine.vhosts.parameters import Component, Parameters
 from leveret.broker.engine.vhosts.policies import Policies
 from leveret.protocol.content.errors import ChannelError, Reply
 
-if TYPE_CHECKING:
-    from leveret.broker.engine.node.node import Node
-
+_TRACE: Final = "amq.rabbitmq.trace"
 STANDARD_EXCHANGES: Final = {
     "": "direct",
     "amq.direct": "direct",
     "amq.fanout": "fanout",
     "amq.headers": "headers",
     "amq.match": "headers",
-    "amq.rabbitmq.trace": "topic",
+    _TRACE: "topic",
     "amq.topic": "topic",
 }
 
 
 @final
-class VirtualHost:
-    def __init__(self, node: Node, name: str) -> None:
-        self.node = node
-        self.name = name
+class VirtualHost(QueueHost):
+    def __init__(
+        self,
+        shared: NodeScope,
+        name: str,
+        components: dict[str, Component],
+        exchange_watchers: list[Callable[[Exchange], None]],
+    ) -> None:
+        super().__init__(shared, name)
         self.description = ""
         self.tags: list[str] = []
         self.default_queue_type: str = CLASSIC
         self.protected_from_deletion = False
         self.max_connections: int = UNSET
         self.max_queues: int = UNSET
-        self.store = node.store
-        self.scheduler = node.scheduler
-        self.catalog = node.catalog
-        self.traffic = Traffic()
-        self.exchanges: dict[str, Exchange] = {}
-        self.queues: dict[str, Queue] = {}
-        self.reply_queues: dict[str, Queue] = {}
-        """The hidden queues behind direct reply-to."""
-        self.deleted_queues: dict[Queue, None] = {}
-        """Those that still have dead letters to send."""
-        self.unrouted: deque[Unrouted] = deque(maxlen=KEPT)
         self.routes = Routes(self)
-        self.parameters = Parameters(self)
+        self.exchanges = self.routes.exchanges
+        self.queues = self.routes.queues
+        self.reply_queues = self.routes.reply_queues
+        self.parameters = Parameters(self, components)
         self.policies = Policies(self)
-        for exchange_name, type_name in STANDARD_EXCHANGES.items():
-            exchange = self.exchanges[exchange_name] = Exchange(self, exchange_name, type_name, {})
-            exchange.durable = exchange.stored = True
-        self.exchanges["amq.rabbitmq.trace"].internal = True
+        self._exchange_watchers = exchange_watchers
+        self._incoming: dict[Resource, dict[Binding, None]] = {}
+        for standard, type_name in STANDARD_EXCHANGES.items():
+            declaration, is_internal = Declaration(standard, {}, True), standard == _TRACE
+            self.exchanges[standard] = Exchange(self, declaration, type_name, internal=is_internal)
 
     def exchange(self, name: str) -> Exchange:
-        exchange = self.exchanges.get(name)
-        if exchange is None:
-            raise ChannelError(Reply.NOT_FOUND, "no " + describe("exchange", name, self.name))
-        return exchange
+        return self.routes.exchange(name)
 
     def queue(self, name: str) -> Queue:
         queue = self.queues.get(name)
@@ -75,30 +75,58 @@ class VirtualHost:
             raise ChannelError(Reply.NOT_FOUND, "no " + describe("queue", name, self.name))
         return queue
 
-    def add_exchange(self, exchange: Exchange) -> None:
+    def bindings_to(self, destination: Resource) -> list[Binding]:
+        return list(self._incoming.get(destination, {}))
+
+    def add_exchange(
+        self, declaration: Declaration, type_name: str, number: int, *, internal: bool
+    ) -> Exchange:
+        """`number` is the id for the messages that it holds, if it is of a type that holds any."""
+        exchange = Exchange(self, declaration, type_name, internal=internal)
+        if type_name == DELAYED:
+            exchange.delay_queue = DelayQueue(exchange, self.routes, number)
         self.exchanges[exchange.name] = exchange
-        self.catalog.save_exchange(exchange)
+        records.save_exchange(exchange)
         self.policies.apply_to_exchange(exchange)
         self.routes.forget()
+        return exchange
 
-    def add_queue(self, queue: Queue) -> None:
+    def announce(self, exchange: Exchange) -> None:
+        """It has been added or deleted, or its policy may have changed."""
+        for watcher in self._exchange_watchers:
+            watcher(exchange)
+
+    def add_queue(
+        self, declaration: Declaration, number: int, owner: ExclusiveOwner | None = None
+    ) -> Queue:
+        options = self.policies.options(declaration.name, declaration.arguments)
+        if options.type.is_log:
+            queue: Queue = Stream(self, declaration, number, options)
+        else:
+            queue = Queue(self, declaration, number, options, owner)
         self.queues[queue.name] = queue
-        self.node.churn.queue_created += 1
-        self.catalog.save_queue(queue)
-        self.policies.apply_to_queue(queue)
+        if owner is not None:
+            owner.queues[queue] = None
+        self.shared.churn.queue_created += 1
+        records.save_queue(queue)
         self.routes.forget()
+        return queue
 
-    def add_reply_queue(self, queue: Queue) -> None:
-        self.reply_queues[queue.name] = queue
+    def add_reply_queue(self, name: str) -> Queue:
+        """A hidden queue for direct reply-to, which goes with its one consumer."""
+        declaration = Declaration(name, {}, auto_delete=True)
+        queue = Queue(self, declaration, self.shared.new_id(), QueueOptions({}))
+        self.reply_queues[name] = queue
         self.routes.forget()
+        return queue
 
     def bind(self, binding: Binding) -> None:
         source = binding.source
         if binding.id() not in source.bindings:
             source.router.add(binding)
             source.bindings[binding.id()] = binding
-            binding.destination.incoming[binding] = None
-            self.catalog.save_binding(binding)
+            self._incoming.setdefault(binding.destination, {})[binding] = None
+            records.save_binding(binding)
             source.announce_binding(binding)
             self.routes.forget()
 
@@ -111,25 +139,53 @@ class VirtualHost:
     def delete_queue(self, queue: Queue) -> None:
         if self.reply_queues.pop(queue.name, None) is None:
             del self.queues[queue.name]
-            self.node.churn.queue_deleted += 1
+            self.shared.churn.queue_deleted += 1
         if queue.owner is not None:
-            del queue.owner.exclusive_queues[queue]
-        self.catalog.forget_queue(queue)
+            del queue.owner.queues[queue]
+        records.forget_resource(queue)
         queue.destroy()
-        self._remove_bindings(list(queue.incoming))
+        self._remove_bindings(self.bindings_to(queue))
 
     def delete_exchange(self, exchange: Exchange) -> None:
         self._remove_bindings(self._retire(exchange))
+
+    def clear(self) -> None:
+        """Delete all that it holds."""
+        for queue in list(self.queues.values()):
+            self.delete_queue(queue)
+        for deletion in list(self.deleted_queues.values()):  # Their letters have nowhere to go.
+            deletion.finish()
+        for exchange in list(self.exchanges.values()):
+            if not exchange.deleted:  # An auto-delete one may have gone with another.
+                self.delete_exchange(exchange)
+        self.parameters.clear()
+
+    # What its queues ask of it.
+
+    def route_dead_letter(
+        self, exchange: str, keys: list[str], properties: LazyProperties
+    ) -> list[BaseQueue]:
+        first = self.exchanges.get(exchange)
+        return [] if first is None else self.routes.walk(first, keys, properties)
+
+    def save_queue(self, queue: Queue) -> None:
+        records.save_queue(queue)
+
+    def save_deletion(self, deletion: Deletion) -> None:
+        records.save_deletion(deletion)
+
+    def forget_deletion(self, deletion: Deletion) -> None:
+        records.forget_deletion(deletion)
 
     def _retire(self, exchange: Exchange) -> list[Binding]:
         """Remove an exchange, and return the bindings that must follow it."""
         exchange.deleted = True
         del self.exchanges[exchange.name]
-        self.catalog.forget_exchange(exchange)
-        exchange.announce()
+        records.forget_resource(exchange)
+        self.announce(exchange)
         if exchange.delay_queue is not None:
             exchange.delay_queue.destroy()
-        return [*exchange.bindings.values(), *exchange.incoming]
+        return [*exchange.bindings.values(), *self.bindings_to(exchange)]
 
     def _remove_bindings(self, bindings: list[Binding]) -> None:
         """An auto-delete exchange goes with its last binding, and takes its incoming ones along."""
@@ -140,8 +196,15 @@ class VirtualHost:
             if source.bindings.pop(binding.id(), None) is None:
                 continue
             source.router.remove(binding)
-            del binding.destination.incoming[binding]
-            self.catalog.forget_binding(binding)
+            del self._incoming[binding.destination][binding]
+            if not self._incoming[binding.destination]:
+                del self._incoming[binding.destination]
+            records.forget_binding(binding)
             source.announce_binding(binding)
             if source.auto_delete and not source.bindings and not source.deleted:
                 bindings += self._retire(source)
+
+
+def host_of(resource: Resource) -> VirtualHost:
+    """Its `vhost`, which the layers below know only by the part that they need."""
+    return cast("VirtualHost", resource.vhost)

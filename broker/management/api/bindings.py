@@ -9,9 +9,11 @@ from aiohttp import web
 from msgspec import Struct
 
 from leveret.broker.definitions.exporting import to_json
+from leveret.broker.engine.core.resource import Declaration, Resource
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Binding, Resource
+from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.vhost import host_of
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import listing, single
@@ -50,12 +52,12 @@ async def list_outgoing(call: Call) -> object:
 
 @routes.get("/api/exchanges/{vhost}/{exchange}/bindings/destination", Level.MANAGEMENT)
 async def list_incoming(call: Call) -> object:
-    return await _listing(call, call.exchange().incoming)
+    return await _listing(call, call.vhost().bindings_to(call.exchange()))
 
 
 @routes.get("/api/queues/{vhost}/{queue}/bindings", Level.MANAGEMENT)
 async def list_for_queue(call: Call) -> object:
-    return await _listing(call, [call.queue(), *call.queue().incoming])
+    return await _listing(call, [call.queue(), *call.vhost().bindings_to(call.queue())])
 
 
 @routes.get(_TO_QUEUE, Level.MANAGEMENT)
@@ -75,7 +77,7 @@ async def bind(call: Call) -> object:
         destination.name,
         wanted.routing_key,
         to_table(wanted.arguments),
-    )
+    ).value
     key = _properties_key(binding)
     location = f"{quote(destination.name, safe='')}/{quote(key, safe='')}"
     return web.Response(status=201, headers={"Location": location})
@@ -109,7 +111,7 @@ async def _listing(call: Call, bindings: Iterable[_Shown]) -> object:
 
 
 def _outgoing(exchange: Exchange) -> Iterable[_Shown]:
-    return exchange.bindings.values() if exchange.name else exchange.vhost.queues.values()
+    return exchange.bindings.values() if exchange.name else host_of(exchange).queues.values()
 
 
 def _destination(call: Call) -> Resource:
@@ -120,7 +122,9 @@ def _between(call: Call) -> list[_Shown]:
     source, destination = call.exchange(), _destination(call)
     if not source.name and isinstance(destination, Queue):
         return [destination]
-    return [binding for binding in destination.incoming if binding.source is source]
+    return [
+        binding for binding in call.vhost().bindings_to(destination) if binding.source is source
+    ]
 
 
 def _find(call: Call) -> _Shown:
@@ -137,7 +141,9 @@ def _as_binding(shown: _Shown) -> Binding:
     if isinstance(shown, Binding):
         return shown
     # A listing may outlast the virtual host, and so its default exchange.
-    default = shown.vhost.exchanges.get("") or Exchange(shown.vhost, "", "direct", {})
+    default = host_of(shown).exchanges.get("") or Exchange(
+        shown.vhost, Declaration("", {}), "direct"
+    )
     return Binding(default, shown, shown.name, {})
 
 

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from leveret.broker.amqp.channel import Channel
-from leveret.broker.amqp.connection import RUNNING, Connection
-from leveret.broker.amqp.subscriptions import Subscription
 from leveret.broker.definitions.exporting import to_json
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.consumers import Consumer
+from leveret.broker.hub.channel import ClientChannel
+from leveret.broker.hub.connection import RUNNING, ClientConnection
+from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.figures import CLIENT_STATS, figures, message_stats
@@ -72,7 +72,7 @@ async def list_channels_of_connection(call: Call) -> object:
 @routes.get("/api/channels/{channel}", Level.MANAGEMENT)
 async def show_channel(call: Call) -> object:
     name = call.path["channel"]
-    for channel in _find(call, name.rpartition(" (")[0]).channels.values():
+    for channel in _find(call, name.rpartition(" (")[0]).list_channels():
         if _channel_name(channel) == name:
             consumers = channel.deliveries.consumers.values()
             details = {"consumer_details": [describe_consumer(call, each) for each in consumers]}
@@ -88,7 +88,7 @@ async def list_consumers(call: Call) -> object:
     return await listing(call, consumers, partial(describe_consumer, call), lambda each: each.tag)
 
 
-async def connections(call: Call) -> list[Connection]:
+async def connections(call: Call) -> list[ClientConnection]:
     """The open ones that the user can see, of the path's virtual host or user if it has one."""
     vhost = call.vhost() if "vhost" in call.path else None
     return [
@@ -101,7 +101,7 @@ async def connections(call: Call) -> list[Connection]:
 
 
 def describe_consumer(call: Call, consumer: Consumer) -> Json:
-    queue, is_active = consumer.queue, consumer.ring is not None
+    queue, is_active = consumer.queue, consumer.is_active()
     status = "up" if not queue.options.single_active else "single_active"
     described: Json = {
         "consumer_tag": consumer.tag,
@@ -116,7 +116,7 @@ def describe_consumer(call: Call, consumer: Consumer) -> Json:
         "consumer_timeout": 0,
         "channel_details": {},
     }
-    if isinstance(consumer, Subscription):
+    if isinstance(consumer, ClientConsumer):
         channel = consumer.channel
         described["consumer_timeout"] = consumer.ack_timeout_ms
         described["channel_details"] = _connection_details(channel.connection) | {
@@ -129,17 +129,17 @@ def describe_consumer(call: Call, consumer: Consumer) -> Json:
     return described
 
 
-def _session(connection: Connection) -> Session:
-    assert connection.handshake.session is not None
-    return connection.handshake.session
+def _session(connection: ClientConnection) -> Session:
+    assert connection.session is not None
+    return connection.session
 
 
-def _is_visible(call: Call, connection: Connection) -> bool:
+def _is_visible(call: Call, connection: ClientConnection) -> bool:
     is_open = connection.state == RUNNING
-    return is_open and (call.sees_all or connection.handshake.user is call.user)
+    return is_open and (call.sees_all or _session(connection).access.user is call.user)
 
 
-def _find(call: Call, name: str) -> Connection:
+def _find(call: Call, name: str) -> ClientConnection:
     for connection in call.runtime.hub.connections:
         if connection.peer.name == name and _is_visible(call, connection):
             return connection
@@ -151,30 +151,30 @@ def _check_may_close(call: Call, owner: str) -> None:
         raise not_authorised("only an administrator may close another user's connection")
 
 
-def _close(call: Call, connection: Connection) -> None:
+def _close(call: Call, connection: ClientConnection) -> None:
     reason = call.request.headers.get("X-Reason", "Closed via management plugin")
     call.runtime.wake()
     connection.close(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
 
-async def _list_channels(call: Call, owners: list[Connection]) -> object:
-    channels = [channel async for owner in paced(owners) for channel in owner.channels.values()]
+async def _list_channels(call: Call, owners: list[ClientConnection]) -> object:
+    channels = [channel async for owner in paced(owners) for channel in owner.list_channels()]
     return await listing(call, channels, partial(_describe_channel, call), _channel_name)
 
 
-def _ends(connection: Connection) -> list[tuple[str, int]]:
+def _ends(connection: ClientConnection) -> list[tuple[str, int]]:
     """The client's address, and then the broker's."""
     ends = [end.rpartition(":") for end in connection.peer.name.split(" -> ")]
     return [(host.strip("[]"), int(port)) for host, _, port in ends]
 
 
-def _connection_details(connection: Connection) -> Json:
+def _connection_details(connection: ClientConnection) -> Json:
     host, port = _ends(connection)[0]
     return {"name": connection.peer.name, "peer_host": host, "peer_port": port}
 
 
-def _describe_connection(call: Call, connection: Connection) -> Json:
-    hub, agreed, session = connection.hub, connection.handshake, _session(connection)
+def _describe_connection(call: Call, connection: ClientConnection) -> Json:
+    hub, agreed, session = connection.hub, connection.describe(), _session(connection)
     host, port = _ends(connection)[1]
     state = "blocking" if hub.alarms.reason else "flow" if connection.is_held_back() else "running"
     described = _connection_details(connection) | {
@@ -185,11 +185,11 @@ def _describe_connection(call: Call, connection: Connection) -> Json:
         "user": session.access.user.name,
         "state": "blocked" if connection in hub.blocked else state,
         "type": "network",
-        "protocol": "AMQP 0-9-1",
-        "ssl": port == call.context.server.tls_port,
+        "protocol": agreed.protocol,
+        "ssl": connection.peer.is_tls,
         "auth_mechanism": agreed.mechanism,
         "connected_at": connection.since_ms,
-        "channels": len(connection.channels),
+        "channels": connection.count_channels(),
         "channel_max": agreed.channel_max,
         "frame_max": agreed.frame_max,
         "timeout": agreed.heartbeat_s,
@@ -201,26 +201,30 @@ def _describe_connection(call: Call, connection: Connection) -> Json:
     return described
 
 
-def _channel_name(channel: Channel) -> str:
+def _channel_name(channel: ClientChannel) -> str:
     return f"{channel.connection.peer.name} ({channel.number})"
 
 
-def _describe_channel(call: Call, channel: Channel) -> Json:
-    deliveries, confirms = channel.deliveries, channel.publisher.confirms
+def _describe_channel(call: Call, channel: ClientChannel) -> Json:
+    deliveries, confirms = channel.deliveries, channel.confirms
     return {
         "name": _channel_name(channel),
         "number": channel.number,
         "node": call.context.node_name,
         "vhost": channel.session.vhost.name,
         "user": channel.session.access.user.name,
-        "state": "closing" if not channel.is_open else "flow" if channel.blocked else "running",
+        "state": "closing"
+        if not channel.is_open
+        else "flow"
+        if channel.is_blocked()
+        else "running",
         "connection_details": _connection_details(channel.connection),
-        "confirm": confirms.enabled,
+        "confirm": confirms is not None,
         "transactional": channel.transaction is not None,
         "consumer_count": len(deliveries.consumers),
         "prefetch_count": deliveries.prefetch_count,
         "global_prefetch_count": deliveries.shared_count,
         "messages_unacknowledged": len(deliveries.unacked),
-        "messages_unconfirmed": confirms.unconfirmed(),
+        "messages_unconfirmed": confirms.unconfirmed() if confirms else 0,
         **message_stats(call.context.rates, channel.traffic, CLIENT_STATS),
     }

@@ -31,7 +31,9 @@ class _Question(Struct):
 async def explain_route(call: Call) -> object:
     """It shows nothing that a list of bindings does not, and so needs no more rights."""
     exchange, question = call.exchange(), call.body(_Question)
-    hops, queues = explain(exchange, question.routing_key, to_table(question.headers))
+    hops, queues = explain(
+        call.vhost().routes, exchange, question.routing_key, to_table(question.headers)
+    )
     return {
         "routed": bool(queues),
         "queues": [queue.name for queue in queues],
@@ -44,7 +46,7 @@ async def explain_route(call: Call) -> object:
 async def list_unroutable(call: Call) -> object:
     found = []
     async for vhost in paced(call.vhosts()):
-        for each in reversed(vhost.unrouted):
+        for each in reversed(vhost.routes.unrouted):
             exchange, routing_key = split_address(each.address)
             found.append(
                 {

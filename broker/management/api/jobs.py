@@ -120,7 +120,7 @@ def _find(call: Call) -> _Job:
 
 
 def _sees(call: Call, job: _Job) -> bool:
-    is_member = job.move.source.vhost.name in call.user.permissions
+    is_member = call.user.may_enter(job.move.source.vhost.name)
     return is_member or call.sees_all or job.owner is call.user
 
 

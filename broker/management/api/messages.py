@@ -6,13 +6,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from leveret.broker.engine.core.incidents import Unrouted
-from leveret.broker.engine.operations.publishing import LOGGED, REFUSED, REPEATED, admit, enqueue
+from leveret.broker.engine.queues.base import LOGGED, REFUSED, REPEATED, BaseQueue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, resolve_all
 from leveret.broker.engine.queues.get_consumer import GetConsumer
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.delays import DelayQueue
-from leveret.broker.hub.limits import FRAME_MAX
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import json_array, streamed
 from leveret.broker.management.pacing import paced
@@ -25,8 +22,7 @@ from leveret.broker.management.tables import (
     encode_properties,
 )
 from leveret.broker.management.wording import named
-from leveret.protocol.amqp.frames import CONTENT_PREFIX_BYTES
-from leveret.protocol.content.properties import Summary
+from leveret.protocol.content.properties import MAX_PROPERTIES_BYTES, Summary
 from leveret.protocol.content.strings import make_address, split_address
 from leveret.storage.formats.message import Message
 from leveret.storage.sizes import MIB
@@ -34,7 +30,6 @@ from leveret.storage.sizes import MIB
 routes = Routes()
 
 _PUBLISH_BYTES = 16 * MIB
-_PROPERTIES_BYTES = FRAME_MAX - CONTENT_PREFIX_BYTES - 8  # A frame's own header and end take 8.
 _GET_COUNT = 10_000
 _GET_BYTES = 32 * MIB
 """A get ends early once it has either this many messages or this much."""
@@ -69,13 +64,11 @@ async def publish(call: Call) -> object:
     summary.scan(message.properties)
     if hub.alarms.reason:
         raise Refusal(503, "service_unavailable", f"publishers are blocked: {hub.alarms.reason}")
-    queues = admit(vhost, session.access, message, summary)
+    producer = session.producer
+    queues = producer.admit(message, summary)
+    outcomes = {queue: producer.enqueue(message, [queue], mandatory=True) for queue in queues}
     if not queues:
-        vhost.traffic.count_unroutable(returned=True)
-        vhost.unrouted.append(
-            Unrouted(message.time_ms, message.address, len(message.body), returned=True)
-        )
-    outcomes = {queue: enqueue(message, [queue]) for queue in queues}
+        producer.enqueue(message, queues, mandatory=True)
     if any(outcome & LOGGED for outcome in outcomes.values()):
         await call.runtime.commit(vhost.store.barrier())
     described = _describe_outcomes(outcomes)
@@ -93,7 +86,7 @@ async def get(call: Call) -> object:
     queue, wanted = call.session().queue_to_read(call.path["queue"]), call.body(_Get)
     if wanted.ackmode not in _OUTCOMES:
         raise bad_request(f"ackmode must be one of {', '.join(_OUTCOMES)}")
-    if queue.options.is_quorum and queue.options.single_active:
+    if not queue.options.allows_get():
         raise bad_request("a quorum queue with a single active consumer does not support get")
     getter, outcome = GetConsumer(queue), REQUEUE
     try:
@@ -121,17 +114,19 @@ def _message(call: Call) -> Message:
     limit = call.runtime.hub.limits.max_message_bytes
     if len(body) > limit:
         raise bad_request(f"message size {len(body)} is larger than configured max size {limit}")
-    if len(properties) > _PROPERTIES_BYTES:
-        raise bad_request(f"the properties do not fit in a frame of {FRAME_MAX} bytes")
+    if len(properties) > MAX_PROPERTIES_BYTES:
+        raise bad_request(
+            f"the properties do not fit in a frame: they take over {MAX_PROPERTIES_BYTES} bytes"
+        )
     address = make_address(call.exchange_name(), given.routing_key)
     return Message(address, properties, body, call.node.scheduler.now_ms)
 
 
-def _describe_outcomes(outcomes: dict[Queue, int]) -> Json:
+def _describe_outcomes(outcomes: dict[BaseQueue, int]) -> Json:
     refused = [queue.name for queue, outcome in outcomes.items() if outcome & REFUSED]
     repeated = [queue.name for queue, outcome in outcomes.items() if outcome & REPEATED]
     takers = [queue for queue, outcome in outcomes.items() if not outcome & (REFUSED | REPEATED)]
-    queued = [queue.name for queue in takers if not isinstance(queue, DelayQueue)]
+    queued = [queue.name for queue in takers if isinstance(queue, Queue)]
     is_delayed = len(queued) < len(takers)
     sentences = [f"Published to {named('queue', queued)}."] if queued else []
     if is_delayed:

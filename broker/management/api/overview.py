@@ -55,7 +55,7 @@ async def overview(call: Call) -> object:
         "management_version": API_VERSION,
         "erlang_version": RUNTIME,
         "erlang_full_version": RUNTIME,
-        "cluster_name": context.cluster_name(),
+        "cluster_name": context.server.runtime.hub.cluster_name(),
         "node": context.node_name,
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
@@ -73,7 +73,7 @@ async def overview(call: Call) -> object:
         "churn_rates": figures(CHURN, churn_counts(node.churn), rates.of(node.churn, len(CHURN))),
         "object_totals": {
             "connections": len(clients),
-            "channels": sum(len(connection.channels) for connection in clients),
+            "channels": sum(connection.count_channels() for connection in clients),
             "exchanges": sum(len(vhost.exchanges) for vhost in vhosts),
             "queues": len(queues),
             "consumers": sum(len(queue.consumers.all) for queue in queues),
@@ -102,7 +102,7 @@ async def show_node(call: Call) -> object:
 
 @routes.get("/api/cluster-name", Level.MANAGEMENT)
 async def show_cluster_name(call: Call) -> object:
-    return {"name": call.context.cluster_name()}
+    return {"name": call.runtime.hub.cluster_name()}
 
 
 @routes.put("/api/cluster-name", Level.ADMINISTRATOR)
@@ -112,8 +112,7 @@ async def set_cluster_name(call: Call) -> None:
 
 def alarms(context: Context) -> list[str]:
     raised = context.server.runtime.hub.alarms
-    is_short_of_nodes = bool(context.server.members and raised.imposed)
-    states = {"memory": raised.memory, "disk": raised.disk, "cluster": is_short_of_nodes}
+    states = {"memory": raised.memory, "disk": raised.disk, "cluster": raised.cluster}
     return [name for name, is_set in states.items() if is_set]
 
 

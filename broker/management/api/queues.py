@@ -8,11 +8,11 @@ from operator import attrgetter
 from msgspec import Struct, field
 
 from leveret.broker.definitions.exporting import to_json
-from leveret.broker.engine.arguments.rules import queue_type
+from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.routing.binding import Resource
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
+from leveret.broker.engine.vhosts.vhost import host_of
 from leveret.broker.management import previews
 from leveret.broker.management.api.connections import describe_consumer
 from leveret.broker.management.call import Call
@@ -103,14 +103,14 @@ async def purge_queue(call: Call) -> object:
     await _catch_up(call, session.queue_to_read(call.path["queue"]))
     loss = Loss.of_purge(session.queue_to_read(call.path["queue"]))
     loss.check(call)
-    session.purge_queue(call.path["queue"])
+    await call.committed(session.purge_queue(call.path["queue"]))
     return loss.answer(call)
 
 
 @routes.get("/api/queues/{vhost}/{queue}/contents/preview", Level.MANAGEMENT)
 async def preview_purge(call: Call) -> object:
     queue = call.queue()
-    if queue.options.is_stream:
+    if queue.type.is_log:
         raise bad_request(f"{queue.describe()} is a stream, which cannot be purged")
     return await previews.of_deletion(Loss.of_purge(queue))
 
@@ -135,7 +135,7 @@ def current_resource(kind: str, name: str, resource: Resource | None) -> Current
 
 def describe_resource(resource: Resource, target: str) -> Json:
     """What queues and exchanges have in common. `target` is as for `Policies.match`."""
-    policies = resource.vhost.policies
+    policies = host_of(resource).policies
     described: Json = {
         "name": resource.name,
         "vhost": resource.vhost.name,
@@ -150,7 +150,7 @@ def describe_resource(resource: Resource, target: str) -> Json:
 
 
 def describe_queue(call: Call, queue: Queue) -> Json:
-    rates, kind = call.context.rates, queue_type(queue.arguments)
+    rates, kind = call.context.rates, queue.type.name
     consumers, ready_bytes = queue.consumers.all, queue.ready_bytes()
     first = next(iter(consumers), None)
     described = {
@@ -161,7 +161,7 @@ def describe_queue(call: Call, queue: Queue) -> Json:
         "node": call.context.node_name,
         "state": "running",
         "exclusive": queue.owner is not None,
-        "effective_policy_definition": queue.vhost.policies.definition(queue.name, kind),
+        "effective_policy_definition": host_of(queue).policies.definition(queue.name, kind),
         "consumers": len(consumers),
         "exclusive_consumer_tag": first.tag if first is not None and first.exclusive else None,
         "single_active_consumer_tag": _single_active_tag(queue),
@@ -185,4 +185,4 @@ def describe_queue(call: Call, queue: Queue) -> Json:
 
 def _single_active_tag(queue: Queue) -> str | None:
     consumers = queue.consumers.all if queue.options.single_active else ()
-    return next((consumer.tag for consumer in consumers if consumer.ring is not None), None)
+    return next((consumer.tag for consumer in consumers if consumer.is_active()), None)

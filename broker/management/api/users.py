@@ -211,7 +211,10 @@ def _loss_of_user(call: Call) -> Loss:
     """Refuses if the user may not be deleted."""
     user = _user(call)
     protection.check_user_deletion(call.node, {user})
-    sessions = call.node.clients.of(user)
+    connections = call.runtime.hub.connections
+    sessions = {
+        each.session for each in connections if each.session and each in call.node.clients.of(user)
+    }
     loss = Loss.of_clients(sessions)
     loss.counts.update(permissions=len(user.permissions), connections=len(sessions))
     return loss

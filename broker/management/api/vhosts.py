@@ -68,7 +68,7 @@ async def delete_vhost(call: Call) -> object:
     vhost = call.vhost()
     protection.check_vhost_deletion(vhost)
     _current(call).check(call)
-    loss = Loss.of_vhost(vhost)
+    loss = Loss.of_vhost(call.node, vhost)
     loss.check(call)
     call.node.clients.send_away(vhost, f"vhost '{vhost.name}' is deleted")
     async for queue in paced(list(vhost.queues.values())):
@@ -83,7 +83,7 @@ async def delete_vhost(call: Call) -> object:
 @routes.get("/api/vhosts/{vhost}/preview", Level.MANAGEMENT)
 async def preview_deletion(call: Call) -> object:
     protection.check_vhost_deletion(call.vhost())
-    return await previews.of_deletion(Loss.of_vhost(call.vhost()))
+    return await previews.of_deletion(Loss.of_vhost(call.node, call.vhost()))
 
 
 @routes.post(_PROTECTION, Level.ADMINISTRATOR)

@@ -5,8 +5,9 @@ Each link that a message crosses adds the site that it came from to `x-received-
 
 from typing import Final, final
 
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.routing.routers.base import LazyProperties, Router
+from leveret.broker.engine.routing.routers.simple import FanoutRouter
 from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.tables import Table
 
@@ -29,22 +30,16 @@ def may_travel(properties: Properties, max_hops: int, site: object, vhost: objec
 
 
 @final
-class FederationRouter(Router):
+class FederationRouter(FanoutRouter):
     """A fanout, for the messages that may travel."""
 
     def __init__(self, arguments: Table) -> None:
+        super().__init__()
         max_hops = arguments.get("x-max-hops")
         self._max_hops: int = max_hops if isinstance(max_hops, int) else 1
         self._site = arguments.get("x-downstream-name", "")
         self._vhost = arguments.get("x-downstream-vhost", "")
-        self._bindings: dict[Binding, None] = {}
-
-    def add(self, binding: Binding) -> None:
-        self._bindings[binding] = None
-
-    def remove(self, binding: Binding) -> None:
-        del self._bindings[binding]
 
     def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
         if may_travel(lazy.open(), self._max_hops, self._site, self._vhost):
-            found.extend(self._bindings)
+            super().match(key, lazy, found)

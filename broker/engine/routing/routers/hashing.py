@@ -11,8 +11,9 @@ from typing import Final, final
 from xxhash import xxh3_64_intdigest
 
 from leveret.broker.engine.arguments.rules import text
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.routing.routers.base import LazyProperties, Router
+from leveret.broker.engine.routing.routers.base import Router
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.strings import short_string, to_bytes
 from leveret.protocol.content.tables import Table

@@ -6,8 +6,9 @@ message is tested against the bindings filed under its own headers, and not agai
 
 from typing import Final, TypeAlias, final
 
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.routing.routers.base import LazyProperties, Router
+from leveret.broker.engine.routing.routers.base import Router
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.tables import Table
 

@@ -2,8 +2,9 @@
 
 from typing import final
 
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.routing.routers.base import LazyProperties, Router
+from leveret.broker.engine.routing.routers.base import Router
 
 
 @final
@@ -24,7 +25,6 @@ class DirectRouter(Router):
             found.extend(self._by_key[key])
 
 
-@final
 class FanoutRouter(Router):
     def __init__(self) -> None:
         self._bindings: dict[Binding, None] = {}

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from typing import final
 
+from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
-from leveret.broker.engine.routing.routers.base import LazyProperties, Router
+from leveret.broker.engine.routing.routers.base import Router
 
 
 def split_words(key: str) -> list[str]:

@@ -8,7 +8,7 @@ from leveret.broker.engine.core.timers import Timer
 from leveret.broker.hub.limits import CLOSE_TIMEOUT_MS
 
 if TYPE_CHECKING:
-    from leveret.broker.amqp.connection import Connection
+    from leveret.broker.hub.connection import ClientConnection
     from leveret.broker.hub.hub import Hub
 
 _SILENT_BEATS_ALLOWED: Final = 4
@@ -17,7 +17,7 @@ _SILENT_BEATS_ALLOWED: Final = 4
 
 @final
 class Watchdog:
-    def __init__(self, hub: Hub, connection: Connection) -> None:
+    def __init__(self, hub: Hub, connection: ClientConnection) -> None:
         self.silent_beats = 0
         self._hub = hub
         self._connection = connection
@@ -59,7 +59,7 @@ class Watchdog:
             return
         outbox = connection.outbox
         if outbox.sent_bytes == self._sent_bytes and not outbox.is_full:
-            outbox.writer.heartbeat()
+            connection.write_heartbeat()
             outbox.send()
         self._sent_bytes = outbox.sent_bytes
         self._pulse.fire_by(now_ms + self._heartbeat_ms // 2)

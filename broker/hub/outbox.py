@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol, final
 
-from leveret.broker.hub.limits import FRAME_MAX, UNREAD_REPLY_BYTES, WRITE_BYTES
-from leveret.protocol.amqp.writer import FrameWriter
+from leveret.broker.hub.limits import UNREAD_REPLY_BYTES, WRITE_BYTES
+from leveret.protocol.content.buffer import OutputBuffer
 
 if TYPE_CHECKING:
-    from leveret.broker.amqp.deliveries import Deliveries
+    from leveret.broker.hub.deliveries import Deliveries
 
 
 class Transport(Protocol):
@@ -27,26 +27,26 @@ class Transport(Protocol):
 class Outbox:
     """While the transport is full, deliveries stop and replies gather here, up to a limit."""
 
-    def __init__(self, transport: Transport) -> None:
-        self.writer = FrameWriter(FRAME_MAX)
+    def __init__(self, transport: Transport, buffer: OutputBuffer) -> None:
+        self.buffer = buffer
         self.is_full = False
         self.sent_bytes = 0
         self.waiting: dict[Deliveries, None] = {}
-        """The channels with consumers that rest until there is room."""
+        """The channels with consumers that are paused until there is room."""
         self._transport = transport
 
     def has_room(self) -> bool:
-        if self.writer.size() >= WRITE_BYTES:
+        if self.buffer.size() >= WRITE_BYTES:
             self.send()
         return not self.is_full
 
     def is_overrun(self) -> bool:
-        return self.is_full and self.writer.size() > UNREAD_REPLY_BYTES
+        return self.is_full and self.buffer.size() > UNREAD_REPLY_BYTES
 
     def send(self, *, even_if_full: bool = False) -> None:
-        if self.writer.size() and (even_if_full or not self.is_full):
-            self.sent_bytes += self.writer.size()
-            chunks = self.writer.take()
+        if self.buffer.size() and (even_if_full or not self.is_full):
+            self.sent_bytes += self.buffer.size()
+            chunks = self.buffer.take()
             if self._transport.is_closing():
                 self.is_full = True
             else:

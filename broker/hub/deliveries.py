@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Final, final
 
-from leveret.broker.amqp.subscriptions import Subscription
-from leveret.broker.engine.core.timers import NEVER, Timer
+from leveret.broker.engine.core.timers import Timer
 from leveret.broker.engine.queues.delivery import RECALL, REQUEUE, Delivery, resolve_all
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.hub.consumer import ClientConsumer
 from leveret.protocol.content.errors import ChannelError, precondition_failed
+from leveret.storage.sizes import NEVER
 
 if TYPE_CHECKING:
-    from leveret.broker.amqp.channel import Channel
+    from leveret.broker.hub.channel import ClientChannel
 
 _DELIVERY_OBJECT_BYTES: Final = 200
 
 
 @final
 class Deliveries:
-    def __init__(self, channel: Channel) -> None:
-        self.consumers: dict[str, Subscription] = {}
-        self.reply_consumer: Subscription | None = None
+    def __init__(self, channel: ClientChannel) -> None:
+        self.consumers: dict[str, ClientConsumer] = {}
+        self.reply_consumer: ClientConsumer | None = None
         self.unacked: dict[int, Delivery] = {}
         self.flowing = True
         # What each consumer that starts from now on may have unacknowledged.
@@ -32,7 +33,7 @@ class Deliveries:
         self.shared_bytes = 0
         self._prefetched = 0
         self._prefetched_bytes = 0
-        self._resting: dict[Subscription, None] = {}
+        self._paused: dict[ClientConsumer, None] = {}
         self._last_tag = 0
         self._oldest_tag = 1  # No tag below this is unacknowledged.
         self._channel = channel
@@ -41,34 +42,34 @@ class Deliveries:
         self._scheduler = channel.session.vhost.scheduler
         self._ack_timer = Timer(self._hub.timers, self._check_ack_deadlines)
 
-    def subscribe(self, consumer: Subscription) -> None:
+    def subscribe(self, consumer: ClientConsumer) -> None:
         consumer.prefetch_count = self.prefetch_count
         consumer.prefetch_bytes = self.prefetch_bytes
         consumer.queue.subscribe(consumer)
         self.consumers[consumer.tag] = consumer
 
-    def cancel(self, consumer: Subscription) -> None:
+    def cancel(self, consumer: ClientConsumer) -> None:
         self.forget(consumer)
         consumer.queue.unsubscribe(consumer)
 
-    def forget(self, consumer: Subscription) -> None:
+    def forget(self, consumer: ClientConsumer) -> None:
         del self.consumers[consumer.tag]
-        self._resting.pop(consumer, None)
+        self._paused.pop(consumer, None)
         if consumer is self.reply_consumer:
             self.reply_consumer = None
 
-    def has_room(self, consumer: Subscription, body_bytes: int) -> bool:
+    def has_room(self, consumer: ClientConsumer, body_bytes: int) -> bool:
         """If not, the consumer is resumed when there may be."""
         if not self._outbox.has_room():
             self._outbox.waiting[self] = None
         elif self.flowing and (consumer.no_ack or self._fits_shared_prefetch(body_bytes)):
             return True
-        self._resting[consumer] = None
+        self._paused[consumer] = None
         return False
 
     def resume_consumers(self) -> None:
-        resting, self._resting = self._resting, {}
-        for consumer in resting:
+        paused, self._paused = self._paused, {}
+        for consumer in paused:
             consumer.resume()
 
     def take_prefetch(self, body_bytes: int) -> None:
@@ -78,7 +79,7 @@ class Deliveries:
     def free_prefetch(self, body_bytes: int) -> None:
         self._prefetched -= 1
         self._prefetched_bytes -= body_bytes
-        if (self.shared_count or self.shared_bytes) and self._resting:
+        if (self.shared_count or self.shared_bytes) and self._paused:
             self.resume_consumers()
 
     def issue_tag(self, delivery: Delivery | None, timeout_ms: int) -> int:
@@ -99,11 +100,7 @@ class Deliveries:
         delivery = self._take(tag)
         if delivery is None:
             raise _unknown(tag)
-        transaction = self._channel.transaction
-        if transaction is None:
-            delivery.resolve(outcome)
-        else:
-            transaction.add_outcome(tag, delivery, outcome)
+        self._channel.resolve(tag, delivery, outcome)
 
     def resolve_through(self, last_tag: int, outcome: int) -> bool:
         """Resolve all up to a tag, or all if it is zero.
@@ -114,7 +111,7 @@ class Deliveries:
             raise _unknown(last_tag)
         tags = self._tags_through(last_tag or self._last_tag)
         if self._channel.transaction is None:
-            return self._resolve_in_slices(tags, outcome)
+            return self._scheduler.start(self._job(tags, outcome))
         for tag in tags:
             if tag in self.unacked:
                 self.resolve(tag, outcome)
@@ -122,7 +119,7 @@ class Deliveries:
 
     def requeue_all(self) -> bool:
         """Returns as `resolve_through` does. It is no part of any transaction."""
-        return self._resolve_in_slices(self._tags_through(self._last_tag), REQUEUE)
+        return self._scheduler.start(self._job(self._tags_through(self._last_tag), REQUEUE))
 
     def queues(self) -> set[Queue]:
         """Those that it consumes from or holds messages of, apart from its own reply queue."""
@@ -137,7 +134,8 @@ class Deliveries:
             self.cancel(consumer)
         if self.unacked:
             outcome = RECALL if evicted else REQUEUE
-            self._scheduler.start(resolve_all(self._scheduler, self._drain(), outcome))
+            deliveries = self._take_each(list(self.unacked))
+            self._scheduler.start(resolve_all(self._scheduler, deliveries, outcome))
 
     def _fits_shared_prefetch(self, body_bytes: int) -> bool:
         if 0 < self.shared_count <= self._prefetched:
@@ -158,9 +156,6 @@ class Deliveries:
             return range(oldest, last_tag + 1)
         return [tag for tag in self.unacked if tag <= last_tag]
 
-    def _resolve_in_slices(self, tags: Iterable[int], outcome: int) -> bool:
-        return self._scheduler.start(self._job(tags, outcome))
-
     def _job(self, tags: Iterable[int], outcome: int) -> Iterator[None]:
         has_waited = False
         for _ in resolve_all(self._scheduler, self._take_each(tags), outcome):
@@ -174,9 +169,6 @@ class Deliveries:
             delivery = self._take(tag)
             if delivery is not None:
                 yield delivery
-
-    def _drain(self) -> Iterator[Delivery]:
-        return self._take_each(list(self.unacked))
 
     def _check_ack_deadlines(self) -> None:
         """RabbitMQ's guard against a consumer that is stuck with its messages."""
@@ -192,7 +184,7 @@ class Deliveries:
             f"delivery acknowledgement on channel {self._channel.number} timed out. The limit is "
             "set by the consumer_timeout setting and the x-consumer-timeout argument"
         )
-        self._channel.fail(precondition_failed(problem), 0)
+        self._channel.fail(precondition_failed(problem))
 
 
 def _unknown(tag: int) -> ChannelError:

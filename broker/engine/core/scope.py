@@ -1,0 +1,40 @@
+"""What queues and exchanges need of their surroundings, so that they need not know those."""
+
+from leveret.broker.engine.core.catalog import Catalog
+from leveret.broker.engine.core.counters import BodySizes, Churn, Traffic
+from leveret.broker.engine.core.scheduler import Scheduler
+from leveret.storage.store import Store
+
+
+class NodeScope:
+    """What all virtual hosts share. `Node` extends it."""
+
+    def __init__(self, store: Store, now_ms: int) -> None:
+        self.store = store
+        self.scheduler = Scheduler(store, now_ms)
+        self.catalog = Catalog(store)
+        self.churn = Churn()
+        self.body_sizes = BodySizes()
+        self.stopping = False
+        """While set, consumers leave only because the broker does."""
+        self._last_id = 0
+
+    def new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def note_id(self, number: int) -> None:
+        """It is in use from before the start."""
+        self._last_id = max(self._last_id, number)
+
+
+class Scope:
+    """What the queues and exchanges of one virtual host share. `VirtualHost` extends it."""
+
+    def __init__(self, shared: NodeScope, name: str) -> None:
+        self.shared = shared
+        self.name = name
+        self.store = shared.store
+        self.scheduler = shared.scheduler
+        self.catalog = shared.catalog
+        self.traffic = Traffic()

@@ -1,0 +1,41 @@
+"""The catalog's entry for a user. Its fields are part of the storage format."""
+
+from leveret.broker.auth.users import Permissions, User
+from leveret.broker.engine.core.catalog import USER, Entry, make_key
+from leveret.protocol.content.tables import Table
+
+
+def user_key(name: str) -> bytes:
+    return make_key(USER, name)
+
+
+def user_entry(user: User) -> Table:
+    topics = {
+        vhost: {exchange: permissions.patterns for exchange, permissions in exchanges.items()}
+        for vhost, exchanges in user.topic_permissions.items()
+    }
+    return {
+        "name": user.name,
+        "password_hash": user.password_hash,
+        "hashing_algorithm": user.hashing_algorithm,
+        "tags": user.tags,
+        "loopback_only": user.loopback_only,
+        "permissions": {vhost: each.patterns for vhost, each in user.permissions.items()},
+        "topic_permissions": topics,
+        "limits": user.limits,
+    }
+
+
+def read_user(entry: Entry) -> User:
+    user = User(entry["name"])
+    user.password_hash = entry["password_hash"]
+    user.hashing_algorithm = entry["hashing_algorithm"]
+    user.tags = entry["tags"]
+    user.loopback_only = entry["loopback_only"]
+    user.limits = entry.get("limits", {})
+    user.permissions = {vhost: Permissions(each) for vhost, each in entry["permissions"].items()}
+    user.topic_permissions = {
+        vhost: {exchange: Permissions(each) for exchange, each in exchanges.items()}
+        for vhost, exchanges in entry["topic_permissions"].items()
+    }
+    return user

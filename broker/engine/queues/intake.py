@@ -1,0 +1,54 @@
+"""Whether a queue takes a published message: it may be full, or have had that message already."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from leveret.broker.engine.messages.x_death import MAXLEN
+from leveret.broker.engine.queues.base import LOGGED, REFUSED, REPEATED
+from leveret.broker.engine.queues.dead_letters import forward
+from leveret.storage.formats.message import Message
+
+if TYPE_CHECKING:
+    from leveret.broker.engine.queues.queue import Queue
+
+
+def offer(queue: Queue, message: Message) -> int:
+    if queue.refuses(message):
+        _run_now(queue)  # Messages that have expired do not fill it, though they are still there.
+        if queue.refuses(message):
+            if queue.options.dead_letters_rejected:
+                forward(queue, queue.options, message, MAXLEN, was_stored=False)
+            return REFUSED
+    return LOGGED if queue.enqueue(message) else 0
+
+
+def offer_once(queue: Queue, message: Message) -> int:
+    """A repeat counts as logged, so that its confirm waits for the first, which may not be yet."""
+    deduplicator = queue.open_deduplicator()
+    key = deduplicator.key_of(message)
+    if key is None:
+        return offer(queue, message)
+    if key.is_in_use(message):
+        if queue.awake:  # The first may be about to be pushed out, or delivered with no ack.
+            _run_now(queue)
+        if key.is_in_use(message):
+            deduplicator.count_repeat()
+            return REPEATED | LOGGED if queue.stored else REPEATED
+    outcome = offer(queue, message)
+    if outcome != REFUSED:
+        key.use(message)
+    return outcome
+
+
+def is_too_full(queue: Queue, message: Message) -> bool:
+    count, size = queue.ready_count() + 1, queue.ready_bytes() + len(message.body)
+    if queue.dead_letters is not None and queue.options.at_least_once:
+        count += queue.dead_letters.count
+        size += queue.dead_letters.body_bytes
+    return queue.options.is_exceeded_by(count, size)
+
+
+def _run_now(queue: Queue) -> None:
+    queue.scheduler.budget = max(1, queue.scheduler.budget)
+    queue.run_now()

@@ -1,0 +1,166 @@
+"""The catalog's entries for a virtual host and what it holds. Each writer stands by its reader.
+
+Names and fields here are part of the storage format. A reader must take an entry from any release.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from leveret.broker.engine.arguments.options import QueueOptions
+from leveret.broker.engine.core import catalog
+from leveret.broker.engine.core.catalog import Entry, make_key
+from leveret.broker.engine.core.resource import Declaration, Resource
+from leveret.broker.engine.queues.deletion import Deletion
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.queues.ttl_history import PastTtl
+from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.protocol.content.strings import short_string
+from leveret.protocol.content.tables import Table, decode_table, encode_table
+
+if TYPE_CHECKING:
+    from leveret.broker.engine.vhosts.vhost import VirtualHost
+
+
+def save_vhost(vhost: VirtualHost) -> None:
+    entry: Table = {
+        "name": vhost.name,
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "default_queue_type": vhost.default_queue_type,
+        "protected_from_deletion": vhost.protected_from_deletion,
+    }
+    vhost.catalog.save(make_key(catalog.VHOST, vhost.name), entry)
+
+
+def restore_vhost(vhost: VirtualHost, entry: Entry) -> None:
+    vhost.description = entry.get("description", vhost.description)
+    vhost.tags = entry.get("tags", vhost.tags)
+    vhost.default_queue_type = entry.get("default_queue_type", vhost.default_queue_type)
+    vhost.protected_from_deletion = entry.get("protected_from_deletion", False)
+
+
+def save_exchange(exchange: Exchange) -> None:
+    particulars: Table = {"type": exchange.type_name, "internal": exchange.internal}
+    if exchange.delay_queue is not None:
+        particulars["id"] = exchange.delay_queue.id
+    _save_resource(exchange, particulars)
+
+
+def restore_exchange(vhost: VirtualHost, entry: Entry) -> None:
+    number, internal = entry.get("id", 0), entry["internal"]
+    exchange = vhost.add_exchange(_declaration(entry), entry["type"], number, internal=internal)
+    vhost.shared.note_id(number)
+    if exchange.delay_queue is not None:
+        exchange.delay_queue.recover()
+
+
+def save_queue(queue: Queue) -> None:
+    _save_resource(queue, _queue_particulars(queue))
+
+
+def restore_queue(vhost: VirtualHost, entry: Entry) -> None:
+    _restore_particulars(vhost.add_queue(_declaration(entry), entry["id"]), entry, deleted=False)
+
+
+def forget_resource(resource: Resource) -> None:
+    if resource.stored:
+        resource.vhost.catalog.forget(_resource_key(resource))
+
+
+def save_deletion(deletion: Deletion) -> None:
+    """The queue is known by its id, as another may take its name. No policy applies any more."""
+    queue, letters = deletion.queue, deletion.queue.dead_letters
+    if not queue.stored:
+        return
+    entry = _queue_particulars(queue)
+    entry["vhost"], entry["name"] = queue.vhost.name, queue.name
+    entry["arguments"] = encode_table(queue.options.arguments)
+    entry["deleted_ms"] = deletion.deleted_ms
+    entry["letters"] = deletion.encode_letters()
+    entry["letter_arguments"] = encode_table(letters.options.arguments if letters else {})
+    queue.vhost.catalog.save(_deletion_key(deletion), entry)
+
+
+def restore_deletion(vhost: VirtualHost, entry: Entry) -> None:
+    declaration = _declaration(entry)
+    queue = Queue(vhost, declaration, entry["id"], QueueOptions(declaration.arguments))
+    _restore_particulars(queue, entry, deleted=True)
+    options = QueueOptions(decode_table(entry["letter_arguments"]))
+    Deletion(queue, entry["deleted_ms"]).resume(entry["letters"], options)
+
+
+def forget_deletion(deletion: Deletion) -> None:
+    deletion.queue.vhost.catalog.forget(_deletion_key(deletion))
+
+
+def save_binding(binding: Binding) -> None:
+    if binding.is_stored():
+        entry: Table = {
+            "vhost": binding.source.vhost.name,
+            "source": binding.source.name,
+            "destination_type": binding.destination.kind,
+            "destination": binding.destination.name,
+            "routing_key": binding.key,
+            "arguments": encode_table(binding.arguments),
+        }
+        binding.source.vhost.catalog.save(_binding_key(binding), entry)
+
+
+def restore_binding(vhost: VirtualHost, entry: Entry) -> None:
+    name = entry["destination"]
+    to = vhost.queues[name] if entry["destination_type"] == "queue" else vhost.exchanges[name]
+    arguments = decode_table(entry["arguments"])
+    vhost.bind(Binding(vhost.exchanges[entry["source"]], to, entry["routing_key"], arguments))
+
+
+def forget_binding(binding: Binding) -> None:
+    if binding.is_stored():
+        binding.source.vhost.catalog.forget(_binding_key(binding))
+
+
+def _save_resource(resource: Resource, particulars: Table) -> None:
+    if resource.stored:
+        # Arguments go in encoded, or the deepest allowed would be one level too deep here.
+        entry: Table = {
+            "vhost": resource.vhost.name,
+            "name": resource.name,
+            "auto_delete": resource.auto_delete,
+            "arguments": encode_table(resource.arguments),
+        }
+        resource.vhost.catalog.save(_resource_key(resource), entry | particulars)
+
+
+def _declaration(entry: Entry) -> Declaration:
+    arguments = decode_table(entry["arguments"])
+    return Declaration(entry["name"], arguments, True, entry.get("auto_delete", False))
+
+
+def _queue_particulars(queue: Queue) -> Table:
+    particulars: Table = {"id": queue.id}
+    if queue.frees_header_keys:
+        particulars["frees_header_keys"] = True
+    if queue.ttl_history is not None and queue.ttl_history.past:
+        particulars["past_ttls"] = [list(each) for each in queue.ttl_history.past]
+    return particulars
+
+
+def _restore_particulars(queue: Queue, entry: Entry, *, deleted: bool) -> None:
+    past = [PastTtl(each[0], each[1], each[2]) for each in entry.get("past_ttls", [])]
+    queue.restore(past, frees_header_keys=entry.get("frees_header_keys", False), deleted=deleted)
+    queue.vhost.shared.note_id(queue.id)
+
+
+def _resource_key(resource: Resource) -> bytes:
+    return make_key(resource.kind, resource.vhost.name, resource.name)
+
+
+def _deletion_key(deletion: Deletion) -> bytes:
+    return make_key(catalog.DELETED_QUEUE, str(deletion.queue.id))
+
+
+def _binding_key(binding: Binding) -> bytes:
+    source, destination = binding.source, binding.destination
+    names = source.vhost.name, source.name, destination.kind, destination.name
+    return make_key(catalog.BINDING, *names) + short_string(binding.key) + binding.sorted_arguments

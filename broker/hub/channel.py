@@ -1,0 +1,174 @@
+"""A client's publishes and deliveries, in order. A protocol that has no channels uses one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from leveret.broker.auth.users import READ
+from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.operations.transaction import Transaction
+from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.hub.confirms import Confirms
+from leveret.broker.hub.deliveries import Deliveries
+from leveret.broker.hub.faults import FaultyConfirms
+from leveret.protocol.content.errors import AmqpError, ChannelError, precondition_failed
+from leveret.protocol.content.properties import Summary
+from leveret.storage.formats.message import Message
+
+if TYPE_CHECKING:
+    from leveret.broker.hub.connection import ClientConnection
+
+
+class ClientChannel:
+    def __init__(self, connection: ClientConnection, number: int, session: Session) -> None:
+        self.connection = connection
+        self.number = number
+        self.session = session
+        self.is_open = True
+        """False from the moment either side asks to close."""
+        self.evicted = False
+        """Whether it is closing for its user's loss of a right, which is no message's fault."""
+        self.traffic = Traffic()
+        self.confirms: Confirms | None = None
+        self.transaction: Transaction | None = None
+        self.deliveries = Deliveries(self)
+        self._transaction_bytes = 0
+        session.vhost.shared.churn.channel_created += 1
+
+    # What a protocol supplies.
+
+    def write_confirm(self, tag: int, *, accepted: bool, multiple: bool) -> None:
+        """Answer the publish of this number, and if `multiple` all unanswered ones before it."""
+        raise NotImplementedError
+
+    def write_return(self, message: Message) -> None:
+        """Give back a mandatory message that no queue took."""
+        raise NotImplementedError
+
+    def fail(self, error: AmqpError) -> None:
+        """Close from the broker's side, for a reason that no input has just given."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """What it was waiting for is done."""
+        raise NotImplementedError
+
+    def unblock(self) -> None:
+        raise NotImplementedError
+
+    def catch_up(self) -> None:
+        """Handle the input that waited, as far as the connection's allowance goes."""
+        raise NotImplementedError
+
+    def is_waiting(self) -> bool:
+        raise NotImplementedError
+
+    def is_blocked(self) -> bool:
+        """Whether what it waits for is the end of an alarm."""
+        raise NotImplementedError
+
+    # Messages in, and outcomes of those that went out.
+
+    def start_confirms(self) -> None:
+        faults = self.connection.hub.faults
+        if self.confirms is None:
+            self.confirms = Confirms(self) if faults is None else FaultyConfirms(self, faults)
+
+    def publish(self, message: Message, summary: Summary, *, mandatory: bool) -> None:
+        queues = self.session.producer.admit(message, summary)
+        self.traffic.publish += 1
+        self.connection.allowance -= 1
+        if self.transaction is not None:
+            self.transaction.add_message(message, queues, mandatory=mandatory)
+            self._check_transaction(self.transaction)
+        elif self.confirms is not None:
+            self.confirms.publish(message, queues, mandatory=mandatory)
+        else:
+            self.enqueue(message, queues, mandatory=mandatory)
+
+    def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
+        self.connection.allowance -= len(queues)
+        if not queues:
+            self._note_unroutable(message, mandatory=mandatory)
+        return self.session.producer.enqueue(message, queues, mandatory=mandatory)
+
+    def resolve(self, tag: int, delivery: Delivery, outcome: int) -> None:
+        if self.transaction is None:
+            delivery.resolve(outcome)
+        else:
+            self.transaction.add_outcome(tag, delivery, outcome)
+            self._check_transaction(self.transaction)
+
+    def commit(self, transaction: Transaction) -> int:
+        """Call it once that `is_ready`. Returns the log position that the answer must wait for."""
+        self.connection.allowance -= transaction.operations()
+        committed = transaction.commit()
+        self._account_for(transaction)
+        for message, mandatory in committed.unroutable:
+            self._note_unroutable(message, mandatory=mandatory)
+        if committed.is_partial:
+            raise precondition_failed("partial tx completion: a full queue refused a message")
+        return committed.position
+
+    def roll_back(self, transaction: Transaction) -> None:
+        for tag, delivery in transaction.roll_back():
+            self.deliveries.keep(tag, delivery)
+        self._account_for(transaction)
+
+    # Its end.
+
+    def review(self) -> None:
+        """Close if it is in the middle of something that its user may no longer do."""
+        if not self.is_open:
+            return
+        try:
+            queues = self.deliveries.queues()
+            if self.transaction is not None:
+                queues |= self.transaction.review()
+            for queue in queues:
+                if not queue.deleted:
+                    self.session.access.check(READ, "queue", queue.name)
+        except ChannelError as error:
+            self.evict(error)
+
+    def evict(self, error: AmqpError) -> None:
+        self.evicted = True
+        self.fail(error)
+
+    def shut(self) -> None:
+        """Give back all that it holds in the engine."""
+        if self.is_open:
+            if self.confirms is not None:
+                self.confirms.run()
+            self.is_open = False
+            self.session.vhost.shared.churn.channel_closed += 1
+            if self.transaction is not None:
+                self.roll_back(self.transaction)
+            self.deliveries.stop(evicted=self.evicted)
+
+    def _note_unroutable(self, message: Message, *, mandatory: bool) -> None:
+        self.traffic.count_unroutable(returned=mandatory)
+        if mandatory:
+            self.write_return(message)
+
+    def _account_for(self, transaction: Transaction) -> None:
+        growth = transaction.size_bytes - self._transaction_bytes
+        self._transaction_bytes += growth
+        self.connection.transaction_bytes += growth
+        self.connection.hub.alarms.client_bytes += growth
+
+    def _check_transaction(self, transaction: Transaction) -> None:
+        self._account_for(transaction)
+        limits = self.connection.hub.limits
+        if transaction.size_bytes > limits.max_transaction_bytes:
+            limit = f"{limits.max_transaction_bytes} bytes"
+        elif self.connection.transaction_bytes > 2 * limits.max_transaction_bytes:
+            # An alarm does not stop a transaction that has begun, and each channel may have one.
+            limit = f"{2 * limits.max_transaction_bytes} bytes for all those of one connection"
+        elif transaction.operations() > limits.max_transaction_operations:
+            limit = f"{limits.max_transaction_operations} publishes and acknowledgements"
+        else:
+            return
+        raise precondition_failed(f"the open transaction exceeds the limit of {limit}")

@@ -1,0 +1,332 @@
+"""A client's connection, whatever its protocol: its pace, its errors and its end.
+
+It stops reading while any of these holds, so that none of its buffers grows without bound:
+  - it has used its allowance for this turn, with input left in hand;
+  - the disk is behind with what it published;
+  - its waiting channels have a full backlog;
+  - its client is not reading the replies.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+from leveret.broker.auth.login import Peer
+from leveret.broker.auth.users import User
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.failures import is_fatal
+from leveret.broker.engine.node.clients import Client
+from leveret.broker.engine.operations.session import Session
+from leveret.broker.hub.limits import BACKLOG_BYTES
+from leveret.broker.hub.outbox import Outbox, Transport
+from leveret.broker.hub.watchdog import Watchdog
+from leveret.protocol.content.buffer import OutputBuffer
+from leveret.protocol.content.errors import AmqpError, ChannelError, ConnectionFault, Reply
+from leveret.protocol.content.strings import printable
+from leveret.protocol.content.tables import Table
+
+if TYPE_CHECKING:
+    from leveret.broker.hub.channel import ClientChannel
+    from leveret.broker.hub.hub import Hub
+
+log: Final = logging.getLogger("leveret.connection")
+
+OPENING: Final = 0
+RUNNING: Final = 1
+DRAINING: Final = 2
+"""The client has asked to close, and its channels are finishing what it sent before."""
+CLOSING: Final = 3
+"""The broker has asked to close, and ignores all but the answer."""
+READ_CLOSED: Final = 4
+"""Nothing more is read: the stream is broken, or the last word has been said."""
+CLOSED: Final = 5
+
+
+class Negotiated(NamedTuple):
+    """What a connection has agreed with its client, for an operator to see."""
+
+    protocol: str
+    mechanism: str
+    client_properties: Table
+    heartbeat_s: int
+    channel_max: int = 0
+    frame_max: int = 0
+
+
+class ClientConnection(Client):
+    def __init__(self, hub: Hub, transport: Transport, peer: Peer, output: OutputBuffer) -> None:
+        self.hub = hub
+        self.transport = transport
+        self.peer = peer
+        self.state = OPENING
+        self.session: Session | None = None
+        self.since_ms = hub.node.scheduler.now_ms
+        self.received_bytes = 0
+        self.outbox = Outbox(transport, output)
+        self.allowance = costs.READ_ALLOWANCE
+        self.backlog_bytes = 0
+        """The input that its waiting channels keep."""
+        self.unfinished_bytes = 0
+        """What has come of the messages that its channels are still receiving."""
+        self.transaction_bytes = 0
+        """What its channels' open transactions hold."""
+        self._chunks: deque[bytes] = deque()
+        self._in_hand = False
+        self._released: deque[ClientChannel] = deque()
+        self._touched = False
+        self._runnable = False
+        self._throttled = False
+        self._reading = True
+        self._is_one_too_many = len(hub.connections) >= hub.limits.max_connections
+        self._watchdog = Watchdog(hub, self)
+        hub.connections[self] = None
+        hub.node.churn.connection_created += 1
+
+    # What a protocol supplies.
+
+    def describe(self) -> Negotiated:
+        raise NotImplementedError
+
+    def list_channels(self) -> list[ClientChannel]:
+        raise NotImplementedError
+
+    def feed(self, chunk: bytes) -> None:
+        """Take the next read. All of the one before has been handled."""
+        raise NotImplementedError
+
+    def handle_input(self) -> bool:
+        """Handle what was fed, for as long as `may_handle`. True once all of it is used."""
+        raise NotImplementedError
+
+    def discard_input(self) -> None:
+        raise NotImplementedError
+
+    def abandon_channels(self) -> None:
+        raise NotImplementedError
+
+    def write_close(self, error: AmqpError) -> bool:
+        """Tell the client why, if that can be done, and say whether it will answer."""
+        raise NotImplementedError
+
+    def write_close_ok(self) -> None:
+        """Answer the client's own close, if the protocol has an answer."""
+
+    def write_heartbeat(self) -> None:
+        """Unless the protocol leaves heartbeats to the client."""
+
+    def write_blocked(self, reason: str) -> None:
+        """Tell of an alarm, or with no reason of its end, if the protocol can."""
+
+    # What the shell calls.
+
+    def receive(self, data: bytes) -> None:
+        """Raises a bug that must stop the broker."""
+        self._watchdog.silent_beats = 0
+        self.received_bytes += len(data)
+        if self.state < READ_CLOSED and data:
+            self.allowance -= len(data) // costs.SOCKET_BYTES_PER_UNIT
+            if self._in_hand:
+                self._chunks.append(data)
+            else:
+                self.feed(data)
+                self._in_hand = True
+                self._work()
+
+    def pause_writing(self) -> None:
+        self.outbox.is_full = True
+
+    def resume_writing(self) -> None:
+        self.outbox.drained()
+        self.touch()
+
+    def lost(self) -> None:
+        if self.state == RUNNING:
+            log.warning("%s: the client went away without closing", self.peer.name)
+        self.state = CLOSED
+        self._watchdog.stop()
+        self.hub.connections.pop(self, None)
+        self.hub.node.churn.connection_closed += 1
+        self._leave_engine()
+        # The cycle collector counts objects, not bytes, so it may leave these for a long time.
+        self.outbox.buffer.take()
+        self._chunks.clear()
+        self.discard_input()
+
+    def close(self, error: AmqpError) -> None:
+        """Close from the broker's side."""
+        if self.state >= CLOSING:
+            return
+        log.warning("%s: closing the connection: %s", self.peer.name, printable(str(error)))
+        if error.reply != Reply.CONNECTION_FORCED:
+            self.hub.note_error(self.peer.name, 0, str(error))
+        self._leave_engine()
+        if self.write_close(error):
+            self.state = CLOSING
+            self._watchdog.closing()
+        else:
+            self.hang_up()
+
+    def drop(self, reason: str) -> None:
+        """End it at once, without a word to the client."""
+        if self.state < CLOSING:
+            log.warning("%s: dropping the connection: %s", self.peer.name, reason)
+        self.state = READ_CLOSED
+        self.transport.abort()
+        self._leave_engine()
+
+    # What the engine calls.
+
+    def evict(self, error: AmqpError) -> None:
+        for channel in self.list_channels():
+            channel.evicted = True
+        self.close(error)
+
+    def review(self) -> None:
+        assert self.session is not None
+        self.session.drop_forbidden_bindings()
+        for channel in self.list_channels():
+            channel.review()
+
+    # What the hub calls.
+
+    def carry_on(self) -> None:
+        self._runnable = False
+        self._work()
+
+    def flush(self) -> None:
+        self._touched = False
+        if self.state >= READ_CLOSED:
+            self.outbox.send(even_if_full=True)
+            return
+        self.outbox.send()
+        self.allowance = costs.READ_ALLOWANCE
+        if not self._throttled:
+            self.review_throttle()
+        if (self._in_hand or self._released) and self._may_work() and not self._runnable:
+            self._runnable = True
+            self.hub.runnable.append(self)
+        self._update_reading()
+
+    def review_throttle(self) -> None:
+        """Pause a publisher that outruns the disk. Under an alarm its channels wait instead."""
+        is_ahead = self.session is not None and self.session.producer.is_ahead_of_disk()
+        was_throttled = self._throttled
+        self._throttled = is_ahead and not self.hub.alarms.reason and self.state == RUNNING
+        if self._throttled:
+            self.hub.throttled.append(self)
+        elif was_throttled:
+            self.touch()
+
+    def unblock(self) -> None:
+        self.write_blocked("")
+        for channel in self.list_channels():
+            channel.unblock()
+
+    # What its protocol and its channels call.
+
+    def open(self, user: User, vhost: str, heartbeat_s: int) -> Session:
+        """Let a user who has logged in enter a virtual host. Raises ConnectionFault."""
+        node = self.hub.node
+        if self._is_one_too_many:
+            problem = f"node connection limit ({self.hub.limits.max_connections}) is reached"
+            raise ConnectionFault(Reply.NOT_ALLOWED, f"connection refused: {problem}")
+        if vhost not in node.vhosts:
+            raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost} not found")
+        try:
+            session = Session(node.vhosts[vhost], user)
+        except ChannelError as refusal:
+            raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
+        node.clients.add(self, user, session.vhost)
+        self.session, self.state = session, RUNNING
+        self._watchdog.opened(heartbeat_s)
+        log.info("%s: user %r opened vhost %r", self.peer.name, user.name, vhost)
+        return session
+
+    def may_handle(self) -> bool:
+        return self.allowance > 0 and self.state < READ_CLOSED
+
+    def touch(self) -> None:
+        """See that it is flushed at the end of this turn."""
+        if not self._touched:
+            self._touched = True
+            self.hub.touched.append(self)
+
+    def block(self) -> None:
+        if self not in self.hub.blocked:
+            self.hub.blocked[self] = None
+            self.write_blocked(self.hub.alarms.reason)
+
+    def resume(self, channel: ClientChannel) -> None:
+        """Go on with a channel's backlog, in this turn or the next."""
+        self._released.append(channel)
+        self.touch()
+
+    def is_held_back(self) -> bool:
+        """Whether its silence may be the broker's doing."""
+        return not self._reading and not self.outbox.is_overrun()
+
+    def hang_up(self) -> None:
+        """Close the socket once what is written has gone."""
+        self.state = READ_CLOSED
+        self.outbox.send(even_if_full=True)
+        self.transport.close()
+        self._watchdog.closing()
+
+    def _work(self) -> None:
+        self.touch()
+        while self.state < READ_CLOSED:
+            try:
+                self._use_allowance()
+                break
+            except AmqpError as error:  # Channels answer their own, so no channel is at fault.
+                self.close(error)
+                if error.reply == Reply.FRAME_ERROR:
+                    self.state = READ_CLOSED
+            except Exception as bug:
+                if is_fatal(bug):
+                    raise
+                log.exception("%s: internal error", self.peer.name)
+                self.close(ConnectionFault(Reply.INTERNAL_ERROR, "see the broker's log"))
+                self.state = READ_CLOSED
+        if self.state == DRAINING and not self._has_waiting_channels():
+            self._leave_engine()
+            self.write_close_ok()
+            self.hang_up()
+        self._update_reading()
+
+    def _use_allowance(self) -> None:
+        while self._released and self.allowance > 0:
+            self._released.popleft().catch_up()
+        while self._in_hand and self.handle_input():
+            if self._chunks:
+                self.feed(self._chunks.popleft())
+            else:
+                self._in_hand = False
+
+    def _has_waiting_channels(self) -> bool:
+        return bool(self._released) or any(each.is_waiting() for each in self.list_channels())
+
+    def _may_work(self) -> bool:
+        return not self._throttled and not self.outbox.is_overrun()
+
+    def _update_reading(self) -> None:
+        if self.state >= CLOSING:
+            wanted = self.state == READ_CLOSED or not self._in_hand
+        else:
+            wanted = not self._in_hand and self.backlog_bytes < BACKLOG_BYTES and self._may_work()
+        if wanted != self._reading and not self.transport.is_closing():
+            self._reading = wanted
+            if wanted:
+                self.transport.resume_reading()
+            else:
+                self.transport.pause_reading()
+
+    def _leave_engine(self) -> None:
+        self.abandon_channels()
+        self._released.clear()
+        self.hub.blocked.pop(self, None)
+        self.hub.node.clients.remove(self)
+        if self.session is not None:
+            self.session.close()

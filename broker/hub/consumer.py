@@ -1,0 +1,60 @@
+"""The engine's consumer, as a client's channel has one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from leveret.broker.engine.arguments.rules import UNSET, limit
+from leveret.broker.engine.queues.consumers import Consumer
+from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.hub.limits import Limits
+from leveret.protocol.content.tables import Table
+from leveret.storage.formats.message import Message
+
+if TYPE_CHECKING:
+    from leveret.broker.hub.channel import ClientChannel
+
+
+class ClientConsumer(Consumer):
+    """If it `polls`, it takes no part in its channel's prefetch."""
+
+    def __init__(self, channel: ClientChannel, queue: Queue, tag: str, arguments: Table) -> None:
+        super().__init__(queue, tag, arguments)
+        self.channel = channel
+        self.meters.append(channel.traffic)
+        self.ack_timeout_ms = _ack_timeout_ms(queue, arguments, channel.connection.hub.limits)
+        self._deliveries = channel.deliveries
+
+    def write_message(self, message: Message, tag: int, *, redelivered: bool) -> None:
+        """`tag` is the number by which its channel knows the delivery."""
+        raise NotImplementedError
+
+    def write_cancel(self) -> None:
+        raise NotImplementedError
+
+    def accepts(self, body_bytes: int) -> bool:
+        return super().accepts(body_bytes) and self._deliveries.has_room(self, body_bytes)
+
+    def deliver(self, message: Message, delivery: Delivery | None, *, redelivered: bool) -> None:
+        tag = self._deliveries.issue_tag(delivery, self.ack_timeout_ms)
+        if delivery is not None and not self.polls:
+            self._deliveries.take_prefetch(delivery.body_bytes)
+        self.write_message(message, tag, redelivered=redelivered)
+        self.channel.connection.touch()
+
+    def released(self, body_bytes: int) -> None:
+        super().released(body_bytes)
+        if not self.polls:
+            self._deliveries.free_prefetch(body_bytes)
+
+    def cancel_by_broker(self) -> None:
+        self._deliveries.forget(self)
+        self.write_cancel()
+
+
+def _ack_timeout_ms(queue: Queue, arguments: Table, limits: Limits) -> int:
+    timeout_ms = limit(arguments, "x-consumer-timeout")
+    if timeout_ms == UNSET:
+        timeout_ms = queue.options.consumer_timeout_ms
+    return limits.consumer_timeout_ms if timeout_ms == UNSET else timeout_ms

@@ -1,0 +1,38 @@
+"""Output that gathers during a turn, and leaves in one write."""
+
+from librt.strings import BytesWriter
+
+
+class OutputBuffer:
+    """Each protocol's writer extends it."""
+
+    def __init__(self) -> None:
+        self._buffer = BytesWriter()
+        self._chunks: list[bytes | memoryview] = []
+        self._chunk_bytes = 0
+
+    def size(self) -> int:
+        return self._chunk_bytes + len(self._buffer)
+
+    def take(self) -> list[bytes | memoryview]:
+        """Everything written since the last call."""
+        self._seal()
+        chunks = self._chunks
+        self._chunks = []
+        self._chunk_bytes = 0
+        return chunks
+
+    def raw(self, data: bytes) -> None:
+        self._buffer.write(data)
+
+    def attach(self, data: bytes | memoryview) -> None:
+        """Like `raw`, but without a copy."""
+        self._seal()
+        self._chunks.append(data)
+        self._chunk_bytes += len(data)
+
+    def _seal(self) -> None:
+        if len(self._buffer):
+            self._chunk_bytes += len(self._buffer)
+            self._chunks.append(self._buffer.getvalue())
+            self._buffer = BytesWriter()  # A new one, so that idle connections hold no memory.

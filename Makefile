@@ -107,13 +107,15 @@ build/src/leveret/%:
 	ln -sfn ../../../$* $@
 
 # Building in .venv, not in isolation, lets setup.py keep the C files that have not changed.
+# The stamp has the time of the build's start, so that an edit during the build counts as a change.
 $(COMPILED)/.built: $(SOURCES) setup.py $(VENV)/.installed | $(COMPILED)/bin/python
 	@echo 'Compiling Leveret. The first time takes a minute or two; `make dev` runs the source.'
 	@rm -rf build/wheel
+	@touch $@.started
 	@$(VENV)/bin/python $(PIP) wheel --quiet --no-build-isolation --no-cache-dir --no-deps -w build/wheel .
 	@$(COMPILED)/bin/python $(PIP) install --quiet --force-reinstall --no-deps build/wheel/*.whl
 	@$(COMPILED)/bin/python $(PIP) install --quiet build/wheel/*.whl
-	@if $(IS_COMPILED); then touch $@; fi
+	@if $(IS_COMPILED); then mv $@.started $@; fi
 
 $(COMPILED)/.installed: pyproject.toml | $(COMPILED)/.built
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[test]"

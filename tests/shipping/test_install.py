@@ -97,3 +97,20 @@ def test_make_run_compiles_what_has_changed_if_it_can(tmp_path):
     assert "(compiled)" in make_run(tmp_path)
     [rebuilt] = [path.name for path, time in objects().items() if time != before[path]]
     assert "timers" in rebuilt
+
+
+def test_an_edit_during_a_build_is_not_taken_for_built(tmp_path, monkeypatch):
+    def make(*words):
+        return subprocess.run(["make", *words, "build/compiled/.built"], check=False).returncode
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("broker/edited.py", "protocol/a.py", "storage/a.py", "pyproject.toml", "setup.py"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    for python in (Path(".venv/bin/python"), Path("build/compiled/bin/python")):
+        python.parent.mkdir(parents=True)
+        python.write_text(f"#!{sys.executable}\nopen('broker/edited.py', 'a').write('#')\n")
+        python.chmod(0o755)
+    assert make() == 0
+    assert make("--question") == 1

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.management import Management
 from support.web_ui import WebUI
 
 OFFLINE = [
@@ -46,6 +47,11 @@ def make_ui(chromium, make_daemon):
 @pytest.fixture
 def ui(make_ui):
     return make_ui().log_in()
+
+
+@pytest.fixture
+def api(ui):
+    return Management(ui.daemon.management_port)
 
 
 @pytest.fixture

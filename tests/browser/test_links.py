@@ -40,6 +40,23 @@ def test_deleting_a_shovel_counts_the_messages_that_wait_for_it(ui, api, channel
     expect(ui.card("Shovels")).to_contain_text("No shovels yet")
 
 
+def test_a_former_queue_that_is_out_of_reach_is_shown(ui, api):
+    def copy_from(uri):
+        ends = {"src-uri": uri, "src-exchange": "amq.fanout", "dest-uri": "amqp://"}
+        api.put("parameters/shovel/%2F/copier", {"value": ends | {"dest-queue": "out"}})
+
+    api.put("vhosts/old")
+    copy_from("amqp:///old")
+    ui.open("links")
+    expect(ui.row("copier")).to_contain_text("running")
+    api.delete("permissions/old/guest")
+    copy_from("amqp://")
+    expect(ui.row("copier")).to_contain_text("may wait in its former queue shovel: amq.fanout")
+    expect(ui.row("copier")).to_contain_text("access to vhost 'old' refused")
+    api.put("permissions/old/guest", dict.fromkeys(("configure", "write", "read"), ".*"))
+    expect(ui.row("copier")).not_to_contain_text("former queue")
+
+
 def test_an_upstream_and_a_policy_make_a_link(ui):
     ui.open("links")
     ui.click("New upstream")

@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from support.backlog import delaying_exchange, mixed_queue
-from support.management import Management
 from support.web_ui import AWKWARD
 
 pytestmark = pytest.mark.browser
@@ -12,11 +11,6 @@ pytestmark = pytest.mark.browser
 POLICY = {"pattern": "^none$", "definition": {"max-length": 1}}
 SHOVEL = {"src-uri": "amqp://", "src-queue": "a", "dest-uri": "amqp://", "dest-queue": "b"}
 NARROW = {"configure": "^a", "write": "^a", "read": "^a"}
-
-
-@pytest.fixture
-def api(ui):
-    return Management(ui.daemon.management_port)
 
 
 @pytest.fixture

@@ -126,12 +126,15 @@ const changes = (kind) =>
 
 const TONES = { running: "good", terminated: "bad", error: "bad" };
 const place = (name, uri) => [name, h("div", muted(uri))];
+const leftBehind = ({ name, uri, error }) =>
+  h("div", muted(`Messages may wait in its former queue ${name} on ${uri}. ${error}`));
 const PROGRESS = [
   {
     title: "State",
-    cell: ({ state, status = state, hindrance }) => [
+    cell: ({ state, status = state, hindrance, former_queues }) => [
       badge(status, TONES[status] ?? "warn"),
       hindrance && h("div", muted(hindrance)),
+      former_queues.map(leftBehind),
     ],
   },
   countColumn("Forwarded", "forwarded"),

@@ -47,7 +47,7 @@ def change_password(api: Api, name: str) -> None:
 @click.argument("tags", nargs=-1)
 @remote
 def tag_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
-    """Replace a user's tags. Once it is tagged `protected`, only an import can change it."""
+    """Replace a user's tags. Once it is tagged `protected`, the API refuses to change it."""
     api.put("users", name, body={"tags": ",".join(tags)}, headers=IF_PRESENT)
     report_done(f"Set the tags of '{name}'.")
 

@@ -38,7 +38,7 @@ def test_administrators_cannot_all_go_at_once_but_the_last_can_change_its_passwo
     assert api.as_user("guest:new").get("whoami")["tags"] == ["administrator"]
 
 
-def test_a_protected_user_is_neither_changed_nor_deleted(api):
+def test_a_protected_user_is_neither_changed_nor_deleted(daemon, api, tmp_path):
     api.add_user("p", "protected,management")
     api.add_user("other", "")
     before = api.get("users")
@@ -54,7 +54,9 @@ def test_a_protected_user_is_neither_changed_nor_deleted(api):
     assert api.get("users") == before
     api.put("permissions/%2F/p", {"configure": "", "write": "", "read": ""})
 
-    api.post("definitions", {"users": [{"name": "p", "password": "p", "tags": ""}]})
+    (tmp_path / "users.json").write_text('{"users": [{"name": "p", "tags": ""}]}')
+    daemon.options += ["--definitions", tmp_path]
+    daemon.restart()
     api.delete("users/p")
 
 

@@ -34,7 +34,7 @@ function revoke({ user, vhost }) {
   confirm({
     title: "Revoke this access?",
     subject: `${user} in ${vhost}`,
-    warning: "The user will no longer be able to use this virtual host.",
+    warning: "Its connections to this virtual host are closed, and their exclusive queues deleted.",
     action: "Revoke",
     submit: () => api.delete(address({ user, vhost })).then(() => "Access revoked."),
   });

@@ -11,7 +11,7 @@ const TAGS = new Map([
   ["monitoring", "also see all connections and nodes"],
   ["administrator", "do everything"],
   ["impersonator", "publish with another’s user-id"],
-  ["protected", "be changed only by an import"],
+  ["protected", "not be changed or deleted here afterwards"],
 ]);
 
 function tagPicker(held) {

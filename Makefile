@@ -31,7 +31,7 @@ test: $(VENV)/.installed ## Run the tests on the source
 
 soak: compiled ## Run 10,000 seeds of crashes, 100 real kills and 100 failovers (needs etcd)
 	SEEDS=0:10000 KILL_ROUNDS=10 $(COMPILED)/bin/python $(PYTEST) \
-		tests/simulation tests/daemon/test_kill.py $(ARGS)
+		tests/simulation tests/server/test_kill.py $(ARGS)
 	CLUSTER_SEEDS=0:4 FAILOVERS=25 $(COMPILED)/bin/python $(PYTEST) -m cluster \
 		tests/cluster/test_faults.py $(ARGS)
 

@@ -7,7 +7,9 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.amqp_client import eventually  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
+from support.hosted import Hosted  # noqa: E402
 from support.rabbitmq import RabbitMQ  # noqa: E402
 
 
@@ -27,6 +29,33 @@ def make_daemon(tmp_path_factory):
 def daemon(make_daemon):
     """A running daemon that this test has to itself."""
     return make_daemon().start()
+
+
+@pytest.fixture
+def spill():
+    """Pushes all that a daemon holds out of memory and into packs, with a checkpoint."""
+
+    def run(daemon):
+        earlier = set(daemon.data_dir.glob("*.pack"))
+        channel = daemon.connect().channel(confirm=True)
+        ballast = channel.queue(durable=True)
+        channel.put(ballast, *[bytes(1 << 20)] * 36, delivery_mode=2)
+        eventually(lambda: set(daemon.data_dir.glob("*.pack")) - earlier, "a flush")
+        channel.call("queue.delete", queue=ballast)
+
+    return run
+
+
+@pytest.fixture
+def host():
+    """Starts in-process brokers that end with the test. Takes `Hosted`'s arguments."""
+    with ExitStack() as brokers:
+        yield lambda **settings: brokers.enter_context(Hosted(**settings))
+
+
+@pytest.fixture
+def broker(host):
+    return host()
 
 
 @pytest.fixture(scope="session")

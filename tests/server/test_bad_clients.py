@@ -1,4 +1,4 @@
-"""Bad clients and limits, over real sockets. tests/amqp has the cases that need a fake clock."""
+"""Bad clients and limits, over real sockets. tests/hub has the cases that need a fake clock."""
 
 from contextlib import suppress
 

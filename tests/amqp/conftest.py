@@ -1,9 +1,9 @@
-"""An embedded broker whose clock the test moves, and ways to put its messages out of reach."""
+"""An embedded broker whose clock the test moves, and a daemon that it restarts."""
 
 import pytest
 
 from leveret.broker.testing.embedded import Broker
-from support.amqp_client import Connection, eventually
+from support.amqp_client import Connection
 
 
 @pytest.fixture
@@ -45,20 +45,5 @@ def restart(request, daemon):
     def run():
         getattr(daemon, request.param)()
         return daemon.start().connect().channel(confirm=True)
-
-    return run
-
-
-@pytest.fixture
-def spill():
-    """Pushes all that a daemon holds out of memory and into packs, with a checkpoint."""
-
-    def run(daemon):
-        earlier = set(daemon.data_dir.glob("*.pack"))
-        channel = daemon.connect().channel(confirm=True)
-        ballast = channel.queue(durable=True)
-        channel.put(ballast, *[bytes(1 << 20)] * 36, delivery_mode=2)
-        eventually(lambda: set(daemon.data_dir.glob("*.pack")) - earlier, "a flush")
-        channel.call("queue.delete", queue=ballast)
 
     return run

@@ -22,7 +22,7 @@ def publish_frames(channel, key, body=b"", mandatory=False, **properties):
     )
 
 
-class Bench:
+class SocklessBroker:
     """Its keyword arguments are those of `Limits`."""
 
     def __init__(self, **limits):
@@ -69,18 +69,18 @@ class Bench:
 class Client:
     """The far end of a connection, and the transport that the broker sees it through."""
 
-    def __init__(self, bench):
+    def __init__(self, broker):
         self.unsent = deque()
         self.unread = bytearray()
         self.is_stalled = False
         self.is_gone = False
         self._is_heard = True
-        self._bench = bench
-        self.connection = Connection(bench.hub, self, Peer("bench", True))
+        self._broker = broker
+        self.connection = Connection(broker.hub, self, Peer("sockless", True))
 
     def write(self, data):
         self.unsent.append(data)
-        self._bench.settle()
+        self._broker.settle()
 
     def send(self, channel, name, **fields):
         self.write(wire.method_frame(channel, name, **fields))
@@ -89,7 +89,7 @@ class Client:
         """Read all that has come, and return the methods in it."""
         self.is_stalled = False
         self.connection.resume_writing()
-        self._bench.settle()
+        self._broker.settle()
         data, offset, methods = bytes(self.unread), 0, []
         self.unread.clear()
         while offset < len(data):
@@ -114,7 +114,7 @@ class Client:
         if not self.has_news():
             return False
         if self.is_gone:
-            self._bench.clients.remove(self)
+            self._broker.clients.remove(self)
             self.connection.lost()
         else:
             self.connection.receive(self.unsent.popleft())

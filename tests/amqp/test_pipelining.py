@@ -3,7 +3,7 @@
 import pytest
 
 from support import amqp_wire as wire
-from support.bench import Bench, publish_frames
+from support.sockless import SocklessBroker, publish_frames
 
 DECLARE = wire.method_frame(1, "queue.declare", queue="q", durable=True)
 QOS = wire.method_frame(1, "basic.qos")
@@ -13,16 +13,16 @@ GOODBYE = wire.method_frame(0, "connection.close")
 
 @pytest.mark.parametrize("padding", range(120, 132))
 def test_close_waits_for_a_reopened_channel_wherever_the_turn_ends(padding):
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     client.write(DECLARE + QOS * padding + REOPEN + publish_frames(1, "q", b"last") + GOODBYE)
     assert client.names()[-3:] == ["channel.close-ok", "channel.open-ok", "connection.close-ok"]
-    assert bench.ready("q") == 1
+    assert broker.ready("q") == 1
 
 
 def test_order_is_kept_through_many_closes_and_reopens():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     bodies = [b"%d" % number for number in range(3000)]
     lives = [
         wire.method_frame(1, "queue.declare", queue=f"q{start}", durable=True)
@@ -34,8 +34,8 @@ def test_order_is_kept_through_many_closes_and_reopens():
 
 
 def test_reopened_channels_backlog_is_spread_over_turns():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     replies_per_write = []
     client.writelines = lambda chunks: replies_per_write.append(b"".join(chunks).count(b"\xce"))
     client.write(DECLARE + REOPEN + QOS * 5000)
@@ -44,47 +44,47 @@ def test_reopened_channels_backlog_is_spread_over_turns():
 
 
 def test_what_follows_the_clients_close_is_void():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     client.write(DECLARE + GOODBYE + publish_frames(1, "q") + wire.method_frame(9, "basic.qos"))
     assert client.names() == ["queue.declare-ok", "connection.close-ok"]
-    assert bench.ready("q") == 0
+    assert broker.ready("q") == 0
 
 
 def test_framing_error_does_not_blame_the_method_before_it():
-    client = Bench().connect()
+    client = SocklessBroker().connect()
     client.write(QOS + wire.frame(42, 1))
     close = client.methods()[-1]
     assert (close.reply_code, close.class_id, close.method_id) == (501, 0, 0)
 
 
 def test_ack_already_queued_behind_a_publish_overtakes_it_when_an_alarm_blocks_that():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     client.write(DECLARE + publish_frames(1, "q") * 2)
     client.send(1, "basic.consume", queue="q")
     deliveries = client.connection.channels[1].deliveries
-    bench.hub.alarms.client_bytes += bench.hub.limits.memory_bytes + 1
-    bench.wait(100)
+    broker.hub.alarms.client_bytes += broker.hub.limits.memory_bytes + 1
+    broker.wait(100)
 
     hold = wire.method_frame(1, "queue.declare", queue="other", durable=True)
     ack = wire.method_frame(1, "basic.ack", delivery_tag=1)
     client.write(hold + publish_frames(1, "other") + ack)
-    assert (list(deliveries.unacked), bench.ready("other")) == ([2], 0)
+    assert (list(deliveries.unacked), broker.ready("other")) == ([2], 0)
 
     client.send(1, "basic.ack", delivery_tag=2, multiple=True)
-    bench.hub.alarms.client_bytes -= bench.hub.limits.memory_bytes + 1
-    bench.wait(100)
+    broker.hub.alarms.client_bytes -= broker.hub.limits.memory_bytes + 1
+    broker.wait(100)
     assert "channel.close" not in client.names()
-    assert bench.ready("other") == 1
+    assert broker.ready("other") == 1
 
 
 def test_a_purge_waits_for_what_overflowed_before_it_to_be_dead_lettered():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
     client.send(1, "queue.declare", queue="dead")
     client.send(1, "queue.declare", queue="q", arguments=arguments | {"x-max-length": 10})
     client.write(publish_frames(1, "q") * 1000 + wire.method_frame(1, "queue.purge", queue="q"))
     assert client.methods()[-1].message_count == 10
-    assert (bench.ready("q"), bench.ready("dead")) == (0, 990)
+    assert (broker.ready("q"), broker.ready("dead")) == (0, 990)

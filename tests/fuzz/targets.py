@@ -13,7 +13,7 @@ from leveret.storage.formats.journal import Journal, replay
 from leveret.storage.formats.log import LogWriter, Segment, begin_log
 from leveret.storage.formats.message import Message
 from support import amqp_wire as wire
-from support.bench import Bench, publish_frames
+from support.sockless import SocklessBroker, publish_frames
 
 _SALT = 7
 _BATCHES = [b"first", b"", b"BTCH inside a body", b"last"]
@@ -79,24 +79,24 @@ def segment(data):
 
 
 def handshake(data):
-    bench = Bench()
-    _converse(bench, bench.dial(), wire.PROTOCOL_HEADER + data)
+    broker = SocklessBroker()
+    _converse(broker, broker.dial(), wire.PROTOCOL_HEADER + data)
 
 
 def connection(data):
-    bench = Bench()
-    _converse(bench, bench.connect(channels=2), data)
+    broker = SocklessBroker()
+    _converse(broker, broker.connect(channels=2), data)
 
 
-def _converse(bench, client, data):
+def _converse(broker, client, data):
     client.write(data)
-    bench.wait(3000, step_ms=1000)
+    broker.wait(3000, step_ms=1000)
     codes = [getattr(reply, "reply_code", None) for reply in client.methods()]
     assert 541 not in codes, "an internal error"
     client.close()
-    bench.settle()
-    assert not bench.hub.connections
-    assert bench.hub.alarms.client_bytes == 0
+    broker.settle()
+    assert not broker.hub.connections
+    assert broker.hub.alarms.client_bytes == 0
 
 
 def _records():

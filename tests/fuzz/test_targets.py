@@ -7,7 +7,7 @@ from fuzz import targets
 from leveret.protocol.amqp.methods import method_name
 from support import amqp_wire as wire
 from support import wire_strategies as any_
-from support.bench import publish_frames
+from support.sockless import publish_frames
 
 each_target = pytest.mark.parametrize("target", targets.SEEDS, ids=lambda target: target.__name__)
 

@@ -7,7 +7,7 @@ import pytest
 
 from leveret.broker.hub.limits import CLOSE_TIMEOUT_MS, UNREAD_REPLY_BYTES
 from support import amqp_wire as wire
-from support.bench import Bench, publish_frames
+from support.sockless import SocklessBroker, publish_frames
 
 MIB = 1 << 20
 HEARTBEAT = wire.frame(wire.HEARTBEAT, 0)
@@ -24,8 +24,8 @@ def closes(client):
 
 
 def test_consumer_that_stops_reading_pauses_only_its_own_deliveries():
-    bench = Bench()
-    stalled, lively = bench.connect(), bench.connect()
+    broker = SocklessBroker()
+    stalled, lively = broker.connect(), broker.connect()
     for client in (stalled, lively):
         client.send(1, "queue.declare", queue="q", nowait=True)
         client.send(1, "basic.consume", queue="q", no_ack=True, nowait=True)
@@ -40,7 +40,7 @@ def test_consumer_that_stops_reading_pauses_only_its_own_deliveries():
 
 
 def test_client_that_reads_no_replies_is_not_read_until_it_does():
-    client = Bench().connect()
+    client = SocklessBroker().connect()
     client.is_stalled = True
     for _ in range(200):
         client.write(publish_frames(1, "nowhere", bytes(100_000), mandatory=True))
@@ -50,102 +50,102 @@ def test_client_that_reads_no_replies_is_not_read_until_it_does():
 
 
 def test_client_that_reads_no_replies_is_dropped_and_its_buffer_freed():
-    bench = Bench()
-    client = bench.connect(heartbeat=1)
+    broker = SocklessBroker()
+    client = broker.connect(heartbeat=1)
     client.is_stalled = True
     for _ in range(60):
         client.write(publish_frames(1, "nowhere", bytes(100_000), mandatory=True))
-    bench.wait(2500)
+    broker.wait(2500)
     assert client.is_gone
     assert client.connection.writer.size() == 0
 
 
 @pytest.mark.parametrize("opening", [b"", b"AMQ", wire.PROTOCOL_HEADER + b"\x01\x00"])
 def test_unfinished_handshake_is_dropped_on_time(opening):
-    bench = Bench()
-    client = bench.dial()
+    broker = SocklessBroker()
+    client = broker.dial()
     client.write(opening)
-    bench.wait(9900)
+    broker.wait(9900)
     assert not client.is_gone
-    bench.wait(100)
-    assert not bench.hub.connections
+    broker.wait(100)
+    assert not broker.hub.connections
 
 
 def test_heartbeats_do_not_prolong_a_handshake():
-    bench = Bench()
-    client = bench.dial()
+    broker = SocklessBroker()
+    client = broker.dial()
     client.write(wire.PROTOCOL_HEADER)
     for _ in range(10):
         client.write(HEARTBEAT)
-        bench.wait(1000)
+        broker.wait(1000)
     assert client.is_gone
 
 
 def test_client_that_never_answers_a_close_is_dropped():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     client.send(9, "basic.qos")
     assert not client.is_gone
-    bench.wait(CLOSE_TIMEOUT_MS)
+    broker.wait(CLOSE_TIMEOUT_MS)
     assert client.is_gone
 
 
 def test_silence_is_allowed_for_two_heartbeat_timeouts():
-    bench = Bench()
-    client = bench.connect(heartbeat=10)
-    bench.wait(20_000)
+    broker = SocklessBroker()
+    client = broker.connect(heartbeat=10)
+    broker.wait(20_000)
     assert not client.is_gone
-    bench.wait(5000)
+    broker.wait(5000)
     assert client.is_gone
 
 
 def test_pause_of_the_broker_is_not_taken_for_the_clients_silence():
-    bench = Bench()
-    client = bench.connect(heartbeat=10)
-    bench.wait(600_000, step_ms=600_000)
+    broker = SocklessBroker()
+    client = broker.connect(heartbeat=10)
+    broker.wait(600_000, step_ms=600_000)
     assert not client.is_gone
 
 
 def test_half_sent_bodies_on_many_channels_are_bounded_and_then_given_up():
-    bench = Bench(max_message_bytes=MIB)
-    client = bench.connect(channels=100)
+    broker = SocklessBroker(max_message_bytes=MIB)
+    client = broker.connect(channels=100)
     for channel in range(1, 101):
         client.write(half_a_message(channel, 100_000))
-    assert bench.hub.alarms.client_bytes == 20 * 100_000
+    assert broker.hub.alarms.client_bytes == 20 * 100_000
     refusals = closes(client)
     assert [close.channel for close in refusals] == list(range(21, 101))
     assert "unfinished messages exceed 2097152 bytes" in refusals[0].reply_text
 
-    bench.wait(60_000, step_ms=1000)
+    broker.wait(60_000, step_ms=1000)
     assert [close.reply_code for close in closes(client)] == [406] * 20
-    assert bench.hub.alarms.client_bytes == 0
+    assert broker.hub.alarms.client_bytes == 0
 
 
 def test_large_headers_without_a_body_are_accounted_for_and_then_given_up():
-    bench = Bench()
-    client = bench.connect(channels=10)
+    broker = SocklessBroker()
+    client = broker.connect(channels=10)
     for channel in range(1, 11):
         client.write(half_a_message(channel, 0, headers={"padding": bytes(100_000)}))
-    assert bench.hub.alarms.client_bytes > 10 * 100_000
+    assert broker.hub.alarms.client_bytes > 10 * 100_000
     client.write(wire.frame(wire.BODY, 1, b"!"))
-    bench.wait(60_000, step_ms=1000)
+    broker.wait(60_000, step_ms=1000)
     assert sorted(close.channel for close in closes(client)) == list(range(2, 11))
-    assert bench.hub.alarms.client_bytes == 0
+    assert broker.hub.alarms.client_bytes == 0
 
 
 def test_slow_body_is_waited_for_while_it_keeps_coming():
-    bench = Bench()
-    client = bench.connect()
+    broker = SocklessBroker()
+    client = broker.connect()
     client.write(wire.method_frame(1, "basic.publish", mandatory=True) + wire.header_frame(1, 4))
     for letter in b"slow":
-        bench.wait(59_000, step_ms=1000)
+        broker.wait(59_000, step_ms=1000)
         client.write(wire.frame(wire.BODY, 1, bytes([letter])))
     assert [each.body for each in client.methods()] == [b"slow"]
 
 
 def test_transactions_on_many_channels_share_a_limit():
-    bench = Bench(max_transaction_bytes=250_000)
-    client = bench.connect(channels=10)
+    broker = SocklessBroker(max_transaction_bytes=250_000)
+    client = broker.connect(channels=10)
     for channel in range(1, 11):
         client.send(channel, "tx.select")
         client.write(publish_frames(channel, "q", bytes(110_000)))
@@ -157,11 +157,11 @@ def test_transactions_on_many_channels_share_a_limit():
 
 def test_churn_leaves_no_objects_behind(caplog):
     caplog.set_level("ERROR")  # pytest keeps the records it captures.
-    bench = Bench()
+    broker = SocklessBroker()
 
     def census_after(cycles):
         for number in cycles:
-            client, name = bench.connect(heartbeat=60), f"q{number}"
+            client, name = broker.connect(heartbeat=60), f"q{number}"
             arguments = {"x-expires": 600_000, "x-message-ttl": 600_000}
             client.send(1, "queue.declare", queue=name, durable=True, arguments=arguments)
             client.send(1, "queue.declare", exclusive=True)
@@ -173,7 +173,7 @@ def test_churn_leaves_no_objects_behind(caplog):
             if number % 2:
                 client.send(0, "connection.close")
             client.close()
-        bench.wait(600_000, step_ms=60_000)
+        broker.wait(600_000, step_ms=60_000)
         gc.collect()
         return Counter(type(each) for each in gc.get_objects())
 
@@ -181,4 +181,4 @@ def test_churn_leaves_no_objects_behind(caplog):
     first, second, third = (census_after(range(n, n + 200)) for n in (0, 200, 400))
     growth = (second - first) & (third - second)
     assert {kind: count for kind, count in growth.items() if count >= 50} == {}
-    assert bench.hub.alarms.client_bytes == 0
+    assert broker.hub.alarms.client_bytes == 0

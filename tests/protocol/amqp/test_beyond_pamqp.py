@@ -9,7 +9,7 @@ from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import sized
 from leveret.protocol.content.tables import Timestamp, decode_table, encode_table
 from support import amqp_wire as wire
-from support.bench import Bench
+from support.sockless import SocklessBroker
 
 NOT_UTF8 = b"\xff\xfe".decode("utf-8", "surrogateescape")
 
@@ -40,7 +40,7 @@ def test_timestamp_keeps_its_unit(instant):
 
 
 def test_body_frames_of_length_zero_add_nothing():
-    client = Bench().connect()
+    client = SocklessBroker().connect()
     client.write(wire.method_frame(1, "basic.publish", mandatory=True) + wire.header_frame(1, 2))
     for piece in (b"", b"a", b"", b"b"):
         client.write(wire.frame(wire.BODY, 1, piece))

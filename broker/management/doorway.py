@@ -83,9 +83,7 @@ class Doorway:
             if is_proxy:
                 origin = await read_origin(client, _HANDSHAKE_S)
                 self._origins[client] = origin
-            await asyncio.get_running_loop().connect_accepted_socket(
-                protocol, client, ssl=tls, ssl_handshake_timeout=_HANDSHAKE_S if tls else None
-            )
+            await _connect(client, protocol, tls)
         except OSError as error:
             client.close()
             level = logging.WARNING if isinstance(error, HeaderError) else logging.DEBUG
@@ -93,6 +91,23 @@ class Doorway:
         except asyncio.CancelledError:
             client.close()
             raise
+
+
+async def _connect(client: socket.socket, protocol: Factory, tls: ssl.SSLContext | None) -> None:
+    """Cancelled, uvloop would close the transport without telling the protocol."""
+    connecting = asyncio.create_task(
+        asyncio.get_running_loop().connect_accepted_socket(
+            protocol, client, ssl=tls, ssl_handshake_timeout=_HANDSHAKE_S if tls else None
+        )
+    )
+    try:
+        await asyncio.shield(connecting)
+    except asyncio.CancelledError:
+        _cut(client)  # So that a TLS handshake ends at once.
+        with suppress(OSError):
+            transport, _ = await connecting
+            transport.abort()
+        raise
 
 
 def _still_open(clients: dict[int, socket.socket]) -> dict[int, socket.socket]:

@@ -32,6 +32,7 @@ INTERPRETED = (
 )
 
 NAMESPACE = Path("build/src/leveret")
+C_FOLDER = Path("build/c")
 
 
 def link_namespace() -> None:
@@ -85,12 +86,12 @@ def compiled_extensions() -> list[Extension]:
     extensions = mypycify(
         ["--follow-imports=silent", *sources],
         group_name="leveret.compiled",
-        target_dir="build/c",
+        target_dir=str(C_FOLDER),
         multi_file=True,
         debug_level="0",
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),  # 0 builds much sooner, for checks.
     )
-    extensions[0].include_dirs.append("build/c/leveret")  # Where mypyc puts the group's headers.
+    extensions[0].include_dirs.append(str(C_FOLDER / "leveret"))  # The group's headers are there.
     return extensions
 
 
@@ -99,10 +100,12 @@ class BuildWhatChanged(build_ext):
 
     def build_extensions(self) -> None:
         compile_all = self.compiler.compile
+        # Not an extension's `depends`, which lacks some of these until the second build.
+        headers = [path.read_bytes() for path in sorted(C_FOLDER.rglob("*.h"))]
 
         def compile_one(source: str, **options: Any) -> str:
             [built] = self.compiler.object_filenames([source], output_dir=options["output_dir"])
-            inputs = [Path(name).read_bytes() for name in (source, *sorted(options["depends"]))]
+            inputs = [Path(source).read_bytes(), *headers]
             flags = repr(options["extra_postargs"]).encode()
             digest = hashlib.sha256(b"".join([*inputs, flags])).hexdigest()
             stamp = Path(built).with_suffix(".inputs")

@@ -26,8 +26,9 @@ def simulate(seed):
             _restart(machine, model)
             machine.fuse = random.choice([None, random.randrange(30), random.randrange(200)])
             with suppress(Crash):
-                _work(machine, model, weights)
+                client = _work(machine, model, weights)
                 if random.random() < 0.5:
+                    patterns.fail_transient(client)
                     machine.checkpoint()
             _die(machine)
             while random.random() < 0.3:

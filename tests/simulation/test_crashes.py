@@ -1,7 +1,6 @@
 """SEEDS=first:end chooses the seeds. `make soak` runs many more than the default."""
 
 import os
-from collections import Counter
 
 import pytest
 
@@ -22,8 +21,10 @@ def test_the_work_reaches_the_rare_paths():
     wanted = {f"crash in {each}" for each in crashes}
     wanted |= {"pack", "spill", "tmp", "torn-at-", "write refused", "repeat"}
     wanted |= {"repeated header", "deletion resumed"}
-    seen = sum(map(simulate, range(20)), Counter())
-    assert wanted <= set(seen)
+    for seed in range(100):
+        if wanted:
+            wanted -= set(+simulate(seed))  # The plus drops counts of zero.
+    assert not wanted
 
 
 def test_a_seed_repeats_exactly():

@@ -4,6 +4,7 @@ from simulation.client import MAIN
 from simulation.disk import Crash
 from simulation.model import DEAD_LETTERS, Atomic, Kind, is_aside
 from simulation.scenarios.consuming import take_held
+from simulation.scenarios.faults import wait
 from simulation.scenarios.publishing import burst, publish
 from simulation.scenarios.topology import declare_one_of, delete_queue, purge
 
@@ -38,16 +39,28 @@ def publish_expiring(client):
         client.model.atomics.append(Atomic(publish(client, MAIN, ("", queue), **expiry)))
 
 
+def push_out_the_head(client):
+    """What then comes to the front may expire sooner than what was there."""
+    short = Kind(DEAD_LETTERS | {"x-max-length": 1})
+    names = [name for name, kind in client.model.queues.items() if kind == short]
+    queue = names[0] if names else declare_one_of(client, [short])
+    if client.model.queues[queue] == short:
+        for expiry in ({}, {"expiration": "20"}):
+            client.model.atomics.append(Atomic(publish(client, MAIN, ("", queue), **expiry)))
+        wait(client)
+
+
 def reject(client):
     if held := take_held(client):
         _reject(client, held)
 
 
-def reject_several(client, queue):
+def reject_several(client, queue, bursts=1):
     """Some are on disk by then, so their letters are still under way when this returns."""
-    burst(client, ("", queue))
-    for _ in range(3):
-        client.get(MAIN, queue, no_ack=False)
+    for _ in range(bursts):
+        burst(client, ("", queue))
+        for _ in range(3):
+            client.get(MAIN, queue, no_ack=False)
     if client.random.random() < 0.7:
         client.machine.checkpoint()
     for held in [each for each in client.held[MAIN] if each.place == queue]:
@@ -58,11 +71,11 @@ def reject_several(client, queue):
 def reject_and_clear(client):
     """What has died is dead-lettered, though its queue is purged or deleted at once."""
     queue = any_mortal_queue(client)
-    reject_several(client, queue)
+    reject_several(client, queue, bursts=client.random.choice([1, 8]))
     if client.random.random() < 0.5:
         burst(client, ("", queue))
     client.random.choice([purge, delete_queue])(client, queue)
-    if client.machine.may_crash and client.random.random() < 0.3:
+    if client.machine.may_crash and client.random.random() < 0.5:
         raise Crash
 
 
@@ -74,4 +87,10 @@ def _reject(client, held):
     client.send(MAIN, "basic.reject", delivery_tag=held.tag)
 
 
-STEPS = {declare_queue: 5, publish_expiring: 4, reject: 6, reject_and_clear: 2}
+STEPS = {
+    declare_queue: 5,
+    publish_expiring: 4,
+    push_out_the_head: 0.5,
+    reject: 6,
+    reject_and_clear: 2,
+}

@@ -45,9 +45,24 @@ def tear_down(client):
         delete_queue(client, name)
 
 
-def fail_and_retry(client):
+def _retrying_queue(client):
     names = [name for name, kind in client.model.queues.items() if kind.retry_ms]
-    queue = client.random.choice(names) if names else declare_one_of(client, RETRYING)
+    return client.random.choice(names) if names else declare_one_of(client, RETRYING)
+
+
+def fail_transient(client):
+    """A restart gives its sequence number to another message, which must start afresh."""
+    queue = _retrying_queue(client)
+    client.publish(MAIN, "", queue, delivery_mode=1, priority=3)
+    for _ in range(len(client.model.copies_of(queue))):
+        client.get(MAIN, queue, no_ack=False)
+    while client.held[MAIN]:
+        requeue(client)
+    client.catch_up()
+
+
+def fail_and_retry(client):
+    queue = _retrying_queue(client)
     publish(client, MAIN, ("", queue))
     client.get(MAIN, queue, no_ack=False)
     while client.held[MAIN] and client.random.random() < 0.9:

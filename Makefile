@@ -14,7 +14,7 @@ NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
 
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
-.PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links
+.PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -56,7 +56,11 @@ test-rabbitmq: compiled ## Run rabbitmqadmin, and compare with RabbitMQ (needs r
 
 # These mostly wait, so more run at once than there are cores.
 test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)
-	$(COMPILED)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java' tests/cluster $(ARGS)
+	$(COMPILED)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java and not upgrade' \
+		tests/cluster $(ARGS)
+
+test-upgrade: compiled ## Upgrade a folder and a cluster of release 0.1.0 (needs git's history and etcd)
+	$(COMPILED)/bin/python $(PYTEST) -m upgrade $(ARGS)
 
 test-links: compiled ## Kill brokers and cut links amid 100,000 messages (needs rabbitmq-server)
 	LINK_MESSAGES=100000 $(COMPILED)/bin/python -m pytest -m '' -s tests/links/test_outages.py $(ARGS)

@@ -6,7 +6,7 @@ from support.daemon import LEVERET
 from support.history import Traffic
 from support.release import released_leveret
 
-pytestmark = [pytest.mark.cluster, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.cluster, pytest.mark.upgrade, pytest.mark.timeout(300)]
 
 
 @pytest.fixture

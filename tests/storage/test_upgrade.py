@@ -7,6 +7,8 @@ import pytest
 from support.amqp_client import eventually
 from support.release import released_leveret
 
+pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(300)]
+
 PERSISTENT = {"delivery_mode": 2}
 HEADER = {"headers": {"x-deduplication-header": "k"}, **PERSISTENT}
 HOUR_MS = 3_600_000

@@ -5,6 +5,7 @@ daemon.upgrade()
 
 The first use takes the release from git's history and gives it an environment of its own under
 `build/`, since it needs libraries that today's broker does not. It runs interpreted.
+A shallow clone lacks it, so mark such tests `upgrade`.
 """
 
 import fcntl

@@ -19,6 +19,7 @@ from leveret.broker.links.service import LINKS
 from leveret.broker.management.service import MANAGEMENT
 from leveret.broker.server import server
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tasks import first_of
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.server")
@@ -79,8 +80,7 @@ def _surviving_hangups() -> Iterator[None]:
 async def _run_alone(settings: Settings, stop: asyncio.Event) -> None:
     async with server.serve(settings, services=_SERVICES) as running:
         gc.freeze()  # What is loaded by now stays, so the collector need never walk it.
-        endings = [asyncio.create_task(event.wait()) for event in (stop, running.runtime.failed)]
-        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        await first_of(None, stop.wait(), running.runtime.failed.wait())
         log.info("Stopping")
 
 

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.tasks import cancel, spawn
 
 _TIMEOUT = aiohttp.ClientTimeout(total=1)
 _LOGIN_TIMEOUT = aiohttp.ClientTimeout(total=5)  # etcd checks a password slowly, on purpose.
@@ -142,7 +143,7 @@ class Etcd:
             while unasked or pending:
                 if unasked:
                     url = unasked.pop(0)
-                    post = asyncio.create_task(self._post(url, path, request, token, limit))
+                    post = spawn(None, self._post(url, path, request, token, limit))
                     posts[post] = url
                     pending.add(post)
                 done, pending = await asyncio.wait(
@@ -157,9 +158,7 @@ class Etcd:
             self._urls.append(first)
             return next(iter(posts)).result()
         finally:
-            for post in posts:
-                post.cancel()
-            await asyncio.gather(*posts, return_exceptions=True)
+            await cancel(*posts)
 
     async def _post(
         self, url: str, path: str, request: dict[str, Any], token: str, limit: aiohttp.ClientTimeout

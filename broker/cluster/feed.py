@@ -14,9 +14,9 @@ from collections.abc import Callable
 from leveret.broker.cluster import wire
 from leveret.broker.cluster.folder import OUTGOING, Folder
 from leveret.broker.cluster.history import common_position, read_history
-from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.tasks import first_of
 from leveret.storage.disks import files
 from leveret.storage.formats.checkpoint import Checkpoint
 from leveret.storage.shipping import read_records
@@ -81,7 +81,7 @@ class Feed:
 
     async def run(self) -> None:
         """Raises LinkError or OSError when the link ends."""
-        await first_of(self._read_acks(), self._watch(), self._send())
+        await first_of(self._runtime, self._read_acks(), self._watch(), self._send())
 
     async def _read_acks(self) -> None:
         while isinstance(ack := await self._link.receive(), wire.Ack):
@@ -126,8 +126,7 @@ class Feed:
             position = await self._send_log(position, committer.synced)
         self._held, end = [], committer.end
         while position < end:
-            while committer.synced < end:
-                await self._runtime.next_turn()
+            await self._synced_to(end)
             position = await self._send_log(position, end)
             if position > end:  # By a snapshot, which has overtaken some of what is held.
                 self._held, end = [], committer.end
@@ -135,6 +134,9 @@ class Feed:
         self._held, self._live_from, self.needs_log_from = None, committer.end, NEVER
         self._on_ack()
         await self._ended.wait()
+
+    async def _synced_to(self, position: int) -> None:
+        await self._runtime.until(lambda: self._store.committer.synced >= position)
 
     async def _send_log(self, position: int, end: int) -> int:
         self.needs_log_from = position
@@ -174,12 +176,13 @@ class Feed:
         """One that holds all the follower can have acknowledged, so that it never moves back."""
         maintenance = self._store.maintenance
         self.needs_log_from = wanted = self._store.barrier()
-        while True:
-            checkpoint = maintenance.checkpoint
-            if wanted <= checkpoint.position == checkpoint.earliest_cut():
-                return checkpoint
+        checkpoint = maintenance.checkpoint
+        while not wanted <= checkpoint.position == checkpoint.earliest_cut():
             maintenance.request_checkpoint(max(wanted, checkpoint.earliest_cut()))
-            self._runtime.wake()
-            await self._runtime.next_turn()
-            if maintenance.busy or self._store.space.full:
-                await self._runtime.next_turn()
+            checkpoint = await self._checkpoint_after(checkpoint)
+        return checkpoint
+
+    async def _checkpoint_after(self, last: Checkpoint) -> Checkpoint:
+        maintenance = self._store.maintenance
+        await self._runtime.until(lambda: maintenance.checkpoint is not last)
+        return maintenance.checkpoint

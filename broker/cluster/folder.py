@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.tasks import spawn
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
@@ -59,7 +60,7 @@ class Folder:
         A sync that fails sets `stop`, and is raised at the end.
         """
         ended = asyncio.Event()
-        saving = asyncio.create_task(self._save_committed(ended))
+        saving = spawn(None, self._save_committed(ended))
         saving.add_done_callback(lambda _: stop.set())
         try:
             yield

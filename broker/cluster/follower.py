@@ -8,9 +8,9 @@ from leveret.broker.cluster import wire
 from leveret.broker.cluster.feed import PING_S, STALL_S
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import end_of_log, position_kept, read_history
-from leveret.broker.cluster.mirror import Mirror
-from leveret.broker.cluster.waiting import first_of
+from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import Link, LinkError
+from leveret.broker.server.tasks import first_of
 from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.errors import StorageError
@@ -22,20 +22,20 @@ log = logging.getLogger("leveret.cluster")
 
 
 class Follower:
-    def __init__(self, link: Link, epoch: int, folder: Folder, mirror: Mirror) -> None:
+    def __init__(self, link: Link, epoch: int, folder: Folder, replica: Replica) -> None:
         self.committed = 0
         """The leader's, when it last said."""
         self._link = link
         self._epoch = epoch
         self._folder = folder
-        self._mirror = mirror
+        self._replica = replica
         self._acked = 0
         self._is_reading = False
         self._agrees = False  # Until the leader has said where to start, our log may not be its.
 
     async def run(self) -> None:
         """Raises LinkError or OSError when the link ends, and StorageError if it must not go on."""
-        await first_of(self._receive(), self._acknowledge(), self._keep_alive())
+        await first_of(self._replica, self._receive(), self._acknowledge(), self._keep_alive())
 
     def lag_bytes(self) -> int:
         return max(0, self.committed - (self._synced() if self._agrees else 0))
@@ -44,8 +44,8 @@ class Follower:
         while True:
             match await self._next():
                 case wire.Records(position, data) if self._is_next(position):
-                    self._mirror.apply(data)
-                    await self._mirror.has_room()
+                    self._replica.store.copy(data)
+                    await self._replica.has_room()
                 case wire.Ping(committed):
                     self._note_committed(committed)
                 case wire.Resume(position):
@@ -57,7 +57,7 @@ class Follower:
 
     async def _acknowledge(self) -> None:
         while True:
-            await self._mirror.until(lambda: self._agrees and self._synced() != self._acked)
+            await self._replica.until(lambda: self._agrees and self._synced() != self._acked)
             self._send_ack()
 
     async def _keep_alive(self) -> None:
@@ -68,7 +68,7 @@ class Follower:
 
     def _note_committed(self, position: int) -> None:
         """Only a position within the leader's own reign is past all that earlier ones committed."""
-        self.committed, store = position, self._mirror.store
+        self.committed, store = position, self._replica.store
         if self._agrees and position <= self._synced() and end_of_log(store).epoch == self._epoch:
             reign = read_history(store.contents.definitions)[-1]
             if position > reign.start:
@@ -76,7 +76,7 @@ class Follower:
 
     def _check_committed_is_kept(self, kept: int) -> None:
         """Call it before giving up the log after this position."""
-        committed, end = self._folder.identity.committed, end_of_log(self._mirror.store)
+        committed, end = self._folder.identity.committed, end_of_log(self._replica.store)
         if end.epoch >= committed.epoch and kept < min(committed.position, end.position):
             raise StorageError(
                 f"data folder {self._folder.path} holds committed messages that the leader lacks, "
@@ -84,15 +84,15 @@ class Follower:
             )
 
     def _is_next(self, position: int) -> bool:
-        return self._agrees and position == self._mirror.position()
+        return self._agrees and position == self._replica.position()
 
     def _synced(self) -> int:
-        return self._mirror.store.committer.synced
+        return self._replica.store.committer.synced
 
     def _send_ack(self) -> None:
         if self._agrees:
             self._acked = self._synced()
-        is_waiting = self._is_reading and self._synced() == self._mirror.position()
+        is_waiting = self._is_reading and self._synced() == self._replica.position()
         self._link.send(wire.Ack(self._acked, is_waiting))
 
     async def _next(self) -> wire.Message:
@@ -103,11 +103,11 @@ class Follower:
 
     async def _resume(self, position: int) -> None:
         self._agrees = False
-        if position < self._mirror.position():
+        if position < self._replica.position():
             self._check_committed_is_kept(position)
-            dropped = self._mirror.position() - position
-            async with self._mirror.closed():
-                if position < self._mirror.store.maintenance.checkpoint.earliest_cut():
+            dropped = self._replica.position() - position
+            async with self._replica.closed():
+                if position < self._replica.store.maintenance.checkpoint.earliest_cut():
                     raise LinkError("a checkpoint has passed the place where our logs part")
                 cut_log(self._folder.disk, position)
             log.info("dropped the log's last %d bytes, not known to be committed", dropped)
@@ -117,14 +117,14 @@ class Follower:
     async def _start_afresh(self, checkpoint: Checkpoint) -> None:
         """What we have is kept until the whole snapshot is on disk."""
         self._agrees = False
-        ours = read_history(self._mirror.store.contents.definitions), self._mirror.position()
+        ours = read_history(self._replica.store.contents.definitions), self._replica.position()
         theirs = read_history(checkpoint.definitions), checkpoint.position
         self._check_committed_is_kept(position_kept(*ours, *theirs))
         log.info("copying the leader's data: %d packs", len(checkpoint.packs))
         with closing(self._folder.begin_snapshot()) as arriving:
             for number in checkpoint.packs:
                 await self._receive_pack(arriving, number)
-            async with self._mirror.closed():
+            async with self._replica.closed():
                 self._folder.install_snapshot(arriving, checkpoint)
         self._agrees = True
         self._send_ack()

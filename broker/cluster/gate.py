@@ -13,6 +13,7 @@ from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.listener import bind_sockets, format_address
 from leveret.broker.server.proxies import is_loopback
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.tasks import Waking
 from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
 
@@ -84,7 +85,7 @@ class Gate:
                 name = printable(hello.name)
                 if self.leadership is not None:
                     self._last_refusal = ""
-                    await self.leadership.serve(link, hello)
+                    await Waking(self.leadership.runtime, self.leadership.serve(link, hello))
             except (LinkError, OSError, StorageError) as error:
                 reason = str(error) or "no answer in time"
                 if reason != self._last_refusal:

@@ -14,10 +14,10 @@ from leveret.broker.cluster.feed import STALL_S, Feed, time_to_sync_s
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import begin_reign
 from leveret.broker.cluster.registry import Registry, Term
-from leveret.broker.cluster.waiting import first_of
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Member
+from leveret.broker.server.tasks import first_of
 from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.member import Point
@@ -35,7 +35,7 @@ class Leadership:
         self, runtime: Runtime, registry: Registry, term: Term, folder: Folder, min_in_sync: int
     ) -> None:
         """Make it straight after the runtime, before the event loop runs again."""
-        self._runtime = runtime
+        self.runtime = runtime
         self._committer = runtime.store.committer
         self._registry = registry
         self._folder = folder
@@ -59,18 +59,23 @@ class Leadership:
     async def run(self) -> str:
         """Lead until that is no longer possible, and say why."""
         return await first_of(
-            self._keep_lease(), self._keep_set(), self._watch_disk(), self._watch_stranded()
+            self.runtime,
+            self._keep_lease(),
+            self._keep_set(),
+            self._watch_disk(),
+            self._watch_stranded(),
         )
 
     async def let_followers_finish(self) -> None:
         """At a planned stop, so that none has a tail to drop or an ack to miss, and so that they
         and etcd know exactly what was committed.
         """
-        end, feeds = self._runtime.store.barrier(), self._feeds.values()
+        end, feeds = self.runtime.store.barrier(), self._feeds.values()
         with suppress(TimeoutError, StorageError):
             async with asyncio.timeout(_HANDOVER_S):
-                while any(feed.is_caught_up() and feed.synced < end for feed in feeds):
-                    await self._runtime.next_turn()
+                await self.runtime.until(
+                    lambda: all(feed.synced >= end for feed in feeds if feed.is_caught_up())
+                )
         for feed in feeds:
             feed.ping()
         for _ in range(2):  # The first may only find that an interrupted write took effect.
@@ -105,7 +110,7 @@ class Leadership:
         if hello.member == self._me:
             raise LinkError("its data folder is a copy of ours; empty it")
         hello.name = printable(hello.name)
-        feed = Feed(link, hello, self._runtime, self._folder, self._note_progress)
+        feed = Feed(link, hello, self.runtime, self._folder, self._note_progress)
         if earlier := self._feeds.get(feed.member):
             earlier.end()
         self._feeds[feed.member] = feed
@@ -134,13 +139,12 @@ class Leadership:
         )
         if len(self._state.in_sync) >= self._min_in_sync and not self._is_over:
             awaited = (self._state.in_sync | self._proposed) - {self._me}
-            self._runtime.wake()
             replicated = min((self._synced.get(member, 0) for member in awaited), default=NEVER)
             committer.note_replicated(replicated)
 
     def _note_committed(self) -> Point:
         """The latest point that is known to be committed, which the folder is told of too."""
-        position = self._runtime.store.committed()
+        position = self.runtime.store.committed()
         if position <= self._reign.start:
             return self._state.committed
         point = Point(self._state.epoch, position)
@@ -194,7 +198,7 @@ class Leadership:
         """Give way if we are too few to confirm, and those who cannot reach us would be enough."""
         while True:
             await asyncio.sleep(_RENEW_S)
-            if self._runtime.hub.alarms.cluster:
+            if self.runtime.hub.alarms.cluster:
                 with suppress(EtcdError):
                     others = await self._registry.stranded(self._state.epoch) - set(self._feeds)
                     if len(others) >= self._min_in_sync and others & self._state.in_sync:
@@ -213,9 +217,8 @@ class Leadership:
             await asyncio.sleep(_REVIEW_S)
 
     def _raise_alarm(self, is_short: bool) -> None:
-        hub = self._runtime.hub
+        hub = self.runtime.hub
         if is_short != hub.alarms.cluster:
-            self._runtime.wake()
             hub.alarms.note_cluster(is_short=is_short)
             if is_short:
                 hub.block_awaiting_publishers()
@@ -226,7 +229,7 @@ class Leadership:
             self._proposed |= joining
             self._note_progress()
         # Nothing is committed past a proposed member, so one that has caught up stays so.
-        committed = self._runtime.store.committed()
+        committed = self.runtime.store.committed()
         wanted = set(self._state.in_sync) | {m for m in joining if self._synced[m] >= committed}
         is_early = time.monotonic() - self._began_s < STALL_S / 2
         for member in sorted(wanted - healthy):

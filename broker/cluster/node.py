@@ -21,10 +21,9 @@ from leveret.broker.cluster.follower import Follower
 from leveret.broker.cluster.gate import Gate
 from leveret.broker.cluster.history import end_of_log, read_history
 from leveret.broker.cluster.leader import Leadership
-from leveret.broker.cluster.mirror import Mirror
 from leveret.broker.cluster.porter import Porter
 from leveret.broker.cluster.registry import STRANDED_S, Claim, Leader, Registry, State, Term, View
-from leveret.broker.cluster.waiting import first_of
+from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import Link, LinkError
 from leveret.broker.server.listener import format_address
 from leveret.broker.server.machine import limits_for
@@ -39,6 +38,7 @@ from leveret.broker.server.server import (
     serve,
 )
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.tasks import Waking, first_of
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks.local_disk import LocalDisk
 
@@ -97,19 +97,21 @@ class _Node:
 
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
-            mirror = Mirror(self._folder.disk, limits_for(self._settings).memory_bytes)
+            replica = Replica(self._folder.disk, limits_for(self._settings).memory_bytes)
             try:
                 if not (self._gate.is_local or self._has_led):
-                    refuse_built_in_password(self._settings, mirror.store, self._gate.host)
+                    refuse_built_in_password(self._settings, replica.store, self._gate.host)
                 async with self._porter.on_duty():
                     log.info(
                         "Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name)
                     )
-                    term = await first_of(self._follow_until_elected(mirror), _stopped(stop))
+                    term = await first_of(
+                        replica, self._follow_until_elected(replica), _stopped(stop)
+                    )
                 if term is not None:
-                    await self._lead(mirror, term, stop)
+                    await self._lead(replica, term, stop)
             finally:
-                await mirror.close()
+                await replica.close()
 
     def _say(self, news: str) -> None:
         """Log how things stand. Troubles that go on, even by turns, are each logged once."""
@@ -132,29 +134,29 @@ class _Node:
         self._is_in_sync = view.state is not None and self._me in view.state.in_sync
         return view
 
-    async def _follow_until_elected(self, mirror: Mirror) -> Term | None:
+    async def _follow_until_elected(self, replica: Replica) -> Term | None:
         while True:
-            self._is_in_sync &= mirror.store.committer.is_idle()
-            await mirror.synced()  # So a node whose disk is stuck neither follows nor stands.
+            self._is_in_sync &= replica.store.committer.is_idle()
+            await replica.synced()  # So a node whose disk is stuck neither follows nor stands.
             try:
                 view = await self._look()
-                self._check_cluster(view.state, mirror)
+                self._check_cluster(view.state, replica)
                 if view.state and view.leader and view.leader.member != self._me:
-                    await self._follow(view.state, view.leader, mirror)
-                elif view.leader is None and (term := await self._stand(view, mirror)):
+                    await self._follow(view.state, view.leader, replica)
+                elif view.leader is None and (term := await self._stand(view, replica)):
                     return term
             except EtcdError as error:
                 self._say(f"waiting for etcd at {error}")
             await asyncio.sleep(_POLL_S / 2)
 
-    def _check_cluster(self, state: State | None, mirror: Mirror) -> None:
+    def _check_cluster(self, state: State | None, replica: Replica) -> None:
         """Join the cluster, unless that would cost this folder's data."""
         ours = self._folder.identity.cluster
         if state is None or ours == state.cluster:
             return
         if ours is not None:
             problem = "belongs to another cluster"
-        elif mirror.position() > 0 and self._me not in state.in_sync:
+        elif replica.position() > 0 and self._me not in state.in_sync:
             problem = "has data of its own, and the cluster already exists"
         else:
             self._folder.join(state.cluster)
@@ -164,26 +166,28 @@ class _Node:
             "another etcd_prefix"
         )
 
-    async def _follow(self, state: State, leader: Leader, mirror: Mirror) -> None:
+    async def _follow(self, state: State, leader: Leader, replica: Replica) -> None:
         hello = wire.Hello(
             state.cluster,
             leader.epoch,
             self._me,
             self._name,
-            read_history(mirror.store.contents.definitions),
-            mirror.position(),
-            mirror.store.maintenance.checkpoint.earliest_cut(),
+            read_history(replica.store.contents.definitions),
+            replica.position(),
+            replica.store.maintenance.checkpoint.earliest_cut(),
         )
         try:
-            await first_of(self._mirror(leader, hello, mirror), self._await_change(leader))
+            await first_of(
+                replica, self._replicate(leader, hello, replica), self._await_change(leader)
+            )
         except (LinkError, OSError) as error:
             self._say(f"not following {leader.name}: {str(error) or 'no answer in time'}")
 
-    async def _mirror(self, leader: Leader, hello: wire.Hello, mirror: Mirror) -> None:
-        with closing(await self._dial(leader, mirror)) as link:
+    async def _replicate(self, leader: Leader, hello: wire.Hello, replica: Replica) -> None:
+        with closing(await self._dial(leader, replica)) as link:
             link.send(hello)
             self._say(f"following {leader.name} in epoch {leader.epoch}")
-            self._follower = Follower(link, leader.epoch, self._folder, mirror)
+            self._follower = Follower(link, leader.epoch, self._folder, replica)
             try:
                 await self._follower.run()
             finally:
@@ -191,7 +195,7 @@ class _Node:
                     self._said.clear()
                 self._follower = None
 
-    async def _dial(self, leader: Leader, mirror: Mirror) -> Link:
+    async def _dial(self, leader: Leader, replica: Replica) -> Link:
         try:
             return await self._gate.dial(leader.host, leader.port)
         except OSError:
@@ -199,7 +203,7 @@ class _Node:
                 self._stranded_s = time.monotonic()
                 await self._registry.report_stranded(self._me, leader.epoch)
             # If the leader has died, the claims are then all there by the time its lease ends.
-            await self._registry.claim(leader.epoch, self._claim(mirror))
+            await self._registry.claim(leader.epoch, self._claim(replica))
             raise
 
     async def _await_change(self, leader: Leader) -> None:
@@ -210,13 +214,13 @@ class _Node:
             except EtcdError as error:
                 self._say(f"following on without etcd at {error}")
 
-    async def _stand(self, view: View, mirror: Mirror) -> Term | None:
+    async def _stand(self, view: View, replica: Replica) -> Term | None:
         if time.monotonic() - self._stepped_down_s < _MODESTY_S:
             return None
         if view.state is None:
-            state = self._founding_state(is_empty=mirror.position() == 0)
+            state = self._founding_state(is_empty=replica.position() == 0)
         else:
-            state = await self._next_state(view.state, mirror)
+            state = await self._next_state(view.state, replica)
         if state is None:
             return None
         settings, host = self._porter.settings, self._gate.host
@@ -231,7 +235,7 @@ class _Node:
         leader = Leader(self._me, self._name, state.epoch, host, self._gate.port, url)
         term = await self._registry.elect(view.revision, state, leader)
         if term is not None:
-            self._check_cluster(state, mirror)
+            self._check_cluster(state, replica)
             if view.state is not None and state.committed < view.state.committed:
                 log.warning("no data folder has all that was committed; this one has the most")
         return term
@@ -244,9 +248,9 @@ class _Node:
             return State(secrets.token_hex(8), 1, me, frozenset({me}), {me: self._name})
         return None
 
-    async def _next_state(self, state: State, mirror: Mirror) -> State | None:
+    async def _next_state(self, state: State, replica: Replica) -> State | None:
         """The state with this node elected, or None if it may not be."""
-        mine, others = self._claim(mirror), await self._registry.claims(state.epoch)
+        mine, others = self._claim(replica), await self._registry.claims(state.epoch)
         has_waited = time.monotonic() - self._started_s > _COMPARING_DELAY_S
         outcome = next_state(state, mine, others, self._settings.min_in_sync, has_waited=has_waited)
         if isinstance(outcome, Wait):
@@ -255,11 +259,11 @@ class _Node:
             return None
         return outcome
 
-    def _claim(self, mirror: Mirror) -> Claim:
-        folder, end = self._folder, end_of_log(mirror.store)
+    def _claim(self, replica: Replica) -> Claim:
+        folder, end = self._folder, end_of_log(replica.store)
         return Claim(self._me, self._name, end, folder.identity.committed, folder.is_up_to_date)
 
-    async def _lead(self, mirror: Mirror, term: Term, stop: asyncio.Event) -> None:
+    async def _lead(self, replica: Replica, term: Term, stop: asyncio.Event) -> None:
         log.info("elected leader for epoch %d", term.state.epoch)
         self._said.clear()
         settings, elected_s = self._porter.settings, time.monotonic()
@@ -274,21 +278,21 @@ class _Node:
             self._gate.leadership = leadership
             return leadership.members
 
-        promotion = Promotion(mirror.hand_over, take_office)
+        promotion = Promotion(replica.release, take_office)
         try:
             async with serve(settings, services=self._services, promotion=promotion) as server:
-                leadership = self._gate.leadership
+                runtime, leadership = server.runtime, self._gate.leadership
                 assert leadership is not None
                 # Nothing renews the lease while the engine loads. If that outlasts it, the next
                 # must be longer, or a cluster with much to load would never keep a leader.
                 loading_s = time.monotonic() - elected_s
                 self._registry.lease_s = max(settings.etcd_lease, math.ceil(1.5 * loading_s))
                 reason = await first_of(
-                    leadership.run(), _stopped(stop), _stopped(server.runtime.failed)
+                    runtime, leadership.run(), _stopped(stop), _stopped(runtime.failed)
                 )
-                server.runtime.dismiss_clients()
-                if reason is None and server.runtime.failure is None:
-                    await leadership.let_followers_finish()
+                runtime.stop_serving()
+                if reason is None and runtime.failure is None:
+                    await Waking(runtime, leadership.let_followers_finish())
                 else:
                     log.warning("stepping down: %s", reason or "the store has failed")
                 self._stepped_down_s = time.monotonic()

@@ -17,11 +17,11 @@ from leveret.broker.management.app import serving, ui_file
 from leveret.broker.management.context import HTTP, HTTPS, PROMETHEUS, proxies_on
 from leveret.broker.management.doorway import Doorway, Factory
 from leveret.broker.management.service import MANAGEMENT
-from leveret.broker.management.tasks import Tasks
 from leveret.broker.server.listener import format_address
 from leveret.broker.server.machine import http_descriptors
 from leveret.broker.server.server import Member, bind_ports
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tasks import Tasks
 from leveret.broker.server.tls import server_context
 
 log = logging.getLogger("leveret.cluster")
@@ -75,7 +75,7 @@ class Porter:
         loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             bound, tasks = bind_ports(stack, self.settings, [MANAGEMENT]), Tasks()
-            doorway = Doorway(http_descriptors(self.settings), tasks.spawn)
+            doorway = Doorway(http_descriptors(self.settings), partial(tasks.spawn, None))
             stack.callback(doorway.close)
             sites = await stack.enter_async_context(AsyncExitStack())
             stack.push_async_callback(tasks.cancel)
@@ -88,7 +88,7 @@ class Porter:
                     site = await sites.enter_async_context(serving(self._site(kind)))
                     tls = server_context(self.settings) if kind == HTTPS else None
                     proxies = proxies_on(kind, self.settings)
-                    tasks.spawn(doorway.accept(each, partial(_ready, site), tls, proxies))
+                    tasks.spawn(None, doorway.accept(each, partial(_ready, site), tls, proxies))
             if not self._has_announced:
                 self._has_announced = True
                 log.info("Server startup complete")

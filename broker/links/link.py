@@ -28,6 +28,7 @@ from leveret.broker.links.record import Hold, Record, SourceQueue
 from leveret.broker.links.relay import Relay, Rewrite
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.tasks import cancel, spawn
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.strings import MAX_SHORT_BYTES, printable, to_bytes
 from leveret.protocol.content.tables import Table
@@ -114,7 +115,7 @@ class Link(ABC):
         hold = self._record.holds.get(self.terms.key)
         if hold is not None and hold.author == self.terms.author:
             self._keep(hold)
-        self._task = asyncio.create_task(self._keep_trying(self._attempt, lambda: True))
+        self._task = spawn(self._runtime, self._keep_trying(self._attempt, lambda: True))
         await asyncio.gather(self._task, return_exceptions=True)
 
     def stop(self) -> None:
@@ -172,7 +173,8 @@ class Link(ABC):
                 if not may_retry():
                     raise
                 self._note_failure(str(error))
-            except Exception:
+            except Exception as bug:
+                self._runtime.fail_if_fatal(bug)
                 log.exception("%s: internal error", printable(self.terms.title))
                 self._note_failure("internal error; see the broker's log")
             if not self.terms.delay_s:
@@ -245,10 +247,10 @@ class Link(ABC):
             await relay.until(lambda: intake.is_cancelled and intake.has_ended and not relay.held)
 
         send = partial(self._send, source, queue)
-        sending = asyncio.create_task(self._keep_trying(send, self._holds_from_source))
-        others = [taking := asyncio.create_task(take())]
+        sending = spawn(self._runtime, self._keep_trying(send, self._holds_from_source))
+        others = [taking := spawn(self._runtime, take())]
         if self.own_queues.former and not is_former:
-            others.append(asyncio.create_task(self._await_former_queue()))
+            others.append(spawn(self._runtime, self._await_former_queue()))
         with ExitStack() as attached:
             try:
                 endings: list[asyncio.Future[Any]] = [sending, *others, source.failure]
@@ -259,10 +261,10 @@ class Link(ABC):
                 return taking in done
             finally:
                 try:
-                    await _cancel(*others)
+                    await cancel(*others)
                     await self._wind_down()
                 finally:
-                    await _cancel(sending)
+                    await cancel(sending)
 
     def _holds_from_source(self) -> bool:
         return self.relay.intake is not None and bool(self.relay.held)
@@ -316,7 +318,6 @@ class Link(ABC):
         """This broker's cluster name, fixed from now on: its queues elsewhere are named by it."""
         name, parameters = self._runtime.hub.cluster_name(), self._runtime.node.global_parameters
         if parameters.values.get("cluster_name") != name:
-            self._runtime.wake()
             parameters.put("cluster_name", name)
         return name
 
@@ -335,12 +336,6 @@ class Link(ABC):
 
     def _log(self, level: int, text: str) -> None:
         log.log(level, "%s", printable(f"{self.terms.title} in vhost '{self.vhost.name}': {text}"))
-
-
-async def _cancel(*tasks: asyncio.Task[None]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def backoff(first_s: float) -> Iterator[float]:

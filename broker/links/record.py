@@ -130,11 +130,11 @@ class Record:
             for link, hold in self.holds.items()
             if hold.stuck is not None
         ]
-        self._runtime.wake()
+        catalog = self.vhost.catalog  # A relay's callbacks come here straight from the loop.
         if queues or holds:
-            self.vhost.catalog.save(self._key, {"queues": queues, "holds": holds})
+            self._runtime.run(catalog.save, self._key, {"queues": queues, "holds": holds})
         else:
-            self.vhost.catalog.forget(self._key)
+            self._runtime.run(catalog.forget, self._key)
 
     def _restore(self, stored: Table) -> None:
         entry: dict[str, Any] = stored

@@ -16,6 +16,7 @@ from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Server, Service
+from leveret.broker.server.tasks import cancel, spawn
 
 if TYPE_CHECKING:
     from leveret.broker.links.link import Link
@@ -70,9 +71,7 @@ class Links:
         self._links.clear()
         if tasks := list(self._tasks.values()):
             await asyncio.wait(tasks, timeout=_STOP_S)
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel(*tasks)
 
     def restart(self, link: Link) -> None:
         link.plan = None
@@ -152,7 +151,7 @@ class Links:
                 if self._tasks.get((owner, key)) is asyncio.current_task():
                     del self._tasks[owner, key]
 
-        self._tasks[owner, key] = asyncio.create_task(follow())
+        self._tasks[owner, key] = spawn(self._runtime, follow())
 
 
 @asynccontextmanager

@@ -69,7 +69,6 @@ class Shovel(Link):
                 arguments=shovel.src_consumer_args,
             )
         if is_done:
-            self._runtime.wake()
             self.vhost.parameters.delete(SHOVEL, self.name)
         return is_done
 

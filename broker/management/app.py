@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib import import_module
@@ -11,13 +11,15 @@ from pathlib import Path
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 
-from leveret.broker.engine.core.failures import is_fatal
 from leveret.broker.management import guard, metrics
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context
 from leveret.broker.management.replies import Refusal, not_found, refusal_for, reply
 from leveret.broker.management.routes import Level, Route
+from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.tasks import Waking
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
@@ -75,7 +77,13 @@ _server_log.addFilter(_is_our_fault)
 @asynccontextmanager
 async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.Server]:
     """Gives the protocol factory for the management port, or for the metrics port."""
-    app = web.Application(middlewares=[_answer_errors])
+    runtime = context.server.runtime
+
+    @web.middleware
+    async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+        return await Waking(runtime, _answer_errors(runtime, request, handler))
+
+    app = web.Application(middlewares=[answer])
     if for_scrapers:
         for path in metrics.PATHS:
             app.router.add_get(path, partial(_scrape, context))
@@ -135,15 +143,7 @@ async def _dispatch(context: Context, route: Route, request: web.Request) -> web
         user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
         guard.authorise(user, route, request.match_info.get("vhost"))
     call = Call(context, request, user, data)
-    call.runtime.wake()
-    try:
-        result = await route.handler(call)
-    except (AmqpError, Refusal, StorageError, web.HTTPException):
-        raise
-    except Exception as bug:
-        if route.method != "GET" and is_fatal(bug):
-            call.runtime.fail(bug)
-        raise
+    result = await route.handler(call)
     if route.method != "GET":
         await call.runtime.commit(call.node.catalog.position)
         # Changes are worth a line. The POSTs that anyone may send are mostly publishes and gets.
@@ -174,9 +174,8 @@ async def _read(context: Context, request: web.Request) -> bytes:
         raise web.HTTPBadRequest from None
 
 
-@web.middleware
 async def _answer_errors(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    runtime: Runtime, request: web.Request, handler: Handler
 ) -> web.StreamResponse:
     try:
         return await handler(request)
@@ -199,7 +198,9 @@ async def _answer_errors(
         return response
     except StorageError as error:
         return Refusal(503, "service_unavailable", str(error)).response()
-    except Exception:
+    except Exception as bug:
+        if request.method != "GET":  # That changes nothing, and so leaves nothing half done.
+            runtime.fail_if_fatal(bug)
         log.exception("%s %s: internal error", request.method, printable(request.rel_url.raw_path))
         return Refusal(500, "internal_error", "see the broker's log").response()
 

@@ -21,10 +21,7 @@ T = TypeVar("T")
 
 
 class Call:
-    """A handler starts with the runtime awake, and must wake it again after any `await`.
-
-    Its answer waits until changed definitions are on disk.
-    """
+    """The answer to a handler waits until changed definitions are on disk."""
 
     def __init__(self, context: Context, request: web.Request, user: User, data: bytes) -> None:
         self.context = context

@@ -3,15 +3,16 @@
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from leveret.broker.management.doorway import Doorway
 from leveret.broker.management.rates import Rates
-from leveret.broker.management.tasks import Tasks
 from leveret.broker.server.machine import http_descriptors
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.server import Member, Server
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tasks import Tasks
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ class Context:
         self.node_name = settings.node_name or (host if settings.etcd else f"leveret@{host}")
         self.proxies = Proxies(settings.proxy_from)
         self.tasks = Tasks()
-        self.spawn = self.tasks.spawn
+        self.spawn = partial(self.tasks.spawn, None)
         """Start a task that is cancelled when the broker stops."""
         self.started_s = time.monotonic()
         self.rates = Rates(server.runtime.hub)

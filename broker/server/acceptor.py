@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from leveret.broker.server.proxies import HeaderError, Origin, Proxies, read_origin
+from leveret.broker.server.tasks import spawn
 
 log = logging.getLogger("leveret.connection")
 
@@ -42,7 +43,7 @@ class Acceptor:
 
     def listen(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
         listener.setblocking(False)
-        self._accepting.append(self._loop.create_task(self._accept(listener, tls)))
+        self._accepting.append(spawn(None, self._accept(listener, tls)))
 
     async def close(self) -> None:
         for task in self._accepting:
@@ -62,7 +63,7 @@ class Acceptor:
             self._waiting[client] = None
             if len(self._waiting) > min(MAX_HANDSHAKES, self._room()):
                 self._cut_oldest()
-            task = self._loop.create_task(self._shake_hands(client, address[0], tls))
+            task = spawn(None, self._shake_hands(client, address[0], tls))
             self._handshakes.add(task)
             task.add_done_callback(self._handshakes.discard)
             await asyncio.sleep(0)  # Accepting does not yield while clients are queueing.

@@ -1,5 +1,6 @@
 """Browsing a queue from a coroutine."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 
 from leveret.broker.engine.queues.browse import Browsed, Browser
@@ -13,15 +14,13 @@ async def browse(
     """Some ready messages of a queue. Clients are served between one page and the next."""
     browser = Browser(queue, offset)
     left = queue.ready_count() if limit is None else limit
+    pages: list[list[Browsed]] = []
     while left > 0:
-        pages: list[list[Browsed]] = []
-        runtime.wake()
-        browser.read(pages.append)
-        await runtime.next_turn()
-        while not pages:
-            await runtime.next_turn()
-        if not pages[0]:
+        runtime.run(browser.read, pages.append)
+        await asyncio.sleep(0)
+        await runtime.until(lambda: pages)
+        if not (page := pages.pop()):
             return
-        for each in pages[0][:left]:
+        for each in page[:left]:
             yield each
-        left -= len(pages[0])
+        left -= len(page)

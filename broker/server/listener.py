@@ -92,8 +92,10 @@ class AmqpProtocol(asyncio.Protocol):
         if peer is None or is_full or hub.node.stopping or self._runtime.failure:
             stream.abort()
             return
-        self._runtime.wake()
-        self._connection = Connection(hub, stream, peer)
+        self._runtime.run(self._connect, stream, peer)
+
+    def _connect(self, stream: asyncio.Transport, peer: Peer) -> None:
+        self._connection = Connection(self._runtime.hub, stream, peer)
 
     def _identify(self, stream: asyncio.Transport) -> Peer | None:
         """None if the client has already gone."""

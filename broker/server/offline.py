@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from leveret.broker.engine.node.node import Node
-from leveret.broker.server.keeper import Keeper
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tasks import Waking
+from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
 
 
@@ -17,11 +18,12 @@ def change_offline(disk: Disk, settings: Settings, change: Callable[[Node], None
 
 
 async def _change(disk: Disk, settings: Settings, change: Callable[[Node], None]) -> None:
-    limits = limits_for(settings)
-    runtime = Runtime(Keeper(disk, limits.memory_bytes), limits)
-    try:
+    async def apply() -> None:
         change(runtime.node)
+
+    limits = limits_for(settings)
+    runtime = Runtime(OpenStore(disk, limits.memory_bytes), limits)
+    try:
+        await Waking(runtime, apply())
     finally:
         await runtime.close()
-    if runtime.failure is not None:
-        raise runtime.failure

@@ -19,7 +19,6 @@ from leveret.broker import __version__
 from leveret.broker.engine.vhosts.parameters import Component
 from leveret.broker.hub.faults import Faults
 from leveret.broker.server.acceptor import Acceptor
-from leveret.broker.server.keeper import Keeper
 from leveret.broker.server.listener import (
     BACKLOG,
     AmqpProtocol,
@@ -33,6 +32,7 @@ from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.broker.server.tls import server_context
+from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.disks.memory_disk import MemoryDisk
@@ -60,7 +60,7 @@ Members = Callable[[], list[Member]]
 class Promotion(NamedTuple):
     """How a cluster's follower turns into a broker."""
 
-    hand_over: Callable[[], Keeper]
+    release_store: Callable[[], OpenStore]
     take_office: Callable[[Runtime], Members]
     """Called before anything is served or leaves the journal."""
 
@@ -109,11 +109,11 @@ async def serve(
         sockets, tls_sockets = bound["amqp"], bound["amqp/ssl"]
         with naming_the_folder(settings):
             if promotion is not None:
-                keeper = promotion.hand_over()
+                opened = promotion.release_store()
             else:
-                keeper = Keeper(disk or _open_disk(stack, settings), limits.memory_bytes)
-            runtime = Runtime(keeper, limits, clock_offset_ms)
-        stack.push_async_callback(runtime.close)
+                opened = OpenStore(disk or _open_disk(stack, settings), limits.memory_bytes)
+            runtime = Runtime(opened, limits, clock_offset_ms)
+        stack.push_async_callback(_close, runtime, settings)
         runtime.hub.faults = faults
         members = promotion.take_office(runtime) if promotion else None
         for service in services:
@@ -142,9 +142,11 @@ async def serve(
             server.services.append(await stack.enter_async_context(service.run(server)))
         log.info("Server startup complete")
         yield server
-    if runtime.failure is not None:
-        with naming_the_folder(settings):
-            raise runtime.failure
+
+
+async def _close(runtime: Runtime, settings: Settings) -> None:
+    with naming_the_folder(settings):
+        await runtime.close()
 
 
 def bind_ports(

@@ -1,51 +1,63 @@
-"""The store's workers: threads for a real disk, and the loop itself for one in memory."""
+"""A store's workers: threads for a real disk, and the loop itself for one in memory."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
+from leveret.storage.disks.disk import Disk, Workers
+from leveret.storage.disks.memory_disk import MemoryDisk
+from leveret.storage.sizes import Sizes
+from leveret.storage.store import Store
+
 T = TypeVar("T")
 
 
 class Owner(Protocol):
-    def wake(self) -> None: ...
+    def run(self, action: Callable[..., None], *arguments: object) -> None: ...
     def fail(self, error: Exception) -> None: ...
 
 
+class OpenStore:
+    """Its runner can change: a follower's store becomes a leader's without being reopened."""
+
+    def __init__(self, disk: Disk, memory_bytes: int) -> None:
+        """Raises StorageError or OSError."""
+        self.workers = [
+            LoopWorker() if isinstance(disk, MemoryDisk) else ThreadWorker(name)
+            for name in Workers._fields
+        ]
+        self.store = Store(disk, Workers(*self.workers), Sizes.within(memory_bytes))
+
+    async def close(self) -> None:
+        for worker in self.workers:
+            await worker.stop()
+        self.store.close()
+
+
 class LoopWorker:
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
+    owner: Owner
+    """Must be set before the event loop runs again."""
+
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._stopped = False
 
     def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        self._loop.call_soon(self._run, work, done)
+        self._loop.call_soon(self._deliver, lambda: done(work()))
 
     async def stop(self) -> None:
         """Finish the work in hand, and report no more of it."""
         self._stopped = True
 
-    def _run(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        try:
-            if not self._stopped:
-                self._deliver(done, work())
-        except Exception as error:  # noqa: BLE001 - the owner reports it
-            self._owner.fail(error)
-
-    def _deliver(self, done: Callable[[T], None], result: T) -> None:
-        if self._stopped:
-            return
-        try:
-            self._owner.wake()
-            done(result)
-        except Exception as error:  # noqa: BLE001 - the owner reports it
-            self._owner.fail(error)
+    def _deliver(self, done: Callable[..., None], *result: object) -> None:
+        if not self._stopped:
+            self.owner.run(done, *result)
 
 
 class ThreadWorker(LoopWorker):
-    def __init__(self, owner: Owner, name: str) -> None:
-        super().__init__(owner)
+    def __init__(self, name: str) -> None:
+        super().__init__()
         self._thread = ThreadPoolExecutor(1, f"leveret-{name}")
 
     def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
@@ -60,4 +72,7 @@ class ThreadWorker(LoopWorker):
         try:
             self._loop.call_soon_threadsafe(self._deliver, done, work())
         except Exception as error:  # noqa: BLE001 - the owner reports it
-            self._loop.call_soon_threadsafe(self._owner.fail, error)
+            self._loop.call_soon_threadsafe(self._fail, error)
+
+    def _fail(self, error: Exception) -> None:
+        self.owner.fail(error)

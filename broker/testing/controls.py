@@ -7,18 +7,18 @@ from typing import cast
 
 from leveret.broker.hub.faults import Faults
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.content.errors import ConnectionFault, Reply
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # Linger for no time.
 
 
 async def settle(runtime: Runtime) -> None:
     """Run turns until the engine has done all that is due, page reads included."""
-    scheduler = runtime.node.scheduler
-    runtime.wake()
-    await runtime.next_turn()
-    while scheduler.has_work() or runtime.store.pager.is_loading() or _until_timer_ms(runtime) <= 0:
-        await runtime.next_turn()
+    scheduler, pager, turns = runtime.node.scheduler, runtime.store.pager, runtime.turns
+
+    def is_busy() -> bool:
+        return scheduler.has_work() or pager.is_loading() or _until_timer_ms(runtime) <= 0
+
+    await runtime.until(lambda: runtime.turns > turns and not is_busy())
 
 
 async def advance(runtime: Runtime, span_ms: int) -> None:
@@ -38,14 +38,6 @@ def _until_timer_ms(runtime: Runtime) -> int:
     return scheduler.timers.next_ms() - scheduler.now_ms
 
 
-def close_connections(runtime: Runtime, reason: str) -> None:
-    farewell = ConnectionFault(
-        Reply.CONNECTION_FORCED, f"broker forced connection closure with reason '{reason}'"
-    )
-    for connection in list(runtime.hub.connections):
-        connection.close(farewell)
-
-
 def reset_connections(runtime: Runtime) -> None:
     for connection in list(runtime.hub.connections):
         transport = cast("asyncio.Transport", connection.transport)
@@ -55,14 +47,12 @@ def reset_connections(runtime: Runtime) -> None:
         connection.drop("reset by the test")
 
 
-def send_away(runtime: Runtime) -> None:
-    """Say goodbye and await no answer: a client on the test's own thread cannot give one."""
-    runtime.wake()
-    runtime.node.stopping = True
-    close_connections(runtime, "shutdown")
+def disconnect_clients(runtime: Runtime) -> None:
+    """Send the close and await no answer: a client on the test's own thread cannot give one."""
+    runtime.stop_serving()
     for connection in list(runtime.hub.connections):
         connection.outbox.send(even_if_full=True)
-        connection.drop("the broker is stopping")
+    runtime.drop_connections("the broker is stopping")
 
 
 def block_publishers(runtime: Runtime, reason: str) -> None:

@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from leveret.broker.server.first_user import first_password
 from leveret.broker.server.listener import format_address
+from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.settings import SettingsError, make_settings
 from leveret.broker.testing import controls
 from leveret.broker.testing.host import Host
@@ -180,7 +181,7 @@ class Broker:
         if reset:
             self._apply(controls.reset_connections)
         else:
-            self._apply(controls.close_connections, "dropped by the test")
+            self._apply(Runtime.close_connections, "dropped by the test")
 
     def block_publishers(self, reason: str = "low on memory") -> None:
         """Raise an alarm: each connection is blocked when it next publishes."""

@@ -74,8 +74,7 @@ class Host:
 
     async def apply(self, control: Callable[..., None], *arguments: object) -> None:
         async with self._in_control() as runtime:
-            runtime.wake()
-            control(runtime, *arguments)
+            runtime.run(control, runtime, *arguments)
             await controls.settle(runtime)
 
     async def advance(self, span_ms: int) -> None:
@@ -136,11 +135,10 @@ class Host:
         node = server.runtime.node
         # The daemon makes no user beside a definitions file, but the URL has to work.
         if settings.definitions is not None and settings.default_user not in node.users:
-            server.runtime.wake()
-            add_first_user(node, settings)
+            server.runtime.run(add_first_user, node, settings)
 
     async def _close(self) -> None:
-        controls.send_away(self._runtime)
+        controls.disconnect_clients(self._runtime)
         self._server = None
         await self._serving.aclose()
 
@@ -158,7 +156,7 @@ class Host:
         while time.monotonic() < deadline:
             # A channel that waits for the log may have more input in its backlog.
             waiting = hub.runnable or hub.throttled or store.committed() < store.barrier()
-            if not (waiting or runtime.is_turn_due() or self._has_input()):
+            if not (waiting or runtime.is_turn_due or self._has_input()):
                 return
             await controls.settle(runtime)
 

@@ -153,7 +153,6 @@ def _check_may_close(call: Call, owner: str) -> None:
 
 def _close(call: Call, connection: ClientConnection) -> None:
     reason = call.request.headers.get("X-Reason", "Closed via management plugin")
-    call.runtime.wake()
     connection.close(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
 

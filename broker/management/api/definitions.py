@@ -56,9 +56,7 @@ async def import_definitions(call: Call) -> object:
             job, _ = await _rehearse(call)
             links = await _link_changes(call.node, job.rehearsed)
             outcomes = []
-            call.runtime.wake()
             async for outcome in paced(job.apply()):
-                call.runtime.wake()
                 outcomes.append(outcome)
                 if outcome.action is Action.SKIP:
                     log.warning("%s", outcome.warning())

@@ -94,11 +94,8 @@ async def get(call: Call) -> object:
         if call.request.transport is not None:  # Else the client has gone, and would lose them.
             outcome = _OUTCOMES[wanted.ackmode]
     finally:
-        call.runtime.wake()
         is_done = queue.scheduler.start(resolve_all(queue.scheduler, getter.deliveries, outcome))
-    while not is_done:
-        await call.runtime.next_turn()
-        is_done = getter.unacked == 0
+    await call.runtime.until(lambda: is_done or getter.unacked == 0)
     await call.runtime.commit(queue.vhost.store.barrier() if queue.stored else 0)
     return streamed(json_array(_describe(wanted, *each) for each in getter.messages))
 
@@ -148,11 +145,9 @@ def _describe_outcomes(outcomes: dict[BaseQueue, int]) -> Json:
 async def _take(call: Call, getter: GetConsumer, count: int) -> None:
     queue, may_retry = getter.queue, asyncio.Event()
     async for taken in paced(range(count)):
-        call.runtime.wake()
         while not queue.deleted and not queue.get(getter, may_retry.set):
             await may_retry.wait()
             may_retry.clear()
-            call.runtime.wake()
         if getter.unacked == taken or getter.unacked_bytes >= _GET_BYTES:
             return
 

@@ -120,7 +120,6 @@ async def _catch_up(call: Call, queue: Queue) -> None:
     done = asyncio.Event()
     if not queue.catch_up(done.set):
         await done.wait()
-        call.runtime.wake()
 
 
 def current_resource(kind: str, name: str, resource: Resource | None) -> Current:

@@ -72,10 +72,8 @@ async def delete_vhost(call: Call) -> object:
     loss.check(call)
     call.node.clients.send_away(vhost, f"vhost '{vhost.name}' is deleted")
     async for queue in paced(list(vhost.queues.values())):
-        call.runtime.wake()
         if not queue.deleted:
             vhost.delete_queue(queue)
-    call.runtime.wake()
     admin.delete_vhost(call.node, vhost.name)
     return loss.answer(call)
 

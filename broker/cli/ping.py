@@ -11,16 +11,15 @@ import click
 from pamqp.commands import Connection
 
 from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
-from leveret.broker.server.listener import format_address
 from leveret.broker.server.proxies import Proxies, header_for
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.sockets import format_address, reachable_host
 from leveret.protocol.amqp.frames import MIN_FRAME_MAX, PROTOCOL_HEADER, FrameReader
 from leveret.protocol.amqp.methods import decode_method
 from leveret.protocol.content.errors import AmqpError
 
 _RETRY_S = 0.1
 _HANG_UPS = ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError
-_WILDCARDS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @click.command()
@@ -41,8 +40,7 @@ def ping(config: Path | None, timeout: float, wait: bool, alarms: bool, **flags:
     """Exit with 0 if the broker that these settings describe is serving, or is a follower."""
     logging.disable(logging.WARNING)  # Remarks on the settings are in the broker's own log.
     settings = gather(flags, os.environ, config)
-    host = settings.bind.split(",")[0].strip(" []")
-    address = _WILDCARDS.get(host, host), settings.port if settings.plain else settings.tls_port
+    address = reachable_host(settings.bind), settings.port if settings.plain else settings.tls_port
     place = format_address(address)
     deadline = time.monotonic() + timeout
     while True:

@@ -13,18 +13,14 @@ from pathlib import Path
 import click
 import uvloop
 
+from leveret.broker import serving
 from leveret.broker.cli import logs
 from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather, setting_options
-from leveret.broker.links.service import LINKS
-from leveret.broker.management.service import MANAGEMENT
-from leveret.broker.server import server
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import first_of
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.server")
-
-_SERVICES = [LINKS, MANAGEMENT]
 
 
 @click.command(params=setting_options(), context_settings={"allow_extra_args": True})
@@ -61,7 +57,7 @@ async def _run(settings: Settings) -> None:
         else:
             from leveret.broker.cluster.node import run_node
 
-            await run_node(settings, _SERVICES, stop)
+            await run_node(settings, stop)
     log.info("Stopped")
 
 
@@ -78,7 +74,7 @@ def _surviving_hangups() -> Iterator[None]:
 
 
 async def _run_alone(settings: Settings, stop: asyncio.Event) -> None:
-    async with server.serve(settings, services=_SERVICES) as running:
+    async with serving.serve(settings) as running:
         gc.freeze()  # What is loaded by now stays, so the collector need never walk it.
         await first_of(None, stop.wait(), running.runtime.failed.wait())
         log.info("Stopping")

@@ -6,7 +6,6 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing
 
 import msgspec
@@ -18,27 +17,20 @@ from leveret.broker.cluster.election import Wait, next_state
 from leveret.broker.cluster.etcd import Etcd, EtcdError
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.follower import Follower
-from leveret.broker.cluster.gate import Gate
+from leveret.broker.cluster.follower_ports import FollowerPorts
 from leveret.broker.cluster.history import end_of_log, read_history
 from leveret.broker.cluster.leader import Leadership
-from leveret.broker.cluster.porter import Porter
+from leveret.broker.cluster.peer_port import PeerPort
 from leveret.broker.cluster.registry import STRANDED_S, Claim, Leader, Registry, State, Term, View
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import Link, LinkError
-from leveret.broker.server.listener import format_address
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.server import (
-    BUILD,
-    Member,
-    Members,
-    Promotion,
-    Service,
-    naming_the_folder,
-    serve,
-)
+from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.sockets import format_address
 from leveret.broker.server.tasks import Waking, first_of
+from leveret.broker.serving import Promotion, serve
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks.local_disk import LocalDisk
 
@@ -54,42 +46,40 @@ _MODESTY_S = 1.0
 """A leader that has stepped down lets others stand first, for this long."""
 
 
-async def run_node(settings: Settings, services: Sequence[Service], stop: asyncio.Event) -> None:
+async def run_node(settings: Settings, stop: asyncio.Event) -> None:
     """Run until `stop` is set. Raises SettingsError or StorageError."""
     assert settings.data_dir is not None
     async with AsyncExitStack() as stack:
         etcd = Etcd(settings)
         stack.push_async_callback(etcd.close)
-        gate = Gate(settings)
-        await stack.enter_async_context(gate.open())
+        peer_port = PeerPort(settings)
+        await stack.enter_async_context(peer_port.open())
         with naming_the_folder(settings):
             disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
             folder = Folder(settings.data_dir, disk, settings.node_name)
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
             async with folder.saving_committed(stop):
-                await _Node(settings, services, registry, gate, folder).run(stop)
+                await _Node(settings, registry, peer_port, folder).run(stop)
 
 
 class _Node:
     def __init__(
         self,
         settings: Settings,
-        services: Sequence[Service],
         registry: Registry,
-        gate: Gate,
+        peer_port: PeerPort,
         folder: Folder,
     ) -> None:
         self._settings = settings
         self._name = settings.node_name or socket.gethostname()
-        self._services = services
         self._registry = registry
-        self._gate = gate
+        self._peer_port = peer_port
         self._folder = folder
         self._me = folder.identity.member
         self._leader: Leader | None = None
         self._is_in_sync = False
         self._follower: Follower | None = None
-        self._porter = Porter(settings, lambda: self._leader, self._standing)
+        self._ports = FollowerPorts(settings, lambda: self._leader, self._standing)
         self._started_s = time.monotonic()
         self._stepped_down_s = self._stranded_s = -math.inf
         self._said: set[str] = set()
@@ -99,9 +89,9 @@ class _Node:
         while not stop.is_set():
             replica = Replica(self._folder.disk, limits_for(self._settings).memory_bytes)
             try:
-                if not (self._gate.is_local or self._has_led):
-                    refuse_built_in_password(self._settings, replica.store, self._gate.host)
-                async with self._porter.on_duty():
+                if not (self._peer_port.is_local or self._has_led):
+                    refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
+                async with self._ports.open():
                     log.info(
                         "Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name)
                     )
@@ -197,7 +187,7 @@ class _Node:
 
     async def _dial(self, leader: Leader, replica: Replica) -> Link:
         try:
-            return await self._gate.dial(leader.host, leader.port)
+            return await self._peer_port.dial(leader.host, leader.port)
         except OSError:
             if time.monotonic() - self._stranded_s > STRANDED_S / 3:
                 self._stranded_s = time.monotonic()
@@ -223,7 +213,7 @@ class _Node:
             state = await self._next_state(view.state, replica)
         if state is None:
             return None
-        settings, host = self._porter.settings, self._gate.host
+        settings, host = self._ports.settings, self._peer_port.host
         url = None
         if settings.management:
             scheme, port = (
@@ -232,7 +222,7 @@ class _Node:
                 else ("https", settings.management_tls_port)
             )
             url = f"{scheme}://{format_address((host, port))}/"
-        leader = Leader(self._me, self._name, state.epoch, host, self._gate.port, url)
+        leader = Leader(self._me, self._name, state.epoch, host, self._peer_port.port, url)
         term = await self._registry.elect(view.revision, state, leader)
         if term is not None:
             self._check_cluster(state, replica)
@@ -266,7 +256,7 @@ class _Node:
     async def _lead(self, replica: Replica, term: Term, stop: asyncio.Event) -> None:
         log.info("elected leader for epoch %d", term.state.epoch)
         self._said.clear()
-        settings, elected_s = self._porter.settings, time.monotonic()
+        settings, elected_s = self._ports.settings, time.monotonic()
         if self._has_led:  # Definitions are loaded once a start, as on a single node.
             settings = msgspec.structs.replace(settings, definitions=None)
         self._has_led = True
@@ -275,13 +265,13 @@ class _Node:
             leadership = Leadership(
                 runtime, self._registry, term, self._folder, settings.min_in_sync
             )
-            self._gate.leadership = leadership
+            self._peer_port.leadership = leadership
             return leadership.members
 
         promotion = Promotion(replica.release, take_office)
         try:
-            async with serve(settings, services=self._services, promotion=promotion) as server:
-                runtime, leadership = server.runtime, self._gate.leadership
+            async with serve(settings, promotion=promotion) as server:
+                runtime, leadership = server.runtime, self._peer_port.leadership
                 assert leadership is not None
                 # Nothing renews the lease while the engine loads. If that outlasts it, the next
                 # must be longer, or a cluster with much to load would never keep a leader.
@@ -302,7 +292,11 @@ class _Node:
             await self._resign(term)
 
     async def _resign(self, term: Term) -> None:
-        leadership, self._gate.leadership, self._leader = self._gate.leadership, None, None
+        leadership, self._peer_port.leadership, self._leader = (
+            self._peer_port.leadership,
+            None,
+            None,
+        )
         if leadership is not None:
             await self._registry.resign(term)
             leadership.end()

@@ -14,7 +14,8 @@ from leveret.broker.auth.login import Peer
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.links.client import Client, LinkError
 from leveret.broker.links.uris import Uri
-from leveret.broker.server.listener import AmqpProtocol
+from leveret.broker.server.client_protocol import ClientProtocol
+from leveret.broker.server.listeners import AMQP
 from leveret.broker.server.proxies import is_loopback
 from leveret.broker.server.runtime import Runtime
 
@@ -85,7 +86,9 @@ class Dialer:
         loop = asyncio.get_running_loop()
         peer = Peer(f"link:{next(_numbers)} -> local:0", is_loopback=True, user=user)
         near, far = socket.socketpair()
-        accepting = loop.create_connection(lambda: AmqpProtocol(self._runtime, peer=peer), sock=far)
+        assert AMQP.connection_type is not None
+        broker_end = ClientProtocol(self._runtime, AMQP.connection_type, peer=peer)
+        accepting = loop.create_connection(lambda: broker_end, sock=far)
         try:
             # Cancelled, uvloop would close that end without telling the broker's connection.
             await asyncio.shield(accepting)

@@ -6,8 +6,7 @@ The code that runs a link is imported only once one is defined.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +14,6 @@ from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.server import Server, Service
 from leveret.broker.server.tasks import cancel, spawn
 
 if TYPE_CHECKING:
@@ -152,20 +150,3 @@ class Links:
                     del self._tasks[owner, key]
 
         self._tasks[owner, key] = spawn(self._runtime, follow())
-
-
-@asynccontextmanager
-async def _run(server: Server) -> AsyncIterator[Links]:
-    links = Links(server.runtime)
-    links.start()
-    try:
-        yield links
-    finally:
-        await links.stop()
-
-
-LINKS = Service(lambda _: {}, _run, COMPONENTS)
-
-
-def links_of(server: Server) -> Links:
-    return next(each for each in server.services if isinstance(each, Links))

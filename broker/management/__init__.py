@@ -1,1 +1,1 @@
-"""The HTTP API, the web UI and the metrics. `service.MANAGEMENT` adds them to a server."""
+"""The HTTP API, the web UI and the metrics. Start at `service.py`."""

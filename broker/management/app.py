@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from aiohttp import web
@@ -14,6 +13,23 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from leveret.broker.management import guard, metrics
+from leveret.broker.management.api import (
+    bindings,
+    browsing,
+    connections,
+    definitions,
+    exchanges,
+    explaining,
+    health,
+    jobs,
+    links,
+    messages,
+    overview,
+    parameters,
+    queues,
+    users,
+    vhosts,
+)
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context
 from leveret.broker.management.replies import Refusal, not_found, refusal_for, reply
@@ -26,28 +42,11 @@ from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.management")
 
-# Each has a table named `routes`.
-MODULES = (
-    "api.bindings",
-    "api.browsing",
-    "api.connections",
-    "api.definitions",
-    "api.exchanges",
-    "api.explaining",
-    "api.health",
-    "api.jobs",
-    "api.links",
-    "api.messages",
-    "api.overview",
-    "api.parameters",
-    "api.queues",
-    "api.users",
-    "api.vhosts",
-    "metrics",
+_MODULES = (
+    *(bindings, browsing, connections, definitions, exchanges, explaining, health, jobs, links),
+    *(messages, metrics, overview, parameters, queues, users, vhosts),
 )
-ROUTES: list[Route] = [
-    route for name in MODULES for route in import_module(f"{__package__}.{name}").routes
-]
+ROUTES: list[Route] = [route for module in _MODULES for route in module.routes]
 
 _UI = Path(__file__).with_name("ui")
 _HEADERS = {
@@ -135,8 +134,7 @@ async def _dispatch(context: Context, route: Route, request: web.Request) -> web
     guard.check_origin(context, request)
     user = guard.log_in(context, request)
     guard.authorise(user, route, request.match_info.get("vhost"))
-    if request.transport is not None and not request.transport.is_closing():
-        context.doorway.note_login(request.transport)
+    context.acceptor.note_login(request.transport)
     data = b""
     if request.body_exists:
         data = await _read(context, request.clone(client_max_size=route.max_body_bytes))

@@ -49,7 +49,7 @@ def peer_of(context: Context, request: web.Request) -> Peer:
 def _connected_peer(context: Context, request: web.Request) -> Peer:
     host = request.remote or ""
     if host and host in context.proxies:
-        origin = context.doorway.origin(request.transport)
+        origin = context.acceptor.origin(request.transport)
         return Peer(origin.remote[0], origin.is_loopback) if origin else Peer(host, False)
     return Peer(host, bool(host) and is_loopback(host))
 

@@ -12,7 +12,6 @@ from leveret.broker.links.components import SHOVEL, UPSTREAM, UPSTREAM_SET
 from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link
 from leveret.broker.links.record import SourceQueue
-from leveret.broker.links.service import links_of
 from leveret.broker.links.shovel import Shovel
 from leveret.broker.management.call import Call
 from leveret.broker.management.losses import Loss
@@ -25,7 +24,7 @@ async def of_parameter(call: Call, component: str, name: str) -> tuple[Loss, lis
     vhost, loss, warnings = call.vhost(), Loss(), []
     links = [
         link
-        for link in links_of(call.context.server)
+        for link in call.context.links
         if link.vhost is vhost and link.terms.cleans_up and _ends_with(link, component, name)
     ]
     for link in links:

@@ -14,7 +14,6 @@ from aiohttp import web
 from leveret.broker import __version__
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.link import Link, State
-from leveret.broker.links.service import links_of
 from leveret.broker.management.api.overview import API_VERSION, RUNTIME, describe_node
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context
@@ -168,7 +167,7 @@ def _messages(context: Context) -> Iterator[Metric]:
 
 
 def _links(context: Context) -> Iterator[Metric]:
-    links = list(links_of(context.server))
+    links = list(context.links)
     if links:
         for name, (about, read) in _OF_LINKS.items():
             yield Metric(name, about, [Sample(read(link), link.labels()) for link in links])

@@ -1,4 +1,9 @@
-"""Accepting AMQP clients that have something to get through first: a PROXY header, or TLS."""
+"""Accepting clients on any port: a PROXY header, then TLS, and then the port's own protocol.
+
+An acceptor has room for so many clients. When it is full, the longest unused connection is evicted,
+and one that has never logged in goes before any that has. So clients that connect and say nothing
+cannot keep out those that would.
+"""
 
 import asyncio
 import logging
@@ -6,92 +11,153 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
-from leveret.broker.server.proxies import HeaderError, Origin, Proxies, read_origin
-from leveret.broker.server.tasks import spawn
+from leveret.broker.server.proxies import Address, Origin, Proxies, read_origin
+from leveret.broker.server.sockets import BACKLOG
+from leveret.broker.server.tasks import Tasks, Work, spawn
 
 log = logging.getLogger("leveret.connection")
 
-MAX_HANDSHAKES = 512
+ProtocolFactory = Callable[[Origin | None], asyncio.Protocol]
+"""Takes whom a proxy is calling for, if the client is one."""
+
 _ACCEPT_RETRY_S = 0.1
+_NO_PROXIES = Proxies()
+
+
+@dataclass
+class _Accepted:
+    stream: socket.socket
+    origin: Origin | None = None
+    has_logged_in: bool = False
+
+    def cut(self) -> None:
+        """Its handshake or its transport then finds it ended, and closes it."""
+        with suppress(OSError):
+            self.stream.shutdown(socket.SHUT_RDWR)
 
 
 class Acceptor:
-    """Accepts clients itself, as asyncio's servers say nothing of a handshake until it succeeds.
-
-    When there are too many handshakes the oldest gives way, so that clients that never finish
-    cannot keep out those that would.
-    """
-
     def __init__(
         self,
-        protocol: Callable[[Origin | None], asyncio.Protocol],
-        proxies: Proxies,
         room: Callable[[], int],
-        timeout_ms: int,
+        timeout_s: float,
+        on_failure: Callable[[Address, OSError], None],
     ) -> None:
-        """`room` says how many more sockets the broker can afford."""
-        self._proxies = proxies
-        self._protocol = protocol
+        """`timeout_s` is for each handshake, and `on_failure` hears of those that fail."""
         self._room = room
-        self._timeout_s = timeout_ms / 1000
+        self._timeout_s = timeout_s
+        self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
-        self._accepting: list[asyncio.Task[None]] = []
-        self._handshakes: set[asyncio.Task[None]] = set()
-        self._waiting: dict[socket.socket, None] = {}
+        self._servers: list[asyncio.Server] = []
+        self._accepting = Tasks()
+        self._handshakes: dict[asyncio.Task[None], _Accepted] = {}
+        self._clients: dict[int, _Accepted] = {}
+        """By descriptor, the longest unused first. Closed ones stay until there is no room."""
 
-    def listen(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-        listener.setblocking(False)
-        self._accepting.append(spawn(None, self._accept(listener, tls)))
+    async def listen(
+        self,
+        sockets: list[socket.socket],
+        protocol: ProtocolFactory,
+        tls: ssl.SSLContext | None = None,
+        proxies: Proxies = _NO_PROXIES,
+        *,
+        holds: bool = False,
+    ) -> None:
+        """A client takes up room during its handshakes, or with `holds` until it is released."""
+        for each in sockets:
+            if tls or proxies or holds:  # asyncio's servers say nothing of a failing handshake.
+                each.setblocking(False)
+                connect = partial(self._connect, protocol, tls, proxies, holds)
+                self._accepting.spawn(None, self._accept(each, connect))
+            else:
+                direct = partial(protocol, None)
+                server = await self._loop.create_server(direct, sock=each, backlog=BACKLOG)
+                self._servers.append(server)
+
+    def origin(self, transport: asyncio.BaseTransport | None) -> Origin | None:
+        """Whom a proxy's held connection is for. None once it has ended, or been evicted."""
+        client = self._clients.get(_descriptor(transport))
+        return client.origin if client else None
+
+    def note_login(self, transport: asyncio.BaseTransport | None) -> None:
+        if client := self._clients.pop(number := _descriptor(transport), None):
+            client.has_logged_in = True
+            self._clients[number] = client
+
+    def release(self, transport: asyncio.BaseTransport) -> None:
+        self._clients.pop(_descriptor(transport), None)
+
+    async def stop(self) -> None:
+        """Take no more clients."""
+        for server in self._servers:
+            server.close()
+        await self._accepting.cancel()
+        # Cancelled, uvloop would close a socket without telling the protocol that has it.
+        for client in self._handshakes.values():
+            client.cut()
+        await asyncio.gather(*self._handshakes, return_exceptions=True)
 
     async def close(self) -> None:
-        for task in self._accepting:
-            task.cancel()
-        while self._waiting:
-            self._cut_oldest()
-        await asyncio.gather(*self._accepting, *self._handshakes, return_exceptions=True)
+        """Stop, and cut off those that are held."""
+        await self.stop()
+        for client in self._clients.values():
+            client.cut()
 
-    async def _accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def _accept(
+        self, listener: socket.socket, connect: Callable[[_Accepted, Address], Work[None]]
+    ) -> None:
         while True:
             try:
-                client, address = await self._loop.sock_accept(listener)
+                stream, address = await self._loop.sock_accept(listener)
             except OSError as error:
                 log.warning("cannot accept a client: %s", error.strerror)
                 await asyncio.sleep(_ACCEPT_RETRY_S)
                 continue
-            self._waiting[client] = None
-            if len(self._waiting) > min(MAX_HANDSHAKES, self._room()):
-                self._cut_oldest()
-            task = spawn(None, self._shake_hands(client, address[0], tls))
-            self._handshakes.add(task)
-            task.add_done_callback(self._handshakes.discard)
+            self._clients.pop(stream.fileno(), None)
+            self._make_room()
+            client = self._clients[stream.fileno()] = _Accepted(stream)
+            handshake = spawn(None, connect(client, address))
+            self._handshakes[handshake] = client
+            handshake.add_done_callback(self._handshakes.pop)
             await asyncio.sleep(0)  # Accepting does not yield while clients are queueing.
 
-    def _cut_oldest(self) -> None:
-        """Its handshake then fails, and closes the socket."""
-        client = next(iter(self._waiting))
-        del self._waiting[client]
-        with suppress(OSError):
-            client.shutdown(socket.SHUT_RDWR)
+    def _make_room(self) -> None:
+        room = max(1, self._room())
+        if len(self._clients) >= room:
+            self._clients = {n: c for n, c in self._clients.items() if c.stream.fileno() == n}
+        if len(clients := self._clients) >= room:
+            clients.pop(min(clients, key=lambda number: clients[number].has_logged_in)).cut()
 
-    async def _shake_hands(
-        self, client: socket.socket, host: str, tls: ssl.SSLContext | None
+    async def _connect(
+        self,
+        protocol: ProtocolFactory,
+        tls: ssl.SSLContext | None,
+        proxies: Proxies,
+        holds: bool,
+        client: _Accepted,
+        address: Address,
     ) -> None:
         try:
-            origin = await read_origin(client, self._timeout_s) if host in self._proxies else None
-            host = origin.remote[0] if origin else host
-            await self._loop.connect_accepted_socket(
-                partial(self._protocol, origin),
-                client,
+            if address[0] in proxies:
+                client.origin = await read_origin(client.stream, self._timeout_s)
+            transport, _ = await self._loop.connect_accepted_socket(
+                partial(protocol, client.origin),
+                client.stream,
                 ssl=tls,
                 ssl_handshake_timeout=self._timeout_s if tls else None,
             )
         except OSError as error:
-            client.close()
-            # A health check connects and leaves.
-            level = logging.DEBUG if isinstance(error, ConnectionResetError) else logging.WARNING
-            is_tls = tls and not isinstance(error, HeaderError)
-            log.log(level, "%s: the %shandshake failed: %s", host, "TLS " if is_tls else "", error)
-        finally:
-            self._waiting.pop(client, None)
+            client.stream.close()
+            self._on_failure(client.origin.remote if client.origin else address, error)
+        else:
+            if not holds:
+                self.release(transport)
+
+
+def _descriptor(transport: asyncio.BaseTransport | None) -> int:
+    if transport is None or transport.is_closing():
+        return -1
+    return int(transport.get_extra_info("socket").fileno())

@@ -48,6 +48,9 @@ class Proxies:
         """Takes addresses and networks, separated by commas. Raises ValueError."""
         self._networks = [ipaddress.ip_network(each) for each in listed.replace(",", " ").split()]
 
+    def __bool__(self) -> bool:
+        return bool(self._networks)
+
     def __contains__(self, host: str) -> bool:
         return any(_unmapped(host) in network for network in self._networks)
 

@@ -14,9 +14,9 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from leveret.broker.server.first_user import first_password
-from leveret.broker.server.listener import format_address
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.settings import SettingsError, make_settings
+from leveret.broker.server.sockets import format_address, reachable_host
 from leveret.broker.testing import controls
 from leveret.broker.testing.host import Host
 from leveret.broker.testing.inspection import QueuedMessage
@@ -29,7 +29,6 @@ logging.getLogger("leveret").addHandler(logging.NullHandler())
 
 _DEFAULTS = {"bind": "127.0.0.1", "port": 0, "tls_port": 0}
 _DEFAULTS |= {"management": False, "management_port": 0, "management_tls_port": 0}
-_LOOPBACK_OF = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _OF_CLUSTERS = ("etcd", "cluster_", "node_name", "advertise", "min_in_sync")
 _MAX_ADVANCE_S = 100 * 365 * 86400
 _MAX_REASON_BYTES = 255
@@ -99,18 +98,19 @@ class Broker:
 
     @property
     def host(self) -> str:
-        first = self._settings.bind.split(",")[0].strip().strip("[]")
-        return _LOOPBACK_OF.get(first, first)
+        return reachable_host(self._settings.bind)
 
     @property
     def port(self) -> int:
         """The AMQP port, or 0 if `plain` is off."""
-        return self._parts()[1].settings.port
+        settings = self._parts()[1].settings
+        return settings.port if settings.plain else 0
 
     @property
     def tls_port(self) -> int:
         """The TLS port, or 0 without `tls_cert`."""
-        return self._parts()[1].settings.tls_port
+        settings = self._parts()[1].settings
+        return settings.tls_port if settings.tls_cert else 0
 
     @property
     def url(self) -> str:

@@ -9,30 +9,20 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from msgspec.structs import replace
-
 from leveret.broker.engine.core.incidents import KEPT
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.faults import Faults
-from leveret.broker.links.service import LINKS
-from leveret.broker.management.context import HTTP, HTTPS, PROMETHEUS
-from leveret.broker.management.service import MANAGEMENT, management_url
+from leveret.broker.management.service import management_url
 from leveret.broker.server.first_user import add_first_user
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.server import Server, serve
+from leveret.broker.server.server import Server
 from leveret.broker.server.settings import Settings
+from leveret.broker.serving import serve
 from leveret.broker.testing import controls, inspection
 from leveret.broker.testing.inspection import QueuedMessage
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import StorageError
 
-_PORT_SETTINGS = {
-    "amqp": "port",
-    "amqp/ssl": "tls_port",
-    HTTP: "management_port",
-    HTTPS: "management_tls_port",
-    PROMETHEUS: "metrics_port",
-}
 _CATCH_UP_S = 1.0
 """Clients that never pause are not waited for any longer than this."""
 _POLL_S = 0.002
@@ -124,13 +114,9 @@ class Host:
     async def _open(self, clock_offset_ms: int) -> None:
         settings = self.settings
         server = self._server = await self._serving.enter_async_context(
-            serve(settings, self._disk, clock_offset_ms, [LINKS, MANAGEMENT], faults=Faults())
+            serve(settings, self._disk, clock_offset_ms, faults=Faults())
         )
-        ports = {
-            _PORT_SETTINGS[protocol]: sockets[0].getsockname()[1] if sockets else 0
-            for protocol, sockets in server.sockets.items()
-        }
-        self.settings = replace(settings, **ports)
+        self.settings = server.settings
         self.management_url = management_url(server)
         node = server.runtime.node
         # The daemon makes no user beside a definitions file, but the URL has to work.

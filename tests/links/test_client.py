@@ -9,8 +9,8 @@ import uvloop
 from leveret.broker.links.client import Client
 from leveret.broker.links.dialing import Dialer
 from leveret.broker.links.uris import parse_uris
-from leveret.broker.server.server import serve
 from leveret.broker.server.settings import Settings
+from leveret.broker.serving import serve
 from support import amqp_wire as wire
 
 
@@ -29,7 +29,7 @@ def test_a_dial_that_is_cancelled_at_any_step_leaves_no_connection_behind():
             pass
 
     async def run():
-        async with serve(Settings(port=0, data_dir=None)) as server:
+        async with serve(Settings(port=0, data_dir=None, management=False)) as server:
             hub = server.runtime.hub
             for steps in range(30):
                 task = asyncio.create_task(dial(Dialer(server.runtime, "link", "guest")))

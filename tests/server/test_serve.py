@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from leveret.broker.server.listener import bind_sockets
+from leveret.broker.server.sockets import bind_sockets
 from support.amqp_client import TIMEOUT, eventually, texts
 from support.daemon import LEVERET, READY
 

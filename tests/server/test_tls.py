@@ -107,10 +107,11 @@ def test_a_name_cannot_pass_for_several_attributes():
 
 def test_a_certificate_can_be_required_and_plain_turned_off(host, files, authority):
     server = host(**files, tls_port=0, tls_require_cert=True, plain=False).server
-    assert server.port == 0
-    assert echo(server.tls_port, authority, certificate=authority.issue_cert("app.test"))
+    assert [each.listener.name for each in server.listeners] == ["amqp/ssl"]
+    port = server.settings.tls_port
+    assert echo(port, authority, certificate=authority.issue_cert("app.test"))
     with pytest.raises((pika.exceptions.AMQPConnectionError, ssl.SSLError)):
-        echo(server.tls_port, authority)
+        echo(port, authority)
 
 
 def test_a_handshake_that_never_starts_is_dropped(start):

@@ -3,8 +3,8 @@
 import asyncio
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from leveret.broker.server.server import serve
 from leveret.broker.server.settings import make_settings
+from leveret.broker.serving import serve
 from leveret.broker.testing.loop_thread import LoopThread
 from support.amqp_client import TIMEOUT, Connection
 
@@ -14,7 +14,9 @@ class Hosted:
 
     def __init__(self, disk=None, **settings):
         self._disk = disk
-        self._settings = make_settings({"port": 0, "bind": "127.0.0.1", **settings})
+        self._settings = make_settings(
+            {"port": 0, "bind": "127.0.0.1", "management": False, **settings}
+        )
         self._started = Future()
         self._connections = []
         self._stop = asyncio.Event()
@@ -40,7 +42,7 @@ class Hosted:
             self._thread.close()
 
     def dial(self, login="guest:guest", vhost="%2F"):
-        url = f"amqp://{login}@127.0.0.1:{self.server.port}/{vhost}"
+        url = f"amqp://{login}@127.0.0.1:{self.server.settings.port}/{vhost}"
         self._connections.append(Connection(url))
         return self._connections[-1]
 

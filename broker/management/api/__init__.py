@@ -1,1 +1,1 @@
-"""The routes under /api, a module for each subject. `app.MODULES` lists them."""
+"""The routes under /api, a module for each subject. `app.py` lists them."""

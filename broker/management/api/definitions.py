@@ -1,6 +1,5 @@
 """Exporting definitions, and importing them or previewing that, in slices."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -34,10 +33,6 @@ routes = Routes()
 _DOCUMENT_BYTES = 32 * MIB
 
 
-class _ImportLock(asyncio.Lock):
-    """One import must not pass its rehearsal on the strength of what another is yet to change."""
-
-
 @routes.get("/api/definitions", Level.ADMINISTRATOR)
 async def export_node(call: Call) -> object:
     return streamed(_document(exporting.node_sections(call.node)))
@@ -51,7 +46,7 @@ async def export_vhost(call: Call) -> object:
 @routes.post("/api/definitions", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 @routes.post("/api/definitions/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 async def import_definitions(call: Call) -> object:
-    async with call.context.keep(_ImportLock):
+    async with call.context.import_lock:
         with _refusing():
             job, _ = await _rehearse(call)
             links = await _link_changes(call.node, job.rehearsed)
@@ -67,7 +62,7 @@ async def import_definitions(call: Call) -> object:
 @routes.post("/api/definitions-preview", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 @routes.post("/api/definitions-preview/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 async def preview_import(call: Call) -> object:
-    async with call.context.keep(_ImportLock):
+    async with call.context.import_lock:
         with _refusing():
             job, outcomes = await _rehearse(call)
             return await _describe(outcomes, await _link_changes(call.node, job.rehearsed))

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
@@ -10,6 +10,7 @@ from leveret.broker.auth.users import User
 from leveret.broker.engine.operations.moves import RUNNING, Move
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
+from leveret.broker.management.context import Job
 from leveret.broker.management.replies import Json, Refusal, not_authorised, not_found, reply
 from leveret.broker.management.routes import Level, Routes
 
@@ -29,24 +30,6 @@ class _Replay(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class _Move(_Replay):
     destination: str
-
-
-class _Job(NamedTuple):
-    id: str
-    owner: User
-    move: Move
-
-
-class _Jobs(dict[str, _Job]):
-    """By id, oldest first."""
-
-    def make_room(self, owner: User) -> None:
-        ended = [job for job in self.values() if job.move.state != RUNNING]
-        for job in ended[:-_ENDED_KEPT]:
-            del self[job.id]
-        running = sum(job.owner is owner and job.move.state == RUNNING for job in self.values())
-        if running >= _RUNNING_PER_USER:
-            raise Refusal(429, "too_many_requests", f"this user is running {running} jobs already")
 
 
 @routes.post("/api/queues/{vhost}/{queue}/move", Level.MANAGEMENT)
@@ -73,9 +56,7 @@ async def preview_replay(call: Call) -> object:
 
 @routes.get("/api/jobs", Level.MANAGEMENT)
 async def list_jobs(call: Call) -> object:
-    return [
-        _describe(job) for job in reversed(call.context.keep(_Jobs).values()) if _sees(call, job)
-    ]
+    return [_describe(job) for job in reversed(call.context.jobs.values()) if _sees(call, job)]
 
 
 @routes.get("/api/jobs/{job}", Level.MANAGEMENT)
@@ -92,8 +73,8 @@ async def cancel_job(call: Call) -> None:
 
 
 def _start(call: Call, order: _Replay, destination: str | None) -> object:
-    jobs, alarms = call.context.keep(_Jobs), call.runtime.hub.alarms
-    jobs.make_room(call.user)
+    jobs, alarms = call.context.jobs, call.runtime.hub.alarms
+    _make_room(jobs, call.user)
     move = Move(
         call.session(),
         call.path["queue"],
@@ -102,7 +83,7 @@ def _start(call: Call, order: _Replay, destination: str | None) -> object:
         count=order.count,
         allow_transient=order.allow_transient,
     )
-    job = _Job(secrets.token_hex(6), call.user, move)
+    job = Job(secrets.token_hex(6), call.user, move)
     jobs[job.id] = job
     log.info(
         "user %r started job %s in vhost %r, to move messages from %r to %s",
@@ -112,19 +93,28 @@ def _start(call: Call, order: _Replay, destination: str | None) -> object:
     return reply(_describe(job), 202)
 
 
-def _find(call: Call) -> _Job:
-    job = call.context.keep(_Jobs).get(call.path["job"])
+def _make_room(jobs: dict[str, Job], owner: User) -> None:
+    ended = [job for job in jobs.values() if job.move.state != RUNNING]
+    for job in ended[:-_ENDED_KEPT]:
+        del jobs[job.id]
+    running = sum(job.owner is owner and job.move.state == RUNNING for job in jobs.values())
+    if running >= _RUNNING_PER_USER:
+        raise Refusal(429, "too_many_requests", f"this user is running {running} jobs already")
+
+
+def _find(call: Call) -> Job:
+    job = call.context.jobs.get(call.path["job"])
     if job is None or not _sees(call, job):
         raise not_found("there is no such job; a restart ends and forgets them all")
     return job
 
 
-def _sees(call: Call, job: _Job) -> bool:
+def _sees(call: Call, job: Job) -> bool:
     is_member = call.user.may_enter(job.move.source.vhost.name)
     return is_member or call.sees_all or job.owner is call.user
 
 
-def _describe(job: _Job) -> Json:
+def _describe(job: Job) -> Json:
     move = job.move
     return {
         "id": job.id,

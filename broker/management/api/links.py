@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link, State
-from leveret.broker.links.service import links_of
 from leveret.broker.links.shovel import Shovel
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import rows
@@ -38,7 +37,7 @@ async def delete_shovel(call: Call) -> None:
 
 @routes.delete(_SHOVEL + "/restart", Level.POLICYMAKER)
 async def restart_shovel(call: Call) -> None:
-    links_of(call.context.server).restart(_shovel(call))
+    call.context.links.restart(_shovel(call))
 
 
 @routes.get("/api/federation-links", Level.MANAGEMENT)
@@ -60,7 +59,7 @@ async def restart_federation_link(call: Call) -> None:
     link = next((e for e in _visible(call, FederationLink) if _id(e) == call.path["id"]), None)
     if link is None:
         raise not_found(f"no federation link '{call.path['id']}'")
-    links_of(call.context.server).restart(link)
+    call.context.links.restart(link)
 
 
 def _visible(call: Call, kind: type[L]) -> list[L]:
@@ -68,7 +67,7 @@ def _visible(call: Call, kind: type[L]) -> list[L]:
     if not (call.sees_all or Level.POLICYMAKER.admits(call.user)):
         raise not_authorised("links are shown to the tags monitoring and policymaker")
     vhosts = set(call.vhosts())
-    links = links_of(call.context.server)
+    links = call.context.links
     return [link for link in links if isinstance(link, kind) and link.vhost in vhosts]
 
 

@@ -118,8 +118,8 @@ def alarms(context: Context) -> list[str]:
 
 def listeners(context: Context) -> list[Json]:
     return [
-        {"node": context.node_name, "protocol": protocol, "ip_address": host, "port": port}
-        for protocol, sockets in context.server.sockets.items()
+        {"node": context.node_name, "protocol": listener.name, "ip_address": host, "port": port}
+        for listener, sockets, *_ in context.server.listeners
         for host, port, *_ in (each.getsockname() for each in sockets)
     ]
 

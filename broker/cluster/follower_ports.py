@@ -3,37 +3,21 @@
 import asyncio
 import html
 import logging
-import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
-import msgspec
 from aiohttp import web
 
 from leveret.broker.cluster.registry import Leader
 from leveret.broker.management import metrics
 from leveret.broker.management.app import serving, ui_file
-from leveret.broker.management.context import HTTP, HTTPS, PROMETHEUS, proxies_on
-from leveret.broker.management.doorway import Doorway, Factory
-from leveret.broker.management.service import MANAGEMENT
-from leveret.broker.server.listener import format_address
-from leveret.broker.server.machine import http_descriptors
-from leveret.broker.server.server import Member, bind_ports
+from leveret.broker.management.http.ports import http_acceptor, serving_http
+from leveret.broker.server.listeners import PROMETHEUS, Listener, bind_listeners, with_ports
+from leveret.broker.server.server import Member
 from leveret.broker.server.settings import Settings
-from leveret.broker.server.tasks import Tasks
-from leveret.broker.server.tls import server_context
 
 log = logging.getLogger("leveret.cluster")
 
-# By protocol: its port's setting, and what the log calls its listener.
-_PORTS = {
-    "amqp": ("port", "TCP"),
-    "amqp/ssl": ("tls_port", "TLS (SSL)"),
-    HTTP: ("management_port", "management"),
-    HTTPS: ("management_tls_port", "management TLS"),
-    PROMETHEUS: ("metrics_port", "metrics"),
-}
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -52,12 +36,12 @@ _PAGE = """<!doctype html>
 """
 
 
-class _Refusal(asyncio.Protocol):
+class _HangUp(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         transport.close()
 
 
-class Porter:
+class FollowerPorts:
     def __init__(
         self,
         settings: Settings,
@@ -71,46 +55,32 @@ class Porter:
         self._has_announced = False
 
     @asynccontextmanager
-    async def on_duty(self) -> AsyncIterator[None]:
-        loop = asyncio.get_running_loop()
+    async def open(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            bound, tasks = bind_ports(stack, self.settings, [MANAGEMENT]), Tasks()
-            doorway = Doorway(http_descriptors(self.settings), partial(tasks.spawn, None))
-            stack.callback(doorway.close)
-            sites = await stack.enter_async_context(AsyncExitStack())
-            stack.push_async_callback(tasks.cancel)
-            for kind, sockets in bound.items():
-                for each in sockets:
-                    self._note_port(kind, each)
-                    if kind.startswith("amqp"):
-                        stack.callback((await loop.create_server(_Refusal, sock=each)).close)
-                        continue
-                    site = await sites.enter_async_context(serving(self._site(kind)))
-                    tls = server_context(self.settings) if kind == HTTPS else None
-                    proxies = proxies_on(kind, self.settings)
-                    tasks.spawn(None, doorway.accept(each, partial(_ready, site), tls, proxies))
+            listeners = bind_listeners(stack, self.settings)
+            self.settings = with_ports(self.settings, listeners)
+            acceptor = http_acceptor(self.settings)
+            await stack.enter_async_context(serving_http(acceptor, listeners, self._site))
+            for each in listeners:
+                if each.listener.connection_type is not None:
+                    await acceptor.listen(each.sockets, lambda _: _HangUp())
             if not self._has_announced:
                 self._has_announced = True
+                for each in listeners:
+                    each.announce(log)
                 log.info("Server startup complete")
             yield
 
-    def _note_port(self, kind: str, listener: socket.socket) -> None:
-        setting, title = _PORTS[kind]
-        address = listener.getsockname()
-        self.settings = msgspec.structs.replace(self.settings, **{setting: address[1]})
-        if not self._has_announced:
-            log.info("started %s listener on %s", title, format_address(address))
-
-    def _site(self, kind: str) -> web.Application:
+    def _site(self, listener: Listener) -> AbstractAsyncContextManager[web.Server]:
         site = web.Application()
         site.on_response_prepare.append(_say_close)
-        if kind == PROMETHEUS:
+        if listener is PROMETHEUS:
             site.add_routes(web.get(path, self._scrape) for path in metrics.PATHS)
         else:
             site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
             site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
             site.router.add_route("*", "/{path:.*}", self._show_page)
-        return site
+        return serving(site)
 
     async def _scrape(self, request: web.Request) -> web.Response:
         return metrics.scrape_follower(self._standing())
@@ -142,7 +112,3 @@ async def _say_close(request: web.Request, response: web.StreamResponse) -> None
     """The next request may find this node leading."""
     response.force_close()
     response.headers["Connection"] = "close"
-
-
-async def _ready(protocol: Factory) -> Factory:
-    return protocol

@@ -10,17 +10,18 @@ from urllib.parse import urlsplit
 from leveret.broker.cluster import wire
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.wire import Link, LinkError
-from leveret.broker.server.listener import bind_sockets, format_address
-from leveret.broker.server.proxies import is_loopback
+from leveret.broker.server.acceptor import Acceptor
+from leveret.broker.server.proxies import Address, Origin, is_loopback
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.broker.server.tasks import Waking
+from leveret.broker.server.sockets import bind_sockets, format_address
+from leveret.broker.server.tasks import Tasks, Waking
 from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.cluster")
 
 _HANDSHAKE_S = 2.0
-_MAX_STRANGERS = 8
+_MAX_UNAUTHENTICATED = 8
 _NEEDS_TLS = "needs TLS: set cluster_tls_cert, or waive it with cluster_plaintext"
 
 
@@ -31,7 +32,7 @@ def _is_local(host: str | None) -> bool:
         return False
 
 
-class Gate:
+class PeerPort:
     def __init__(self, settings: Settings) -> None:
         assert settings.cluster_secret
         self.leadership: Leadership | None = None
@@ -43,7 +44,8 @@ class Gate:
         self._key = wire.derive_key(settings.cluster_secret)
         self._accepting, self._dialling = wire.tls_contexts(settings)
         self._is_loopback_only = self._accepting is None and not settings.cluster_plaintext
-        self._strangers: dict[Link, None] = {}
+        self._acceptor = Acceptor(lambda: _MAX_UNAUTHENTICATED, _HANDSHAKE_S, self._note_failure)
+        self._tasks = Tasks()
         self._last_refusal = ""
 
     @asynccontextmanager
@@ -54,7 +56,9 @@ class Gate:
                 host, self.port = each.getsockname()[:2]
                 if self._is_loopback_only and not is_loopback(host):
                     raise SettingsError(f"cluster traffic on {host} {_NEEDS_TLS}")
-                stack.callback((await self._listen(each)).close)
+            stack.push_async_callback(self._tasks.cancel)
+            stack.push_async_callback(self._acceptor.close)
+            await self._acceptor.listen(sockets, self._protocol, self._accepting, holds=True)
             yield
 
     async def dial(self, host: str, port: int) -> Link:
@@ -73,40 +77,35 @@ class Gate:
                 raise
         return link
 
-    async def _listen(self, listener: socket.socket) -> asyncio.Server:
-        return await asyncio.start_server(self._accept, sock=listener, limit=wire.BUFFER_BYTES)
+    def _protocol(self, _: Origin | None) -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(
+            asyncio.StreamReader(wire.BUFFER_BYTES),
+            lambda reader, writer: self._tasks.spawn(None, self._serve(reader, writer)),
+        )
 
-    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = writer.get_extra_info("peername")
-        name = format_address(peer) if peer else "a node"
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        address = writer.get_extra_info("peername")
+        name = format_address(address) if address else "a node"
         with closing(Link(reader, writer)) as link:
             try:
-                hello = await self._greet(link, writer)
+                async with asyncio.timeout(_HANDSHAKE_S):
+                    await link.authenticate(self._key, as_leader=True)
+                    hello = await link.receive()
+                if not isinstance(hello, wire.Hello):
+                    raise LinkError(f"it sent {type(hello).__name__} out of turn")
+                self._acceptor.release(writer.transport)
                 name = printable(hello.name)
-                if self.leadership is not None:
+                if leadership := self.leadership:
                     self._last_refusal = ""
-                    await Waking(self.leadership.runtime, self.leadership.serve(link, hello))
+                    await Waking(leadership.runtime, leadership.serve(link, hello))
             except (LinkError, OSError, StorageError) as error:
-                reason = str(error) or "no answer in time"
-                if reason != self._last_refusal:
-                    log.warning("%s is not following: %s", name, reason)
-                self._last_refusal = reason
+                self._warn(name, error)
 
-    async def _greet(self, link: Link, writer: asyncio.StreamWriter) -> wire.Hello:
-        """Those who have yet to prove themselves are few, and the longest waiting gives way."""
-        if len(self._strangers) >= _MAX_STRANGERS:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
-            oldest.close()
-        self._strangers[link] = None
-        try:
-            async with asyncio.timeout(_HANDSHAKE_S):
-                if self._accepting is not None:
-                    await writer.start_tls(self._accepting)
-                await link.authenticate(self._key, as_leader=True)
-                hello = await link.receive()
-        finally:
-            self._strangers.pop(link, None)
-        if not isinstance(hello, wire.Hello):
-            raise LinkError(f"it sent {type(hello).__name__} out of turn")
-        return hello
+    def _note_failure(self, address: Address, error: OSError) -> None:
+        self._warn(format_address(address), error)
+
+    def _warn(self, name: str, error: Exception) -> None:
+        reason = str(error) or "no answer in time"
+        if reason != self._last_refusal:
+            log.warning("%s is not following: %s", name, reason)
+        self._last_refusal = reason

@@ -1,67 +1,22 @@
-"""Listening sockets, and the asyncio protocol that joins each client to its state machine."""
+"""The asyncio protocol that joins a client's socket to its connection, whatever that speaks."""
 
 import asyncio
-import errno
-import os
-import socket
+from collections.abc import Callable
 from typing import cast
 
-from leveret.broker.amqp.connection import Connection
 from leveret.broker.auth.login import Peer
+from leveret.broker.hub.connection import ClientConnection
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.outbox import Transport
 from leveret.broker.server.machine import SPARE_DESCRIPTORS
 from leveret.broker.server.proxies import Origin, is_loopback
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.sockets import format_address
 from leveret.broker.server.tls import certificate_name
 
-BACKLOG = 4096
+ConnectionType = Callable[[Hub, Transport, Peer], ClientConnection]
+
 _MAX_BEING_REFUSED = SPARE_DESCRIPTORS // 4
-
-
-def format_address(address: tuple[str, int]) -> str:
-    host, port = address[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def bind_sockets(bind: str, port: int) -> list[socket.socket]:
-    """A listening socket for each address, all on one port. Raises SettingsError."""
-    sockets: list[socket.socket] = []
-    try:
-        for family, host, optional in _resolve(bind):
-            try:
-                sockets.append(socket.create_server((host, port), family=family, backlog=BACKLOG))
-            except OSError as error:
-                if optional and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
-                    continue
-                cause = os.strerror(error.errno) if error.errno else str(error)
-                raise SettingsError(
-                    f"cannot listen on {format_address((host, port))}: {cause}"
-                ) from None
-            # Accepted sockets inherit it. Without heartbeats, nothing else finds a dead peer.
-            sockets[-1].setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            port = sockets[-1].getsockname()[1]
-    except SettingsError:
-        for each in sockets:
-            each.close()
-        raise
-    return sockets
-
-
-def _resolve(bind: str) -> list[tuple[socket.AddressFamily, str, bool]]:
-    """Families and hosts, and for each whether a machine without IPv6 may do without it."""
-    found: dict[tuple[socket.AddressFamily, str], bool] = {}
-    for name in bind.split(","):
-        name = name.strip().strip("[]").lower()  # noqa: PLW2901
-        if name in ("localhost", "*"):
-            ipv4, ipv6 = ("0.0.0.0", "::") if name == "*" else ("127.0.0.1", "::1")
-            found |= {(socket.AF_INET, ipv4): False, (socket.AF_INET6, ipv6): True}
-            continue
-        try:
-            infos = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError) as error:
-            raise SettingsError(f"cannot resolve the bind address {name!r}: {error}") from None
-        found |= {(family, str(address[0])): False for family, _, _, _, address in infos}
-    return [(family, host, optional) for (family, host), optional in found.items()]
 
 
 def room_for_sockets(runtime: Runtime) -> int:
@@ -69,20 +24,22 @@ def room_for_sockets(runtime: Runtime) -> int:
     return runtime.hub.limits.max_connections + _MAX_BEING_REFUSED - len(runtime.hub.connections)
 
 
-class AmqpProtocol(asyncio.Protocol):
+class ClientProtocol(asyncio.Protocol):
     def __init__(
         self,
         runtime: Runtime,
+        connection_type: ConnectionType,
         login_from: str = "distinguished_name",
         origin: Origin | None = None,
         peer: Peer | None = None,
     ) -> None:
         """The socket cannot tell who is behind a proxy (`origin`), or in this process (`peer`)."""
+        self._connection_type = connection_type
         self._origin = origin
         self._peer = peer
         self._login_from = login_from
         self._runtime = runtime
-        self._connection: Connection | None = None
+        self._connection: ClientConnection | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         stream = cast("asyncio.Transport", transport)
@@ -95,7 +52,7 @@ class AmqpProtocol(asyncio.Protocol):
         self._runtime.run(self._connect, stream, peer)
 
     def _connect(self, stream: asyncio.Transport, peer: Peer) -> None:
-        self._connection = Connection(self._runtime.hub, stream, peer)
+        self._connection = self._connection_type(self._runtime.hub, stream, peer)
 
     def _identify(self, stream: asyncio.Transport) -> Peer | None:
         """None if the client has already gone."""

@@ -1,0 +1,84 @@
+"""A whole broker on the running event loop, part by part. It changes nothing global."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from typing import NamedTuple
+
+from leveret.broker import __version__
+from leveret.broker.hub.faults import Faults
+from leveret.broker.links.components import COMPONENTS
+from leveret.broker.links.service import Links
+from leveret.broker.management.service import serving_management
+from leveret.broker.server.listeners import bind_listeners, with_ports
+from leveret.broker.server.machine import limits_for
+from leveret.broker.server.provisioning import provision
+from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.server import BUILD, Members, Server, naming_the_folder, serving_clients
+from leveret.broker.server.settings import Settings
+from leveret.broker.server.workers import OpenStore
+from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.local_disk import LocalDisk
+from leveret.storage.disks.memory_disk import MemoryDisk
+from leveret.storage.formats.member import refuse_member
+
+log = logging.getLogger("leveret.server")
+
+
+class Promotion(NamedTuple):
+    """How a cluster's follower turns into a broker."""
+
+    release_store: Callable[[], OpenStore]
+    take_office: Callable[[Runtime], Members]
+    """Called before anything is served or leaves the journal."""
+
+
+@asynccontextmanager
+async def serve(
+    settings: Settings,
+    disk: Disk | None = None,
+    clock_offset_ms: int = 0,
+    promotion: Promotion | None = None,
+    faults: Faults | None = None,
+) -> AsyncIterator[Server]:
+    """Run a broker for the length of the block. Raises SettingsError or StorageError.
+
+    Without a `disk` or a data folder, it keeps everything in memory.
+    """
+    async with AsyncExitStack() as stack:
+        listeners, limits = bind_listeners(stack, settings), limits_for(settings)
+        with naming_the_folder(settings):
+            if promotion is not None:
+                opened = promotion.release_store()
+            else:
+                opened = OpenStore(disk or _open_disk(stack, settings), limits.memory_bytes)
+            runtime = Runtime(opened, limits, clock_offset_ms)
+        stack.push_async_callback(_close, runtime, settings)
+        runtime.hub.faults = faults
+        members = promotion.take_office(runtime) if promotion else None
+        runtime.node.components.update(COMPONENTS)  # So that definitions may hold links.
+        provision(runtime.node, settings)
+
+        place = settings.data_dir or "memory"
+        log.info("Leveret %s (%s), with its data in %s", __version__, BUILD, place)
+        server = Server(runtime, with_ports(settings, listeners), listeners, members)
+        await stack.enter_async_context(serving_clients(server))
+        links = Links(runtime)
+        links.start()
+        stack.push_async_callback(links.stop)
+        await stack.enter_async_context(serving_management(server, links))
+        log.info("Server startup complete")
+        yield server
+
+
+def _open_disk(stack: AsyncExitStack, settings: Settings) -> Disk:
+    if settings.data_dir is None:
+        return MemoryDisk()
+    disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
+    refuse_member(disk)
+    return disk
+
+
+async def _close(runtime: Runtime, settings: Settings) -> None:
+    with naming_the_folder(settings):
+        await runtime.close()

@@ -86,6 +86,8 @@ class Client:
             persistent=properties["delivery_mode"] == 2,
             priority=properties["priority"],
         )
+        for copy in copies:
+            copy.has_expiration = "expiration" in properties
         self.send_message(channel, exchange, key, body, copies, properties)
         return copies
 

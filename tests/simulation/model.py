@@ -75,6 +75,7 @@ class Copy:
     has_left: bool = False
     """It is aside, or bound for the grave, whatever becomes of its queue."""
     is_in_move: bool = False
+    has_expiration: bool = False
     header_key: str = ""
     orphaned: bool = False
     out: bool = False
@@ -92,7 +93,12 @@ class Copy:
     @property
     def is_kept(self):
         """Whether it outlasts a crash once it is synced."""
-        return self.is_logged and not self.released
+        return self.is_logged and self.is_owed
+
+    @property
+    def is_owed(self):
+        """A move leaves a message its own expiration, and a siding has no dead-letter exchange."""
+        return not self.released and not (self.has_expiration and self.is_in_move)
 
     @property
     def may_leave(self):
@@ -175,7 +181,7 @@ class Model:
 
     def owed(self):
         """The copies that a broker which has not crashed must still deliver."""
-        return [copy for copy in self.copies.values() if not copy.released]
+        return [copy for copy in self.copies.values() if copy.is_owed]
 
     def check_drained(self):
         assert self.owed() == [], f"never delivered: {self.owed()}"
@@ -254,6 +260,7 @@ class Model:
             copy.failures = copy.safe_failures = found.failures
             copy.has_left = copy.is_in_move = is_aside(found.place)
             copy.orphaned |= copy.queue not in self.queues
+            copy.has_expiration &= found.place != GRAVE
             if copy.has_left:
                 copy.places = {found.place}
 

@@ -1,5 +1,7 @@
 """An edit leaves no message behind in the queue that a link kept at its source."""
 
+from collections import Counter
+
 import pytest
 
 from support.amqp_client import eventually, texts
@@ -76,8 +78,9 @@ def test_edits_in_a_row_are_kept_while_the_destination_refuses(near, far):
         far.channel().publish("amq.direct", key, key)
     near.policy("^out$", {"max-length": 100})
     await_queues(far, "shovel: amq.direct (c)")
-    eventually(lambda: channel.count("out") >= 4, "all to arrive")
-    assert set(channel.drain("out")) == {"a", "b", "c"}
+    arrived, sent = Counter(), Counter("abac")  # An edit may repeat a message.
+    eventually(lambda: arrived.update(channel.drain("out")) or arrived >= sent, "all to arrive")
+    assert set(arrived) == set(sent)
 
 
 def test_an_edit_during_an_outage_outlasts_a_restart(make_daemon, far, cable):

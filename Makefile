@@ -26,6 +26,8 @@ run: $(COMPILED)/.built ## Start the broker, compiled if there is a C compiler
 dev: $(VENV)/.installed ## Start the broker from source, interpreted
 	$(VENV)/bin/leveret serve $(ARGS)
 
+# Hundreds of processes start, and each would otherwise compile the source again.
+test: export PYTHONDONTWRITEBYTECODE =
 test: $(VENV)/.installed ## Run the tests on the source
 	$(VENV)/bin/python $(PYTEST) $(ARGS)
 

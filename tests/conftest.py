@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("support")
 
 from support.amqp_client import eventually  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
+from support.embedded import Embedded  # noqa: E402
 from support.hosted import Hosted  # noqa: E402
 from support.rabbitmq import RabbitMQ  # noqa: E402
 
@@ -29,6 +30,15 @@ def make_daemon(tmp_path_factory):
 def daemon(make_daemon):
     """A running daemon that this test has to itself."""
     return make_daemon().start()
+
+
+@pytest.fixture
+def embedded(caplog):
+    """A broker in this process, with the HTTP API, and a clock that the test can move on."""
+    with Embedded(management=True) as running:
+        yield running
+    faults = [record for record in caplog.get_records("call") if record.exc_info]
+    assert not faults, "the broker logged a fault of its own"
 
 
 @pytest.fixture

@@ -58,7 +58,8 @@ def daemon(make_daemon):
 
 
 @pytest.fixture
-def leveret(shell, daemon, monkeypatch):
-    """The command, aimed at a daemon of its own."""
-    monkeypatch.setenv("LEVERET_URL", daemon.management_url)
+def leveret(request, shell, monkeypatch):
+    """The command, aimed at the test's `daemon`, or at `embedded` if it needs none."""
+    broker = request.getfixturevalue("daemon" if "daemon" in request.fixturenames else "embedded")
+    monkeypatch.setenv("LEVERET_URL", broker.management_url)
     return shell

@@ -1,13 +1,13 @@
 from support.amqp_client import eventually
 
 
-def test_shovels(leveret, daemon):
+def test_shovels(leveret, embedded):
     assert "No shovels" in leveret("shovels")
     assert "Added" in leveret("shovels", "set", "s", "src-queue=in", "dest-queue=out")
     edit = "src-queue=in", "dest-queue=out", "src-prefetch-count=5"
     assert "Replaced" in leveret("shovels", "set", "s", *edit)
     eventually(lambda: "running" in leveret("shovels"), "the shovel")
-    channel = daemon.connect().channel()
+    channel = embedded.connect().channel()
     channel.put("in", "m")
     assert channel.fetch("out").text == "m"
     assert "in on amqp:///%2F" in leveret("shovels")
@@ -17,12 +17,12 @@ def test_shovels(leveret, daemon):
     assert leveret.json("shovels") == []
 
 
-def test_a_shovel_is_warned_of_and_its_deletion_counted(leveret, daemon):
+def test_a_shovel_is_warned_of_and_its_deletion_counted(leveret, embedded):
     ends = "src-exchange=amq.fanout", "dest-uri=amqp:///absent", "dest-queue=out"
     code, _, err = leveret.run("shovels", "set", "s", *ends)
     assert (code, "delivers to virtual host 'absent'" in err) == (0, True)
     eventually(lambda: "vhost absent not found" in leveret("shovels"), "the link's error")
-    channel = daemon.connect().channel(confirm=True)
+    channel = embedded.connect().channel(confirm=True)
     for body in "abc":
         channel.publish("amq.fanout", "", body)
     assert leveret("shovels", "delete", "s") == (
@@ -30,7 +30,7 @@ def test_a_shovel_is_warned_of_and_its_deletion_counted(leveret, daemon):
     )
 
 
-def test_federation(leveret, daemon):
+def test_federation(leveret, embedded):
     leveret("federation", "name", "london")
     leveret("federation", "set", "up", "uri=amqp:///absent")
     leveret("federation", "group", "europe", "up")

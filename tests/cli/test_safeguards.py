@@ -5,8 +5,8 @@ import re
 from support.backlog import delaying_exchange, mixed_queue
 
 
-def test_what_is_destroyed_is_counted_before_and_after(leveret, daemon):
-    channel = daemon.connect().channel(confirm=True)
+def test_what_is_destroyed_is_counted_before_and_after(leveret, embedded):
+    channel = embedded.connect().channel(confirm=True)
     mixed_queue(channel)
     assert re.search(r"UNACKED +RETRYING +DEAD LETTERS.*\n.* 1 +2 +3 +4 ", leveret("queues"))
     assert "which destroys 10 messages" in leveret.refusal("queues", "delete", "q")
@@ -21,14 +21,14 @@ def test_what_is_destroyed_is_counted_before_and_after(leveret, daemon):
     assert "5 messages (5 delayed), 1 exchange" in leveret("vhosts", "delete", "/", "--yes")
 
 
-def test_a_script_is_warned_and_carries_on(leveret, daemon):
+def test_a_script_is_warned_and_carries_on(leveret, embedded):
     def warning(*words):
         code, _, err = leveret.run(*words)
         assert code == 0
         assert err.startswith("Warning: ")
         return err
 
-    channel = daemon.connect().channel(confirm=True)
+    channel = embedded.connect().channel(confirm=True)
     channel.put(channel.queue(name="a"), "m")
     channel.queue({"x-message-ttl": 60_000}, name="\x1b[2Jb")
     assert r"'\x1b[2Jb' discards each message" in warning("move", "a", "\x1b[2Jb")

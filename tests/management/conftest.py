@@ -10,8 +10,10 @@ def daemon(make_daemon):
 
 
 @pytest.fixture
-def api(daemon):
-    return Management(daemon.management_port)
+def api(request):
+    """That of the test's `daemon`, or of `embedded` if it needs none."""
+    broker = request.getfixturevalue("daemon" if "daemon" in request.fixturenames else "embedded")
+    return Management(broker.management_port)
 
 
 @pytest.fixture(scope="module")

@@ -77,15 +77,15 @@ def test_each_route_admits_just_the_right_users(shared_api, logins, route):
     assert 500 not in statuses.values()
 
 
-def test_lists_hold_only_what_the_user_may_see(daemon, api):
+def test_lists_hold_only_what_the_user_may_see(embedded, api):
     api.put("vhosts/v")
     member, monitor = api.add_user("member", "management", "v"), api.add_user("m", "monitoring")
     policymaker = api.add_user("p", "policymaker,monitoring", "v")
     for vhost in ("%2F", "v"):
         api.put(f"queues/{vhost}/q")
         api.put(f"policies/{vhost}/p", {"pattern": "", "definition": {"max-length": 9}})
-    daemon.connect().channel().consume("q")
-    daemon.connect(user="member", password="member", vhost="v").channel().consume("q")
+    embedded.connect().channel().consume("q")
+    embedded.connect(user="member", password="member", vhost="v").channel().consume("q")
 
     for collection in ("queues", "exchanges", "bindings", "connections", "channels"):
         assert {each["vhost"] for each in member.get(collection)} == {"v"}

@@ -17,8 +17,8 @@ def get(api, ackmode, count=9, queue="q", **more):
     return api.post(f"queues/%2F/{queue}/get", {"count": count, "ackmode": ackmode, **more})
 
 
-def test_counts_follow_the_messages(daemon, api):
-    channel = daemon.connect().channel(confirm=True)
+def test_counts_follow_the_messages(embedded, api):
+    channel = embedded.connect().channel(confirm=True)
     queue = channel.queue(name="q")
     channel.put(queue, *"abcde")
     channel.publish("amq.direct", "nowhere")
@@ -46,8 +46,8 @@ def test_counts_follow_the_messages(daemon, api):
     assert api.get("queues/%2F/q")["messages_unacknowledged"] == 0
 
 
-def test_delayed_messages_are_counted_apart(daemon, api):
-    channel = daemon.connect().channel(confirm=True)
+def test_delayed_messages_are_counted_apart(embedded, api):
+    channel = embedded.connect().channel(confirm=True)
     channel.exchange("x-delayed-message", {"x-delayed-type": "fanout"}, name="later")
     channel.bind(channel.queue({"x-retry-delay": 60_000}, name="q"), "later")
     channel.publish("later", "", headers={"x-delay": 60_000})
@@ -59,8 +59,8 @@ def test_delayed_messages_are_counted_apart(daemon, api):
     assert shown == {"messages": 0, "messages_retrying": 1}
 
 
-def test_a_rate_rises_and_falls_back_to_zero(daemon, api):
-    channel = daemon.connect().channel(confirm=True)
+def test_a_rate_rises_and_falls_back_to_zero(embedded, api):
+    channel = embedded.connect().channel(confirm=True)
     channel.put(channel.queue(name="q"), *"abc")
 
     def rates():
@@ -86,8 +86,8 @@ def test_publish_and_get_keep_content(daemon, api):
     assert get(api, "ack_requeue_false") == []
 
 
-def test_each_ackmode(daemon, api):
-    channel = daemon.connect().channel(confirm=True)
+def test_each_ackmode(embedded, api):
+    channel = embedded.connect().channel(confirm=True)
     dead = channel.queue(name="dead")
     channel.queue({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead}, name="q")
     channel.put("q", "一二", "b", "c")
@@ -157,8 +157,8 @@ def test_closing_a_connection_tells_the_client_and_the_log(daemon, api):
     assert "CONNECTION_FORCED - maintenance" in daemon.log
 
 
-def test_a_policy_reaches_a_live_queue(daemon, api):
-    channel = daemon.connect().channel(confirm=True)
+def test_a_policy_reaches_a_live_queue(embedded, api):
+    channel = embedded.connect().channel(confirm=True)
     channel.put(channel.queue(name="q"), *"abc")
     api.put("policies/%2F/p", {"pattern": "^q$", "definition": {"max-length": 2}})
     api.put("operator-policies/%2F/o", {"pattern": "", "definition": {"max-length": 1}})

@@ -26,8 +26,8 @@ def scrape(api, path="/metrics"):
     return found
 
 
-def test_the_figures_are_real(daemon, api):
-    channel = daemon.connect().channel(confirm=True)
+def test_the_figures_are_real(embedded, api):
+    channel = embedded.connect().channel(confirm=True)
     queue = channel.queue(name='a "b" \\n\n队')
     channel.put(queue, "x" * 100, "x" * 101, "x")
     channel.ack(channel.fetch(queue))

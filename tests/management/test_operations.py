@@ -13,23 +13,18 @@ from support.amqp_client import eventually
 QUEUE = "queues/%2F/a"
 
 
-def request(daemon, user, method, path, body=None):
+def request(embedded, user, method, path, body=None):
     login = b64encode(f"{user}:{user}".encode()).decode()
     headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
-    with closing(HTTPConnection("127.0.0.1", daemon.management_port)) as connection:
+    with closing(HTTPConnection("127.0.0.1", embedded.management_port)) as connection:
         connection.request(method, f"/api/{path}", body and json.dumps(body), headers)
         response = connection.getresponse()
         return response.status, json.loads(response.read() or "null")
 
 
 @pytest.fixture
-def daemon(make_daemon):
-    return make_daemon(management=True).start()
-
-
-@pytest.fixture
-def guest(daemon):
-    guest = partial(request, daemon, "guest")
+def guest(embedded):
+    guest = partial(request, embedded, "guest")
     for name in "ab":
         assert guest("PUT", f"queues/%2F/{name}")[0] == 201
     return guest
@@ -41,12 +36,12 @@ def publish(guest, key, payload="body", exchange="amq.default", **properties):
     assert guest("POST", f"exchanges/%2F/{exchange}/publish", message)[0] == 200
 
 
-def add_user(daemon, guest, name, vhost="%2F", **rights):
+def add_user(embedded, guest, name, vhost="%2F", **rights):
     guest("PUT", f"vhosts/{vhost}")
     guest("PUT", f"users/{name}", {"password": name, "tags": "management"})
     everything = dict.fromkeys(("configure", "write", "read"), ".*")
     guest("PUT", f"permissions/{vhost}/{name}", everything | rights)
-    return partial(request, daemon, name)
+    return partial(request, embedded, name)
 
 
 def finish(guest, job):
@@ -103,16 +98,16 @@ def test_a_stream_can_be_moved_into_but_not_out_of(guest):
     assert guest("GET", "queues/%2F/s/messages")[1]["total"] == 1
 
 
-def test_messages_are_reached_only_with_permission(daemon, guest):
-    blind = add_user(daemon, guest, "blind", read="^$")
+def test_messages_are_reached_only_with_permission(embedded, guest):
+    blind = add_user(embedded, guest, "blind", read="^$")
     assert blind("GET", f"{QUEUE}/messages")[0] == 401
     assert blind("POST", f"{QUEUE}/move", {"destination": "b"})[0] == 401
-    assert add_user(daemon, guest, "mute", write="^$")("POST", f"{QUEUE}/replay")[0] == 401
+    assert add_user(embedded, guest, "mute", write="^$")("POST", f"{QUEUE}/replay")[0] == 401
 
 
-def test_jobs_and_unroutable_publishes_stay_within_their_virtual_host(daemon, guest):
-    colleague = add_user(daemon, guest, "colleague")
-    stranger = add_user(daemon, guest, "stranger", "other")
+def test_jobs_and_unroutable_publishes_stay_within_their_virtual_host(embedded, guest):
+    colleague = add_user(embedded, guest, "colleague")
+    stranger = add_user(embedded, guest, "stranger", "other")
     publish(guest, "first")
     publish(guest, "second")
     status, job = guest("POST", f"{QUEUE}/replay")
@@ -127,10 +122,9 @@ def test_jobs_and_unroutable_publishes_stay_within_their_virtual_host(daemon, gu
     assert stranger("GET", f"jobs/{job['id']}")[0] == 404
 
 
-def test_a_user_runs_a_bounded_number_of_jobs(daemon, guest):
+def test_a_user_runs_a_bounded_number_of_jobs(embedded, guest):
     publish(guest, "a")
-    daemon.options += ["--disk-free-limit", "1000000GiB"]
-    daemon.restart()
+    embedded.block_publishers()  # No move ends under an alarm.
     answers = [guest("POST", f"{QUEUE}/move", {"destination": "b"}) for _ in range(17)]
     assert [status for status, _ in answers] == [202] * 16 + [429]
     assert guest("DELETE", f"jobs/{answers[0][1]['id']}")[0] == 204

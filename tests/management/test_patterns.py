@@ -14,19 +14,14 @@ HEADERS = {
 
 
 @pytest.fixture
-def daemon(make_daemon):
-    return make_daemon(management=True).start()
+def ch(embedded):
+    return embedded.connect().channel(confirm=True)
 
 
 @pytest.fixture
-def ch(daemon):
-    return daemon.connect().channel(confirm=True)
-
-
-@pytest.fixture
-def http(daemon):
+def http(embedded):
     def request(path, body=None):
-        with closing(HTTPConnection("127.0.0.1", daemon.management_port)) as connection:
+        with closing(HTTPConnection("127.0.0.1", embedded.management_port)) as connection:
             connection.request("POST" if body else "GET", path, body and json.dumps(body), HEADERS)
             text = connection.getresponse().read().decode()
         return json.loads(text) if path.startswith("/api") else text.splitlines()

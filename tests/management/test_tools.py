@@ -7,13 +7,14 @@ import pytest
 from amqpstorm.management import ApiError, ManagementApi
 
 
-def test_amqpstorm(daemon):
-    api = ManagementApi(daemon.management_url, "guest", "guest")
+def test_amqpstorm(embedded):
+    api = ManagementApi(embedded.management_url, "guest", "guest")
     assert api.aliveness_test() == {"status": "ok"}
     api.virtual_host.create("shop")
     api.user.create("clerk", "secret", tags="management")
     api.user.set_permission("clerk", "shop")
-    clerk, shop = ManagementApi(daemon.management_url, "clerk", "secret"), {"virtual_host": "shop"}
+    clerk = ManagementApi(embedded.management_url, "clerk", "secret")
+    shop = {"virtual_host": "shop"}
     clerk.exchange.declare("events", "topic", **shop)
     clerk.queue.declare("orders", durable=True, **shop)
     clerk.queue.bind("orders", "events", "order.*", **shop)
@@ -41,9 +42,9 @@ def test_amqpstorm(daemon):
 
 
 @pytest.mark.rabbitmq
-def test_rabbitmqadmin(daemon, tmp_path):
+def test_rabbitmqadmin(embedded, tmp_path):
     def run(command, *options):
-        words = ["rabbitmqadmin", f"--port={daemon.management_port}", *options, *command.split()]
+        words = ["rabbitmqadmin", f"--port={embedded.management_port}", *options, *command.split()]
         return subprocess.check_output(words, text=True)
 
     def read(command):
@@ -66,7 +67,7 @@ def test_rabbitmqadmin(daemon, tmp_path):
     assert [(q["name"], q["messages"], q["policy"]) for q in read("list queues")] == [
         ("orders", 1, "ttl")
     ]
-    daemon.connect().channel().consume(daemon.connect().channel().queue(auto_delete=True))
+    embedded.connect().channel().consume(embedded.connect().channel().queue(auto_delete=True))
     for kind in [
         *("connections", "channels", "consumers", "exchanges", "queues", "bindings", "users"),
         *("vhosts", "permissions", "nodes", "parameters", "policies", "operator_policies"),
@@ -90,4 +91,4 @@ def test_rabbitmqadmin(daemon, tmp_path):
         run(f"delete {deletion}")
     assert [each["name"] for each in read("list users")] == ["guest"]
     run(f"import {tmp_path}/definitions.json")
-    assert daemon.connect(user="clerk", password="secret", vhost="shop").is_open
+    assert embedded.connect(user="clerk", password="secret", vhost="shop").is_open

@@ -36,6 +36,7 @@ class Daemon:
         self.port = 0
         self.management_port = self.management_tls_port = self.metrics_port = 0
         self.process = None
+        self.may_log_bugs = False
         self._management = management
         self._bare = bare
         self._wrapper = wrapper
@@ -52,7 +53,7 @@ class Daemon:
             self.kill()
         # pytest shows this beside a failure.
         print(self.log)  # noqa: T201
-        assert "Traceback" not in self.log, "the daemon logged a fault of its own"
+        assert self.may_log_bugs or "Traceback" not in self.log, "the daemon logged a bug"
 
     @property
     def pid(self):
@@ -139,7 +140,8 @@ class Daemon:
             for name, value in os.environ.items()
             if not name.startswith(("LEVERET_", "XDG_"))
         }
-        env = {**inherited, "HOME": self.home, **self.env}
+        # No test trusts a public authority, and loading them all takes a third of aiohttp's import.
+        env = {**inherited, "HOME": self.home, "SSL_CERT_FILE": os.devnull, **self.env}
         with self._log_file.open("ab") as log:
             self.process = subprocess.Popen(
                 [str(word) for word in command + self.options],

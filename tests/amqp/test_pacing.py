@@ -5,11 +5,6 @@ import pytest
 from support.amqp_client import texts
 
 
-@pytest.fixture
-def ch(daemon):
-    return daemon.connect().channel(confirm=True)
-
-
 def test_flow_stops_and_restarts_the_deliveries_of_one_channel(ch):
     other = ch.connection.channel()
     paused, running = ch.queue(), ch.queue()

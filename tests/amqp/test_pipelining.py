@@ -64,8 +64,7 @@ def test_ack_already_queued_behind_a_publish_overtakes_it_when_an_alarm_blocks_t
     client.write(DECLARE + publish_frames(1, "q") * 2)
     client.send(1, "basic.consume", queue="q")
     deliveries = client.connection.channels[1].deliveries
-    broker.hub.alarms.client_bytes += broker.hub.limits.memory_bytes + 1
-    broker.wait(100)
+    broker.raise_alarm()
 
     hold = wire.method_frame(1, "queue.declare", queue="other", durable=True)
     ack = wire.method_frame(1, "basic.ack", delivery_tag=1)
@@ -73,8 +72,7 @@ def test_ack_already_queued_behind_a_publish_overtakes_it_when_an_alarm_blocks_t
     assert (list(deliveries.unacked), broker.ready("other")) == ([2], 0)
 
     client.send(1, "basic.ack", delivery_tag=2, multiple=True)
-    broker.hub.alarms.client_bytes -= broker.hub.limits.memory_bytes + 1
-    broker.wait(100)
+    broker.clear_alarm()
     assert "channel.close" not in client.names()
     assert broker.ready("other") == 1
 

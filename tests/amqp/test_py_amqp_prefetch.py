@@ -6,8 +6,8 @@ from support.amqp_client import CAPABILITIES
 
 
 @pytest.mark.parametrize(("product", "more"), [("py-amqp", 2), ("Pika Python Client Library", 0)])
-def test_raising_the_prefetch_of_a_running_consumer(daemon, product, more):
-    connection = daemon.dial()
+def test_raising_the_prefetch_of_a_running_consumer(broker, product, more):
+    connection = broker.dial()
     connection.greet()
     connection.control.send(
         "connection.start-ok",

@@ -1,4 +1,4 @@
-"""Queue rules that RabbitMQ 3.10 cannot vouch for: those of 4.x, and those that span a restart."""
+"""Queue rules that span a real kill. tests/engine has them across clean stops and crashes."""
 
 import time
 
@@ -9,7 +9,6 @@ from support.amqp_client import eventually, texts
 QUORUM = {"x-queue-type": "quorum"}
 AT_LEAST_ONCE = QUORUM | {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
 PERSISTENT = {"delivery_mode": 2}
-STOPS = pytest.mark.parametrize("stop", ["stop", "kill"])
 
 
 def channel(daemon):
@@ -20,20 +19,19 @@ def dead_letters_to(queue):
     return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
 
 
-def restart(daemon, stop, not_before=0.0):
+def restart(daemon, stop="kill", not_before=0.0):
     getattr(daemon, stop)()
     eventually(lambda: time.time() > not_before, "the deadlines to pass")
     return channel(daemon.start())
 
 
-@STOPS
-def test_messages_expire_during_a_stop_and_their_queue_does_not(daemon, stop):
+def test_messages_expire_after_a_kill_and_their_queue_does_not(daemon):
     ch = channel(daemon)
     dead = ch.queue(durable=True)
     idle = ch.queue(dead_letters_to(dead) | {"x-expires": 2000}, durable=True)
     ch.put(idle, "expires", expiration="800", **PERSISTENT)
     ch.put(idle, "stays", **PERSISTENT)
-    ch = restart(daemon, stop, not_before=time.time() + 2.3)
+    ch = restart(daemon, not_before=time.time() + 2.3)
     assert (ch.drain(idle), ch.drain(dead)) == (["stays"], ["expires"])
 
 
@@ -48,10 +46,10 @@ def test_rejected_messages_outlast_their_queue_and_a_kill(make_daemon, multiple)
     for message in held[-1:] if multiple else held:
         ch.nack(message, requeue=False, multiple=multiple)
     ch.call("queue.delete", queue=queue)
-    restart(daemon, "kill").assert_count(dead, count)
+    restart(daemon).assert_count(dead, count)
 
 
-@STOPS
+@pytest.mark.parametrize("stop", ["stop", "kill"])
 def test_delivery_count_and_priorities_survive_a_restart(daemon, stop):
     ch = channel(daemon)
     dead = ch.queue(durable=True)
@@ -71,21 +69,19 @@ def test_delivery_count_and_priorities_survive_a_restart(daemon, stop):
     assert ch.drain(queue) == ["200", "5", "none", "3", "0"]
 
 
-@STOPS
-def test_at_least_once_waits_for_a_missing_and_then_a_full_target(daemon, stop):
+def test_at_least_once_waits_for_a_missing_and_then_a_full_target(daemon):
     ch = channel(daemon)
     queue = ch.queue(AT_LEAST_ONCE | dead_letters_to("late") | {"x-message-ttl": 0}, durable=True)
     ch.put(queue, *"ab")
     ch.assert_count(queue, 0)
-    ch = restart(daemon, stop)
+    ch = restart(daemon)
     ch.queue({"x-max-length": 1, "x-overflow": "reject-publish"}, name="late")
     letters = ch.take("late", 1) + ch.take("late", 1)
     assert texts(letters) == ["a", "b"]
     assert [letter.headers["x-death"][0]["count"] for letter in letters] == [1, 1]
 
 
-@STOPS
-def test_spilled_messages_keep_their_priority_deadline_and_blind_keys(make_daemon, stop):
+def test_spilled_messages_keep_their_priority_deadline_and_blind_keys(make_daemon):
     daemon = make_daemon("--memory-limit", "16MiB").start()
     ch = channel(daemon)
     dlx = ch.exchange(durable=True)
@@ -97,7 +93,7 @@ def test_spilled_messages_keep_their_priority_deadline_and_blind_keys(make_daemo
         fields = {"priority": 1} if number % 2 else {"expiration": "1500"}
         ch.put(queue, bytes(100_000), message_id=str(number), **fields, **options)
     assert any(daemon.data_dir.rglob("*.pack"))
-    ch = restart(daemon, stop)
+    ch = restart(daemon)
 
     def take(source, count):
         return [int(m.properties["message_id"]) for m in ch.take(source, count)]
@@ -107,65 +103,3 @@ def test_spilled_messages_keep_their_priority_deadline_and_blind_keys(make_daemo
     assert take(dead, 10) == list(range(1, 20, 2))
     ch.nack([ch.get(queue) for _ in range(90)][-1], requeue=False, multiple=True)
     assert take(dead, 90) == list(range(21, 200, 2))
-
-
-def test_republished_x_death_counts_on_and_is_no_cycle(daemon):
-    ch = channel(daemon)
-    work = ch.queue(dead_letters_to("wait") | {"x-max-length": 0})
-    ch.queue(name="wait")
-    ch.put(work, "m")
-    died_in_work = ch.fetch("wait", no_ack=True).typed_headers
-    # RabbitMQ 3 would take the way from `delay` to `work` for a second lap, and drop the message.
-    delay = ch.queue(dead_letters_to(work) | {"x-message-ttl": 0})
-    ch.put(delay, "m", headers=died_in_work)
-    headers = ch.fetch("wait").headers
-    assert [(d["queue"], d["count"]) for d in headers["x-death"]] == [(work, 2), (delay, 1)]
-    assert (headers["x-last-death-queue"], headers["x-last-death-reason"]) == (work, "maxlen")
-
-
-@pytest.mark.parametrize(("length", "arrivals"), [(33, ["m"]), (34, []), (1100, [])])
-def test_letter_passes_only_so_many_full_queues_in_a_row(daemon, length, arrivals):
-    ch = channel(daemon)
-    full = {"x-max-length": 0, "x-overflow": "reject-publish-dlx"}
-    for number in range(length):
-        arguments = full | dead_letters_to(str(number + 1))
-        ch.send("queue.declare", queue=str(number), arguments=arguments, nowait=True)
-    end = ch.queue(name=str(length))
-    assert (ch.put("0", "m"), ch.drain(end)) == ([False], arrivals)
-
-
-def test_higher_priority_takes_over_a_quorum_queue_once_the_active_consumer_has_settled(daemon):
-    ch = channel(daemon)
-    queue = ch.queue(QUORUM | {"x-single-active-consumer": True}, durable=True)
-    ch.consume(queue, consumer_tag="low")
-    ch.put(queue, "a")
-    held = ch.delivery()
-    ch.consume(queue, {"x-priority": 1}, consumer_tag="leaves")
-    ch.put(queue, "b")
-    ch.assert_quiet(queue)
-    ch.cancel("leaves")
-    resumed = ch.delivery()
-    ch.consume(queue, {"x-priority": 1}, consumer_tag="high")
-    ch.put(queue, "c")
-    ch.ack(held)
-    ch.assert_quiet(queue)
-    ch.ack(resumed)
-    assert (resumed.consumer_tag, ch.delivery().consumer_tag) == ("low", "high")
-
-
-@pytest.mark.parametrize("where", ["queue", "consumer"])
-def test_ack_timeout_closes_the_channel_and_counts_as_a_failed_delivery(daemon, where):
-    ch, stuck = channel(daemon), channel(daemon)
-    timeout = {where: {"x-consumer-timeout": 50}}
-    queue = ch.queue(QUORUM | timeout.get("queue", {}), durable=True)
-    ch.put(queue, "m")
-    stuck.consume(queue, timeout.get("consumer"))
-    close = stuck.expect("channel.close")
-    assert (close.reply_code, "timed out" in close.reply_text) == (406, True)
-    assert ch.fetch(queue, no_ack=True).headers == {"x-delivery-count": 1}
-
-
-def test_updated_secret_leaves_the_connection_working(daemon):
-    ch = channel(daemon)
-    ch.connection.control.call("connection.update-secret", new_secret="new", reason="rotation")
-    assert ch.put(ch.queue(), "m", user_id="guest") == [True]

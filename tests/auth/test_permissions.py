@@ -2,7 +2,6 @@ import pytest
 
 from leveret.broker.auth.passwords import hash_password, matches
 from leveret.broker.engine.operations import admin
-from leveret.protocol.content.errors import ChannelError
 
 ALL = {"configure": ".*", "write": ".*", "read": ".*"}
 
@@ -16,32 +15,13 @@ def set_vhost_limits(broker, limits):
     broker.run(lambda node: node.vhosts["/"].parameters.put("vhost-limits", "limits", limits))
 
 
-# Each operation on queue q and exchanges x and y, and every right that it needs.
+# What AMQP's own handlers ask for, and every right that it needs. tests/engine has all the others.
 OPERATIONS = {
-    "queue.declare": (lambda c: c.queue(name="q"), ["configure q"]),
-    "queue.delete": (lambda c: c.call("queue.delete", queue="q"), ["configure q"]),
     "queue.purge": (lambda c: c.call("queue.purge", queue="q"), ["read q"]),
     "queue.bind": (lambda c: c.bind("q", "x"), ["write q", "read x"]),
-    "queue.unbind": (lambda c: c.unbind("q", "x"), ["write q", "read x"]),
-    "exchange.declare": (lambda c: c.exchange(name="x"), ["configure x"]),
-    "exchange.delete": (lambda c: c.call("exchange.delete", exchange="x"), ["configure x"]),
-    "exchange.bind": (lambda c: c.link("x", "y"), ["write y", "read x"]),
-    "exchange.unbind": (
-        lambda c: c.call("exchange.unbind", source="x", destination="y"),
-        ["write y", "read x"],
-    ),
     "basic.get": (lambda c: c.get("q"), ["read q"]),
     "basic.consume": (lambda c: c.consume("q"), ["read q"]),
     "basic.publish": (lambda c: c.publish("x", ""), ["write x"]),
-    "default exchange": (lambda c: c.put("q", "body"), ["write amq.default"]),
-    "dead-letter exchange": (
-        lambda c: c.queue({"x-dead-letter-exchange": "x"}, name="new"),
-        ["configure new", "read new", "write x"],
-    ),
-    "alternate exchange": (
-        lambda c: c.exchange(arguments={"alternate-exchange": "x"}, name="new"),
-        ["configure new", "read new", "write x"],
-    ),
 }
 
 
@@ -49,7 +29,7 @@ OPERATIONS = {
 def test_an_operation_needs_exactly_its_rights(broker, name):
     operation, needs = OPERATIONS[name]
     owner = broker.connect().channel()
-    owner.queue(name="q"), owner.exchange(name="x"), owner.exchange(name="y")
+    owner.queue(name="q"), owner.exchange(name="x")
     add_user(broker)
     connection = broker.connect("app:secret")
 
@@ -67,45 +47,6 @@ def test_an_operation_needs_exactly_its_rights(broker, name):
     channel = grant(needs)
     operation(channel)
     channel.qos(0)  # Unlike `sync`, it needs no right.
-
-
-def test_a_missing_exchange_is_refused_before_it_is_found_missing(broker):
-    add_user(broker, write="")
-    channel = broker.connect("app:secret").channel()
-    with channel.fails(403):
-        channel.publish("nowhere", "")
-
-
-@pytest.mark.parametrize(
-    "operation",
-    [
-        lambda c, key: c.publish("amq.topic", key),
-        lambda c, key: c.publish("amq.topic", "app.1", headers={"CC": [key]}),
-        lambda c, key: c.bound_queue("amq.topic", key),
-    ],
-    ids=["publish", "copy", "bind"],
-)
-def test_topic_permissions_limit_routing_keys(broker, operation):
-    add_user(broker)
-    own = r"^{username}\."
-    broker.run(admin.set_topic_permissions, "app", "/", "amq.topic", write=own, read=own)
-    connection = broker.connect("app:secret")
-    channel = connection.channel()
-    operation(channel, "app.news")
-    channel.sync()
-    with channel.fails(403) as refusal:
-        operation(channel, "other.news")
-    assert "access to topic 'other.news'" in refusal.value.text
-    broker.run(admin.clear_topic_permissions, "app", "/")
-    channel = connection.channel()
-    operation(channel, "other.news")
-    channel.sync()
-
-
-@pytest.mark.parametrize("pattern", ["(", "^[[:nonesuch:]]+$"])
-def test_a_pattern_that_cannot_be_honoured_is_refused(broker, pattern):
-    with pytest.raises(ChannelError, match="invalid regular expression"):
-        add_user(broker, read=pattern)
 
 
 def test_virtual_hosts_are_isolated(broker):
@@ -176,27 +117,6 @@ def test_channels_are_limited_across_a_users_connections(broker):
         second.channel()
 
 
-def test_queues_are_limited(broker):
-    set_vhost_limits(broker, {"max-queues": 1})
-    channel = broker.connect().channel()
-    channel.queue(name=channel.queue())
-    with channel.fails(406, "cannot declare queue"):
-        channel.queue()
-
-
-def test_the_default_queue_type_goes_to_new_queues_that_can_have_it(broker):
-    channel = broker.connect().channel()
-    channel.queue(name="older", durable=True)
-    vhost = broker.run(admin.put_vhost, "/", default_queue_type="quorum")
-    for _ in range(2):
-        channel.queue(name="older", durable=True)
-        channel.queue(name="newer", durable=True)
-        channel.queue(name="exclusive", exclusive=True)
-    assert [name for name, queue in vhost.queues.items() if queue.type.name == "quorum"] == [
-        "newer"
-    ]
-
-
 def test_rabbitmqs_documented_hash_matches():
     known = "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR"
     assert matches("test12", known, "rabbit_password_hashing_sha256")
@@ -210,3 +130,20 @@ def test_a_blank_password_never_logs_in(broker, password_hash):
     connection.greet()
     with connection.fails(403):
         connection.login(response="\0app\0")
+
+
+def test_topic_permissions_limit_routing_keys(broker):
+    add_user(broker)
+    broker.run(admin.set_topic_permissions, "app", "/", "amq.topic", write="^app", read="")
+    channel = broker.connect("app:secret").channel(confirm=True)
+    assert channel.publish("amq.topic", "app.news")
+    with channel.fails(403, "write access to topic 'other.news'"):
+        channel.publish("amq.topic", "other.news")
+
+
+def test_queues_are_limited(broker):
+    set_vhost_limits(broker, {"max-queues": 1})
+    channel = broker.connect().channel()
+    channel.queue(name=channel.queue())
+    with channel.fails(406, "cannot declare queue"):
+        channel.queue()

@@ -28,6 +28,7 @@ class SocklessBroker:
     def __init__(self, **limits):
         self.clients = []
         self._worker = ManualWorker()
+        self._is_disk_stalled = False
         self.node = idle_node(worker=self._worker, now_ms=1)
         add_guest(self.node)
         self.hub = Hub(self.node, Limits(**limits), {}, 1)
@@ -51,16 +52,36 @@ class SocklessBroker:
         """Run until only time or a client can bring more work."""
         for _ in range(_MAX_TURNS):
             progress = [client.poll() for client in list(self.clients)]
-            is_idle = self.hub.turn() > 0 and not any(progress) and not self._worker.jobs
+            is_due = self.hub.turn() == 0
+            has_jobs = self._worker.jobs and not self._is_disk_stalled
+            is_idle = not (is_due or any(progress) or has_jobs)
             if is_idle and not any(client.has_news() for client in self.clients):
                 return
-            self._worker.run()
+            if has_jobs:
+                self._worker.run()
         raise AssertionError("the broker never comes to rest")
 
     def wait(self, duration_ms, step_ms=100):
         for _ in range(duration_ms // step_ms):
             self.hub.set_clocks(self.hub.now_ms + step_ms, self.hub.now_ms + step_ms)
             self.settle()
+
+    def stall_disk(self):
+        self._is_disk_stalled = True
+
+    def free_disk(self, settle=True):
+        self._is_disk_stalled = False
+        self._worker.run()
+        if settle:
+            self.settle()
+
+    def raise_alarm(self):
+        self.hub.alarms.client_bytes += self.hub.limits.memory_bytes + 1
+        self.wait(100)
+
+    def clear_alarm(self):
+        self.hub.alarms.client_bytes -= self.hub.limits.memory_bytes + 1
+        self.wait(100)
 
     def ready(self, queue):
         return self.node.vhosts["/"].queues[queue].ready_count()
@@ -98,6 +119,8 @@ class Client:
             if kind == wire.METHOD:
                 methods.append(wire.decode_method(payload))
                 methods[-1].channel, methods[-1].body = channel, b""
+            elif kind == wire.HEADER:
+                methods[-1].properties = wire.decode_properties(payload[12:])
             elif kind == wire.BODY:
                 methods[-1].body += payload
             offset += size + wire.FRAME_OVERHEAD

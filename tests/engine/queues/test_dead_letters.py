@@ -4,7 +4,7 @@ import pytest
 
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.queues.delivery import REJECT, REQUEUE
-from support.rig import QUORUM, TO_DEAD
+from support.rig import QUORUM, TO_DEAD, dead_letters_to
 
 COUNT = 300
 ALL = list(range(COUNT))
@@ -193,3 +193,26 @@ def test_a_transient_message_that_a_delayed_exchange_stored_stays_stored(rig):
     rig.wait(20)
     rig.crash()
     assert rig.numbers("dead") == [1]
+
+
+def test_at_least_once_waits_for_a_missing_and_then_a_full_target(rig, restart):
+    rejects = {"x-overflow": "reject-publish"}
+    rig.declare("work", AT_LEAST_ONCE | rejects | dead_letters_to("late") | {"x-message-ttl": 0})
+    rig.publish("work", [1, 2])
+    rig.settle()
+    assert rig.numbers("work") == []
+    restart()
+    rig.declare("late", rejects | {"x-max-length": 1})
+    for number in (1, 2):
+        rig.wait(1000)
+        assert [each["x-death"][0]["count"] for each in rig.headers("late")] == [1]
+        assert rig.drain("late") == [number]
+
+
+@pytest.mark.parametrize(("length", "arrivals"), [(33, [1]), (34, []), (1100, [])])
+def test_a_letter_passes_only_so_many_full_queues_in_a_row(rig, length, arrivals):
+    full = {"x-max-length": 0, "x-overflow": "reject-publish-dlx"}
+    for number in range(length):
+        rig.declare(str(number), full | dead_letters_to(str(number + 1)), durable=False)
+    rig.declare(str(length))
+    assert (rig.publish("0", [1]), rig.drain(str(length))) == ([False], arrivals)

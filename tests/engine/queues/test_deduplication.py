@@ -1,122 +1,124 @@
-"""How long a key lasts, and what it costs."""
+"""Which messages are repeats."""
 
 import pytest
 
-from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, RETRY
-from leveret.storage.sizes import Sizes
-from support.rig import QUORUM, TO_DEAD, Rig
+from leveret.broker.engine.queues.delivery import REJECT, RETRY
+from support.rig import HOUR_MS, MINUTE_MS, TO_DEAD
 
 ONCE = {"x-message-deduplication": True}
-HOUR_MS = 3_600_000
 
 
-def send(rig, number, key="k", **fields):
-    """Says whether it was taken."""
-    queue = rig.vhost.queues["q"]
-    before = queue.traffic.publish
-    rig.publish("q", [number], headers={"x-deduplication-header": key}, **fields)
-    return queue.traffic.publish > before
+def send(rig, queue, *numbers, **options):
+    """Each has its number as its id. Returns the confirms."""
+    return [
+        confirm
+        for number in numbers
+        for confirm in rig.publish(queue, [number], message_id=str(number), **options)
+    ]
 
 
-def test_a_key_lasts_its_window_however_many_follow_it():
-    rig, count = Rig(sizes=Sizes()), 110_000
-    queue = rig.declare("q", ONCE)
-    for number in range(count):
-        rig.publish("q", [number], message_id=str(number))
-    rig.wait(HOUR_MS - 1)
-    rig.publish("q", [0], message_id="0")
-    assert queue.ready_count() == count
-    assert 0 < rig.store.index_bytes < 30 * count
-
-    queue.purge()
-    rig.spill()
-    rig.wait(1)
-    assert rig.store.index_bytes == 0
-    assert not any(lane.pages for lane in rig.store.contents.lanes.values())
+def test_a_repeat_is_confirmed_and_dropped_also_after_the_first_has_gone(rig, either_type):
+    rig.declare("q", ONCE | either_type)
+    assert send(rig, "q", 1, 2, 1) == [True] * 3
+    assert rig.drain("q") == [1, 2]
+    rig.purge("q")
+    assert send(rig, "q", 2, 3) == [True] * 2
+    assert rig.drain("q") == [3]
+    assert not rig.vhost.routes.unrouted
 
 
-@pytest.mark.parametrize("kind", [{}, QUORUM, {"x-max-priority": 3}])
-@pytest.mark.parametrize("outcome", [ACK, REJECT])
-def test_a_header_is_in_use_until_its_message_has_left(rig, kind, outcome):
-    rig.declare("q", ONCE | kind | {"x-retry-delay": 10})
-    assert (send(rig, 1, priority=2), send(rig, 2)) == (True, False)
-    rig.wait(2 * HOUR_MS)
-    for way_back in (REQUEUE, RETRY):
-        deliveries = rig.get("q")
-        assert not send(rig, 3)
-        rig.resolve(deliveries, way_back)
-        assert not send(rig, 4)
-        rig.wait(20)
-    rig.spill()
-    rig.crash()
-    assert not send(rig, 5)
-    rig.resolve(rig.get("q"), outcome)
-    assert (send(rig, 6), send(rig, 7)) == (True, False)
-    rig.crash()
-    assert (send(rig, 8), rig.numbers("q")) == (False, [6])
-
-
-def test_a_purge_frees_headers(rig):
+def test_the_header_comes_before_the_message_id(rig):
     rig.declare("q", ONCE)
-    send(rig, 1)
-    rig.session.purge_queue("q")
-    assert send(rig, 2)
+    for number, header, message_id in [(1, "x", "a"), (2, "x", "b"), (3, 7, "a")]:
+        headers = {"x-deduplication-header": header}
+        rig.publish("q", [number], headers=headers, message_id=message_id)
+    assert rig.drain("q") == [1, 3]
 
 
-def test_a_header_is_free_once_its_message_is_pushed_out(rig):
-    rig.declare("q", ONCE | {"x-max-length": 1})
-    assert [send(rig, number, key) for number, key in enumerate("aba")] == [True] * 3
-
-
-def test_a_header_is_free_once_its_message_has_expired_even_behind_another(rig):
+@pytest.mark.parametrize("properties", [{}, {"message_id": ""}])
+def test_messages_without_a_key_pass(rig, properties):
     rig.declare("q", ONCE)
-    send(rig, 1, "front")
-    send(rig, 2, expiration="10")
-    rig.wait(11)
-    assert send(rig, 3)
+    rig.publish("q", [1, 1], **properties)
+    assert rig.drain("q") == [1, 1]
 
 
-def test_a_header_is_free_while_its_dead_letter_is_still_on_disk(rig):
-    rig.declare("q", ONCE | TO_DEAD)
-    send(rig, 1)
-    deliveries = rig.get("q")
-    rig.spill()
-    rig.resolve(deliveries, REJECT)
-    assert (rig.numbers("dead"), send(rig, 2)) == ([], True)
+def test_each_queue_has_its_own_window(rig):
+    for name, arguments in {"a": ONCE, "b": ONCE, "plain": {}}.items():
+        rig.declare(name, arguments)
+        rig.bind("amq.fanout", name)
+    send(rig, "a", 1)
+    rig.publish("", [2, 2], "amq.fanout", message_id="1")
+    assert [rig.drain(name) for name in ("a", "b", "plain")] == [[1], [2], [2, 2]]
 
 
-def test_a_persistent_message_is_no_repeat_of_a_transient_one(rig):
+@pytest.mark.parametrize(
+    ("arguments", "window_ms"), [({}, HOUR_MS), ({"x-cache-ttl": MINUTE_MS}, MINUTE_MS)]
+)
+def test_the_window_counts_from_the_first(rig, arguments, window_ms):
+    rig.declare("q", ONCE | arguments)
+    for wait_ms, held in [(0, [1]), (window_ms - 1, [1]), (1, [1, 1])]:
+        rig.wait(wait_ms)
+        send(rig, "q", 1)
+        assert rig.numbers("q") == held
+
+
+def test_a_full_window_forgets_the_oldest(rig):
+    rig.declare("q", ONCE | {"x-cache-size": 2})
+    send(rig, "q", 1, 2, 3, 2, 3, 1)
+    assert rig.drain("q") == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize("overflow", ["reject-publish", "reject-publish-dlx"])
+def test_a_refused_message_does_not_use_up_its_key(rig, overflow):
+    rig.declare("q", ONCE | {"x-max-length": 1, "x-overflow": overflow})
+    assert send(rig, "q", 1, 2, 1) == [True, False, True]
+    assert rig.drain("q") == [1]
+    assert send(rig, "q", 2) == [True]
+    assert rig.drain("q") == [2]
+
+
+def test_only_a_commit_uses_up_a_key(rig, tx):
     rig.declare("q", ONCE)
-    assert [send(rig, 0, delivery_mode=mode) for mode in (1, 1, 2, 2, 1)] == [1, 0, 1, 0, 0]
+    send(rig, "q", 1, within=tx)
+    tx.roll_back()
+    send(rig, "q", 1, 2, 2, within=tx)
+    rig.commit(tx)
+    assert rig.drain("q") == [1, 2]
 
 
-def test_the_keys_of_messages_that_left_go_though_an_older_message_stays(rig):
+def test_retries_and_dead_letters_are_no_repeats(rig):
+    rig.set_policy("dead", {"message-deduplication": True})
+    rig.declare("q", ONCE | TO_DEAD | {"x-retry-delay": 1000})
+    send(rig, "dead", 1, 1)
+    send(rig, "q", 1)
+    rig.resolve(rig.get("q"), RETRY)
+    rig.wait(1001)
+    rig.resolve(rig.get("q"), REJECT)
+    assert rig.drain("dead") == [1, 1]
+
+
+def test_repeats_through_a_delayed_exchange_are_dropped_when_due(rig):
+    rig.declare_exchange("later", "x-delayed-message", {"x-delayed-type": "fanout"})
     rig.declare("q", ONCE)
-    send(rig, 0, "stuck")
-    rig.get("q")
-    for number in range(200):
-        send(rig, number, str(number))
-        rig.resolve(rig.get("q"), ACK)
-        rig.settle()
-    assert sum(lane.ready for lane in rig.store.contents.lanes.values()) <= 2
-    rig.crash()
-    assert not send(rig, 0, "stuck")
+    rig.bind("later", "q")
+    rig.publish("", [1, 2], "later", message_id="same", headers={"x-delay": 1000})
+    rig.wait(1001)
+    assert rig.drain("q") == [1]
 
 
-@pytest.mark.parametrize("window", [{"cache-ttl": HOUR_MS}, {"cache-size": 10}])
-@pytest.mark.parametrize("by_policy", [False, True])
-def test_a_header_keeps_a_window_that_is_asked_for(rig, window, by_policy):
-    rig.declare("q", ONCE | ({} if by_policy else {f"x-{k}": v for k, v in window.items()}))
-    rig.set_policy("q", window if by_policy else None)
-    send(rig, 1)
-    rig.resolve(rig.get("q"), ACK)
-    assert not send(rig, 2)
-    rig.wait(HOUR_MS)
-    assert send(rig, 3)
+def test_a_persistent_message_is_no_repeat_of_one_that_a_crash_would_lose(rig):
+    rig.declare("q", ONCE)
+    for mode in (1, 2, 2, 1):
+        rig.publish("q", [mode], message_id="same", delivery_mode=mode)
+    assert rig.drain("q") == [1, 2]
 
 
-def test_a_streams_header_keeps_the_window_as_nothing_leaves_it(rig):
-    rig.declare("q", ONCE | {"x-queue-type": "stream"})
-    assert (send(rig, 1), send(rig, 2)) == (True, False)
-    rig.wait(HOUR_MS)
-    assert send(rig, 3)
+def test_the_window_outlasts_a_restart_unless_its_messages_do_not(rig, restart):
+    rig.declare("q", ONCE | {"x-cache-size": 4})
+    send(rig, "q", 1, 2, 3)
+    rig.drain("q")
+    send(rig, "q", 9, delivery_mode=1)
+    send(rig, "q", 4)
+    restart()
+    send(rig, "q", 2, 3, 4, 9, 1)
+    assert rig.drain("q") == [4, 9, 1]

@@ -2,17 +2,15 @@ import pytest
 
 from leveret.broker.engine.arguments.options import options_for
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.delivery import RETRY
 from leveret.protocol.content.errors import ChannelError
 from support.engine import add_guest, idle_node
+from support.rig import HOUR_MS, STREAM, refusal
 
 
 def put(node, definition, name="p", component="policy", **fields):
     value = {"pattern": "^q", "definition": definition, **fields}
     node.add_vhost("/").parameters.put(component, name, value)
-
-
-def delete(node):
-    node.vhosts["/"].parameters.delete("policy", "p")
 
 
 @pytest.mark.parametrize(
@@ -80,34 +78,89 @@ def test_a_bad_policy_is_refused(definition, fields, problem):
     assert node.vhosts["/"].parameters.values == {}
 
 
-def test_a_live_queue_gains_and_loses_a_policy(broker):
-    channel = broker.connect().channel(confirm=True)
-    dead = channel.bound_queue("amq.fanout")
-    channel.put(channel.queue(name="work"), "1", "2", "3")
-    broker.run(put, {"max-length": 1, "dead-letter-exchange": "amq.fanout"}, pattern="work")
-    channel.assert_count(dead, 2)
-    channel.queue(name="work")  # Its own arguments are unchanged.
-    broker.run(put, {"max-length": 1}, pattern="elsewhere")
-    channel.put("work", "4")
-    assert channel.drain("work") == ["3", "4"]
+def test_a_live_queue_gains_and_loses_a_policy(rig):
+    rig.bind("amq.fanout", "dead")
+    rig.declare("work")
+    rig.publish("work", [1, 2, 3])
+    put(rig.node, {"max-length": 1, "dead-letter-exchange": "amq.fanout"}, pattern="work")
+    assert rig.drain("dead") == [1, 2]
+    rig.declare("work")  # Its own arguments are unchanged.
+    put(rig.node, {"max-length": 1}, pattern="elsewhere")
+    rig.publish("work", [4])
+    assert rig.drain("work") == [3, 4]
 
 
-def test_a_policy_expires_a_queue_that_was_there_before_it(broker):
-    connection = broker.connect()
-    connection.channel().queue(name="q")
-    broker.run(put, {"expires": 1})
-    connection.assert_goes_away("queue", "q")
+def test_a_policy_expires_a_queue_that_was_there_before_it(rig):
+    rig.declare("q")
+    rig.wait(5000)
+    rig.set_policy("q", {"expires": 1000})
+    rig.wait(999)
+    assert "q" in rig.vhost.queues
+    rig.wait(1)
+    assert "q" not in rig.vhost.queues
 
 
-def test_an_alternate_exchange_reaches_a_cached_route(broker):
-    channel = broker.connect().channel(confirm=True)
-    exchange, spare = channel.exchange(name="x"), channel.bound_queue("amq.fanout")
-    channel.publish(exchange, "", "before")
-    broker.run(put, {"alternate-exchange": "amq.fanout"}, pattern="^x$")
-    channel.publish(exchange, "", "during")
-    broker.run(delete)
-    channel.publish(exchange, "", "after")
-    assert channel.drain(spare) == ["during"]
+def test_an_alternate_exchange_reaches_a_cached_route(rig):
+    rig.declare_exchange("x")
+    rig.bind("amq.fanout", "dead")
+    rig.publish("", [1], "x")
+    rig.set_policy("x", {"alternate-exchange": "amq.fanout"})
+    rig.publish("", [2], "x")
+    rig.set_policy("x", None)
+    rig.publish("", [3], "x")
+    assert rig.drain("dead") == [2]
+
+
+def test_retries_by_policy(rig):
+    rig.declare("q")
+    route = {"dead-letter-exchange": "", "dead-letter-routing-key": "dead"}
+    backoff = {"retry-delay": HOUR_MS, "retry-multiplier": 1.5, "retry-max-delay": 5}
+    rig.set_policy("q", route | backoff | {"delivery-limit": 2})
+    rig.publish("q", [1])
+    for _ in range(3):
+        rig.resolve(rig.get("q"), RETRY)
+        rig.wait(6)
+    assert rig.drain("dead") == [1]
+    rig.set_policy("q", {"retry-delay": HOUR_MS})
+    rig.publish("q", [2])
+    rig.resolve(rig.get("q"), RETRY)
+    rig.wait(HOUR_MS)
+    assert rig.fetch("q") is None
+
+
+def test_deduplication_by_policy_starts_shrinks_and_stops(rig):
+    rig.declare("q")
+
+    def passing(*numbers):
+        for number in numbers:
+            rig.publish("q", [number], message_id=str(number))
+        return rig.drain("q")
+
+    rig.set_policy("q", {"message-deduplication": True, "cache-ttl": 600_000})
+    assert passing(1, 2, 3, 1, 2, 3) == [1, 2, 3]
+    rig.set_policy("q", {"message-deduplication": True, "cache-size": 1})
+    assert passing(3, 2) == [2]
+    rig.set_policy("q", {"message-deduplication": False})
+    assert passing(2, 2) == [2, 2]
+
+
+def test_retention_by_policy_covers_what_a_stream_already_has(rig):
+    rig.declare("q", STREAM)
+    rig.publish("q", [1, 2, 3])
+    rig.set_policy("q", {"max-length-bytes": 2})
+    rig.settle()
+    assert rig.numbers("q") == [2, 3]
+    rig.set_policy("q", {"max-age": "1s"})
+    rig.wait(1000)
+    assert rig.numbers("q") == []
+
+
+@pytest.mark.parametrize(
+    "key", ["retry-delay", "retry-multiplier", "message-deduplication", "cache-size", "max-age"]
+)
+def test_a_bad_value_is_refused_by_name(rig, key):
+    with refusal(406, f"invalid arg '{key}'"):
+        rig.set_policy("q", {key: "much"})
 
 
 @pytest.mark.parametrize(("retry", "limit"), [({}, -1), ({"retry-delay": 10}, 3)])

@@ -35,6 +35,7 @@ REPLY_NAMES = {
     505: "UNEXPECTED_FRAME",
     530: "NOT_ALLOWED",
     540: "NOT_IMPLEMENTED",
+    541: "INTERNAL_ERROR",
 }
 _WITH_CONTENT = ("basic.deliver", "basic.get-ok", "basic.return")
 

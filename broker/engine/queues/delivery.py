@@ -58,7 +58,11 @@ class Delivery:
         if outcome == ACK:
             consumer.count_ack()
         consumer.released(self.body_bytes)
-        self.queue.resolve(self, outcome)
+        try:
+            self.queue.resolve(self, outcome)
+        except Exception as error:
+            error.add_note(f"This was in the outcome of a delivery from {self.queue.describe()}.")
+            raise
 
     def settle(self) -> None:
         self.page.lane.settle(self.page, self.slot, self.body_bytes)

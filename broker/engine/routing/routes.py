@@ -126,7 +126,11 @@ class Routes:
         """
         outcome = 0
         for queue in queues:
-            outcome |= queue.offer(message, deduplicate=deduplicate)
+            try:
+                outcome |= queue.offer(message, deduplicate=deduplicate)
+            except Exception as error:
+                error.add_note(f"This was in a publish to {queue.describe()}.")
+                raise
         if not queues:
             self._vhost.traffic.count_unroutable(returned=returned)
             size = len(message.body)

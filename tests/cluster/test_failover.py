@@ -6,6 +6,7 @@ import pytest
 
 from support.amqp_client import ConnectionClosedError
 from support.cluster import STALLING_DISK, fill, patiently, read
+from support.management import cluster_names
 from support.ports import free_ports
 from support.pressure import listen, open_publisher
 
@@ -33,6 +34,17 @@ def test_only_the_leader_is_healthy_and_takes_clients(cluster):
     for node in cluster.followers():
         with pytest.raises((EOFError, ConnectionError, ConnectionClosedError)):
             node.connect()
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_amqp_and_http_report_one_cluster_name_across_a_failover(cluster, renamed):
+    first = cluster.leader()
+    if renamed:
+        first.api.put("cluster-name", {"name": "shop"})
+    [name] = cluster_names(first)
+    assert (name == "shop") is renamed
+    first.kill()
+    assert cluster_names(cluster.leader()) == {name}
 
 
 def test_a_rolling_restart_keeps_everything(cluster):

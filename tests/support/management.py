@@ -62,3 +62,10 @@ class Management:
         answer = self.request(method, path, body)
         assert answer.status < 300, (method, path, answer.status, answer.body)
         return answer.body
+
+
+def cluster_names(daemon):
+    """The name as AMQP's handshake gives it, and as each place in the HTTP API does."""
+    api, start = Management(daemon.management_port), daemon.dial().greet()
+    names = start.server_properties["cluster_name"], api.get("cluster-name")["name"]
+    return {*names, api.get("overview")["cluster_name"]}

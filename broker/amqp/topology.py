@@ -27,6 +27,10 @@ def _answer(
         channel.send_after(position, spec, **fields)
 
 
+def _has_caught_up(channel: Channel) -> bool:
+    return channel.has_waited or channel.session.vhost.catch_up(channel.release)
+
+
 def exchange_declare(channel: Channel, method: Exchange.Declare) -> None:
     position = 0
     if method.passive:
@@ -43,9 +47,12 @@ def exchange_declare(channel: Channel, method: Exchange.Declare) -> None:
     _answer(channel, method, position, Exchange.DeclareOk)
 
 
-def exchange_delete(channel: Channel, method: Exchange.Delete) -> None:
+def exchange_delete(channel: Channel, method: Exchange.Delete) -> bool:
+    if not _has_caught_up(channel):
+        return False
     done = channel.session.delete_exchange(method.exchange, if_unused=method.if_unused)
     _answer(channel, method, done.position, Exchange.DeleteOk)
+    return True
 
 
 def exchange_bind(channel: Channel, method: Exchange.Bind) -> None:
@@ -54,12 +61,15 @@ def exchange_bind(channel: Channel, method: Exchange.Bind) -> None:
     _answer(channel, method, done.position, Exchange.BindOk)
 
 
-def exchange_unbind(channel: Channel, method: Exchange.Unbind) -> None:
+def exchange_unbind(channel: Channel, method: Exchange.Unbind) -> bool:
+    if not _has_caught_up(channel):
+        return False
     key, arguments = method.routing_key, method.arguments
     done = channel.session.unbind(
         method.source, "exchange", method.destination, key, dict(arguments)
     )
     _answer(channel, method, done.position, Exchange.UnbindOk)
+    return True
 
 
 def queue_declare(channel: Channel, method: Queue.Declare) -> None:
@@ -91,11 +101,14 @@ def queue_bind(channel: Channel, method: Queue.Bind) -> None:
     _answer(channel, method, done.position, Queue.BindOk)
 
 
-def queue_unbind(channel: Channel, method: Queue.Unbind) -> None:
+def queue_unbind(channel: Channel, method: Queue.Unbind) -> bool:
+    if not _has_caught_up(channel):
+        return False
     name = queue_name(channel, method.queue)
     key = method.routing_key if method.routing_key or method.queue else name
     done = channel.session.unbind(method.exchange, "queue", name, key, dict(method.arguments))
     _answer(channel, method, done.position, Queue.UnbindOk)
+    return True
 
 
 def queue_purge(channel: Channel, method: Queue.Purge) -> bool:

@@ -70,6 +70,8 @@ class DeadLetters(Feature):
         if message is None or ((self.due or self.queue.pauses) and delivery.pinned is None):
             self.due.append(letter)
             self.wake()
+            if not self.queue.deleted:
+                self.queue.host.dead_lettering[self.queue] = None
         else:
             self._move(letter, message)
 

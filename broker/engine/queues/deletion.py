@@ -71,6 +71,7 @@ class Deletion:
         queue.drop_lanes()
         del queue.host.deleted_queues[queue]
         queue.host.forget_deletion(self)
+        queue.wake()  # For whoever waits for it to catch up.
 
     def _owes_letters(self) -> bool:
         queue = self.queue

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.core.scope import NodeScope, Scope
@@ -18,6 +20,27 @@ class QueueHost(Scope):
         super().__init__(shared, name)
         self.deleted_queues: dict[Queue, Deletion] = {}
         """Those that still have dead letters to send."""
+        self.dead_lettering: dict[Queue, None] = {}
+        """Among these are all the others that have."""
+
+    def catch_up(self, done: Callable[[], None]) -> bool:
+        """Let all dead letters leave, before an exchange, a binding or a policy of theirs goes.
+
+        Returns as `Queue.catch_up` does.
+        """
+        awaited: set[Queue] = set()
+
+        def note_done(queue: Queue) -> None:
+            awaited.remove(queue)
+            if not awaited:
+                done()
+
+        for queue in [*self.dead_lettering, *self.deleted_queues]:
+            if queue.catch_up(partial(note_done, queue)):
+                self.dead_lettering.pop(queue, None)
+            else:
+                awaited.add(queue)
+        return not awaited
 
     def route_dead_letter(
         self, exchange: str, keys: list[str], properties: LazyProperties

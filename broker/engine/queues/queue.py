@@ -7,6 +7,7 @@ drops from the front whatever has expired or overflows.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Final
 
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import UNSET
@@ -30,6 +31,8 @@ from leveret.storage.formats.message import Message
 from leveret.storage.formats.states import SEEN
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
+
+_RECHECK_MS: Final = 1000
 
 
 class Queue(BaseQueue):
@@ -104,7 +107,7 @@ class Queue(BaseQueue):
             self._idle_expiry.renew()
 
     def catch_up(self, done: Callable[[], None]) -> bool:
-        """Let what has expired or overflowed be dead-lettered, as it must be before a purge.
+        """Let its dead letters leave, as they must before a purge, or a change to their way.
 
         Returns False if that takes more turns, and calls `done` then. It waits for no more letters
         than there are messages now, so that publishers cannot put it off for ever.
@@ -115,8 +118,9 @@ class Queue(BaseQueue):
         limit = letters.total + self.ready_count()
 
         def check() -> None:
-            if self._is_behind() and letters.total < limit:
+            if self._is_behind() and letters.total - len(letters.due) < limit:
                 self._waiters.append(check)
+                self.wake_by(self.scheduler.now_ms + _RECHECK_MS)
             else:
                 done()
 
@@ -143,6 +147,7 @@ class Queue(BaseQueue):
             self.scheduler.finish_jobs()  # One may be a client's rejection of many messages.
             self.resume()
         self.deleted = True
+        self.host.dead_lettering.pop(self, None)
         self.cancel_timer()
         for feature in self._features:
             feature.destroy()
@@ -277,9 +282,12 @@ class Queue(BaseQueue):
         if self.deleted:
             if self in self.host.deleted_queues:
                 self.host.deleted_queues[self].advance()
+            self._call_waiters()
         elif not self.pauses:
             self._dispatch()
             expiry.drop_dead(self, self.scheduler.now_ms)
+            if self.options.dead_letter_exchange is not None:
+                self.host.dead_lettering[self] = None
             if self.deduplicator is not None:
                 self.deduplicator.note_departures()
             if self._waiters:
@@ -358,10 +366,15 @@ class Queue(BaseQueue):
         self.wake()
 
     def _is_behind(self) -> bool:
-        """While a target refuses its letters, there is no telling when the rest could leave."""
-        if self.deleted or self.options.dead_letter_exchange is None or self.refused_letter_count():
+        """While a target refuses its letters, or the disk is full, they may never leave."""
+        if self.refused_letter_count() or self.vhost.store.space.full:
             return False
-        return expiry.has_dead(self, self.scheduler.now_ms)
+        if self.deleted:
+            return self in self.host.deleted_queues
+        if self.dead_letters is not None and self.dead_letters.due:
+            return True
+        has_exchange = self.options.dead_letter_exchange is not None
+        return has_exchange and expiry.has_dead(self, self.scheduler.now_ms)
 
     def _note_demand(self) -> None:
         for lane in self.lanes:

@@ -162,6 +162,52 @@ def test_withdrawing_a_policy_drops_no_letter_that_died_under_it(rig):
     assert rig.numbers("dead") == ALL
 
 
+def catch_up(rig, subject):
+    done = []
+    assert not subject.catch_up(lambda: done.append(True))
+    while not done:
+        rig.turn(step_ms=0)
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_letters_leave_before_their_binding_goes(rig, is_deleted):
+    rig.declare("work", {"x-dead-letter-exchange": "amq.fanout"})
+    rig.session.bind("amq.fanout", "queue", "dead", "", {})
+    reject_from_disk(rig)
+    if is_deleted:
+        rig.delete("work")
+    catch_up(rig, rig.vhost)
+    assert rig.numbers("dead") == ALL
+    assert rig.vhost.catch_up(lambda: None)
+
+
+def test_what_expired_under_a_policy_leaves_before_that_goes(rig):
+    rig.declare("work")
+    rig.set_policy("work", BY_POLICY | {"message-ttl": 100})
+    rig.publish("work", ALL)
+    rig.spill()
+    rig.turn(step_ms=200)
+    rig.turn(step_ms=200)
+    catch_up(rig, rig.vhost)
+    assert rig.numbers("dead") == ALL
+
+
+def test_no_rejected_message_is_back_after_a_purge_and_a_crash(rig):
+    queue = rig.declare("work", TO_DEAD)
+    reject_from_disk(rig)
+    catch_up(rig, queue)
+    rig.session.purge_queue("work")
+    rig.crash()
+    assert (rig.numbers("work"), rig.numbers("dead")) == ([], ALL)
+
+
+def test_nobody_waits_for_letters_that_a_full_disk_holds_up(rig):
+    rig.declare("work", TO_DEAD)
+    reject_from_disk(rig)
+    rig.store.space.ran_out()
+    assert rig.vhost.catch_up(lambda: None)
+
+
 def test_a_policy_redirects_the_letters_that_no_queue_would_take(rig):
     rig.declare("work", AT_LEAST_ONCE)
     rig.set_policy("work", BY_POLICY | {"dead-letter-routing-key": "misspelt"})

@@ -44,6 +44,8 @@ def withdraw_policy(client):
         declare(client, _GOVERNED, Kind({}, dead_letters_by_policy=True))
     reject_several(client, _GOVERNED)
     client.catch_up()
+    for copy in client.model.copies_of(_GOVERNED):
+        copy.released |= copy.has_expiration and not copy.has_left  # It may expire meanwhile.
     client.machine.node.vhosts["/"].parameters.delete("policy", "to-grave")
     client.machine.wake()
     client.machine.run_for(client.random.choice([1, 500]))

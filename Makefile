@@ -79,7 +79,7 @@ docker-test: $(VENV)/.installed ## Build and run the image (needs podman or dock
 test-install: $(VENV)/.installed ## Install the last commit every way, for each Python in PYTHONS
 	$(VENV)/bin/python -m pytest -m install tests/shipping $(ARGS)
 
-bench: compiled ## Measure the compiled build (needs RabbitMQ, etcd, a JDK, Maven and 6 GB of disk)
+bench: compiled ## Measure the compiled build (needs RabbitMQ, etcd, valgrind, a JDK, Maven and 6 GB of disk)
 	cd tests && ../$(COMPILED)/bin/python -m benchmarks --interpreted ../$(VENV)/bin/leveret $(ARGS)
 
 fuzz: $(VENV)/.installed ## Fuzz the parsers with atheris for ten minutes, or ARGS=-max_total_time=60

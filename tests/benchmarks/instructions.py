@@ -1,37 +1,38 @@
 """Instructions for each message, by valgrind. Unlike a rate, that repeats on a busy machine.
 
-It is the difference between a short run and a long one, so the start and the stop cancel out. On a
-slow machine, set AMQP_TIMEOUT to give the start more seconds.
+It is the difference between a short run of `turns.py` and a long one, so the start cancels out.
 """
 
+import os
 import re
+import subprocess
 from functools import partial
+from pathlib import Path
 
-from benchmarks.bench import scratch
 from benchmarks.figures import Figure
-from benchmarks.rates import MESSAGE_WORKLOADS
-from support.daemon import Daemon
+from benchmarks.turns import WORKLOADS
 
-# name: messages in the short run
-_COUNTS = {"small": 40_000, "realistic": 20_000, "durable": 20_000, "round-trip": 2000}
 _VALGRIND = ("valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null")
+_SHORT, _LONG = 2000, 12_000
 
 
 def per_message(bench, name):
-    count, options = _COUNTS[name], MESSAGE_WORKLOADS[name][0]
-    short, long = (_count(bench, f"-n {each} {options}") for each in (count, 4 * count))
-    yield Figure(f"instructions, {name}", (long - short) / (3 * count), "a message")
+    short, long = (_count(bench, name, count) for count in (_SHORT, _LONG))
+    yield Figure(f"instructions, {name}", (long - short) / (_LONG - _SHORT), "")
 
 
-def _count(bench, options):
-    with scratch() as home:
-        env = {"PYTHONHASHSEED": "0"}
-        daemon = Daemon(home, program=bench.program, wrapper=_VALGRIND, env=env).start()
-        try:
-            bench.load.run(daemon.port, options)
-        finally:
-            daemon.stop()
-        return int(re.search(r"I\s+refs:\s+([\d,]+)", daemon.log)[1].replace(",", ""))
+def _count(bench, name, count):
+    command = [
+        *_VALGRIND,
+        bench.program.with_name("python"),
+        "-m",
+        "benchmarks.turns",
+        name,
+        str(count),
+    ]
+    env, tests = os.environ | {"PYTHONHASHSEED": "0"}, Path(__file__).parents[1]
+    run = subprocess.run(command, env=env, cwd=tests, capture_output=True, text=True, check=True)
+    return int(re.search(r"I\s+refs:\s+([\d,]+)", run.stderr)[1].replace(",", ""))
 
 
-CASES = {name: partial(per_message, name=name) for name in _COUNTS}
+CASES = {name: partial(per_message, name=name) for name in WORKLOADS}

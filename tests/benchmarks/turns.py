@@ -1,0 +1,40 @@
+"""Pass messages through a broker that has no sockets or threads: turns.py WORKLOAD COUNT."""
+
+import struct
+import sys
+
+from support.sockless import SocklessBroker, publish_frames
+
+_PROPERTIES = {"content_type": "application/json", "message_id": "abcdefgh", "headers": {"a": "b"}}
+# name: body size, messages in each read, whether they are acked, whether they are confirmed
+WORKLOADS = {
+    "small": (16, 1000, False, False),
+    "realistic": (1024, 200, True, False),
+    "durable": (1024, 200, True, True),
+    "round-trip": (256, 1, False, False),
+}
+_ACK = struct.Struct(">BHIHHQBB")
+_MOST_MESSAGES = 20_000
+
+
+def main(name, count):
+    size, batch, is_acked, is_durable = WORKLOADS[name]
+    broker = SocklessBroker()
+    consumer, publisher = broker.connect(), broker.connect()
+    consumer.send(1, "queue.declare", queue="q", durable=is_durable)
+    consumer.send(1, "basic.consume", queue="q", no_ack=not is_acked)
+    if is_durable:
+        publisher.send(1, "confirm.select")
+    properties = _PROPERTIES | {"delivery_mode": 1 + is_durable} if is_acked else {}
+    frames = publish_frames(1, "q", bytes(size), **properties) * batch
+    acks = b"".join(_ACK.pack(1, 1, 13, 60, 80, tag + 1, 0, 0xCE) for tag in range(_MOST_MESSAGES))
+    for done in range(0, count, batch):
+        publisher.write(frames)
+        if is_acked:
+            consumer.write(acks[done * _ACK.size : (done + batch) * _ACK.size])
+        assert len(consumer.unread) > size * batch
+        consumer.unread.clear()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,5 +1,6 @@
 """One request from a user who has logged in, and the way from its path to the engine."""
 
+import asyncio
 from functools import cached_property
 from typing import TypeVar
 
@@ -87,3 +88,9 @@ class Call:
     async def committed(self, pending: Pending[T]) -> T:
         await self.runtime.commit(pending.position)
         return pending.value
+
+    async def catch_up(self, subject: Queue | VirtualHost) -> None:
+        """Let dead letters leave first, so that a change neither destroys nor counts them."""
+        done = asyncio.Event()
+        if not subject.catch_up(done.set):
+            await done.wait()

@@ -24,16 +24,24 @@ def delete_exchange_over_http(channel, api):
     api.delete("exchanges/%2F/dlx")
 
 
+def withdraw_policy(channel, api):
+    api.delete("policies/%2F/onward")
+
+
 @pytest.mark.parametrize(
-    "remove", [unbind, delete_exchange, unbind_over_http, delete_exchange_over_http]
+    "remove",
+    [unbind, delete_exchange, unbind_over_http, delete_exchange_over_http, withdraw_policy],
 )
 def test_they_leave_first(make_daemon, remove):
     daemon = make_daemon("--memory-limit", "16MiB", management=True).start()
     channel, api = daemon.connect().channel(confirm=True), Management(daemon.management_port)
-    api.get("overview")
+    channel.exchange("fanout", name="first")
     channel.exchange("fanout", name="dlx")
+    api.put(
+        "policies/%2F/onward", {"pattern": "first", "definition": {"alternate-exchange": "dlx"}}
+    )
     channel.bind(channel.queue(name="dead"), "dlx", "")
-    channel.queue({"x-dead-letter-exchange": "dlx"}, name="work")
+    channel.queue({"x-dead-letter-exchange": "first"}, name="work")
     for _ in range(COUNT):
         channel.put("work", bytes(64 * 1024))
     for _ in range(COUNT):

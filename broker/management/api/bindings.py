@@ -92,6 +92,7 @@ async def show_binding(call: Call) -> object:
 @routes.delete(_TO_QUEUE + "/{key}", Level.MANAGEMENT)
 @routes.delete(_TO_EXCHANGE + "/{key}", Level.MANAGEMENT)
 async def unbind(call: Call) -> object:
+    await call.catch_up(call.vhost())
     session, binding = call.session(), _as_binding(_find(call))
     source, destination = binding.source, binding.destination
     loss = Loss.of_binding(binding)

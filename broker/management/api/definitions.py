@@ -50,6 +50,8 @@ async def import_definitions(call: Call) -> object:
         with _refusing():
             job, _ = await _rehearse(call)
             links = await _link_changes(call.node, job.rehearsed)
+            for vhost in call.vhosts():
+                await call.catch_up(vhost)
             outcomes = []
             async for outcome in paced(job.apply()):
                 outcomes.append(outcome)

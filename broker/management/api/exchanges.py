@@ -71,6 +71,7 @@ async def preview_declaration(call: Call) -> object:
 
 @routes.delete("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
 async def delete_exchange(call: Call) -> object:
+    await call.catch_up(call.vhost())
     session, only, exchange = call.session(), call.query(_Conditions), call.exchange()
     current_resource("exchange", exchange.name, exchange).check(call)
     loss = Loss.of_exchange(exchange)

@@ -62,6 +62,7 @@ async def show_parameter(call: Call) -> object:
 
 @routes.put(_PARAMETER, Level.POLICYMAKER)
 async def put_parameter(call: Call) -> object:
+    await call.catch_up(call.vhost())
     return _put(call, _value(call))
 
 
@@ -94,6 +95,7 @@ async def show_policy(call: Call) -> object:
 @routes.put(_POLICY, Level.POLICYMAKER)
 @routes.put(_OPERATOR_POLICY, Level.ADMINISTRATOR)
 async def put_policy(call: Call) -> object:
+    await call.catch_up(call.vhost())
     return _put(call, _policy_value(call))
 
 
@@ -107,6 +109,7 @@ async def preview_policy(call: Call) -> object:
 @routes.delete(_POLICY, Level.POLICYMAKER)
 @routes.delete(_OPERATOR_POLICY, Level.ADMINISTRATOR)
 async def delete_parameter(call: Call) -> object:
+    await call.catch_up(call.vhost())
     component, name, loss = _component_to_change(call), _existing_name(call), Loss()
     if Loss.is_wanted(call):  # Counting may take a call to another broker.
         loss, _ = await link_losses.of_parameter(call, component, name)

@@ -1,6 +1,5 @@
 """Queues."""
 
-import asyncio
 from datetime import UTC, datetime
 from functools import partial
 from operator import attrgetter
@@ -83,7 +82,7 @@ async def preview_declaration(call: Call) -> object:
 @routes.delete("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def delete_queue(call: Call) -> object:
     session, only = call.session(), call.query(_Conditions)
-    await _catch_up(call, call.queue())
+    await call.catch_up(call.queue())
     queue = call.queue()
     current_resource("queue", queue.name, queue).check(call)
     loss = Loss.of_queue(queue)
@@ -100,7 +99,7 @@ async def preview_deletion(call: Call) -> object:
 @routes.delete("/api/queues/{vhost}/{queue}/contents", Level.MANAGEMENT)
 async def purge_queue(call: Call) -> object:
     session = call.session()
-    await _catch_up(call, session.queue_to_read(call.path["queue"]))
+    await call.catch_up(session.queue_to_read(call.path["queue"]))
     loss = Loss.of_purge(session.queue_to_read(call.path["queue"]))
     loss.check(call)
     await call.committed(session.purge_queue(call.path["queue"]))
@@ -113,13 +112,6 @@ async def preview_purge(call: Call) -> object:
     if queue.type.is_log:
         raise bad_request(f"{queue.describe()} is a stream, which cannot be purged")
     return await previews.of_deletion(Loss.of_purge(queue))
-
-
-async def _catch_up(call: Call, queue: Queue) -> None:
-    """What is bound for the dead-letter exchange is neither destroyed nor counted."""
-    done = asyncio.Event()
-    if not queue.catch_up(done.set):
-        await done.wait()
 
 
 def current_resource(kind: str, name: str, resource: Resource | None) -> Current:

@@ -24,6 +24,17 @@ def hash_password(password: str, algorithm: str = DEFAULT_ALGORITHM) -> str:
     return base64.b64encode(_salted(secrets.token_bytes(_SALT_BYTES), password, algorithm)).decode()
 
 
+def chosen_hash(
+    password: str | None, password_hash: str | None, algorithm: str | None
+) -> tuple[str | None, str]:
+    """The hash and algorithm for a user who is given either. An empty password is none at all."""
+    if password and password_hash:
+        raise precondition_failed("give either password or password_hash, not both")
+    if password is None or password_hash:
+        return password_hash, algorithm or DEFAULT_ALGORITHM
+    return hash_password(password) if password else "", DEFAULT_ALGORITHM
+
+
 def check_hash(password_hash: str, algorithm: str) -> None:
     """The error never quotes the hash, which may be a password in the wrong field."""
     if algorithm not in ALGORITHMS:

@@ -5,7 +5,7 @@ import sys
 import click
 
 from leveret.broker.cli.api import IF_PRESENT, Api
-from leveret.broker.cli.changes import destroy
+from leveret.broker.cli.changes import delete, destroy
 from leveret.broker.cli.output import report_done, report_list
 from leveret.broker.cli.remote import remote, yes_option
 
@@ -58,8 +58,7 @@ def tag_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
 @remote
 def delete_user(api: Api, name: str, yes: bool) -> None:
     """Delete a user, and close its connections."""
-    subject = f"user '{name}'"
-    destroy(api, "users", name, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
+    delete(api, f"user '{name}'", "users", name, yes=yes)
 
 
 def ask_new_password() -> str:
@@ -77,7 +76,7 @@ def ask_new_password() -> str:
 def permissions(api: Api) -> None:
     """List permissions, or set or delete a user's."""
     report_list(
-        [each for each in api.get("permissions") if api.chosen_vhost in (None, each["vhost"])],
+        api.filtered("permissions"),
         {field: field for field in ("vhost", "user", "configure", "write", "read")},
         empty="No permissions. Grant some with `leveret permissions set USER '.*' '.*' '.*'`.",
     )
@@ -181,8 +180,7 @@ def unprotect_vhost(api: Api, name: str) -> None:
 @remote
 def delete_vhost(api: Api, name: str, yes: bool) -> None:
     """Delete a virtual host and all that is in it."""
-    subject = f"virtual host '{name}'"
-    destroy(api, "vhosts", name, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
+    delete(api, f"virtual host '{name}'", "vhosts", name, yes=yes)
 
 
 @click.group(invoke_without_command=True)
@@ -190,7 +188,7 @@ def delete_vhost(api: Api, name: str, yes: bool) -> None:
 def connections(api: Api) -> None:
     """List connections, or close one."""
     report_list(
-        [each for each in api.get("connections") if api.chosen_vhost in (None, each["vhost"])],
+        api.filtered("connections"),
         {
             **{field: field for field in ("vhost", "name", "user", "state", "channels")},
             "tls": "ssl",

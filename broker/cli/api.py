@@ -61,6 +61,10 @@ class Api:
             self.get(collection, self.chosen_vhost) if self.chosen_vhost else self.get(collection)
         )
 
+    def filtered(self, collection: str) -> list[Any]:
+        """The same, for a collection that the broker does not list by virtual host."""
+        return [each for each in self.get(collection) if self.chosen_vhost in (None, each["vhost"])]
+
     def put(self, *path: str, body: object, headers: Headers = None) -> Any:
         return self._request("PUT", path, body=body, headers=headers)
 

@@ -33,6 +33,11 @@ def destroy(
     report({"status": "ok", **loss}, [done + destroyed])
 
 
+def delete(api: Api, subject: str, *path: str, yes: bool, is_routine: bool = False) -> None:
+    action, done = f"delete {subject}", f"Deleted {subject}."
+    destroy(api, *path, action=action, done=done, yes=yes, is_routine=is_routine)
+
+
 def heed_warnings(api: Api, *path: str, body: object = None, action: str, yes: bool) -> None:
     """Show those for sending `body` to `path`, or with no body for deleting it. At a terminal, ask
     whether to go on.

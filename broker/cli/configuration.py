@@ -5,7 +5,7 @@ Weakest of all is RabbitMQ's configuration, which is read only on request, as in
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,6 +30,12 @@ _NOT_SETTINGS = {CONFIG_VARIABLE, RABBITMQ_VARIABLE, *CLIENT_VARIABLES.values()}
 _SERVICE_LINK = re.compile(
     r"\w*_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP)\w*=|PORT=(tcp|udp)://)"
 )
+
+
+def config_option(about: str = "A file of settings.") -> Callable[[Any], Any]:
+    return click.option(
+        "--config", type=click.Path(path_type=Path), envvar=CONFIG_VARIABLE, help=about
+    )
 
 
 def default_data_dir() -> Path:

@@ -11,7 +11,7 @@ import click
 
 from leveret.broker.auth.passwords import hash_password
 from leveret.broker.cli.access import ask_new_password
-from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
+from leveret.broker.cli.configuration import config_option, gather
 from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
@@ -32,9 +32,6 @@ from leveret.storage.repair.rewrite import keep_evidence, rewrite
 _ADMINISTRATOR = "administrator"
 
 _data_dir = click.option("--data-dir", metavar="PATH", help="The folder, as for `leveret serve`.")
-_config = click.option(
-    "--config", type=click.Path(path_type=Path), envvar=CONFIG_VARIABLE, help="A file of settings."
-)
 
 
 @click.group()
@@ -44,7 +41,7 @@ def data() -> None:
 
 @data.command()
 @_data_dir
-@_config
+@config_option()
 def check(config: Path | None, **flags: object) -> None:
     """Read everything and change nothing. Exits with 1 if there is damage."""
     with _opened(gather(flags, os.environ, config)) as disk:
@@ -56,7 +53,7 @@ def check(config: Path | None, **flags: object) -> None:
 
 @data.command()
 @_data_dir
-@_config
+@config_option()
 def repair(config: Path | None, **flags: object) -> None:
     """Keep a copy of what is damaged, save the rest, and list what was lost."""
     settings = gather(flags, os.environ, config)
@@ -67,7 +64,7 @@ def repair(config: Path | None, **flags: object) -> None:
 @data.command("add-admin")
 @click.argument("name")
 @_data_dir
-@_config
+@config_option()
 @click.option("--as-definitions", is_flag=True, help="Only print a file for a cluster to load.")
 def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: object) -> None:
     """Add an administrator, or make a user one. Asks for its password, or reads standard input."""
@@ -87,7 +84,7 @@ def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: obj
 @data.command("set-password")
 @click.argument("name")
 @_data_dir
-@_config
+@config_option()
 def set_password(name: str, config: Path | None, **flags: object) -> None:
     """Replace a user's password. Asks for the new one, or reads standard input."""
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import click
 
 from leveret.broker.cli.api import Api
-from leveret.broker.cli.changes import destroy, heed_warnings
+from leveret.broker.cli.changes import delete, heed_warnings
 from leveret.broker.cli.output import report_done, report_list
 from leveret.broker.cli.remote import parse_pairs, remote, yes_option
 
@@ -30,8 +30,7 @@ def _problem(link: Any) -> object:
 
 
 def _delete(api: Api, component: str, name: str, subject: str, *, yes: bool) -> None:
-    path, done = ("parameters", component, api.vhost, name), f"Deleted {subject}."
-    destroy(api, *path, action=f"delete {subject}", done=done, yes=yes, is_routine=True)
+    delete(api, subject, "parameters", component, api.vhost, name, yes=yes, is_routine=True)
 
 
 @click.group(invoke_without_command=True)

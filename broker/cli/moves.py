@@ -97,7 +97,7 @@ def jobs(api: Api) -> None:
     fields = ("id", "kind", "vhost", "source", "destination", "state")
     progress = ("total", "moved", "refused", "skipped", "error")
     report_list(
-        [job for job in api.get("jobs") if api.chosen_vhost in (None, job["vhost"])],
+        api.filtered("jobs"),
         {field: field for field in (*fields, *progress)},
         empty="No moves or replays.",
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from pamqp.commands import Connection
 
-from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather
+from leveret.broker.cli.configuration import config_option, gather
 from leveret.broker.server.proxies import Proxies, header_for
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.sockets import format_address, reachable_host
@@ -24,9 +24,7 @@ _HANG_UPS = ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroR
 
 @click.command()
 @click.option("--port", metavar="N", help="The port, as for `leveret serve`.")
-@click.option(
-    "--config", type=click.Path(path_type=Path), envvar=CONFIG_VARIABLE, help="A file of settings."
-)
+@config_option()
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86400, min_open=True),

@@ -15,7 +15,7 @@ import uvloop
 
 from leveret.broker import serving
 from leveret.broker.cli import logs
-from leveret.broker.cli.configuration import CONFIG_VARIABLE, gather, setting_options
+from leveret.broker.cli.configuration import config_option, gather, setting_options
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import first_of
 from leveret.storage.sizes import MIB
@@ -24,12 +24,7 @@ log = logging.getLogger("leveret.server")
 
 
 @click.command(params=setting_options(), context_settings={"allow_extra_args": True})
-@click.option(
-    "--config",
-    type=click.Path(path_type=Path),
-    envvar=CONFIG_VARIABLE,
-    help="A TOML file of settings, such as: max_message_size = '16MiB'",
-)
+@config_option("A TOML file of settings, such as: max_message_size = '16MiB'")
 def serve(config: Path | None, **flags: object) -> None:
     """Run the broker. Each option is also a variable: --data-dir is LEVERET_DATA_DIR."""
     if click.get_current_context().args:  # click would quote them, and they may be a password.

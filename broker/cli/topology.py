@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from leveret.broker.cli.api import Api
-from leveret.broker.cli.changes import destroy, heed_warnings
+from leveret.broker.cli.changes import delete, destroy, heed_warnings
 from leveret.broker.cli.output import rate, report_done, report_list
 from leveret.broker.cli.remote import pairs_option, parse_pairs, remote, yes_option
 
@@ -83,8 +83,7 @@ def purge_queue(api: Api, name: str, yes: bool) -> None:
 @remote
 def delete_queue(api: Api, name: str, yes: bool) -> None:
     """Delete a queue and its messages."""
-    path, subject = ("queues", api.vhost, name), f"queue '{name}'"
-    destroy(api, *path, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
+    delete(api, f"queue '{name}'", "queues", api.vhost, name, yes=yes)
 
 
 @click.group(invoke_without_command=True)
@@ -128,8 +127,7 @@ def add_exchange(
 @remote
 def delete_exchange(api: Api, name: str, yes: bool) -> None:
     """Delete an exchange, its bindings, and any messages that it is delaying."""
-    path, subject = ("exchanges", api.vhost, name), f"exchange '{name}'"
-    destroy(api, *path, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes)
+    delete(api, f"exchange '{name}'", "exchanges", api.vhost, name, yes=yes)
 
 
 @click.group(invoke_without_command=True)

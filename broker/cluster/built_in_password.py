@@ -8,12 +8,11 @@ from leveret.broker.auth import passwords
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import DefinitionsError, read_path
 from leveret.broker.engine.core.catalog import USER, Catalog
+from leveret.broker.server.first_user import GUEST
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.strings import printable
 from leveret.storage.store import Store
-
-_GUEST = "guest"
 
 
 def refuse_built_in_password(settings: Settings, store: Store, host: str) -> None:
@@ -27,7 +26,7 @@ def refuse_built_in_password(settings: Settings, store: Store, host: str) -> Non
     if not users and settings.definitions is None:
         holders.add(settings.default_user)
     for user in _defined_users(settings):
-        if user.name == _GUEST and _is_built_in(user.password_hash, user.hashing_algorithm):
+        if user.name == GUEST and _is_built_in(user.password_hash, user.hashing_algorithm):
             holders.add(user.name)
         elif user.password is not None or user.password_hash is not None:
             holders.discard(user.name)
@@ -56,4 +55,4 @@ def _is_built_in(password_hash: str | None, algorithm: str | None) -> bool:
         passwords.check_hash(password_hash, algorithm)
     except ChannelError:  # Importing it will say so.
         return False
-    return passwords.matches(_GUEST, password_hash, algorithm)
+    return passwords.matches(GUEST, password_hash, algorithm)

@@ -21,39 +21,23 @@ Json = dict[str, Any]
 Sections = dict[str, Iterable[Json]]
 """Which entries there are is settled at once, but each may be described only when it is reached."""
 
+RABBITMQ_VERSION = "3.13.0"
+"""The release whose API and file format these are. Tools choose what to ask for by it."""
 HEADING = {
-    "rabbit_version": "3.13.0",  # Importers take this for the version of the format.
-    "rabbitmq_version": "3.13.0",
+    "rabbit_version": RABBITMQ_VERSION,
+    "rabbitmq_version": RABBITMQ_VERSION,
     "product_name": "Leveret",
     "product_version": __version__,
 }
-
-
-def export_node(node: Node) -> Json:
-    return _document(node_sections(node))
-
-
-def export_vhost(vhost: VirtualHost) -> Json:
-    """It names no virtual host, so that it can be imported into any."""
-    return _document(vhost_sections(vhost))
 
 
 def node_sections(node: Node) -> Sections:
     users = node.users.values()
     sections: Sections = {
         "users": [user_entry(user) for user in users],
-        "vhosts": [vhost_entry(vhost) for vhost in node.vhosts.values()],
-        "permissions": [
-            {"user": user.name, "vhost": vhost, **permissions.patterns}
-            for user in users
-            for vhost, permissions in user.permissions.items()
-        ],
-        "topic_permissions": [
-            {"user": user.name, "vhost": vhost, "exchange": exchange, **permissions.patterns}
-            for user in users
-            for vhost, exchanges in user.topic_permissions.items()
-            for exchange, permissions in exchanges.items()
-        ],
+        "vhosts": [_vhost_entry(vhost) for vhost in node.vhosts.values()],
+        "permissions": [entry for user in users for entry in permission_entries(user)],
+        "topic_permissions": [entry for user in users for entry in topic_permission_entries(user)],
         "global_parameters": [
             {"name": name, "value": value} for name, value in node.global_parameters.values.items()
         ],
@@ -68,10 +52,6 @@ def _of_each_vhost(contents: dict[str, Sections], section: str) -> Iterator[Json
     for name, sections in contents.items():
         for entry in sections[section]:
             yield {"vhost": name} | entry
-
-
-def _document(sections: Sections) -> Json:
-    return HEADING | {section: to_json(list(entries)) for section, entries in sections.items()}
 
 
 def to_json(value: object) -> Any:
@@ -102,7 +82,31 @@ def user_entry(user: User) -> Json:
     }
 
 
-def vhost_entry(vhost: VirtualHost) -> Json:
+def permission_entries(user: User) -> list[Json]:
+    return [
+        {"user": user.name, "vhost": vhost, **permissions.patterns}
+        for vhost, permissions in user.permissions.items()
+    ]
+
+
+def topic_permission_entries(user: User) -> list[Json]:
+    return [
+        {"user": user.name, "vhost": vhost, "exchange": exchange, **permissions.patterns}
+        for vhost, exchanges in user.topic_permissions.items()
+        for exchange, permissions in exchanges.items()
+    ]
+
+
+def vhost_metadata(vhost: VirtualHost) -> Json:
+    return {
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "default_queue_type": vhost.default_queue_type,
+        "protected_from_deletion": vhost.protected_from_deletion,
+    }
+
+
+def _vhost_entry(vhost: VirtualHost) -> Json:
     metadata: Json = {"description": vhost.description, "tags": vhost.tags}
     if vhost.default_queue_type != CLASSIC:
         metadata["default_queue_type"] = vhost.default_queue_type
@@ -118,6 +122,7 @@ def _parameter(parameters: Parameters, component: str, name: str) -> Json:
 
 
 def vhost_sections(vhost: VirtualHost) -> Sections:
+    """They name no virtual host, so that they can be imported into any."""
     exchanges = list(vhost.exchanges.values())
     bindings = [binding for exchange in exchanges for binding in exchange.bindings.values()]
     policies: Json = vhost.parameters.of(POLICY)
@@ -134,15 +139,15 @@ def vhost_sections(vhost: VirtualHost) -> Sections:
         ],
         "queues": (_queue(queue) for queue in list(vhost.queues.values()) if _is_portable(queue)),
         "exchanges": (
-            _resource(exchange) | {"type": exchange.type_name, "internal": exchange.internal}
+            resource_entry(exchange) | {"type": exchange.type_name, "internal": exchange.internal}
             for exchange in exchanges
             if exchange.name not in STANDARD_EXCHANGES
         ),
-        "bindings": (_binding(each) for each in bindings if _is_portable(each.destination)),
+        "bindings": (binding_entry(each) for each in bindings if _is_portable(each.destination)),
     }
 
 
-def _binding(binding: Binding) -> Json:
+def binding_entry(binding: Binding) -> Json:
     return {
         "source": binding.source.name,
         "destination": binding.destination.name,
@@ -159,7 +164,7 @@ def _is_portable(resource: Resource) -> bool:
     return resource.owner is None and not resource.name.startswith("amq.")
 
 
-def _resource(resource: Resource) -> Json:
+def resource_entry(resource: Resource) -> Json:
     return {
         "name": resource.name,
         "durable": resource.durable,
@@ -170,7 +175,7 @@ def _resource(resource: Resource) -> Json:
 
 def _queue(queue: Queue) -> Json:
     kind = queue_type(queue.arguments)
-    entry = _resource(queue) | {"type": kind}
+    entry = resource_entry(queue) | {"type": kind}
     if kind != host_of(queue).default_queue_type:
         entry["arguments"] = queue.arguments | {"x-queue-type": kind}
     return entry

@@ -150,18 +150,12 @@ def _tags(entry: schema.User) -> list[str]:
 
 def _password(entry: schema.User, existing: User | None) -> tuple[str | None, str]:
     """Its hash and algorithm. One that the user has already is not salted anew."""
-    algorithm = passwords.DEFAULT_ALGORITHM
-    if entry.password and entry.password_hash:
-        raise precondition_failed("give either password or password_hash, not both")
-    if entry.password is None or entry.password_hash:
-        return entry.password_hash, entry.hashing_algorithm or algorithm
-    if not entry.password:
-        return "", algorithm
-    if existing and passwords.matches(
-        entry.password, existing.password_hash, existing.hashing_algorithm
-    ):
-        return existing.password_hash, existing.hashing_algorithm
-    return passwords.hash_password(entry.password), algorithm
+    password = entry.password
+    chosen = passwords.chosen_hash(password, entry.password_hash, entry.hashing_algorithm)
+    if existing and password:
+        current = existing.password_hash, existing.hashing_algorithm
+        return current if passwords.matches(password, *current) else chosen
+    return chosen
 
 
 def _vhost(node: Node, entry: schema.Vhost) -> None:
@@ -284,9 +278,15 @@ def _binding(node: Node, entry: schema.Binding) -> None:
 def _session(node: Node, entry: schema.Scoped) -> Session:
     if entry.vhost is None:
         raise precondition_failed("it names no vhost, as in the export of a single one")
-    importer = User("definitions")
-    importer.permissions[entry.vhost] = full_permissions()
-    return Session(admin.find_vhost(node, entry.vhost), importer)
+    return Session(admin.find_vhost(node, entry.vhost), definitions_user(entry.vhost))
+
+
+def definitions_user(vhost: str) -> User:
+    """Whoever writes the broker's definitions can grant any right, and so has them all."""
+    user = User("definitions")
+    user.tags = ["administrator", "impersonator"]
+    user.permissions[vhost] = full_permissions()
+    return user
 
 
 def split_tags(tags: schema.Tags) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from leveret.broker.auth.users import Permissions
 from leveret.broker.definitions import schema
-from leveret.broker.definitions.exporting import Json, user_entry
+from leveret.broker.definitions.exporting import Json, user_entry, vhost_metadata
 from leveret.broker.definitions.reading import Definition
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.vhosts.policies import POLICY
@@ -75,7 +75,8 @@ def state_of(node: Node, entry: schema.Entry) -> Json | None:
         case schema.User() if entry.name in node.users:
             return user_entry(node.users[entry.name])
         case schema.Vhost() if entry.name in node.vhosts:
-            return _metadata(node.vhosts[entry.name])
+            vhost = node.vhosts[entry.name]
+            return vhost_metadata(vhost) | {"limits": vhost.parameters.of(VHOST_LIMITS).get(LIMITS)}
         case schema.Permission() if entry.user in node.users:
             return _patterns(node.users[entry.user].permissions.get(entry.vhost))
         case schema.TopicPermission() if entry.user in node.users:
@@ -101,16 +102,6 @@ def _state_in(vhost: VirtualHost, entry: schema.Scoped) -> Json | None:
         case schema.Binding() if entry.source in vhost.exchanges:
             return {"bindings": len(vhost.exchanges[entry.source].bindings)}
     return None
-
-
-def _metadata(vhost: VirtualHost) -> Json:
-    return {
-        "description": vhost.description,
-        "tags": vhost.tags,
-        "default_queue_type": vhost.default_queue_type,
-        "protected_from_deletion": vhost.protected_from_deletion,
-        "limits": vhost.parameters.of(VHOST_LIMITS).get(LIMITS),
-    }
 
 
 def _patterns(permissions: Permissions | None) -> Json | None:

@@ -53,12 +53,8 @@ def read_path(path: Path) -> list[Definition]:
         raise DefinitionsError(f"cannot read {error.filename}", str(error.strerror)) from None
 
 
-def parse(data: bytes, origin: str, vhost: str | None = None) -> list[Definition]:
+def parse(data: bytes, origin: str, vhost: str | None = None) -> Iterator[Definition]:
     """With a `vhost`, it must be the definitions of a single one, and they are put in that."""
-    return list(parse_lazily(data, origin, vhost))
-
-
-def parse_lazily(data: bytes, origin: str, vhost: str | None) -> Iterator[Definition]:
     try:
         text = data.removeprefix(BOM_UTF8).decode()
         document = msgspec.json.decode(text, type=dict[str, Any])

@@ -11,7 +11,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from leveret.broker.auth.login import Peer
-from leveret.broker.auth.users import User, full_permissions
+from leveret.broker.auth.users import User
+from leveret.broker.definitions.importing import definitions_user
 from leveret.broker.links.client import Client, LinkError
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.client_protocol import ClientProtocol
@@ -49,12 +50,8 @@ class Dialer:
             await client.close()
 
     def user(self, vhost: str) -> User:
-        """Whoever writes the broker's definitions file can grant any right, and so has them all."""
         if not self._author:
-            operator = User("definitions")
-            operator.tags = ["administrator", "impersonator"]
-            operator.permissions[vhost] = full_permissions()
-            return operator
+            return definitions_user(vhost)
         if self._author not in self._runtime.node.users:
             raise LinkError(f"user '{self._author}', who defined this link, is deleted")
         return self._runtime.node.users[self._author]

@@ -20,6 +20,7 @@ from leveret.broker.auth.users import User
 from leveret.broker.management.context import Context
 from leveret.broker.management.replies import Refusal, bad_request, not_authorised
 from leveret.broker.management.routes import Level, Route
+from leveret.broker.server.first_user import GUEST
 from leveret.broker.server.proxies import is_loopback
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.strings import printable, to_text
@@ -27,7 +28,6 @@ from leveret.protocol.content.strings import printable, to_text
 log = logging.getLogger("leveret.management")
 
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
-_WELL_KNOWN_PASSWORD = "guest"
 _FORWARDING_HEADER = re.compile(
     r"via|(.+-)?forwarded(-.+)?|(.+-)?(real|client|connecting)-?ip|x-envoy-.+", re.IGNORECASE
 )
@@ -72,7 +72,7 @@ def check_origin(context: Context, request: web.Request) -> None:
     may_be_rebound = not request.secure and (
         origin is not None
         or _connected_peer(context, request).is_loopback  # A page can add forwarding headers.
-        or _credentials(request)[1] == _WELL_KNOWN_PASSWORD
+        or _credentials(request)[1] == GUEST
     )
     if may_be_rebound and not (name in hosts or _is_private(name)):
         problem = f"this broker does not answer to '{name}'; add it to the management_hosts setting"

@@ -10,6 +10,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct, field
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
@@ -20,7 +21,7 @@ from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost, 
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.links.components import SHOVEL, UPSTREAM
 from leveret.broker.management.call import Call
-from leveret.broker.management.replies import Json, precondition_failed, report, wants_report
+from leveret.broker.management.replies import precondition_failed, report, wants_report
 from leveret.broker.management.wording import counted, joined
 
 _MESSAGES = {

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from aiohttp import web
 
 from leveret.broker import __version__
+from leveret.broker.definitions.exporting import RABBITMQ_VERSION
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.link import Link, State
-from leveret.broker.management.api.overview import API_VERSION, RUNTIME, describe_node
+from leveret.broker.management.api.overview import RUNTIME, describe_node
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Context
 from leveret.broker.management.pacing import paced
@@ -127,7 +128,7 @@ def _one(name: str, about: str, value: float) -> Metric:
 
 
 def _node(context: Context) -> Iterator[Metric]:
-    versions = {"rabbitmq_version": API_VERSION, "erlang_version": RUNTIME}
+    versions = {"rabbitmq_version": RABBITMQ_VERSION, "erlang_version": RUNTIME}
     yield Metric("build_info", "Versions", [Sample(1, versions | {"leveret_version": __version__})])
     described = describe_node(context)
     yield _one("erlang_uptime_seconds", "Time since the start", described["uptime"] / 1000)

@@ -6,6 +6,7 @@ no flag on the change's, since a broker that did not know the flag would make th
 
 from collections.abc import Iterator
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import UNSET, text
 from leveret.broker.engine.core.resource import Resource
@@ -19,7 +20,6 @@ from leveret.broker.links.definitions import read_shovel
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Json
 from leveret.broker.management.wording import counted, duration, named
 from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.tables import Table

@@ -6,8 +6,9 @@ however many queues it has.
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
+from typing import TypeVar
 
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.queues.queue import Queue
@@ -16,6 +17,7 @@ from leveret.broker.management.pacing import paced
 
 INTERVAL_S = 2.0
 
+N = TypeVar("N", int, float)
 Counts = tuple[int, ...]
 
 TRAFFIC = (
@@ -54,8 +56,8 @@ def depth_counts(queue: Queue) -> Counts:
     return queue.reported_count(), queue.unacked
 
 
-def total(counts: list[Counts], width: int) -> Counts:
-    return tuple(map(sum, zip((0,) * width, *counts, strict=True)))
+def total(parts: Iterable[Sequence[N]], width: int) -> tuple[N, ...]:
+    return tuple(map(sum, zip((0,) * width, *parts, strict=True)))
 
 
 def node_traffic(node: Node) -> Counts:

@@ -1,14 +1,10 @@
 """JSON replies, and refusals in RabbitMQ's form: a status, and `{error, reason}`."""
 
-from typing import Any
-
 import msgspec
 from aiohttp import web
 
-from leveret.broker.definitions.exporting import to_json
+from leveret.broker.definitions.exporting import Json, to_json
 from leveret.protocol.content.errors import AmqpError, Reply
-
-Json = dict[str, Any]
 
 JSON_TYPE = "application/json"
 _REPORT = "return=representation"

@@ -3,8 +3,8 @@
 import base64
 from typing import Any
 
-from leveret.broker.definitions.exporting import to_json
-from leveret.broker.management.replies import Json, bad_request
+from leveret.broker.definitions.exporting import Json, to_json
+from leveret.broker.management.replies import bad_request
 from leveret.protocol.content.properties import NAMES, Properties
 from leveret.protocol.content.tables import Table, encode_table
 

@@ -17,11 +17,12 @@ from leveret.broker.server.settings import Settings
 
 log = logging.getLogger("leveret.server")
 
-_GUEST = "guest"
+GUEST = "guest"
+"""The built-in user's name, and its password."""
 
 
 def first_password(settings: Settings) -> str:
-    return settings.default_pass or _GUEST
+    return settings.default_pass or GUEST
 
 
 def first_user(settings: Settings) -> User:
@@ -35,22 +36,22 @@ def add_first_user(node: Node, settings: Settings) -> None:
     node.save_user(first_user(settings))
 
 
-def settle_users(node: Node, settings: Settings, definitions: list[Definition]) -> None:
+def provision_users(node: Node, settings: Settings, definitions: list[Definition]) -> None:
     """Call once the definitions, if there are any, have been imported."""
-    guest = node.users.get(_GUEST)
+    guest = node.users.get(GUEST)
     if guest and guest.loopback_only and any(map(_spells_out_guests_password, definitions)):
         _hold_to_loopback(node, guest, False)
     if node.is_new and settings.definitions is None:
         add_first_user(node, settings)
     elif settings.default_pass is not None:
         _apply_late(node, settings)
-    if settings.local_guest and _GUEST in node.users:
-        _hold_to_loopback(node, node.users[_GUEST], True)
+    if settings.local_guest and GUEST in node.users:
+        _hold_to_loopback(node, node.users[GUEST], True)
 
 
 def _spells_out_guests_password(definition: Definition) -> bool:
     user = definition.entry
-    return isinstance(user, schema.User) and user.name == _GUEST and bool(user.password)
+    return isinstance(user, schema.User) and user.name == GUEST and bool(user.password)
 
 
 def _apply_late(node: Node, settings: Settings) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from leveret.broker.definitions.importing import import_definitions
 from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
 from leveret.broker.engine.node.node import Node
-from leveret.broker.server.first_user import settle_users
+from leveret.broker.server.first_user import provision_users
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.settings import Settings, SettingsError
 
@@ -27,7 +27,7 @@ def provision(node: Node, settings: Settings) -> None:
         loaded = _load_definitions(node, path, skip_unchanged=skip) if path else []
     except DefinitionsError as error:
         raise SettingsError(str(error)) from None
-    settle_users(node, settings, loaded)
+    provision_users(node, settings, loaded)
     if settings.cluster_name is not None:
         node.global_parameters.put("cluster_name", settings.cluster_name)
     elif settings.etcd and "cluster_name" not in node.global_parameters.values:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from leveret.broker.auth.login import Peer, log_in_with_password
-from leveret.broker.definitions.exporting import export_node, export_vhost
+from leveret.broker.definitions.exporting import HEADING, node_sections, to_json, vhost_sections
 from leveret.broker.definitions.importing import Import, import_definitions
 from leveret.broker.definitions.reading import DefinitionsError, parse, read_path
 from leveret.broker.engine.operations import admin
@@ -22,8 +22,20 @@ CLERK = {"user": "shop-clerk", "password": "pässword 1", "vhost": VHOST}
 REMOTE = Peer("remote", is_loopback=False)
 
 
+def as_document(sections):
+    return HEADING | {name: to_json(list(entries)) for name, entries in sections.items()}
+
+
+def export_node(node):
+    return as_document(node_sections(node))
+
+
+def export_vhost(vhost):
+    return as_document(vhost_sections(vhost))
+
+
 def load(node, document, vhost=None):
-    return import_definitions(node, parse(json.dumps(document).encode(), "file", vhost))
+    return import_definitions(node, list(parse(json.dumps(document).encode(), "file", vhost)))
 
 
 @pytest.fixture
@@ -214,7 +226,10 @@ def test_a_rehearsal_foretells_each_outcome_and_changes_nothing(node):
     document["permissions"][0]["read"] = "^$"
     document["queues"] += [{"vhost": VHOST, "name": "orders", "durable": False}]
     document["bindings"] += [document["bindings"][0] | {"routing_key": "more"}]
-    before, job = export_node(node), Import(node, parse(json.dumps(document).encode(), "file"))
+    before, job = (
+        export_node(node),
+        Import(node, list(parse(json.dumps(document).encode(), "file"))),
+    )
     foretold = outcomes(job.rehearse())
     assert export_node(node) == before
     assert outcomes(job.apply()) == foretold
@@ -234,7 +249,7 @@ def test_an_import_that_is_overtaken_says_how_far_it_got(node):
         "users": [{"name": "u", "password": "p"}],
         "queues": [{"vhost": VHOST, "name": "q"}],
     }
-    job = Import(node, parse(json.dumps(document).encode(), "file"))
+    job = Import(node, list(parse(json.dumps(document).encode(), "file")))
     outcomes(job.rehearse())
     admin.delete_vhost(node, VHOST)
     with pytest.raises(DefinitionsError, match=r"stopped after entry 1.*no vhost"):

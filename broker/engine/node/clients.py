@@ -56,7 +56,7 @@ class Clients:
                 f"the maximum allowed user limit of ({limit})",
             )
 
-    def send_away(self, owner: User | VirtualHost, reason: str) -> None:
+    def evict(self, owner: User | VirtualHost, reason: str) -> None:
         for client in list(self.of(owner)):
             client.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 

@@ -5,6 +5,7 @@ one that returns is durable once the log is committed up to `node.catalog.positi
 a virtual host's limits are set through its `parameters`.
 """
 
+from collections.abc import Iterator
 from typing import Final
 
 from leveret.broker.auth import passwords
@@ -73,7 +74,7 @@ def set_user_limits(node: Node, name: str, limits: object) -> None:
 
 def delete_user(node: Node, name: str) -> None:
     user = find_user(node, name)
-    node.clients.send_away(user, f"user '{name}' is deleted")
+    node.clients.evict(user, f"user '{name}' is deleted")
     user.permissions.clear()  # For a client that has logged in, and is yet to open a virtual host.
     del node.users[name]
     node.catalog.forget(user_key(name))
@@ -146,9 +147,18 @@ def put_vhost(
     return vhost
 
 
+def delete_vhost_in_steps(node: Node, name: str) -> Iterator[None]:
+    """For one that may have many queues. It yields wherever the caller may pause."""
+    vhost = _vacate(node, name)
+    for queue in list(vhost.queues.values()):
+        if not queue.deleted:
+            vhost.delete_queue(queue)
+        yield
+    delete_vhost(node, name)
+
+
 def delete_vhost(node: Node, name: str) -> None:
-    vhost = find_vhost(node, name)
-    node.clients.send_away(vhost, f"vhost '{name}' is deleted")
+    vhost = _vacate(node, name)
     vhost.clear()
     for user in list(node.users.values()):
         clear_permissions(node, user.name, name)
@@ -156,6 +166,12 @@ def delete_vhost(node: Node, name: str) -> None:
     del node.vhosts[name]
     node.past_traffic.add(vhost.traffic)
     node.catalog.forget(make_key(VHOST, name))
+
+
+def _vacate(node: Node, name: str) -> VirtualHost:
+    vhost = find_vhost(node, name)
+    node.clients.evict(vhost, f"vhost '{name}' is deleted")
+    return vhost
 
 
 def _checked_permissions(patterns: dict[str, str]) -> Permissions:

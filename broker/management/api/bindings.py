@@ -8,7 +8,7 @@ from urllib.parse import quote
 from aiohttp import web
 from msgspec import Struct
 
-from leveret.broker.definitions.exporting import to_json
+from leveret.broker.definitions.exporting import Json, binding_entry, to_json
 from leveret.broker.engine.core.resource import Declaration, Resource
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
@@ -19,7 +19,7 @@ from leveret.broker.management.call import Call
 from leveret.broker.management.listing import listing, single
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Json, not_found
+from leveret.broker.management.replies import not_found
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
 from leveret.protocol.content.strings import short_string, to_bytes
@@ -158,12 +158,5 @@ def _properties_key(binding: Binding) -> str:
 
 def _describe(shown: _Shown) -> Json:
     binding = _as_binding(shown)
-    return {
-        "source": binding.source.name,
-        "vhost": binding.source.vhost.name,
-        "destination": binding.destination.name,
-        "destination_type": binding.destination.kind,
-        "routing_key": binding.key,
-        "arguments": to_json(binding.arguments),
-        "properties_key": _properties_key(binding),
-    }
+    place = {"vhost": binding.source.vhost.name, "properties_key": _properties_key(binding)}
+    return binding_entry(binding) | {"arguments": to_json(binding.arguments)} | place

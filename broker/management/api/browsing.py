@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.queues.browse import Browsed
 from leveret.broker.management.call import Call
-from leveret.broker.management.replies import Json
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import describe_payload, describe_properties
 from leveret.broker.server.browsing import browse

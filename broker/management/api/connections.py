@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from leveret.broker.definitions.exporting import to_json
+from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.hub.channel import ClientChannel
@@ -15,7 +15,7 @@ from leveret.broker.management.listing import listing, single
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import OCTETS, octet_counts
-from leveret.broker.management.replies import Json, not_authorised, not_found
+from leveret.broker.management.replies import not_authorised, not_found
 from leveret.broker.management.routes import Level, Routes
 from leveret.protocol.content.errors import ConnectionFault, Reply
 

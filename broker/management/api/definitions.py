@@ -6,23 +6,17 @@ from contextlib import contextmanager
 
 from leveret.broker.auth.users import User
 from leveret.broker.definitions import exporting
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.outcomes import Action, Outcome
-from leveret.broker.definitions.reading import DefinitionsError, parse_lazily
+from leveret.broker.definitions.reading import DefinitionsError, parse
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.planning import planned_links
 from leveret.broker.management import protection
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import json_array, streamed
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import (
-    Json,
-    Refusal,
-    bad_request,
-    encode,
-    report,
-    wants_report,
-)
+from leveret.broker.management.replies import Refusal, bad_request, encode, report, wants_report
 from leveret.broker.management.routes import Level, Routes
 from leveret.protocol.content.errors import precondition_failed
 from leveret.storage.sizes import MIB
@@ -80,7 +74,7 @@ def _refusing() -> Iterator[None]:
 
 async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
     vhost = call.vhost().name if "vhost" in call.path else None
-    definitions = [each async for each in paced(parse_lazily(call.data, "definitions", vhost))]
+    definitions = [each async for each in paced(parse(call.data, "definitions", vhost))]
     job = Import(call.node, definitions, call.user.name, _check_user_change)
     return job, [outcome async for outcome in paced(job.rehearse()) if outcome is not None]
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec import Struct, field
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.management import previews
 from leveret.broker.management.api.queues import current_resource, describe_resource
@@ -12,7 +13,7 @@ from leveret.broker.management.figures import figures
 from leveret.broker.management.listing import listing, single
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.rates import TRAFFIC
-from leveret.broker.management.replies import Json, stored
+from leveret.broker.management.replies import stored
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
 

@@ -5,12 +5,11 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from leveret.broker.definitions.exporting import to_json
+from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.explain import Hop, explain
 from leveret.broker.management.call import Call
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Json
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
 from leveret.protocol.content.strings import split_address

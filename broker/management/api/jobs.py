@@ -7,11 +7,12 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from leveret.broker.auth.users import User
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.operations.moves import RUNNING, Move
 from leveret.broker.management import previews
 from leveret.broker.management.call import Call
 from leveret.broker.management.context import Job
-from leveret.broker.management.replies import Json, Refusal, not_authorised, not_found, reply
+from leveret.broker.management.replies import Refusal, not_authorised, not_found, reply
 from leveret.broker.management.routes import Level, Routes
 
 log = logging.getLogger("leveret.management")

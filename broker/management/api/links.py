@@ -4,12 +4,13 @@ import hashlib
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link, State
 from leveret.broker.links.shovel import Shovel
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import rows
-from leveret.broker.management.replies import Json, not_authorised, not_found
+from leveret.broker.management.replies import not_authorised, not_found
 from leveret.broker.management.routes import Level, Routes
 
 routes = Routes()

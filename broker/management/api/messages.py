@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.queues.base import LOGGED, REFUSED, REPEATED, BaseQueue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, resolve_all
 from leveret.broker.engine.queues.get_consumer import GetConsumer
@@ -13,7 +14,7 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.management.call import Call
 from leveret.broker.management.listing import json_array, streamed
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Json, Refusal, bad_request, report, wants_report
+from leveret.broker.management.replies import Refusal, bad_request, report, wants_report
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import (
     Arguments,

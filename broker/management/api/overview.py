@@ -4,12 +4,12 @@ import os
 import platform
 import resource
 import time
-from collections.abc import Iterable, Sequence
 
 import psutil
 from msgspec import Struct
 
 from leveret.broker import __version__
+from leveret.broker.definitions.exporting import RABBITMQ_VERSION, Json
 from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, TYPES
 from leveret.broker.management.api.connections import connections
 from leveret.broker.management.call import Call
@@ -26,13 +26,11 @@ from leveret.broker.management.rates import (
     total,
     traffic_counts,
 )
-from leveret.broker.management.replies import Json, not_found
+from leveret.broker.management.replies import not_found
 from leveret.broker.management.routes import Level, Routes
 
 routes = Routes()
 
-API_VERSION = "3.13.0"
-"""The RabbitMQ release whose API this is. Tools choose what to ask for by it."""
 RUNTIME = f"Python {platform.python_version()}"
 
 
@@ -51,8 +49,8 @@ async def overview(call: Call) -> object:
     described = {
         "product_name": "Leveret",
         "product_version": __version__,
-        "rabbitmq_version": API_VERSION,
-        "management_version": API_VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "management_version": RABBITMQ_VERSION,
         "erlang_version": RUNTIME,
         "erlang_full_version": RUNTIME,
         "cluster_name": context.server.runtime.hub.cluster_name(),
@@ -64,11 +62,11 @@ async def overview(call: Call) -> object:
         "alarms": alarms(context),
         "message_stats": traffic_figures(
             node_traffic(node) if call.sees_all else own_traffic,
-            _summed((rates.of(vhost.traffic, len(TRAFFIC)) for vhost in vhosts), len(TRAFFIC)),
+            total((rates.of(vhost.traffic, len(TRAFFIC)) for vhost in vhosts), len(TRAFFIC)),
         ),
         "queue_totals": depth_figures(
-            _summed(depths, len(DEPTH)),
-            _summed((rates.of(vhost, len(DEPTH)) for vhost in vhosts), len(DEPTH)),
+            total(depths, len(DEPTH)),
+            total((rates.of(vhost, len(DEPTH)) for vhost in vhosts), len(DEPTH)),
         ),
         "churn_rates": figures(CHURN, churn_counts(node.churn), rates.of(node.churn, len(CHURN))),
         "object_totals": {
@@ -175,7 +173,3 @@ def describe_node(context: Context) -> Json:
 
 def _exchange_types() -> list[Json]:
     return [{"name": name, "enabled": True} for name in TYPES if name != FEDERATION_UPSTREAM]
-
-
-def _summed(parts: Iterable[Sequence[float]], width: int) -> list[float]:
-    return [sum(column) for column in zip((0,) * width, *parts, strict=True)]

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY, Policy
 from leveret.broker.engine.vhosts.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -13,7 +14,7 @@ from leveret.broker.management.call import Call
 from leveret.broker.management.conditions import Current
 from leveret.broker.management.listing import rows
 from leveret.broker.management.losses import Loss
-from leveret.broker.management.replies import Json, not_authorised, not_found, stored
+from leveret.broker.management.replies import not_authorised, not_found, stored
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
 
@@ -164,7 +165,7 @@ async def delete_global_parameter(call: Call) -> None:
 def _vhosts(call: Call) -> list[VirtualHost]:
     """Parameters may hold passwords, so the monitoring tag does not open others' to a user."""
     is_administrator = Level.ADMINISTRATOR.admits(call.user)
-    return [v for v in call.vhosts() if is_administrator or v.name in call.user.permissions]
+    return [v for v in call.vhosts() if is_administrator or call.user.may_enter(v.name)]
 
 
 def _component(call: Call) -> str:

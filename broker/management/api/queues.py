@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec import Struct, field
 
-from leveret.broker.definitions.exporting import to_json
+from leveret.broker.definitions.exporting import Json, resource_entry, to_json
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
@@ -21,7 +21,7 @@ from leveret.broker.management.listing import listing, single
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import DEPTH, INTERVAL_S, depth_counts, traffic_counts
-from leveret.broker.management.replies import Json, bad_request, stored
+from leveret.broker.management.replies import bad_request, stored
 from leveret.broker.management.routes import Level, Routes
 from leveret.broker.management.tables import Arguments, to_table
 
@@ -127,13 +127,8 @@ def current_resource(kind: str, name: str, resource: Resource | None) -> Current
 def describe_resource(resource: Resource, target: str) -> Json:
     """What queues and exchanges have in common. `target` is as for `Policies.match`."""
     policies = host_of(resource).policies
-    described: Json = {
-        "name": resource.name,
-        "vhost": resource.vhost.name,
-        "durable": resource.durable,
-        "auto_delete": resource.auto_delete,
-        "arguments": to_json(resource.arguments),
-    }
+    described = resource_entry(resource)
+    described |= {"vhost": resource.vhost.name, "arguments": to_json(resource.arguments)}
     for component in (POLICY, OPERATOR_POLICY) if resource.name else ():
         if policy := policies.match(component, resource.name, target):
             described[component] = policy.name

@@ -6,6 +6,12 @@ from msgspec import Struct
 
 from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User
+from leveret.broker.definitions.exporting import (
+    Json,
+    permission_entries,
+    topic_permission_entries,
+    user_entry,
+)
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
 from leveret.broker.engine.operations import admin
@@ -14,7 +20,7 @@ from leveret.broker.management.call import Call
 from leveret.broker.management.conditions import Current
 from leveret.broker.management.listing import listing, rows, single
 from leveret.broker.management.losses import Loss
-from leveret.broker.management.replies import Json, bad_request, not_found, stored
+from leveret.broker.management.replies import bad_request, not_found, stored
 from leveret.broker.management.routes import Level, Routes
 
 routes = Routes()
@@ -49,17 +55,17 @@ class _TopicPermissions(Struct):
 
 @routes.get("/api/users", Level.ADMINISTRATOR)
 async def list_users(call: Call) -> object:
-    return await listing(call, _users(call), _describe)
+    return await listing(call, _users(call), user_entry)
 
 
 @routes.get("/api/users/without-permissions", Level.ADMINISTRATOR)
 async def list_users_without_permissions(call: Call) -> object:
-    return await listing(call, (user for user in _users(call) if not user.permissions), _describe)
+    return await listing(call, (user for user in _users(call) if not user.permissions), user_entry)
 
 
 @routes.get("/api/users/{user}", Level.ADMINISTRATOR)
 async def show_user(call: Call) -> object:
-    return _current_user(call).show(single(call, _describe(_user(call))))
+    return _current_user(call).show(single(call, user_entry(_user(call))))
 
 
 @routes.put("/api/users/{user}", Level.ADMINISTRATOR)
@@ -67,13 +73,9 @@ async def put_user(call: Call) -> object:
     """A user that exists keeps its password, or its tags, if they are left out."""
     given, existing = call.body(_User), call.node.users.get(call.path["user"])
     _current_user(call).check(call)
-    password_hash = given.password_hash
-    algorithm = given.hashing_algorithm or passwords.DEFAULT_ALGORITHM
-    if given.password and password_hash:
-        raise bad_request("give either password or password_hash, not both")
-    if given.password is not None and not password_hash:
-        algorithm = passwords.DEFAULT_ALGORITHM
-        password_hash = passwords.hash_password(given.password) if given.password else ""
+    password_hash, algorithm = passwords.chosen_hash(
+        given.password, given.password_hash, given.hashing_algorithm
+    )
     if existing is None and password_hash is None:
         raise bad_request("a new user needs a password or a password_hash, which may be empty")
     tags = existing.tags if existing and given.tags is None else split_tags(given.tags or "")
@@ -141,7 +143,7 @@ async def show_permissions(call: Call) -> object:
 async def set_permissions(call: Call) -> object:
     user, vhost, given = _user(call), call.vhost().name, call.body(_Permissions)
     _current_access(call, _permissions).check(call)
-    is_new = vhost not in user.permissions
+    is_new = not user.may_enter(vhost)
     admin.set_permissions(
         call.node, user.name, vhost, configure=given.configure, write=given.write, read=given.read
     )
@@ -199,7 +201,7 @@ def _users(call: Call) -> list[User]:
 
 def _current_user(call: Call) -> Current:
     user = call.node.users.get(call.path["user"])
-    return Current(f"user '{call.path['user']}'", None if user is None else _describe(user))
+    return Current(f"user '{call.path['user']}'", None if user is None else user_entry(user))
 
 
 def _current_access(call: Call, permissions: Callable[[Call], Iterator[Json]]) -> Current:
@@ -220,33 +222,16 @@ def _loss_of_user(call: Call) -> Loss:
     return loss
 
 
-def _describe(user: User) -> Json:
-    return {
-        "name": user.name,
-        "tags": user.tags,
-        "password_hash": user.password_hash,
-        "hashing_algorithm": user.hashing_algorithm,
-        "limits": user.limits,
-    }
-
-
 def _permissions(call: Call) -> Iterator[Json]:
     vhosts = {vhost.name for vhost in call.vhosts()}
-    for user in _users(call):
-        for vhost, permissions in list(user.permissions.items()):
-            if vhost in vhosts:
-                yield {"user": user.name, "vhost": vhost, **permissions.patterns}
+    entries = (entry for user in _users(call) for entry in permission_entries(user))
+    return (entry for entry in entries if entry["vhost"] in vhosts)
 
 
 def _topic_permissions(call: Call) -> Iterator[Json]:
-    vhosts = {vhost.name for vhost in call.vhosts()}
-    for user in _users(call):
-        yield from [
-            {"user": user.name, "vhost": vhost, "exchange": exchange, **permissions.patterns}
-            for vhost, exchanges in user.topic_permissions.items()
-            for exchange, permissions in exchanges.items()
-            if vhost in vhosts and call.path.get("exchange") in (None, exchange)
-        ]
+    vhosts, exchange = {vhost.name for vhost in call.vhosts()}, call.path.get("exchange")
+    entries = (entry for user in _users(call) for entry in topic_permission_entries(user))
+    return (e for e in entries if e["vhost"] in vhosts and exchange in (None, e["exchange"]))
 
 
 def _required(call: Call, permissions: Iterator[Json]) -> list[Json]:

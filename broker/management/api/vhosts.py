@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from leveret.broker.definitions.exporting import Json, vhost_metadata
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
 from leveret.broker.engine.operations import admin
@@ -16,7 +17,7 @@ from leveret.broker.management.listing import rows, single
 from leveret.broker.management.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.rates import DEPTH
-from leveret.broker.management.replies import Json, Refusal, bad_request, stored
+from leveret.broker.management.replies import Refusal, bad_request, stored
 from leveret.broker.management.routes import Level, Routes
 
 routes = Routes()
@@ -70,11 +71,8 @@ async def delete_vhost(call: Call) -> object:
     _current(call).check(call)
     loss = Loss.of_vhost(call.node, vhost)
     loss.check(call)
-    call.node.clients.send_away(vhost, f"vhost '{vhost.name}' is deleted")
-    async for queue in paced(list(vhost.queues.values())):
-        if not queue.deleted:
-            vhost.delete_queue(queue)
-    admin.delete_vhost(call.node, vhost.name)
+    async for _ in paced(admin.delete_vhost_in_steps(call.node, vhost.name)):
+        pass
     return loss.answer(call)
 
 
@@ -125,24 +123,15 @@ def _limits(vhost: VirtualHost) -> Json:
     return limits if isinstance(limits, dict) else {}
 
 
-def _metadata(vhost: VirtualHost) -> Json:
-    return {
-        "description": vhost.description,
-        "tags": vhost.tags,
-        "default_queue_type": vhost.default_queue_type,
-        "protected_from_deletion": vhost.protected_from_deletion,
-    }
-
-
 def _current(call: Call) -> Current:
     """Its limits count as part of it, since they are edited with it."""
     vhost = call.node.vhosts.get(call.path["vhost"])
-    definition = None if vhost is None else [_metadata(vhost), _limits(vhost)]
+    definition = None if vhost is None else [vhost_metadata(vhost), _limits(vhost)]
     return Current(f"virtual host '{call.path['vhost']}'", definition)
 
 
 async def _describe(call: Call, vhost: VirtualHost) -> Json:
-    rates, metadata = call.context.rates, _metadata(vhost)
+    rates, metadata = call.context.rates, vhost_metadata(vhost)
     return {
         "name": vhost.name,
         **metadata,

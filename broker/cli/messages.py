@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from leveret.broker.cli.api import REPORT, Api
-from leveret.broker.cli.output import as_text, counted, report
+from leveret.broker.cli.output import as_text, report
 from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote
+from leveret.broker.management.wording import counted
 from leveret.protocol.content.strings import to_bytes
 
 _NUMERIC_PROPERTIES = ("delivery_mode", "priority", "timestamp")

@@ -9,8 +9,9 @@ import click
 
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import heed_warnings
-from leveret.broker.cli.output import counted, report, report_done, report_list
+from leveret.broker.cli.output import report, report_done, report_list
 from leveret.broker.cli.remote import remote, yes_option
+from leveret.broker.management.wording import counted
 
 _POLL_S = 0.1
 

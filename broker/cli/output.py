@@ -86,10 +86,6 @@ def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def rate(item: Any, counter: str) -> float:
     """A rate a second. The API leaves out those of counters that have never moved."""
     return float(item.get("message_stats", {}).get(f"{counter}_details", {}).get("rate", 0))

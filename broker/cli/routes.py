@@ -7,8 +7,9 @@ import click
 
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.messages import local_time
-from leveret.broker.cli.output import aligned, counted, report, report_list
+from leveret.broker.cli.output import aligned, report, report_list
 from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote
+from leveret.broker.management.wording import counted
 
 _VIA = {"publish": "", "binding": ", by a binding", "alternate": ", as an alternate exchange"}
 

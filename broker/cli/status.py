@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from leveret.broker.cli.api import Api
-from leveret.broker.cli.output import aligned, counted, rate, report
+from leveret.broker.cli.output import aligned, rate, report
 from leveret.broker.cli.remote import remote
+from leveret.broker.management.wording import counted
 from leveret.storage.sizes import MIB
 
 Rows = Iterator[tuple[str, object]]

@@ -9,9 +9,10 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from aiohttp import web
 
 from leveret.broker.cluster.registry import Leader
-from leveret.broker.management import metrics
-from leveret.broker.management.app import serving, ui_file
+from leveret.broker.management.api.metrics import as_response
 from leveret.broker.management.http.ports import http_acceptor, serving_http
+from leveret.broker.management.http.site import serving, ui_file
+from leveret.broker.management.monitoring.metrics import PATHS, of_follower
 from leveret.broker.server.listeners import PROMETHEUS, Listener, bind_listeners, with_ports
 from leveret.broker.server.server import Member
 from leveret.broker.server.settings import Settings
@@ -75,7 +76,7 @@ class FollowerPorts:
         site = web.Application()
         site.on_response_prepare.append(_say_close)
         if listener is PROMETHEUS:
-            site.add_routes(web.get(path, self._scrape) for path in metrics.PATHS)
+            site.add_routes(web.get(path, self._scrape) for path in PATHS)
         else:
             site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
             site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
@@ -83,7 +84,7 @@ class FollowerPorts:
         return serving(site)
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        return metrics.scrape_follower(self._standing())
+        return as_response(of_follower(self._standing()))
 
     async def _refuse(self, request: web.Request) -> web.Response:
         reason = "this node is a follower; there is no leader now"

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
 from leveret.broker.links.service import Links
-from leveret.broker.management.context import Context
+from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.ports import serving_http
 from leveret.broker.server.listeners import HTTP, HTTPS, PROMETHEUS, Listener
 from leveret.broker.server.server import Server

@@ -14,17 +14,17 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import host_of
-from leveret.broker.management import previews
-from leveret.broker.management.call import Call
-from leveret.broker.management.listing import listing, single
-from leveret.broker.management.losses import Loss
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.listing import listing, single
+from leveret.broker.management.http.replies import not_found
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import Arguments, to_table
+from leveret.broker.management.impact import previews
+from leveret.broker.management.impact.losses import Loss
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import not_found
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import Arguments, to_table
 from leveret.protocol.content.strings import short_string, to_bytes
 
-routes = Routes()
+routes = ApiRoutes()
 
 _TO_QUEUE = "/api/bindings/{vhost}/e/{exchange}/q/{queue}"
 _TO_EXCHANGE = "/api/bindings/{vhost}/e/{exchange}/e/{destination}"

@@ -7,14 +7,14 @@ from msgspec import Meta, Struct
 
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.queues.browse import Browsed
-from leveret.broker.management.call import Call
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import describe_payload, describe_properties
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import describe_payload, describe_properties
 from leveret.broker.server.browsing import browse
 from leveret.protocol.content.strings import split_address
 from leveret.storage.sizes import MIB
 
-routes = Routes()
+routes = ApiRoutes()
 
 _REPLY_BYTES = 8 * MIB
 """A page ends early, with the message that takes it past this."""

@@ -8,18 +8,18 @@ from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.hub.channel import ClientChannel
 from leveret.broker.hub.connection import RUNNING, ClientConnection
 from leveret.broker.hub.consumer import ClientConsumer
-from leveret.broker.management import previews
-from leveret.broker.management.call import Call
-from leveret.broker.management.figures import CLIENT_STATS, figures, message_stats
-from leveret.broker.management.listing import listing, single
-from leveret.broker.management.losses import Loss
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.listing import listing, single
+from leveret.broker.management.http.replies import not_authorised, not_found
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.impact import previews
+from leveret.broker.management.impact.losses import Loss
+from leveret.broker.management.monitoring.figures import CLIENT_STATS, figures, message_stats
+from leveret.broker.management.monitoring.rates import OCTETS, octet_counts
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.rates import OCTETS, octet_counts
-from leveret.broker.management.replies import not_authorised, not_found
-from leveret.broker.management.routes import Level, Routes
 from leveret.protocol.content.errors import ConnectionFault, Reply
 
-routes = Routes()
+routes = ApiRoutes()
 
 
 @routes.get("/api/connections", Level.MANAGEMENT)

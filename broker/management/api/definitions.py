@@ -12,17 +12,23 @@ from leveret.broker.definitions.outcomes import Action, Outcome
 from leveret.broker.definitions.reading import DefinitionsError, parse
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.planning import planned_links
-from leveret.broker.management import protection
-from leveret.broker.management.call import Call
-from leveret.broker.management.listing import json_array, streamed
+from leveret.broker.management.api import protection
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.listing import json_array, streamed
+from leveret.broker.management.http.replies import (
+    Refusal,
+    bad_request,
+    encode,
+    report,
+    wants_report,
+)
+from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Refusal, bad_request, encode, report, wants_report
-from leveret.broker.management.routes import Level, Routes
 from leveret.protocol.content.errors import precondition_failed
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.management")
-routes = Routes()
+routes = ApiRoutes()
 
 _DOCUMENT_BYTES = 32 * MIB
 

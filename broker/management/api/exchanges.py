@@ -6,18 +6,18 @@ from msgspec import Struct, field
 
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.management import previews
 from leveret.broker.management.api.queues import current_resource, describe_resource
-from leveret.broker.management.call import Call
-from leveret.broker.management.figures import figures
-from leveret.broker.management.listing import listing, single
-from leveret.broker.management.losses import Loss
-from leveret.broker.management.rates import TRAFFIC
-from leveret.broker.management.replies import stored
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import Arguments, to_table
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.listing import listing, single
+from leveret.broker.management.http.replies import stored
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import Arguments, to_table
+from leveret.broker.management.impact import previews
+from leveret.broker.management.impact.losses import Loss
+from leveret.broker.management.monitoring.figures import figures
+from leveret.broker.management.monitoring.rates import TRAFFIC
 
-routes = Routes()
+routes = ApiRoutes()
 
 
 class _Declaration(Struct):

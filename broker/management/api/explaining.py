@@ -8,13 +8,13 @@ from msgspec import Struct
 from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.explain import Hop, explain
-from leveret.broker.management.call import Call
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import Arguments, to_table
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import Arguments, to_table
 from leveret.protocol.content.strings import split_address
 
-routes = Routes()
+routes = ApiRoutes()
 
 _BINDINGS_PER_HOP = 1000
 _QUESTION_BYTES = 128 * 1024

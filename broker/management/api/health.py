@@ -1,11 +1,11 @@
 """Health checks: 200 and `{"status": "ok"}`, or 503 and the reason."""
 
 from leveret.broker.management.api.overview import alarms, listeners
-from leveret.broker.management.call import Call
-from leveret.broker.management.replies import bad_request, reply
-from leveret.broker.management.routes import Level, Routes
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.replies import bad_request, reply
+from leveret.broker.management.http.routes import ApiRoutes, Level
 
-routes = Routes()
+routes = ApiRoutes()
 
 _CHECKS = "/api/health/checks/"
 _OK = {"status": "ok"}

@@ -9,14 +9,14 @@ from msgspec import Meta, Struct
 from leveret.broker.auth.users import User
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.operations.moves import RUNNING, Move
-from leveret.broker.management import previews
-from leveret.broker.management.call import Call
-from leveret.broker.management.context import Job
-from leveret.broker.management.replies import Refusal, not_authorised, not_found, reply
-from leveret.broker.management.routes import Level, Routes
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.context import Job
+from leveret.broker.management.http.replies import Refusal, not_authorised, not_found, reply
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.impact import previews
 
 log = logging.getLogger("leveret.management")
-routes = Routes()
+routes = ApiRoutes()
 
 _RUNNING_PER_USER = 16
 _ENDED_KEPT = 100

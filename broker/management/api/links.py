@@ -8,12 +8,12 @@ from leveret.broker.definitions.exporting import Json
 from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link, State
 from leveret.broker.links.shovel import Shovel
-from leveret.broker.management.call import Call
-from leveret.broker.management.listing import rows
-from leveret.broker.management.replies import not_authorised, not_found
-from leveret.broker.management.routes import Level, Routes
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.listing import rows
+from leveret.broker.management.http.replies import not_authorised, not_found
+from leveret.broker.management.http.routes import ApiRoutes, Level
 
-routes = Routes()
+routes = ApiRoutes()
 
 L = TypeVar("L", bound=Link)
 

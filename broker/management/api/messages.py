@@ -11,24 +11,24 @@ from leveret.broker.engine.queues.base import LOGGED, REFUSED, REPEATED, BaseQue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, resolve_all
 from leveret.broker.engine.queues.get_consumer import GetConsumer
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.management.call import Call
-from leveret.broker.management.listing import json_array, streamed
-from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import Refusal, bad_request, report, wants_report
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import (
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.listing import json_array, streamed
+from leveret.broker.management.http.replies import Refusal, bad_request, report, wants_report
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import (
     Arguments,
     describe_payload,
     describe_properties,
     encode_properties,
 )
+from leveret.broker.management.pacing import paced
 from leveret.broker.management.wording import named
 from leveret.protocol.content.properties import MAX_PROPERTIES_BYTES, Summary
 from leveret.protocol.content.strings import make_address, split_address
 from leveret.storage.formats.message import Message
 from leveret.storage.sizes import MIB
 
-routes = Routes()
+routes = ApiRoutes()
 
 _PUBLISH_BYTES = 16 * MIB
 _GET_COUNT = 10_000

@@ -1,23 +1,23 @@
 """The node as a whole."""
 
-import os
-import platform
-import resource
-import time
-
-import psutil
 from msgspec import Struct
 
 from leveret.broker import __version__
 from leveret.broker.definitions.exporting import RABBITMQ_VERSION, Json
-from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, TYPES
 from leveret.broker.management.api.connections import connections
-from leveret.broker.management.call import Call
-from leveret.broker.management.context import Context
-from leveret.broker.management.figures import depth_figures, depth_of, figures, traffic_figures
-from leveret.broker.management.listing import rows, single
-from leveret.broker.management.pacing import paced
-from leveret.broker.management.rates import (
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.listing import rows, single
+from leveret.broker.management.http.replies import not_found
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.monitoring.figures import (
+    depth_figures,
+    depth_of,
+    figures,
+    traffic_figures,
+)
+from leveret.broker.management.monitoring.node import RUNTIME, describe_node, exchange_types
+from leveret.broker.management.monitoring.rates import (
     CHURN,
     DEPTH,
     TRAFFIC,
@@ -26,12 +26,9 @@ from leveret.broker.management.rates import (
     total,
     traffic_counts,
 )
-from leveret.broker.management.replies import not_found
-from leveret.broker.management.routes import Level, Routes
+from leveret.broker.management.pacing import paced
 
-routes = Routes()
-
-RUNTIME = f"Python {platform.python_version()}"
+routes = ApiRoutes()
 
 
 class _ClusterName(Struct):
@@ -57,7 +54,7 @@ async def overview(call: Call) -> object:
         "node": context.node_name,
         "rates_mode": "basic",
         "statistics_db_event_queue": 0,
-        "exchange_types": _exchange_types(),
+        "exchange_types": exchange_types(),
         "listeners": listeners(context) if call.sees_all else [],
         "alarms": alarms(context),
         "message_stats": traffic_figures(
@@ -137,39 +134,3 @@ def _describe_nodes(context: Context) -> list[Json]:
         }
         for member in context.members()
     ] or [own]
-
-
-def describe_node(context: Context) -> Json:
-    runtime, process = context.server.runtime, psutil.Process()
-    hub = runtime.hub
-    return {
-        "name": context.node_name,
-        "type": "disc",
-        "running": True,
-        "being_drained": False,
-        "partitions": [],
-        "os_pid": str(os.getpid()),
-        "uptime": int((time.monotonic() - context.started_s) * 1000),
-        "processors": os.cpu_count(),
-        "run_queue": len(runtime.node.scheduler.woken),
-        "proc_used": process.num_threads(),
-        "proc_total": process.num_threads(),
-        "fd_used": process.num_fds(),
-        "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        "sockets_used": len(hub.connections),
-        "sockets_total": hub.limits.max_connections,
-        "mem_used": hub.alarms.memory_bytes(),
-        "mem_resident": process.memory_info().rss,
-        "mem_limit": hub.limits.memory_bytes,
-        "mem_alarm": hub.alarms.memory,
-        "disk_free": runtime.store.space.free_bytes,
-        "disk_free_limit": hub.limits.disk_free_bytes,
-        "disk_free_alarm": hub.alarms.disk,
-        "rates_mode": "basic",
-        "enabled_plugins": ["rabbitmq_management", "rabbitmq_prometheus"],
-        "exchange_types": _exchange_types(),
-    }
-
-
-def _exchange_types() -> list[Json]:
-    return [{"name": name, "enabled": True} for name in TYPES if name != FEDERATION_UPSTREAM]

@@ -9,16 +9,16 @@ from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY, Polic
 from leveret.broker.engine.vhosts.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.components import SHOVEL
-from leveret.broker.management import link_losses, previews
-from leveret.broker.management.call import Call
-from leveret.broker.management.conditions import Current
-from leveret.broker.management.listing import rows
-from leveret.broker.management.losses import Loss
-from leveret.broker.management.replies import not_authorised, not_found, stored
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import Arguments, to_table
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.conditions import Current
+from leveret.broker.management.http.listing import rows
+from leveret.broker.management.http.replies import not_authorised, not_found, stored
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import Arguments, to_table
+from leveret.broker.management.impact import link_losses, previews
+from leveret.broker.management.impact.losses import Loss
 
-routes = Routes()
+routes = ApiRoutes()
 
 _PARAMETER = "/api/parameters/{component}/{vhost}/{name}"
 _POLICY = "/api/policies/{vhost}/{name}"

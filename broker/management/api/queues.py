@@ -12,20 +12,25 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.engine.vhosts.vhost import host_of
-from leveret.broker.management import previews
 from leveret.broker.management.api.connections import describe_consumer
-from leveret.broker.management.call import Call
-from leveret.broker.management.conditions import Current
-from leveret.broker.management.figures import QUEUE_STATS, depth_figures, message_stats
-from leveret.broker.management.listing import listing, single
-from leveret.broker.management.losses import Loss
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.conditions import Current
+from leveret.broker.management.http.listing import listing, single
+from leveret.broker.management.http.replies import bad_request, stored
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.tables import Arguments, to_table
+from leveret.broker.management.impact import previews
+from leveret.broker.management.impact.losses import Loss
+from leveret.broker.management.monitoring.figures import QUEUE_STATS, depth_figures, message_stats
+from leveret.broker.management.monitoring.rates import (
+    DEPTH,
+    INTERVAL_S,
+    depth_counts,
+    traffic_counts,
+)
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.rates import DEPTH, INTERVAL_S, depth_counts, traffic_counts
-from leveret.broker.management.replies import bad_request, stored
-from leveret.broker.management.routes import Level, Routes
-from leveret.broker.management.tables import Arguments, to_table
 
-routes = Routes()
+routes = ApiRoutes()
 
 
 class _Declaration(Struct):

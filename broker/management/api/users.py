@@ -15,15 +15,16 @@ from leveret.broker.definitions.exporting import (
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
 from leveret.broker.engine.operations import admin
-from leveret.broker.management import previews, protection
-from leveret.broker.management.call import Call
-from leveret.broker.management.conditions import Current
-from leveret.broker.management.listing import listing, rows, single
-from leveret.broker.management.losses import Loss
-from leveret.broker.management.replies import bad_request, not_found, stored
-from leveret.broker.management.routes import Level, Routes
+from leveret.broker.management.api import protection
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.conditions import Current
+from leveret.broker.management.http.listing import listing, rows, single
+from leveret.broker.management.http.replies import bad_request, not_found, stored
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.impact import previews
+from leveret.broker.management.impact.losses import Loss
 
-routes = Routes()
+routes = ApiRoutes()
 
 
 class _User(Struct):

@@ -8,19 +8,25 @@ from leveret.broker.definitions.schema import Tags
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.management import previews, protection
+from leveret.broker.management.api import protection
 from leveret.broker.management.api.users import Limit
-from leveret.broker.management.call import Call
-from leveret.broker.management.conditions import Current
-from leveret.broker.management.figures import CLIENT_STATS, depth_figures, depth_of, message_stats
-from leveret.broker.management.listing import rows, single
-from leveret.broker.management.losses import Loss
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.conditions import Current
+from leveret.broker.management.http.listing import rows, single
+from leveret.broker.management.http.replies import Refusal, bad_request, stored
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.impact import previews
+from leveret.broker.management.impact.losses import Loss
+from leveret.broker.management.monitoring.figures import (
+    CLIENT_STATS,
+    depth_figures,
+    depth_of,
+    message_stats,
+)
+from leveret.broker.management.monitoring.rates import DEPTH
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.rates import DEPTH
-from leveret.broker.management.replies import Refusal, bad_request, stored
-from leveret.broker.management.routes import Level, Routes
 
-routes = Routes()
+routes = ApiRoutes()
 
 _PROTECTION = "/api/vhosts/{vhost}/deletion/protection"
 

@@ -10,9 +10,9 @@ from msgspec import Meta, Struct
 
 from leveret.broker.auth.patterns import Pattern
 from leveret.broker.definitions.exporting import Json
-from leveret.broker.management.call import Call
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.replies import JSON_TYPE, Refusal, bad_request, encode
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.replies import JSON_TYPE, Refusal, bad_request, encode
 
 T = TypeVar("T")
 

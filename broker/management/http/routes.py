@@ -8,7 +8,7 @@ from leveret.broker.auth.users import User
 from leveret.storage.sizes import MIB
 
 if TYPE_CHECKING:
-    from leveret.broker.management.call import Call
+    from leveret.broker.management.http.call import Call
 
 Handler = Callable[["Call"], Awaitable[object]]
 """Returns a response, or a value to send as JSON, or None for 204."""
@@ -27,7 +27,7 @@ class Level(Enum):
         return not self.value.isdisjoint(user.tags)
 
 
-class Route(NamedTuple):
+class ApiRoute(NamedTuple):
     method: str
     path: str
     level: Level
@@ -35,14 +35,14 @@ class Route(NamedTuple):
     max_body_bytes: int
 
 
-class Routes(list[Route]):
+class ApiRoutes(list[ApiRoute]):
     """One module's routes. A `{vhost}` in a path also requires access to that virtual host."""
 
     def add(
         self, method: str, path: str, level: Level, max_body_bytes: int = MIB
     ) -> Callable[[H], H]:
         def register(handler: H) -> H:
-            self.append(Route(method, path, level, handler, max_body_bytes))
+            self.append(ApiRoute(method, path, level, handler, max_body_bytes))
             return handler
 
         return register

@@ -17,9 +17,9 @@ from aiohttp import web
 
 from leveret.broker.auth.login import Peer, log_in_with_password
 from leveret.broker.auth.users import User
-from leveret.broker.management.context import Context
-from leveret.broker.management.replies import Refusal, bad_request, not_authorised
-from leveret.broker.management.routes import Level, Route
+from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.replies import Refusal, bad_request, not_authorised
+from leveret.broker.management.http.routes import ApiRoute, Level
 from leveret.broker.server.first_user import GUEST
 from leveret.broker.server.proxies import is_loopback
 from leveret.protocol.content.errors import AmqpError
@@ -91,7 +91,7 @@ def log_in(context: Context, request: web.Request) -> User:
         raise LoginFailed(error.reason) from None
 
 
-def authorise(user: User, route: Route, vhost: str | None) -> None:
+def authorise(user: User, route: ApiRoute, vhost: str | None) -> None:
     """Monitoring users may look into any virtual host, except at policies and parameters."""
     if not route.level.admits(user):
         tag = route.level.name.lower()

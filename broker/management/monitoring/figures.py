@@ -6,8 +6,14 @@ from operator import itemgetter
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.broker.management.monitoring.rates import (
+    DEPTH,
+    TRAFFIC,
+    Rates,
+    depth_counts,
+    traffic_counts,
+)
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.rates import DEPTH, TRAFFIC, Rates, depth_counts, traffic_counts
 
 _DELIVERIES = itemgetter(*map(TRAFFIC.index, ("deliver", "deliver_no_ack", "get", "get_no_ack")))
 

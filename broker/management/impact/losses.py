@@ -20,8 +20,8 @@ from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES, VirtualHost, host_of
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.links.components import SHOVEL, UPSTREAM
-from leveret.broker.management.call import Call
-from leveret.broker.management.replies import precondition_failed, report, wants_report
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.replies import precondition_failed, report, wants_report
 from leveret.broker.management.wording import counted, joined
 
 _MESSAGES = {

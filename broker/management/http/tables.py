@@ -4,7 +4,7 @@ import base64
 from typing import Any
 
 from leveret.broker.definitions.exporting import Json, to_json
-from leveret.broker.management.replies import bad_request
+from leveret.broker.management.http.replies import bad_request
 from leveret.protocol.content.properties import NAMES, Properties
 from leveret.protocol.content.tables import Table, encode_table
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from aiohttp import ETag, web
 
-from leveret.broker.management.call import Call
-from leveret.broker.management.replies import encode, precondition_failed, reply
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.replies import encode, precondition_failed, reply
 
 _ANY = "*"
 

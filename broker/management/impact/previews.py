@@ -18,7 +18,7 @@ from leveret.broker.engine.vhosts.policies import KEYS, Policy
 from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.definitions import read_shovel
 from leveret.broker.links.uris import parse_uris
-from leveret.broker.management.losses import Loss
+from leveret.broker.management.impact.losses import Loss
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.wording import counted, duration, named
 from leveret.protocol.content.properties import Properties

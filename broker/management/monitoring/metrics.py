@@ -9,25 +9,18 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
-from aiohttp import web
-
 from leveret.broker import __version__
 from leveret.broker.definitions.exporting import RABBITMQ_VERSION
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.link import Link, State
-from leveret.broker.management.api.overview import RUNTIME, describe_node
-from leveret.broker.management.call import Call
-from leveret.broker.management.context import Context
+from leveret.broker.management.monitoring.monitor import Monitor
+from leveret.broker.management.monitoring.node import RUNTIME, describe_node
+from leveret.broker.management.monitoring.rates import TRAFFIC, node_traffic
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.rates import TRAFFIC, node_traffic
-from leveret.broker.management.routes import Level, Routes
 from leveret.broker.server.server import Member
-
-routes = Routes()
 
 PATHS = ("/metrics", "/metrics/per-object", "/metrics/detailed")
 
-_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _LINES_PER_CHUNK = 1000
@@ -127,17 +120,17 @@ def _one(name: str, about: str, value: float) -> Metric:
     return Metric(name, about, [Sample(value)])
 
 
-def _node(context: Context) -> Iterator[Metric]:
+def _node(monitor: Monitor) -> Iterator[Metric]:
     versions = {"rabbitmq_version": RABBITMQ_VERSION, "erlang_version": RUNTIME}
     yield Metric("build_info", "Versions", [Sample(1, versions | {"leveret_version": __version__})])
-    described = describe_node(context)
+    described = describe_node(monitor)
     yield _one("erlang_uptime_seconds", "Time since the start", described["uptime"] / 1000)
     for name, (field, about) in _OF_THE_NODE.items():
         yield _one(name, about, int(described[field]))
 
 
-def _clients(context: Context) -> Iterator[Metric]:
-    hub = context.server.runtime.hub
+def _clients(monitor: Monitor) -> Iterator[Metric]:
+    hub = monitor.server.runtime.hub
     channels = [channel for each in hub.connections for channel in each.list_channels()]
     consumers = sum(len(channel.deliveries.consumers) for channel in channels)
     publishers = sum(channel.traffic.publish > 0 for channel in channels)
@@ -152,8 +145,8 @@ def _clients(context: Context) -> Iterator[Metric]:
         yield _one(f"{name}_total", about, getattr(hub.node.churn, field))
 
 
-def _messages(context: Context) -> Iterator[Metric]:
-    node = context.server.runtime.node
+def _messages(monitor: Monitor) -> Iterator[Metric]:
+    node = monitor.server.runtime.node
     counts = dict(zip(TRAFFIC, node_traffic(node), strict=True))
     for name, (about, *fields) in _MESSAGES.items():
         yield _one(f"global_messages_{name}_total", about, sum(counts[each] for each in fields))
@@ -167,8 +160,8 @@ def _messages(context: Context) -> Iterator[Metric]:
     yield Metric("message_size_bytes", "Sizes of published bodies", samples, "histogram")
 
 
-def _links(context: Context) -> Iterator[Metric]:
-    links = list(context.links)
+def _links(monitor: Monitor) -> Iterator[Metric]:
+    links = list(monitor.links)
     if links:
         for name, (about, read) in _OF_LINKS.items():
             yield Metric(name, about, [Sample(read(link), link.labels()) for link in links])
@@ -182,11 +175,11 @@ def _of_members(members: list[Member]) -> Iterator[Metric]:
         yield Metric(name, about, samples)
 
 
-def _cluster(context: Context) -> Iterator[Metric]:
-    return _of_members(context.members())
+def _cluster(monitor: Monitor) -> Iterator[Metric]:
+    return _of_members(monitor.members())
 
 
-SOURCES: list[Callable[[Context], Iterable[Metric]]] = [
+SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
     _node,
     _cluster,
     _clients,
@@ -195,35 +188,26 @@ SOURCES: list[Callable[[Context], Iterable[Metric]]] = [
 ]
 
 
-@routes.get(PATHS[0], Level.MONITORING)
-@routes.get(PATHS[1], Level.MONITORING)
-@routes.get(PATHS[2], Level.MONITORING)
-async def scrape_with_login(call: Call) -> object:
-    return scrape(call.context, call.request)
+def of_broker(monitor: Monitor, path: str, vhosts: list[str]) -> AsyncIterator[bytes]:
+    view = path.removeprefix("/metrics").strip("/") or "aggregated"
+    return _text(_gather(monitor, view, vhosts))
 
 
-def scrape(context: Context, request: web.Request) -> web.Response:
-    view = request.path.removeprefix("/metrics").strip("/") or "aggregated"
-    metrics = _gather(context, view, request.query.getall("vhost", []))
-    return web.Response(body=_text(metrics), headers={"Content-Type": _CONTENT_TYPE})
+def of_follower(member: Member) -> AsyncIterator[bytes]:
+    return _text(paced(_of_members([member])))
 
 
-def scrape_follower(member: Member) -> web.Response:
-    metrics = paced(_of_members([member]))
-    return web.Response(body=_text(metrics), headers={"Content-Type": _CONTENT_TYPE})
-
-
-async def _gather(context: Context, view: str, vhosts: list[str]) -> AsyncIterator[Metric]:
+async def _gather(monitor: Monitor, view: str, vhosts: list[str]) -> AsyncIterator[Metric]:
     identity = {
-        "rabbitmq_node": context.node_name,
-        "rabbitmq_cluster": context.server.runtime.hub.cluster_name(),
+        "rabbitmq_node": monitor.node_name,
+        "rabbitmq_cluster": monitor.server.runtime.hub.cluster_name(),
         "rabbitmq_endpoint": view,
     }
     yield Metric("identity_info", "The node and its cluster", [Sample(1, identity)])
     for source in SOURCES if view != "detailed" else []:
-        for metric in source(context):
+        for metric in source(monitor):
             yield metric
-    known = context.server.runtime.node.vhosts
+    known = monitor.server.runtime.node.vhosts
     chosen = [vhost for name, vhost in known.items() if not vhosts or name in vhosts]
     queues = [queue for vhost in chosen for queue in vhost.queues.values()]
     delayed = [

@@ -9,8 +9,8 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.management.replies import bad_request, precondition_failed
-from leveret.broker.management.routes import Level
+from leveret.broker.management.http.replies import bad_request, precondition_failed
+from leveret.broker.management.http.routes import Level
 
 
 def check_vhost_deletion(vhost: VirtualHost) -> None:

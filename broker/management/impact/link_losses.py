@@ -13,8 +13,8 @@ from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link
 from leveret.broker.links.record import SourceQueue
 from leveret.broker.links.shovel import Shovel
-from leveret.broker.management.call import Call
-from leveret.broker.management.losses import Loss
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.impact.losses import Loss
 
 _ANSWER_S = 3
 

@@ -13,9 +13,9 @@ from leveret.broker.engine.operations.session import Pending, Session
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.management.context import Context
-from leveret.broker.management.replies import bad_request
-from leveret.broker.management.routes import Level
+from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.replies import bad_request
+from leveret.broker.management.http.routes import Level
 from leveret.protocol.content.strings import short_string
 
 T = TypeVar("T")

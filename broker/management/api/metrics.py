@@ -1,0 +1,24 @@
+"""The metrics, on the management port and so behind a login."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.monitoring.metrics import PATHS, of_broker
+
+routes = ApiRoutes()
+
+
+@routes.get(PATHS[0], Level.MONITORING)
+@routes.get(PATHS[1], Level.MONITORING)
+@routes.get(PATHS[2], Level.MONITORING)
+async def scrape(call: Call) -> object:
+    request = call.request
+    return as_response(of_broker(call.context, request.path, request.query.getall("vhost", [])))
+
+
+def as_response(text: AsyncIterator[bytes]) -> web.Response:
+    content_type = "text/plain; version=0.0.4; charset=utf-8"
+    return web.Response(body=text, headers={"Content-Type": content_type})

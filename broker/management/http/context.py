@@ -1,0 +1,29 @@
+"""What all of one broker's HTTP requests share."""
+
+import asyncio
+from typing import NamedTuple
+
+from leveret.broker.auth.users import User
+from leveret.broker.engine.operations.moves import Move
+from leveret.broker.links.service import Links
+from leveret.broker.management.http.ports import http_acceptor
+from leveret.broker.management.monitoring.monitor import Monitor
+from leveret.broker.server.proxies import Proxies
+from leveret.broker.server.server import Server
+
+
+class Job(NamedTuple):
+    id: str
+    owner: User
+    move: Move
+
+
+class Context(Monitor):
+    def __init__(self, server: Server, links: Links) -> None:
+        super().__init__(server, links)
+        self.proxies = Proxies(server.settings.proxy_from)
+        self.acceptor = http_acceptor(server.settings)
+        self.jobs: dict[str, Job] = {}
+        """By id, oldest first."""
+        self.import_lock = asyncio.Lock()
+        """No import may pass its rehearsal on the strength of what another is yet to change."""

@@ -1,0 +1,97 @@
+"""The one path that every request takes to its handler, and every error to its answer."""
+
+import asyncio
+import logging
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler, Middleware
+
+from leveret.broker.management.http import guard
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.replies import Refusal, not_found, refusal_for, reply
+from leveret.broker.management.http.routes import ApiRoute, Level
+from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.tasks import Waking
+from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.strings import printable
+from leveret.storage.errors import StorageError
+
+log = logging.getLogger("leveret.management")
+
+
+def middleware(runtime: Runtime) -> Middleware:
+    """It keeps the runtime awake for a handler, whatever that awaits."""
+
+    @web.middleware
+    async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+        return await Waking(runtime, _answer_errors(runtime, request, handler))
+
+    return answer
+
+
+async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> web.StreamResponse:
+    guard.check_origin(context, request)
+    user = guard.log_in(context, request)
+    guard.authorise(user, route, request.match_info.get("vhost"))
+    context.acceptor.note_login(request.transport)
+    data = b""
+    if request.body_exists:
+        data = await _read(context, request.clone(client_max_size=route.max_body_bytes))
+        user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
+        guard.authorise(user, route, request.match_info.get("vhost"))
+    call = Call(context, request, user, data)
+    result = await route.handler(call)
+    if route.method != "GET":
+        await call.runtime.commit(call.node.catalog.position)
+        # Changes are worth a line. The POSTs that anyone may send are mostly publishes and gets.
+        is_routine = route.method == "POST" and route.level == Level.MANAGEMENT
+        level = logging.DEBUG if is_routine else logging.INFO
+        path = printable(request.rel_url.raw_path)
+        host = guard.peer_of(context, request).name
+        log.log(level, "%s: user %r: %s %s", host, user.name, route.method, path)
+    if isinstance(result, web.StreamResponse):
+        return result
+    return web.Response(status=204) if result is None else reply(result)
+
+
+async def _read(context: Context, request: web.Request) -> bytes:
+    try:
+        async with asyncio.timeout(context.server.settings.body_timeout / 1000):
+            return await request.read()
+    except TimeoutError:
+        raise web.HTTPRequestTimeout from None
+    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+        raise web.HTTPBadRequest from None
+
+
+async def _answer_errors(
+    runtime: Runtime, request: web.Request, handler: Handler
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except guard.LoginFailed as refusal:
+        response = refusal.response()
+        if "X-Requested-With" not in request.headers:  # The UI has a login form of its own.
+            response.headers["WWW-Authenticate"] = 'Basic realm="Leveret", charset="UTF-8"'
+        return response
+    except Refusal as refusal:
+        return refusal.response()
+    except AmqpError as error:
+        return refusal_for(error).response()
+    except web.HTTPNotFound:
+        return not_found("there is no such route").response()
+    except web.HTTPError as error:
+        name = error.reason.lower().replace(" ", "_")
+        response = Refusal(error.status, name, error.text or error.reason).response()
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
+    except StorageError as error:
+        return Refusal(503, "service_unavailable", str(error)).response()
+    except Exception as bug:
+        if request.method != "GET":  # That changes nothing, and so leaves nothing half done.
+            runtime.fail_if_fatal(bug)
+        log.exception("%s %s: internal error", request.method, printable(request.rel_url.raw_path))
+        return Refusal(500, "internal_error", "see the broker's log").response()

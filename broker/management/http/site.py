@@ -1,0 +1,69 @@
+"""Running an aiohttp application, with the headers of every reply and the UI's files."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+_UI = Path(__file__).parents[1] / "ui"
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; "
+        "form-action 'self'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
+    "Server": "Leveret",
+    "X-Content-Type-Options": "nosniff",
+}
+_KEEP_ALIVE_S = 75
+_SHUTDOWN_S = 0.5
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback for a client that does not speak HTTP, or leaves mid-reply."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, (HttpProcessingError, ConnectionError))
+
+
+_server_log = logging.getLogger("leveret.management.http")
+_server_log.addFilter(_is_our_fault)
+
+
+@asynccontextmanager
+async def serving(app: web.Application) -> AsyncIterator[web.Server]:
+    app.on_response_prepare.append(_add_headers)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=_server_log,
+        auto_decompress=False,
+        keepalive_timeout=_KEEP_ALIVE_S,
+        shutdown_timeout=_SHUTDOWN_S,
+    )
+    await runner.setup()
+    assert runner.server is not None
+    try:
+        yield runner.server
+    finally:
+        await runner.cleanup()
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _ui_files() -> dict[str, Path]:
+    return {path.relative_to(_UI).as_posix(): path for path in _UI.rglob("*") if path.is_file()}
+
+
+async def ui_file(request: web.Request) -> web.StreamResponse:
+    files = await asyncio.to_thread(_ui_files)
+    path = files.get(request.match_info.get("file", "index.html"))
+    if path is None:
+        raise web.HTTPNotFound
+    return web.FileResponse(path)

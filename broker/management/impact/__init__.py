@@ -1,0 +1,1 @@
+"""What a change would destroy or put at risk, worked out before it is made."""

@@ -29,7 +29,7 @@ class Promotion(NamedTuple):
     """How a cluster's follower turns into a broker."""
 
     release_store: Callable[[], OpenStore]
-    take_office: Callable[[Runtime], Members]
+    become_leader: Callable[[Runtime], Members]
     """Called before anything is served or leaves the journal."""
 
 
@@ -55,7 +55,7 @@ async def serve(
             runtime = Runtime(opened, limits, clock_offset_ms)
         stack.push_async_callback(_close, runtime, settings)
         runtime.hub.faults = faults
-        members = promotion.take_office(runtime) if promotion else None
+        members = promotion.become_leader(runtime) if promotion else None
         runtime.node.components.update(COMPONENTS)  # So that definitions may hold links.
         provision(runtime.node, settings)
 

@@ -14,15 +14,15 @@ _ASSIGNMENT = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class ConfEntry(NamedTuple):
     key: str
     value: str
     origin: str
 
 
-def read_entries(folder: Path, environment: Mapping[str, str]) -> list[Entry]:
+def read_entries(folder: Path, environment: Mapping[str, str]) -> list[ConfEntry]:
     """From the main file and then conf.d. A later entry replaces an earlier one of its key."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ConfEntry] = {}
     for file in _files(folder, environment):
         if file.suffix == ".config":
             _refuse_erlang_terms(file)
@@ -89,7 +89,7 @@ def _lines(file: Path) -> Iterator[tuple[str, str]]:
             yield f"{file}:{number}", line
 
 
-def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[Entry]:
+def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[ConfEntry]:
     for place, line in _lines(file):
         match = _LINE.fullmatch(line)
         if match is None:  # The line is not quoted, as it may hold a password.
@@ -99,4 +99,4 @@ def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[Entry]:
             value = _VARIABLE.sub(lambda name: environment[name[1]], quoted or bare or "")
         except KeyError as error:
             raise SettingsError(f"{place} uses the variable {error}, which is not set") from None
-        yield Entry(key, value, f"{key} in {place}")
+        yield ConfEntry(key, value, f"{key} in {place}")

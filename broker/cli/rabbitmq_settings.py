@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from leveret.broker.cli.rabbitmq_conf import Entry, read_entries, read_plugins, read_variables
+from leveret.broker.cli.rabbitmq_conf import ConfEntry, read_entries, read_plugins, read_variables
 from leveret.broker.cli.rabbitmq_unsupported import pass_over, pass_over_plugin, unsupported
 from leveret.broker.server.machine import MEMORY_SHARE, available_memory_bytes
 from leveret.broker.server.settings import SettingsError, Size, check_setting
 
 T = TypeVar("T")
-Entries = dict[str, Entry]
+Entries = dict[str, ConfEntry]
 """By key. Each function below takes out those that it deals with."""
 
 
@@ -135,7 +135,7 @@ def rabbitmq_settings(
     for name, value in sorted(variables.items()):
         if name.startswith("RABBITMQ_") and value:
             key = _VARIABLES.get(name, name)
-            entries[key] = Entry(key, value, name)
+            entries[key] = ConfEntry(key, value, name)
     values = _DEFAULTS | _listeners(entries) | _shares_of_memory(entries)
     for key, (name, convert) in _KEYS.items():
         if entry := entries.pop(key, None):
@@ -155,7 +155,7 @@ def rabbitmq_settings(
     return values
 
 
-def _converted(entry: Entry, convert: Callable[[str], T]) -> T:
+def _converted(entry: ConfEntry, convert: Callable[[str], T]) -> T:
     if entry.value.startswith("encrypted:"):
         raise SettingsError(f"{entry.origin} is encrypted, which Leveret does not support")
     try:
@@ -164,7 +164,7 @@ def _converted(entry: Entry, convert: Callable[[str], T]) -> T:
         raise SettingsError(f"invalid value for {entry.origin}: {error}") from None
 
 
-def _take(entries: Entries, prefix: str) -> list[Entry]:
+def _take(entries: Entries, prefix: str) -> list[ConfEntry]:
     return [entries.pop(key) for key in list(entries) if key.startswith(prefix)]
 
 
@@ -173,7 +173,7 @@ def _take_erlang_settings(arguments: str, entries: Entries) -> str:
     for group in _ERLANG_GROUP.finditer(arguments):
         for name, number in _ERLANG_PAIR.findall(group[0]):
             key = _ERLANG_NUMBERS.get(name, "log.levels")
-            entries[key] = Entry(key, number, f"{name or 'log'} in {_ERLANG_ARGUMENTS}")
+            entries[key] = ConfEntry(key, number, f"{name or 'log'} in {_ERLANG_ARGUMENTS}")
     return _ERLANG_GROUP.sub("", arguments).strip()
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from leveret.broker.cli.rabbitmq_conf import Entry
+from leveret.broker.cli.rabbitmq_conf import ConfEntry
 from leveret.broker.server.settings import SettingsError
 from leveret.protocol.content.strings import printable
 
@@ -137,7 +137,7 @@ _HARMLESS_PLUGINS = re.compile(
 )
 
 
-def pass_over(entry: Entry, own: Collection[str]) -> None:
+def pass_over(entry: ConfEntry, own: Collection[str]) -> None:
     """Or raise SettingsError. `own` names the settings that were given in Leveret's own ways."""
     key = entry.key
     for keys, values in _ALREADY_SO.items():

@@ -16,7 +16,7 @@ deal with that. They compare logs by the epoch of their last leader, and then by
 4. etcd and every folder record a point that is committed, and a log that ends before one is not
    elected. Only once every node has shown that it falls short does the highest of them lead.
 5. A node that has not been up to date since it started compares its log with the others' before
-   it stands, and nobody stands against a higher log in the set.
+   it campaigns, and nobody campaigns against a higher log in the set.
 6. A node never gives up what it knows was committed. It stops rather than follow a leader that
    lacks it.
 

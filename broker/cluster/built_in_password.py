@@ -41,12 +41,12 @@ def refuse_built_in_password(settings: Settings, store: Store, host: str) -> Non
         )
 
 
-def _defined_users(settings: Settings) -> list[schema.User]:
+def _defined_users(settings: Settings) -> list[schema.UserEntry]:
     try:
         definitions = read_path(settings.definitions) if settings.definitions else []
     except DefinitionsError as error:
         raise SettingsError(str(error)) from None
-    return [each.entry for each in definitions if isinstance(each.entry, schema.User)]
+    return [each.entry for each in definitions if isinstance(each.entry, schema.UserEntry)]
 
 
 def _is_built_in(password_hash: str | None, algorithm: str | None) -> bool:

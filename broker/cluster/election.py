@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from leveret.broker.cluster.registry import Claim, State
+from leveret.broker.cluster.registry import Claim, ClusterState
 
 
 class Wait(NamedTuple):
@@ -11,8 +11,8 @@ class Wait(NamedTuple):
 
 
 def next_state(
-    state: State, mine: Claim, others: Iterable[Claim], min_in_sync: int, *, has_waited: bool
-) -> State | Wait:
+    state: ClusterState, mine: Claim, others: Iterable[Claim], min_in_sync: int, *, has_waited: bool
+) -> ClusterState | Wait:
     """The state with this node elected, or why it may not be.
 
     `has_waited` says that nodes which were started along with this one have had time to claim.
@@ -46,8 +46,8 @@ def next_state(
     if highest.end > mine.end:
         return Wait(f"{highest.name} has a later log, and goes first")
     epoch = max(state.epoch, *(claim.end.epoch for claim in claims.values())) + 1
-    return State(state.cluster, epoch, me, in_sync, state.names | {me: mine.name}, committed)
+    return ClusterState(state.cluster, epoch, me, in_sync, state.names | {me: mine.name}, committed)
 
 
-def _names(state: State, members: Iterable[str]) -> str:
+def _names(state: ClusterState, members: Iterable[str]) -> str:
     return ", ".join(sorted(state.names[member] for member in members))

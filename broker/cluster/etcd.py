@@ -25,7 +25,7 @@ class _TokenRefused(EtcdError):
     """The server is well, and did nothing."""
 
 
-class Entry(NamedTuple):
+class KeyValue(NamedTuple):
     value: bytes
     revision: int
 
@@ -66,13 +66,13 @@ class Etcd:
     async def close(self) -> None:
         await self._session.close()
 
-    async def read(self, *keys: str) -> list[Entry | None]:
+    async def read(self, *keys: str) -> list[KeyValue | None]:
         """Several keys, as of one moment that is no earlier than the call."""
         ranges = [{"request_range": {"key": _encode(key)}} for key in keys]
         reply = await self._call("kv/txn", {"success": ranges})
         found = [each["response_range"].get("kvs") for each in reply["responses"]]
         return [
-            Entry(b64decode(kvs[0]["value"]), int(kvs[0]["mod_revision"])) if kvs else None
+            KeyValue(b64decode(kvs[0]["value"]), int(kvs[0]["mod_revision"])) if kvs else None
             for kvs in found
         ]
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from leveret.broker.cluster import wire
 from leveret.broker.cluster.folder import OUTGOING, Folder
 from leveret.broker.cluster.history import common_position, read_history
-from leveret.broker.cluster.wire import Link, LinkError
+from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import first_of
 from leveret.storage.disks import files
@@ -25,7 +25,7 @@ from leveret.storage.sizes import MIB, NEVER
 log = logging.getLogger("leveret.cluster")
 
 STALL_S = 2.0
-"""A link that is silent for this long is given up, and so is a disk that has little to sync."""
+"""A peer that is silent for this long is given up, and so is a disk that has little to sync."""
 PING_S = 0.25
 
 _SLOWEST_DISK_BYTES_PER_S = 16 * MIB
@@ -42,7 +42,7 @@ def time_to_sync_s(size_bytes: int) -> float:
 class Feed:
     def __init__(
         self,
-        link: Link,
+        peer: PeerConnection,
         hello: wire.Hello,
         runtime: Runtime,
         folder: Folder,
@@ -53,7 +53,7 @@ class Feed:
         self.synced = 0
         self.needs_log_from = 0
         """No segment from this position on may be deleted, as it is yet to be read for sending."""
-        self._link = link
+        self._peer = peer
         self._hello = hello
         self._runtime = runtime
         self._store = runtime.store
@@ -71,27 +71,27 @@ class Feed:
         if self._held is not None:
             self._held += encoded
         elif self._live_from is not None:
-            self._link.send_encoded(encoded)
+            self._peer.send_encoded(encoded)
 
     def ping(self) -> None:
-        self._link.send(wire.Ping(self._store.committed()))
+        self._peer.send(wire.Ping(self._store.committed()))
 
     def end(self) -> None:
         self._ended.set()
 
     async def run(self) -> None:
-        """Raises LinkError or OSError when the link ends."""
+        """Raises PeerError or OSError when the connection ends."""
         await first_of(self._runtime, self._read_acks(), self._watch(), self._send())
 
     async def _read_acks(self) -> None:
-        while isinstance(ack := await self._link.receive(), wire.Ack):
+        while isinstance(ack := await self._peer.receive(), wire.Ack):
             self._heard_s = time.monotonic()
             has_all = ack.synced == self._store.committer.end
             if ack.synced > self.synced or ack.is_waiting or has_all:
                 self._progress_s = self._heard_s
             self.synced = ack.synced
             self._on_ack()
-        raise LinkError(f"it sent {type(ack).__name__} out of turn")
+        raise PeerError(f"it sent {type(ack).__name__} out of turn")
 
     async def _watch(self) -> None:
         while True:
@@ -99,20 +99,20 @@ class Feed:
             await asyncio.sleep(PING_S)
             self._check_progress()
             # One that is waited for holds publishers back, and so never gets this far behind.
-            waiting_bytes = self._link.unsent_bytes() + sum(map(len, self._held or []))
+            waiting_bytes = self._peer.unsent_bytes() + sum(map(len, self._held or []))
             if waiting_bytes > _MAX_UNSENT_BYTES + 2 * self._runtime.hub.limits.max_message_bytes:
-                raise LinkError("it cannot keep up")
+                raise PeerError("it cannot keep up")
             if self.needs_log_from != NEVER and self._store.space.full:
-                raise LinkError("there is no room to keep the log that it needs")
+                raise PeerError("there is no room to keep the log that it needs")
 
     def _check_progress(self) -> None:
-        now_s, patience_s = time.monotonic(), _CATCH_UP_STALL_S
+        now_s, timeout_s = time.monotonic(), _CATCH_UP_STALL_S
         if self.is_caught_up():
             if now_s - self._heard_s > STALL_S:
-                raise LinkError(f"it has been silent for {STALL_S:g} s")
-            patience_s = STALL_S + time_to_sync_s(self._store.committer.end - self.synced)
-        if now_s - self._progress_s > patience_s:
-            raise LinkError("its disk does not answer, or it is gone")
+                raise PeerError(f"it has been silent for {STALL_S:g} s")
+            timeout_s = STALL_S + time_to_sync_s(self._store.committer.end - self.synced)
+        if now_s - self._progress_s > timeout_s:
+            raise PeerError("its disk does not answer, or it is gone")
 
     async def _send(self) -> None:
         committer, hello = self._store.committer, self._hello
@@ -121,7 +121,7 @@ class Feed:
         if position is None or position < hello.earliest_cut:
             position = await self._send_snapshot()
         else:
-            self._link.send(wire.Resume(position))
+            self._peer.send(wire.Resume(position))
         while committer.synced - position > _NEARLY_THERE_BYTES:
             position = await self._send_log(position, committer.synced)
         self._held, end = [], committer.end
@@ -130,7 +130,7 @@ class Feed:
             position = await self._send_log(position, end)
             if position > end:  # By a snapshot, which has overtaken some of what is held.
                 self._held, end = [], committer.end
-        self._link.send_encoded(self._held)
+        self._peer.send_encoded(self._held)
         self._held, self._live_from, self.needs_log_from = None, committer.end, NEVER
         self._on_ack()
         await self._ended.wait()
@@ -145,9 +145,9 @@ class Feed:
         if not found:
             return await self._send_snapshot()
         for records in found:
-            self._link.send(wire.Records(position, records))
+            self._peer.send(wire.Records(position, records))
             position += len(records)
-            await self._link.drain()
+            await self._peer.drain()
         return position
 
     async def _send_snapshot(self) -> int:
@@ -160,14 +160,14 @@ class Feed:
             names = {number: files.numbered(files.PACK, number) for number in checkpoint.packs}
             for name in names.values():
                 os.link(self._folder.path / name, outgoing / name)
-            self._link.send(wire.Snapshot(checkpoint))
+            self._peer.send(wire.Snapshot(checkpoint))
             for number, name in names.items():
                 with (outgoing / name).open("rb") as pack:
                     while data := await asyncio.to_thread(pack.read, MIB):
-                        self._link.send(wire.Piece(number, data))
-                        await self._link.drain()
+                        self._peer.send(wire.Piece(number, data))
+                        await self._peer.drain()
                         self._progress_s = time.monotonic()
-                self._link.send(wire.Piece(number, b""))
+                self._peer.send(wire.Piece(number, b""))
         finally:
             shutil.rmtree(outgoing)
         return checkpoint.position

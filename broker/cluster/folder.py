@@ -1,6 +1,6 @@
 """What a data folder has beyond its store when it belongs to a cluster.
 
-A member is a folder, not a name: one that is wiped comes back as a stranger. A snapshot from the
+A member is a folder, not a name: one that is wiped comes back as a new one. A snapshot from the
 leader is gathered in a folder of its own, and replaces the store in steps that a restart finishes.
 """
 

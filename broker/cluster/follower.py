@@ -9,7 +9,7 @@ from leveret.broker.cluster.feed import PING_S, STALL_S
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import end_of_log, position_kept, read_history
 from leveret.broker.cluster.replica import Replica
-from leveret.broker.cluster.wire import Link, LinkError
+from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.tasks import first_of
 from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
@@ -22,10 +22,10 @@ log = logging.getLogger("leveret.cluster")
 
 
 class Follower:
-    def __init__(self, link: Link, epoch: int, folder: Folder, replica: Replica) -> None:
+    def __init__(self, peer: PeerConnection, epoch: int, folder: Folder, replica: Replica) -> None:
         self.committed = 0
         """The leader's, when it last said."""
-        self._link = link
+        self._peer = peer
         self._epoch = epoch
         self._folder = folder
         self._replica = replica
@@ -34,7 +34,7 @@ class Follower:
         self._agrees = False  # Until the leader has said where to start, our log may not be its.
 
     async def run(self) -> None:
-        """Raises LinkError or OSError when the link ends, and StorageError if it must not go on."""
+        """Raises PeerError or OSError when the peer goes, and StorageError if it must not go on."""
         await first_of(self._replica, self._receive(), self._acknowledge(), self._keep_alive())
 
     def lag_bytes(self) -> int:
@@ -51,9 +51,9 @@ class Follower:
                 case wire.Resume(position):
                     await self._resume(position)
                 case wire.Snapshot(checkpoint):
-                    await self._start_afresh(checkpoint)
+                    await self._install_snapshot(checkpoint)
                 case message:
-                    raise LinkError(f"it sent {type(message).__name__} out of turn")
+                    raise PeerError(f"it sent {type(message).__name__} out of turn")
 
     async def _acknowledge(self) -> None:
         while True:
@@ -67,11 +67,11 @@ class Follower:
             self._send_ack()
 
     def _note_committed(self, position: int) -> None:
-        """Only a position within the leader's own reign is past all that earlier ones committed."""
+        """Only a position within the leader's own epoch is past all that earlier ones committed."""
         self.committed, store = position, self._replica.store
         if self._agrees and position <= self._synced() and end_of_log(store).epoch == self._epoch:
-            reign = read_history(store.contents.definitions)[-1]
-            if position > reign.start:
+            span = read_history(store.contents.definitions)[-1]
+            if position > span.start:
                 self._folder.note_committed(Point(self._epoch, position))
 
     def _check_committed_is_kept(self, kept: int) -> None:
@@ -93,11 +93,11 @@ class Follower:
         if self._agrees:
             self._acked = self._synced()
         is_waiting = self._is_reading and self._synced() == self._replica.position()
-        self._link.send(wire.Ack(self._acked, is_waiting))
+        self._peer.send(wire.Ack(self._acked, is_waiting))
 
-    async def _next(self) -> wire.Message:
+    async def _next(self) -> wire.PeerMessage:
         self._is_reading = True
-        message = await self._link.receive(STALL_S)
+        message = await self._peer.receive(STALL_S)
         self._is_reading = False
         return message
 
@@ -108,13 +108,13 @@ class Follower:
             dropped = self._replica.position() - position
             async with self._replica.closed():
                 if position < self._replica.store.maintenance.checkpoint.earliest_cut():
-                    raise LinkError("a checkpoint has passed the place where our logs part")
+                    raise PeerError("a checkpoint has passed the place where our logs part")
                 cut_log(self._folder.disk, position)
             log.info("dropped the log's last %d bytes, not known to be committed", dropped)
         self._agrees = True
         self._send_ack()
 
-    async def _start_afresh(self, checkpoint: Checkpoint) -> None:
+    async def _install_snapshot(self, checkpoint: Checkpoint) -> None:
         """What we have is kept until the whole snapshot is on disk."""
         self._agrees = False
         ours = read_history(self._replica.store.contents.definitions), self._replica.position()
@@ -138,7 +138,7 @@ class Follower:
                 case wire.Ping(committed):
                     self.committed = committed
                 case message:
-                    raise LinkError(f"it sent {type(message).__name__} within a snapshot")
+                    raise PeerError(f"it sent {type(message).__name__} within a snapshot")
         await asyncio.to_thread(_write_pack, arriving, number, data)
 
 

@@ -47,12 +47,12 @@ class FollowerPorts:
         self,
         settings: Settings,
         leader: Callable[[], Leader | None],
-        standing: Callable[[], Member],
+        status: Callable[[], Member],
     ) -> None:
         self.settings = settings
         """With each port that was left to chance fixed, once it has been bound."""
         self._leader = leader
-        self._standing = standing
+        self._status = status
         self._has_announced = False
 
     @asynccontextmanager
@@ -84,7 +84,7 @@ class FollowerPorts:
         return serving(site)
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        return as_response(of_follower(self._standing()))
+        return as_response(of_follower(self._status()))
 
     async def _refuse(self, request: web.Request) -> web.Response:
         reason = "this node is a follower; there is no leader now"
@@ -96,7 +96,7 @@ class FollowerPorts:
         )
 
     async def _show_page(self, request: web.Request) -> web.Response:
-        me, news = self._standing(), "There is no leader now."
+        me, news = self._status(), "There is no leader now."
         if leader := self._leader():
             name, url = html.escape(leader.name), html.escape(leader.management_url or "")
             link = f', at <a href="{url}">{url}</a>' if url.startswith("http") else ""

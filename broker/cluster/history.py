@@ -19,15 +19,17 @@ _EPOCH_KEY = make_key("history", "epoch")
 _KEPT = 256
 
 
-class Reign(NamedTuple):
+class EpochSpan(NamedTuple):
+    """The part of the log that one leader wrote, up to the start of the next."""
+
     token: str
     """Random, since epochs count from one again if etcd is ever started afresh."""
     start: int
 
 
-def read_history(definitions: dict[bytes, bytes]) -> list[Reign]:
+def read_history(definitions: dict[bytes, bytes]) -> list[EpochSpan]:
     entry = decode_table(definitions.get(_KEY, b""))
-    return msgspec.convert(entry.get("reigns", []), list[Reign])
+    return msgspec.convert(entry.get("reigns", []), list[EpochSpan])
 
 
 def end_of_log(store: Store) -> Point:
@@ -35,27 +37,29 @@ def end_of_log(store: Store) -> Point:
     return Point(msgspec.convert(entry.get("epoch", 0), int), store.contents.journal.position())
 
 
-def begin_reign(store: Store, catalog: Catalog, epoch: int) -> Reign:
+def begin_epoch(store: Store, catalog: Catalog, epoch: int) -> EpochSpan:
     """Call it before any of the new leader's records leave the journal."""
-    reign = Reign(secrets.token_hex(8), store.contents.journal.start)
-    reigns = [*read_history(store.contents.definitions), reign]
-    catalog.save(_KEY, {"reigns": [list(each) for each in reigns[-_KEPT:]]})
+    span = EpochSpan(secrets.token_hex(8), store.contents.journal.start)
+    spans = [*read_history(store.contents.definitions), span]
+    catalog.save(_KEY, {"reigns": [list(each) for each in spans[-_KEPT:]]})
     catalog.save(_EPOCH_KEY, {"epoch": epoch})
-    return reign
+    return span
 
 
 def common_position(
-    ours: list[Reign], our_end: int, theirs: list[Reign], their_end: int
+    ours: list[EpochSpan], our_end: int, theirs: list[EpochSpan], their_end: int
 ) -> int | None:
-    """The position up to which two logs are the same, or None if they have no reign in common."""
+    """The position up to which two logs are the same, or None if they have no span in common."""
     our_ends, their_ends = _ends(ours, our_end), _ends(theirs, their_end)
-    for reign in reversed(ours):
-        if reign in their_ends:
-            return min(our_ends[reign], their_ends[reign])
+    for span in reversed(ours):
+        if span in their_ends:
+            return min(our_ends[span], their_ends[span])
     return None
 
 
-def position_kept(ours: list[Reign], our_end: int, theirs: list[Reign], their_end: int) -> int:
+def position_kept(
+    ours: list[EpochSpan], our_end: int, theirs: list[EpochSpan], their_end: int
+) -> int:
     """How much of our log lives on in theirs. What is too old for their history is taken to."""
     common = common_position(ours, our_end, theirs, their_end)
     if common is None:
@@ -63,5 +67,5 @@ def position_kept(ours: list[Reign], our_end: int, theirs: list[Reign], their_en
     return common
 
 
-def _ends(reigns: list[Reign], end: int) -> dict[Reign, int]:
-    return dict(zip(reigns, [*(reign.start for reign in reigns[1:]), end], strict=False))
+def _ends(spans: list[EpochSpan], end: int) -> dict[EpochSpan, int]:
+    return dict(zip(spans, [*(span.start for span in spans[1:]), end], strict=False))

@@ -12,9 +12,9 @@ from leveret.broker.cluster.budget import WriteBudget
 from leveret.broker.cluster.etcd import EtcdError
 from leveret.broker.cluster.feed import STALL_S, Feed, time_to_sync_s
 from leveret.broker.cluster.folder import Folder
-from leveret.broker.cluster.history import begin_reign
+from leveret.broker.cluster.history import begin_epoch
 from leveret.broker.cluster.registry import Registry, Term
-from leveret.broker.cluster.wire import Link, LinkError
+from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Member
 from leveret.broker.server.tasks import first_of
@@ -52,7 +52,7 @@ class Leadership:
         self._etcd_troubles: set[str] = set()
         self._budget = WriteBudget()
 
-        self._reign = begin_reign(runtime.store, runtime.node.catalog, self._state.epoch)
+        self._span = begin_epoch(runtime.store, runtime.node.catalog, self._state.epoch)
         self._committer.lead(self._state.epoch, self._ship)
         self._note_progress()
 
@@ -61,7 +61,7 @@ class Leadership:
         return await first_of(
             self.runtime,
             self._keep_lease(),
-            self._keep_set(),
+            self._keep_in_sync_set(),
             self._watch_disk(),
             self._watch_stranded(),
         )
@@ -102,15 +102,15 @@ class Leadership:
             for member, name in names.items()
         ]
 
-    async def serve(self, link: Link, hello: wire.Hello) -> None:
-        """Feed a follower until its link ends, which raises LinkError or OSError."""
+    async def serve(self, peer: PeerConnection, hello: wire.Hello) -> None:
+        """Feed a follower until its connection ends, which raises PeerError or OSError."""
         state = self._state
         if self._is_over or (hello.cluster, hello.epoch) != (state.cluster, state.epoch):
-            raise LinkError("it is looking for another leader")
+            raise PeerError("it is looking for another leader")
         if hello.member == self._me:
-            raise LinkError("its data folder is a copy of ours; empty it")
+            raise PeerError("its data folder is a copy of ours; empty it")
         hello.name = printable(hello.name)
-        feed = Feed(link, hello, self.runtime, self._folder, self._note_progress)
+        feed = Feed(peer, hello, self.runtime, self._folder, self._note_progress)
         if earlier := self._feeds.get(feed.member):
             earlier.end()
         self._feeds[feed.member] = feed
@@ -145,7 +145,7 @@ class Leadership:
     def _note_committed(self) -> Point:
         """The latest point that is known to be committed, which the folder is told of too."""
         position = self.runtime.store.committed()
-        if position <= self._reign.start:
+        if position <= self._span.start:
             return self._state.committed
         point = Point(self._state.epoch, position)
         self._folder.note_committed(point)
@@ -189,9 +189,9 @@ class Leadership:
             if self._committer.batches != batches or not self._committer.writing:
                 batches, since_s = self._committer.batches, time.monotonic()
             # Connected is enough, as none can catch up from a disk that is stuck.
-            has_heir = not self._state.in_sync.isdisjoint(self._feeds)
-            patience_s = STALL_S + _RENEW_S + time_to_sync_s(self._committer.unsynced_bytes())
-            if has_heir and time.monotonic() - since_s > patience_s:
+            has_successor = not self._state.in_sync.isdisjoint(self._feeds)
+            timeout_s = STALL_S + _RENEW_S + time_to_sync_s(self._committer.unsynced_bytes())
+            if has_successor and time.monotonic() - since_s > timeout_s:
                 return "its disk does not answer"
 
     async def _watch_stranded(self) -> str:
@@ -204,7 +204,7 @@ class Leadership:
                     if len(others) >= self._min_in_sync and others & self._state.in_sync:
                         return "it is cut off from the other nodes"
 
-    async def _keep_set(self) -> str:
+    async def _keep_in_sync_set(self) -> str:
         while True:
             healthy = self._healthy()
             self._has_arrived |= healthy

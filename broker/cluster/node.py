@@ -21,9 +21,17 @@ from leveret.broker.cluster.follower_ports import FollowerPorts
 from leveret.broker.cluster.history import end_of_log, read_history
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.peer_port import PeerPort
-from leveret.broker.cluster.registry import STRANDED_S, Claim, Leader, Registry, State, Term, View
+from leveret.broker.cluster.registry import (
+    STRANDED_S,
+    Claim,
+    ClusterState,
+    Leader,
+    Registry,
+    Term,
+    View,
+)
 from leveret.broker.cluster.replica import Replica
-from leveret.broker.cluster.wire import Link, LinkError
+from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
@@ -42,8 +50,8 @@ _FOUNDING_DELAY_S = 1.5
 """An empty node waits this long to found a cluster, so that one with data goes first."""
 _COMPARING_DELAY_S = 3.0
 """A node that has just started waits this long for all in sync, before it makes do with fewer."""
-_MODESTY_S = 1.0
-"""A leader that has stepped down lets others stand first, for this long."""
+_REELECTION_DELAY_S = 1.0
+"""A leader that has stepped down lets others campaign first, for this long."""
 
 
 async def run_node(settings: Settings, stop: asyncio.Event) -> None:
@@ -59,10 +67,10 @@ async def run_node(settings: Settings, stop: asyncio.Event) -> None:
             folder = Folder(settings.data_dir, disk, settings.node_name)
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
             async with folder.saving_committed(stop):
-                await _Node(settings, registry, peer_port, folder).run(stop)
+                await _ClusterNode(settings, registry, peer_port, folder).run(stop)
 
 
-class _Node:
+class _ClusterNode:
     def __init__(
         self,
         settings: Settings,
@@ -79,10 +87,10 @@ class _Node:
         self._leader: Leader | None = None
         self._is_in_sync = False
         self._follower: Follower | None = None
-        self._ports = FollowerPorts(settings, lambda: self._leader, self._standing)
+        self._ports = FollowerPorts(settings, lambda: self._leader, self._status)
         self._started_s = time.monotonic()
         self._stepped_down_s = self._stranded_s = -math.inf
-        self._said: set[str] = set()
+        self._logged: set[str] = set()
         self._has_led = False
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -103,13 +111,13 @@ class _Node:
             finally:
                 await replica.close()
 
-    def _say(self, news: str) -> None:
-        """Log how things stand. Troubles that go on, even by turns, are each logged once."""
-        if news not in self._said:
-            self._said.add(news)
+    def _log_once(self, news: str) -> None:
+        """Troubles that go on, even by turns, are each logged once."""
+        if news not in self._logged:
+            self._logged.add(news)
             log.info("%s", printable(news))
 
-    def _standing(self) -> Member:
+    def _status(self) -> Member:
         return Member(
             self._name,
             is_leader=False,
@@ -118,7 +126,7 @@ class _Node:
             lag_bytes=self._follower.lag_bytes() if self._follower else 0,
         )
 
-    async def _look(self) -> View:
+    async def _read_view(self) -> View:
         view = await self._registry.view()
         self._leader = view.leader
         self._is_in_sync = view.state is not None and self._me in view.state.in_sync
@@ -127,19 +135,19 @@ class _Node:
     async def _follow_until_elected(self, replica: Replica) -> Term | None:
         while True:
             self._is_in_sync &= replica.store.committer.is_idle()
-            await replica.synced()  # So a node whose disk is stuck neither follows nor stands.
+            await replica.synced()  # So a node whose disk is stuck neither follows nor leads.
             try:
-                view = await self._look()
+                view = await self._read_view()
                 self._check_cluster(view.state, replica)
                 if view.state and view.leader and view.leader.member != self._me:
                     await self._follow(view.state, view.leader, replica)
-                elif view.leader is None and (term := await self._stand(view, replica)):
+                elif view.leader is None and (term := await self._campaign(view, replica)):
                     return term
             except EtcdError as error:
-                self._say(f"waiting for etcd at {error}")
+                self._log_once(f"waiting for etcd at {error}")
             await asyncio.sleep(_POLL_S / 2)
 
-    def _check_cluster(self, state: State | None, replica: Replica) -> None:
+    def _check_cluster(self, state: ClusterState | None, replica: Replica) -> None:
         """Join the cluster, unless that would cost this folder's data."""
         ours = self._folder.identity.cluster
         if state is None or ours == state.cluster:
@@ -156,7 +164,7 @@ class _Node:
             "another etcd_prefix"
         )
 
-    async def _follow(self, state: State, leader: Leader, replica: Replica) -> None:
+    async def _follow(self, state: ClusterState, leader: Leader, replica: Replica) -> None:
         hello = wire.Hello(
             state.cluster,
             leader.epoch,
@@ -170,22 +178,22 @@ class _Node:
             await first_of(
                 replica, self._replicate(leader, hello, replica), self._await_change(leader)
             )
-        except (LinkError, OSError) as error:
-            self._say(f"not following {leader.name}: {str(error) or 'no answer in time'}")
+        except (PeerError, OSError) as error:
+            self._log_once(f"not following {leader.name}: {str(error) or 'no answer in time'}")
 
     async def _replicate(self, leader: Leader, hello: wire.Hello, replica: Replica) -> None:
-        with closing(await self._dial(leader, replica)) as link:
-            link.send(hello)
-            self._say(f"following {leader.name} in epoch {leader.epoch}")
-            self._follower = Follower(link, leader.epoch, self._folder, replica)
+        with closing(await self._dial(leader, replica)) as peer:
+            peer.send(hello)
+            self._log_once(f"following {leader.name} in epoch {leader.epoch}")
+            self._follower = Follower(peer, leader.epoch, self._folder, replica)
             try:
                 await self._follower.run()
             finally:
-                if self._follower.committed:  # The link worked, so earlier troubles were over.
-                    self._said.clear()
+                if self._follower.committed:  # It worked, so earlier troubles were over.
+                    self._logged.clear()
                 self._follower = None
 
-    async def _dial(self, leader: Leader, replica: Replica) -> Link:
+    async def _dial(self, leader: Leader, replica: Replica) -> PeerConnection:
         try:
             return await self._peer_port.dial(leader.host, leader.port)
         except OSError:
@@ -200,12 +208,12 @@ class _Node:
         while self._leader == leader:
             await asyncio.sleep(_WATCH_S)
             try:
-                await self._look()
+                await self._read_view()
             except EtcdError as error:
-                self._say(f"following on without etcd at {error}")
+                self._log_once(f"following on without etcd at {error}")
 
-    async def _stand(self, view: View, replica: Replica) -> Term | None:
-        if time.monotonic() - self._stepped_down_s < _MODESTY_S:
+    async def _campaign(self, view: View, replica: Replica) -> Term | None:
+        if time.monotonic() - self._stepped_down_s < _REELECTION_DELAY_S:
             return None
         if view.state is None:
             state = self._founding_state(is_empty=replica.position() == 0)
@@ -230,21 +238,23 @@ class _Node:
                 log.warning("no data folder has all that was committed; this one has the most")
         return term
 
-    def _founding_state(self, *, is_empty: bool) -> State | None:
+    def _founding_state(self, *, is_empty: bool) -> ClusterState | None:
         if self._folder.identity.cluster is not None:
-            self._say("etcd has lost this cluster's state; see docs/clustering.md to found it anew")
+            self._log_once(
+                "etcd has lost this cluster's state; see docs/clustering.md to found it anew"
+            )
         elif not is_empty or time.monotonic() - self._started_s > _FOUNDING_DELAY_S:
             me = self._me
-            return State(secrets.token_hex(8), 1, me, frozenset({me}), {me: self._name})
+            return ClusterState(secrets.token_hex(8), 1, me, frozenset({me}), {me: self._name})
         return None
 
-    async def _next_state(self, state: State, replica: Replica) -> State | None:
+    async def _next_state(self, state: ClusterState, replica: Replica) -> ClusterState | None:
         """The state with this node elected, or None if it may not be."""
         mine, others = self._claim(replica), await self._registry.claims(state.epoch)
         has_waited = time.monotonic() - self._started_s > _COMPARING_DELAY_S
         outcome = next_state(state, mine, others, self._settings.min_in_sync, has_waited=has_waited)
         if isinstance(outcome, Wait):
-            self._say(f"there is no leader, and {outcome.reason}")
+            self._log_once(f"there is no leader, and {outcome.reason}")
             await self._registry.claim(state.epoch, mine)
             return None
         return outcome
@@ -255,20 +265,20 @@ class _Node:
 
     async def _lead(self, replica: Replica, term: Term, stop: asyncio.Event) -> None:
         log.info("elected leader for epoch %d", term.state.epoch)
-        self._said.clear()
+        self._logged.clear()
         settings, elected_s = self._ports.settings, time.monotonic()
         if self._has_led:  # Definitions are loaded once a start, as on a single node.
             settings = msgspec.structs.replace(settings, definitions=None)
         self._has_led = True
 
-        def take_office(runtime: Runtime) -> Members:
+        def become_leader(runtime: Runtime) -> Members:
             leadership = Leadership(
                 runtime, self._registry, term, self._folder, settings.min_in_sync
             )
             self._peer_port.leadership = leadership
             return leadership.members
 
-        promotion = Promotion(replica.release, take_office)
+        promotion = Promotion(replica.release, become_leader)
         try:
             async with serve(settings, promotion=promotion) as server:
                 runtime, leadership = server.runtime, self._peer_port.leadership

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from leveret.broker.cluster import wire
 from leveret.broker.cluster.leader import Leadership
-from leveret.broker.cluster.wire import Link, LinkError
+from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.proxies import Address, Origin, is_loopback
 from leveret.broker.server.settings import Settings, SettingsError
@@ -42,8 +42,8 @@ class PeerPort:
         self.port = settings.cluster_port
         self._bind = settings.cluster_bind or (self.host if self.is_local else "*")
         self._key = wire.derive_key(settings.cluster_secret)
-        self._accepting, self._dialling = wire.tls_contexts(settings)
-        self._is_loopback_only = self._accepting is None and not settings.cluster_plaintext
+        self._server_tls, self._client_tls = wire.tls_contexts(settings)
+        self._is_loopback_only = self._server_tls is None and not settings.cluster_plaintext
         self._acceptor = Acceptor(lambda: _MAX_UNAUTHENTICATED, _HANDSHAKE_S, self._note_failure)
         self._tasks = Tasks()
         self._last_refusal = ""
@@ -58,24 +58,24 @@ class PeerPort:
                     raise SettingsError(f"cluster traffic on {host} {_NEEDS_TLS}")
             stack.push_async_callback(self._tasks.cancel)
             stack.push_async_callback(self._acceptor.close)
-            await self._acceptor.listen(sockets, self._protocol, self._accepting, holds=True)
+            await self._acceptor.listen(sockets, self._protocol, self._server_tls, holds=True)
             yield
 
-    async def dial(self, host: str, port: int) -> Link:
-        """Raises LinkError or OSError."""
+    async def dial(self, host: str, port: int) -> PeerConnection:
+        """Raises PeerError or OSError."""
         async with asyncio.timeout(_HANDSHAKE_S):
             reader, writer = await asyncio.open_connection(
-                host, port, ssl=self._dialling, limit=wire.BUFFER_BYTES
+                host, port, ssl=self._client_tls, limit=wire.BUFFER_BYTES
             )
-            link = Link(reader, writer)
+            peer = PeerConnection(reader, writer)
             try:
                 if self._is_loopback_only and not is_loopback(writer.get_extra_info("peername")[0]):
-                    raise LinkError(f"cluster traffic to {host} {_NEEDS_TLS}")
-                await link.authenticate(self._key, as_leader=False)
+                    raise PeerError(f"cluster traffic to {host} {_NEEDS_TLS}")
+                await peer.authenticate(self._key, as_leader=False)
             except BaseException:
-                link.close()
+                peer.close()
                 raise
-        return link
+        return peer
 
     def _protocol(self, _: Origin | None) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(
@@ -86,19 +86,19 @@ class PeerPort:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         address = writer.get_extra_info("peername")
         name = format_address(address) if address else "a node"
-        with closing(Link(reader, writer)) as link:
+        with closing(PeerConnection(reader, writer)) as peer:
             try:
                 async with asyncio.timeout(_HANDSHAKE_S):
-                    await link.authenticate(self._key, as_leader=True)
-                    hello = await link.receive()
+                    await peer.authenticate(self._key, as_leader=True)
+                    hello = await peer.receive()
                 if not isinstance(hello, wire.Hello):
-                    raise LinkError(f"it sent {type(hello).__name__} out of turn")
+                    raise PeerError(f"it sent {type(hello).__name__} out of turn")
                 self._acceptor.release(writer.transport)
                 name = printable(hello.name)
                 if leadership := self.leadership:
                     self._last_refusal = ""
-                    await Waking(leadership.runtime, leadership.serve(link, hello))
-            except (LinkError, OSError, StorageError) as error:
+                    await Waking(leadership.runtime, leadership.serve(peer, hello))
+            except (PeerError, OSError, StorageError) as error:
                 self._warn(name, error)
 
     def _note_failure(self, address: Address, error: OSError) -> None:

@@ -17,7 +17,7 @@ STRANDED_S = 5
 _RENEW_CLAIM_S = 0.5
 
 
-class State(msgspec.Struct, frozen=True):
+class ClusterState(msgspec.Struct, frozen=True):
     cluster: str
     epoch: int
     leader: str
@@ -50,7 +50,7 @@ class Leader(msgspec.Struct, frozen=True):
 
 
 class View(NamedTuple):
-    state: State | None
+    state: ClusterState | None
     revision: int
     """That of the state, or 0."""
     leader: Leader | None
@@ -59,7 +59,7 @@ class View(NamedTuple):
 class Term(NamedTuple):
     """An election that was won."""
 
-    state: State
+    state: ClusterState
     revision: int
     lease: int
 
@@ -80,7 +80,7 @@ class Registry:
         state, leader = await self.etcd.read(self._state_key, self._leader_key)
         try:
             return View(
-                msgspec.json.decode(state.value, type=State) if state else None,
+                msgspec.json.decode(state.value, type=ClusterState) if state else None,
                 state.revision if state else 0,
                 msgspec.json.decode(leader.value, type=Leader) if leader else None,
             )
@@ -88,7 +88,7 @@ class Registry:
             problem = f"{self._state_key} in etcd is not Leveret's; choose another etcd_prefix"
             raise SettingsError(problem) from None
 
-    async def elect(self, revision: int, state: State, leader: Leader) -> Term | None:
+    async def elect(self, revision: int, state: ClusterState, leader: Leader) -> Term | None:
         """Become leader, if there is none and the state is still at this revision."""
         lease = await self.etcd.grant(self.lease_s)
         won = await self.etcd.swap(
@@ -98,7 +98,7 @@ class Registry:
         )
         return None if won is None else Term(state, won, lease)
 
-    async def amend(self, revision: int, state: State) -> int | None:
+    async def amend(self, revision: int, state: ClusterState) -> int | None:
         put = Put(self._state_key, msgspec.json.encode(state))
         return await self.etcd.swap({self._state_key: revision}, put)
 

@@ -11,7 +11,7 @@ import ssl
 
 import msgspec
 
-from leveret.broker.cluster.history import Reign
+from leveret.broker.cluster.history import EpochSpan
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.storage.formats.checkpoint import Checkpoint
 
@@ -19,10 +19,10 @@ VERSION = 1
 BUFFER_BYTES = 1 << 20
 
 _SIZE_BYTES = 8
-_STRANGER_BYTES = 256
+_UNAUTHENTICATED_BYTES = 256
 
 
-class LinkError(Exception):
+class PeerError(Exception):
     """The other node is gone, or cannot be worked with."""
 
 
@@ -46,7 +46,7 @@ class Hello(_Message):
     epoch: int
     member: str
     name: str
-    history: list[Reign]
+    history: list[EpochSpan]
     position: int
     earliest_cut: int
 
@@ -85,11 +85,11 @@ class Ping(_Message):
     committed: int
 
 
-Message = Challenge | Proof | Hello | Ack | Resume | Records | Snapshot | Piece | Ping
-_DECODER: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
+PeerMessage = Challenge | Proof | Hello | Ack | Resume | Records | Snapshot | Piece | Ping
+_DECODER: msgspec.msgpack.Decoder[PeerMessage] = msgspec.msgpack.Decoder(PeerMessage)
 
 
-def encode(message: Message) -> list[bytes]:
+def encode(message: PeerMessage) -> list[bytes]:
     data = msgspec.msgpack.encode(message)
     return [len(data).to_bytes(_SIZE_BYTES, "big"), data]
 
@@ -112,19 +112,19 @@ def tls_contexts(settings: Settings) -> tuple[ssl.SSLContext | None, ssl.SSLCont
         raise SettingsError(f"cannot load the cluster_tls_* files: {error}") from None
 
 
-class Link:
+class PeerConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
-        self._is_trusted = False
+        self._is_authenticated = False
 
     async def authenticate(self, key: bytes, *, as_leader: bool) -> None:
-        """The follower answers first, so a stranger who dials in gets nothing to guess from."""
+        """The follower answers first, so an unauthenticated caller gets nothing to guess from."""
         ours = secrets.token_bytes(32)
         self.send(Challenge(VERSION, ours))
         theirs = await self.receive()
         if not isinstance(theirs, Challenge) or theirs.version != VERSION:
-            raise LinkError("it speaks another version of the cluster protocol")
+            raise PeerError("it speaks another version of the cluster protocol")
         nonces = ours + theirs.nonce if as_leader else theirs.nonce + ours
         macs = {role: hmac.digest(key, bytes([role]) + nonces, "sha256") for role in (True, False)}
         if not as_leader:
@@ -134,10 +134,10 @@ class Link:
         if as_leader:
             self.send(Proof(macs[True] if is_valid else b""))
         if not is_valid:
-            raise LinkError("its cluster secret is not the same as ours")
-        self._is_trusted = True
+            raise PeerError("its cluster secret is not the same as ours")
+        self._is_authenticated = True
 
-    def send(self, message: Message) -> None:
+    def send(self, message: PeerMessage) -> None:
         self.send_encoded(encode(message))
 
     def send_encoded(self, chunks: list[bytes]) -> None:
@@ -150,15 +150,15 @@ class Link:
     async def drain(self) -> None:
         await self._writer.drain()
 
-    async def receive(self, silence_s: float | None = None) -> Message:
+    async def receive(self, silence_s: float | None = None) -> PeerMessage:
         """Raises TimeoutError if no byte comes for `silence_s`, however long the whole takes."""
         try:
             size = int.from_bytes(await self._read(_SIZE_BYTES, silence_s), "big")
-            if size > _STRANGER_BYTES and not self._is_trusted:
-                raise LinkError("it is not a Leveret node, or only one end uses TLS")
+            if size > _UNAUTHENTICATED_BYTES and not self._is_authenticated:
+                raise PeerError("it is not a Leveret node, or only one end uses TLS")
             return _DECODER.decode(await self._read(size, silence_s))
         except msgspec.DecodeError as error:
-            raise LinkError(f"it sent a message that cannot be read: {error}") from None
+            raise PeerError(f"it sent a message that cannot be read: {error}") from None
 
     def close(self) -> None:
         self._writer.transport.abort()
@@ -169,7 +169,7 @@ class Link:
             async with asyncio.timeout(silence_s):
                 chunk = await self._reader.read(size)
             if not chunk:
-                raise LinkError("the connection ended")
+                raise PeerError("the connection ended")
             chunks.append(chunk)
             size -= len(chunk)
         return b"".join(chunks)

@@ -81,9 +81,9 @@ class Import:
         entry = definition.entry
         before = state_of(node, entry)
         try:
-            if isinstance(entry, schema.User):
+            if isinstance(entry, schema.UserEntry):
                 _user(node, entry, self._check_user_change)
-            elif isinstance(entry, schema.Parameter):
+            elif isinstance(entry, schema.ParameterEntry):
                 _parameter(node, entry, self._author(node, entry, definition.is_exported))
             else:
                 _IMPORTERS[type(entry)](node, entry)
@@ -93,7 +93,7 @@ class Import:
             raise DefinitionsError(definition.place, error.reason) from None
         return compare(definition, before, state_of(node, entry))
 
-    def _author(self, node: Node, entry: schema.Parameter, is_exported: bool) -> str:
+    def _author(self, node: Node, entry: schema.ParameterEntry, is_exported: bool) -> str:
         """With whose rights a link is to run. The importer's are never lent to another's link."""
         parameters, named = _session(node, entry).vhost.parameters, entry.defined_by
         if not parameters.acts_as_author(entry.component):
@@ -118,21 +118,21 @@ def _in_order(node: Node, definitions: list[Definition]) -> list[Definition]:
     """
     kinds = list(schema.SECTIONS.values())
     links = {name for name, component in node.components.items() if component.acts_as_author}
-    users = [each.entry for each in definitions if isinstance(each.entry, schema.User)]
+    users = [each.entry for each in definitions if isinstance(each.entry, schema.UserEntry)]
     administrators = {user.name for user in users if "administrator" in _tags(user)}
 
     def rank(definition: Definition) -> int:
         match definition.entry:
-            case schema.User(name=name) if name in administrators:
+            case schema.UserEntry(name=name) if name in administrators:
                 return -1
-            case schema.Parameter(component=component) if component in links:
+            case schema.ParameterEntry(component=component) if component in links:
                 return len(kinds)
         return kinds.index(type(definition.entry))
 
     return sorted(definitions, key=rank)
 
 
-def _user(node: Node, entry: schema.User, check_change: CheckUserChange) -> None:
+def _user(node: Node, entry: schema.UserEntry, check_change: CheckUserChange) -> None:
     existing, tags = node.users.get(entry.name), _tags(entry)
     password_hash, algorithm = _password(entry, existing)
     if existing is not None:
@@ -144,11 +144,11 @@ def _user(node: Node, entry: schema.User, check_change: CheckUserChange) -> None
         admin.set_user_limits(node, entry.name, _table(entry.limits))
 
 
-def _tags(entry: schema.User) -> list[str]:
+def _tags(entry: schema.UserEntry) -> list[str]:
     return split_tags(entry.tags) or (["administrator"] if entry.administrator else [])
 
 
-def _password(entry: schema.User, existing: User | None) -> tuple[str | None, str]:
+def _password(entry: schema.UserEntry, existing: User | None) -> tuple[str | None, str]:
     """Its hash and algorithm. One that the user has already is not salted anew."""
     password = entry.password
     chosen = passwords.chosen_hash(password, entry.password_hash, entry.hashing_algorithm)
@@ -158,7 +158,7 @@ def _password(entry: schema.User, existing: User | None) -> tuple[str | None, st
     return chosen
 
 
-def _vhost(node: Node, entry: schema.Vhost) -> None:
+def _vhost(node: Node, entry: schema.VhostEntry) -> None:
     for metadata in filter(None, (entry, entry.metadata)):
         default_type = metadata.default_queue_type
         vhost = admin.put_vhost(
@@ -173,23 +173,23 @@ def _vhost(node: Node, entry: schema.Vhost) -> None:
         vhost.parameters.put(VHOST_LIMITS, LIMITS, _table(entry.limits))
 
 
-def _permission(node: Node, entry: schema.Permission) -> None:
+def _permission(node: Node, entry: schema.PermissionEntry) -> None:
     admin.set_permissions(
         node, entry.user, entry.vhost, configure=entry.configure, write=entry.write, read=entry.read
     )
 
 
-def _topic_permission(node: Node, entry: schema.TopicPermission) -> None:
+def _topic_permission(node: Node, entry: schema.TopicPermissionEntry) -> None:
     admin.set_topic_permissions(
         node, entry.user, entry.vhost, entry.exchange, write=entry.write, read=entry.read
     )
 
 
-def _global_parameter(node: Node, entry: schema.GlobalParameter) -> None:
+def _global_parameter(node: Node, entry: schema.GlobalParameterEntry) -> None:
     node.global_parameters.put(entry.name, entry.value)
 
 
-def _parameter(node: Node, entry: schema.Parameter, author: str) -> None:
+def _parameter(node: Node, entry: schema.ParameterEntry, author: str) -> None:
     value = entry.value
     if entry.component in (POLICY, OPERATOR_POLICY, VHOST_LIMITS):
         value = _table(value)
@@ -198,7 +198,7 @@ def _parameter(node: Node, entry: schema.Parameter, author: str) -> None:
     _session(node, entry).vhost.parameters.put(entry.component, entry.name, value, author)
 
 
-def _policy(node: Node, entry: schema.Policy) -> None:
+def _policy(node: Node, entry: schema.PolicyEntry) -> None:
     value = {
         "pattern": entry.pattern,
         "apply-to": entry.apply_to,
@@ -208,7 +208,7 @@ def _policy(node: Node, entry: schema.Policy) -> None:
     _session(node, entry).vhost.parameters.put(POLICY, entry.name, value)
 
 
-def _exchange(node: Node, entry: schema.Exchange) -> None:
+def _exchange(node: Node, entry: schema.ExchangeEntry) -> None:
     session = _session(node, entry)
     existing = session.vhost.exchanges.get(entry.name)
     if existing is not None and (not entry.name or entry.name.startswith(_RESERVED)):
@@ -227,7 +227,7 @@ def _exchange(node: Node, entry: schema.Exchange) -> None:
     )
 
 
-def _queue(node: Node, entry: schema.Queue) -> None:
+def _queue(node: Node, entry: schema.QueueEntry) -> None:
     session, arguments = _session(node, entry), _table(entry.arguments)
     if arguments.get("x-queue-type") == _UNDEFINED:
         del arguments["x-queue-type"]
@@ -249,7 +249,7 @@ def _queue(node: Node, entry: schema.Queue) -> None:
 
 
 def _declare(
-    entry: schema.Resource, existing: Resource | None, declare: Callable[[], object]
+    entry: schema.ResourceEntry, existing: Resource | None, declare: Callable[[], object]
 ) -> None:
     if not entry.name or entry.name.startswith(_RESERVED):
         raise _Skipped("only the broker gives such names")
@@ -262,7 +262,7 @@ def _declare(
         raise _Skipped(f"the one that exists is kept: {error.reason}") from None
 
 
-def _binding(node: Node, entry: schema.Binding) -> None:
+def _binding(node: Node, entry: schema.BindingEntry) -> None:
     session, kind, name = _session(node, entry), entry.destination_type, entry.destination
     if not entry.source:
         raise _Skipped("the default exchange takes no bindings")
@@ -275,7 +275,7 @@ def _binding(node: Node, entry: schema.Binding) -> None:
     session.bind(entry.source, kind, name, entry.routing_key, _table(entry.arguments))
 
 
-def _session(node: Node, entry: schema.Scoped) -> Session:
+def _session(node: Node, entry: schema.ScopedEntry) -> Session:
     if entry.vhost is None:
         raise precondition_failed("it names no vhost, as in the export of a single one")
     return Session(admin.find_vhost(node, entry.vhost), definitions_user(entry.vhost))
@@ -303,13 +303,13 @@ def _table(value: Any) -> Table:
     return table
 
 
-_IMPORTERS: dict[type[schema.Entry], Callable[[Node, Any], None]] = {
-    schema.Vhost: _vhost,
-    schema.Permission: _permission,
-    schema.TopicPermission: _topic_permission,
-    schema.GlobalParameter: _global_parameter,
-    schema.Policy: _policy,
-    schema.Exchange: _exchange,
-    schema.Queue: _queue,
-    schema.Binding: _binding,
+_IMPORTERS: dict[type[schema.BaseEntry], Callable[[Node, Any], None]] = {
+    schema.VhostEntry: _vhost,
+    schema.PermissionEntry: _permission,
+    schema.TopicPermissionEntry: _topic_permission,
+    schema.GlobalParameterEntry: _global_parameter,
+    schema.PolicyEntry: _policy,
+    schema.ExchangeEntry: _exchange,
+    schema.QueueEntry: _queue,
+    schema.BindingEntry: _binding,
 }

@@ -14,7 +14,7 @@ from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.strings import printable
 
 _KINDS = {kind: section.replace("_", " ")[:-1] for section, kind in schema.SECTIONS.items()}
-_KINDS[schema.Policy] = "policy"
+_KINDS[schema.PolicyEntry] = "policy"
 
 
 class Action(Enum):
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
     def describe(self) -> Json:
         entry = self.definition.entry
-        kind = entry.component if isinstance(entry, schema.Parameter) else _KINDS[type(entry)]
+        kind = entry.component if isinstance(entry, schema.ParameterEntry) else _KINDS[type(entry)]
         described: Json = {
             "kind": kind,
             "vhost": getattr(entry, "vhost", None),
@@ -51,11 +51,11 @@ class Outcome(NamedTuple):
 
 def _name(entry: Any) -> str:
     match entry:
-        case schema.Binding():
+        case schema.BindingEntry():
             return f"{entry.source} ({entry.routing_key}) -> {entry.destination}"
-        case schema.TopicPermission():
+        case schema.TopicPermissionEntry():
             return f"{entry.user} on {entry.exchange}"
-        case schema.Permission():
+        case schema.PermissionEntry():
             return entry.user
     return str(entry.name)
 
@@ -63,43 +63,43 @@ def _name(entry: Any) -> str:
 def compare(definition: Definition, before: Json | None, after: Json | None) -> Outcome:
     if before == after:
         return Outcome(definition, Action.KEEP)
-    if before is None or after is None or isinstance(definition.entry, schema.Binding):
+    if before is None or after is None or isinstance(definition.entry, schema.BindingEntry):
         return Outcome(definition, Action.ADD)
     fields = tuple(name for name in before | after if before.get(name) != after.get(name))
     return Outcome(definition, Action.CHANGE, fields)
 
 
-def state_of(node: Node, entry: schema.Entry) -> Json | None:
+def state_of(node: Node, entry: schema.BaseEntry) -> Json | None:
     """Whatever an import of this entry can change, or None if what it names does not exist."""
     match entry:
-        case schema.User() if entry.name in node.users:
+        case schema.UserEntry() if entry.name in node.users:
             return user_entry(node.users[entry.name])
-        case schema.Vhost() if entry.name in node.vhosts:
+        case schema.VhostEntry() if entry.name in node.vhosts:
             vhost = node.vhosts[entry.name]
             return vhost_metadata(vhost) | {"limits": vhost.parameters.of(VHOST_LIMITS).get(LIMITS)}
-        case schema.Permission() if entry.user in node.users:
+        case schema.PermissionEntry() if entry.user in node.users:
             return _patterns(node.users[entry.user].permissions.get(entry.vhost))
-        case schema.TopicPermission() if entry.user in node.users:
+        case schema.TopicPermissionEntry() if entry.user in node.users:
             exchanges = node.users[entry.user].topic_permissions.get(entry.vhost, {})
             return _patterns(exchanges.get(entry.exchange))
-        case schema.GlobalParameter() if entry.name in node.global_parameters.values:
+        case schema.GlobalParameterEntry() if entry.name in node.global_parameters.values:
             return {"value": node.global_parameters.values[entry.name]}
-        case schema.Scoped() if entry.vhost in node.vhosts:
+        case schema.ScopedEntry() if entry.vhost in node.vhosts:
             return _state_in(node.vhosts[entry.vhost], entry)
     return None
 
 
-def _state_in(vhost: VirtualHost, entry: schema.Scoped) -> Json | None:
+def _state_in(vhost: VirtualHost, entry: schema.ScopedEntry) -> Json | None:
     match entry:
-        case schema.Parameter():
+        case schema.ParameterEntry():
             return _parameter(vhost, entry.component, entry.name)
-        case schema.Policy():
+        case schema.PolicyEntry():
             return _parameter(vhost, POLICY, entry.name)
-        case schema.Queue() if entry.name in vhost.queues:
+        case schema.QueueEntry() if entry.name in vhost.queues:
             return {}
-        case schema.Exchange() if entry.name in vhost.exchanges:
+        case schema.ExchangeEntry() if entry.name in vhost.exchanges:
             return {}
-        case schema.Binding() if entry.source in vhost.exchanges:
+        case schema.BindingEntry() if entry.source in vhost.exchanges:
             return {"bindings": len(vhost.exchanges[entry.source].bindings)}
     return None
 

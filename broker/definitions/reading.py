@@ -12,12 +12,12 @@ import msgspec
 from leveret.broker.definitions.exporting import HEADING
 from leveret.broker.definitions.schema import (
     SECTIONS,
-    Entry,
-    GlobalParameter,
+    BaseEntry,
+    GlobalParameterEntry,
     Metadata,
-    Scoped,
-    User,
-    Vhost,
+    ScopedEntry,
+    UserEntry,
+    VhostEntry,
 )
 from leveret.protocol.content.strings import printable
 
@@ -35,7 +35,7 @@ class DefinitionsError(ValueError):
 
 class Definition(NamedTuple):
     place: str
-    entry: Entry
+    entry: BaseEntry
     is_exported: bool = False
     """Whether Leveret wrote it. If so, a link in it may be the work of any policymaker."""
 
@@ -72,18 +72,18 @@ def parse(data: bytes, origin: str, vhost: str | None = None) -> Iterator[Defini
         items = document.get(section) or []
         if not isinstance(items, list):
             raise DefinitionsError(origin, f"{section} must be an array")
-        if items and vhost is not None and not issubclass(kind, Scoped):
+        if items and vhost is not None and not issubclass(kind, ScopedEntry):
             raise _of_whole_broker(origin, f"has {section}", vhost)
         for index, item in enumerate(items):
             place = f"{origin}: {section}[{index}]{_names(item)}"
             entry = _convert(item, kind, place)
-            if isinstance(entry, Scoped) and vhost is not None:
+            if isinstance(entry, ScopedEntry) and vhost is not None:
                 if entry.vhost not in (None, vhost):
                     raise _of_whole_broker(place, "names another virtual host", vhost)
                 entry.vhost = vhost
-            if isinstance(entry, User) and uses_md5 and entry.hashing_algorithm is None:
+            if isinstance(entry, UserEntry) and uses_md5 and entry.hashing_algorithm is None:
                 entry.hashing_algorithm = "rabbit_password_hashing_md5"
-            if not (isinstance(entry, GlobalParameter) and entry.name == _WRITERS_ID):
+            if not (isinstance(entry, GlobalParameterEntry) and entry.name == _WRITERS_ID):
                 yield Definition(place, entry, is_exported)
 
 
@@ -95,13 +95,13 @@ def _of_whole_broker(place: str, evidence: str, vhost: str) -> DefinitionsError:
     )
 
 
-def _convert(item: Any, kind: type[Entry], place: str) -> Entry:
+def _convert(item: Any, kind: type[BaseEntry], place: str) -> BaseEntry:
     try:
         entry = msgspec.convert(item, kind, strict=False)
     except msgspec.ValidationError as error:
         raise DefinitionsError(place, str(error)) from None
     _refuse_misspellings(item, kind.__struct_encode_fields__, place)
-    if isinstance(entry, Vhost) and entry.metadata is not None:
+    if isinstance(entry, VhostEntry) and entry.metadata is not None:
         _refuse_misspellings(item["metadata"], Metadata.__struct_encode_fields__, place)
     return entry
 

@@ -9,16 +9,16 @@ Object = dict[str, Any] | list[Any] | None
 """Erlang may write an object as a list, of pairs or of nothing."""
 
 
-class Entry(Struct, kw_only=True):
+class BaseEntry(Struct, kw_only=True):
     pass
 
 
-class Scoped(Entry, kw_only=True):
+class ScopedEntry(BaseEntry, kw_only=True):
     vhost: str | None = None
     """Absent from the export of a single virtual host."""
 
 
-class User(Entry, kw_only=True):
+class UserEntry(BaseEntry, kw_only=True):
     name: str
     password: str | None = None
     password_hash: str | None = None
@@ -31,20 +31,20 @@ class User(Entry, kw_only=True):
         return f"User({self.name!r})"
 
 
-class Metadata(Entry, kw_only=True):
+class Metadata(BaseEntry, kw_only=True):
     description: str | None = None
     tags: Tags | None = None
     default_queue_type: str | None = None
     protected_from_deletion: bool | None = None
 
 
-class Vhost(Metadata, kw_only=True):
+class VhostEntry(Metadata, kw_only=True):
     name: str
     metadata: Metadata | None = None
     limits: Object = None
 
 
-class Permission(Entry, kw_only=True):
+class PermissionEntry(BaseEntry, kw_only=True):
     user: str
     vhost: str
     configure: str
@@ -52,7 +52,7 @@ class Permission(Entry, kw_only=True):
     read: str
 
 
-class TopicPermission(Entry, kw_only=True):
+class TopicPermissionEntry(BaseEntry, kw_only=True):
     user: str
     vhost: str
     exchange: str
@@ -60,12 +60,12 @@ class TopicPermission(Entry, kw_only=True):
     read: str
 
 
-class GlobalParameter(Entry, kw_only=True):
+class GlobalParameterEntry(BaseEntry, kw_only=True):
     name: str
     value: Any
 
 
-class Parameter(Scoped, kw_only=True):
+class ParameterEntry(ScopedEntry, kw_only=True):
     component: str
     name: str
     value: Any
@@ -73,7 +73,7 @@ class Parameter(Scoped, kw_only=True):
     """Leveret's own: the user with whose rights a link runs, or "" for a definitions file's."""
 
 
-class Policy(Scoped, kw_only=True):
+class PolicyEntry(ScopedEntry, kw_only=True):
     name: str
     pattern: str
     definition: Object
@@ -81,23 +81,23 @@ class Policy(Scoped, kw_only=True):
     apply_to: str = field(default="all", name="apply-to")
 
 
-class Resource(Scoped, kw_only=True):
+class ResourceEntry(ScopedEntry, kw_only=True):
     name: str
     durable: bool = True
     auto_delete: bool = False
     arguments: Object = None
 
 
-class Queue(Resource, kw_only=True):
+class QueueEntry(ResourceEntry, kw_only=True):
     type: str | None = None
 
 
-class Exchange(Resource, kw_only=True):
+class ExchangeEntry(ResourceEntry, kw_only=True):
     type: str
     internal: bool = False
 
 
-class Binding(Scoped, kw_only=True):
+class BindingEntry(ScopedEntry, kw_only=True):
     source: str
     destination: str
     destination_type: Literal["queue", "exchange"]
@@ -106,15 +106,15 @@ class Binding(Scoped, kw_only=True):
 
 
 # Each section comes after those that it refers to.
-SECTIONS: dict[str, type[Entry]] = {
-    "users": User,
-    "vhosts": Vhost,
-    "permissions": Permission,
-    "topic_permissions": TopicPermission,
-    "global_parameters": GlobalParameter,
-    "parameters": Parameter,
-    "policies": Policy,
-    "exchanges": Exchange,
-    "queues": Queue,
-    "bindings": Binding,
+SECTIONS: dict[str, type[BaseEntry]] = {
+    "users": UserEntry,
+    "vhosts": VhostEntry,
+    "permissions": PermissionEntry,
+    "topic_permissions": TopicPermissionEntry,
+    "global_parameters": GlobalParameterEntry,
+    "parameters": ParameterEntry,
+    "policies": PolicyEntry,
+    "exchanges": ExchangeEntry,
+    "queues": QueueEntry,
+    "bindings": BindingEntry,
 }

@@ -58,7 +58,7 @@ class LinkError(Exception):
         self.code = code
 
 
-class Delivery(NamedTuple):
+class ReceivedMessage(NamedTuple):
     tag: int
     redelivered: bool
     address: bytes
@@ -72,7 +72,7 @@ def _ignore(*_: object) -> None:
     pass
 
 
-class Client(asyncio.Protocol):
+class AmqpClient(asyncio.Protocol):
     def __init__(self, uri: Uri, max_message_bytes: int) -> None:
         self._loop = asyncio.get_running_loop()
         self.uri = uri
@@ -85,7 +85,7 @@ class Client(asyncio.Protocol):
         self.is_paused = False
         self.consumer_tag = ""
         """Empty unless deliveries may still come."""
-        self.on_delivery: Callable[[Delivery], None] = _ignore
+        self.on_delivery: Callable[[ReceivedMessage], None] = _ignore
         self.on_confirm: Callable[[int, bool, bool], None] = _ignore
         """Takes a publish's number, whether all before it are meant too, and if it was accepted."""
         self.on_activity: Callable[[], None] = _ignore
@@ -99,7 +99,7 @@ class Client(asyncio.Protocol):
         self._is_probing = False
         self._lost = asyncio.Event()
         self._silent_beats = 0
-        self._pulse: asyncio.TimerHandle | None = None
+        self._heartbeat_timer: asyncio.TimerHandle | None = None
         # The message that is arriving.
         self._envelope: tuple[int, bool, bytes] | None = None
         self._properties = b""
@@ -165,7 +165,7 @@ class Client(asyncio.Protocol):
         if self.consumer_tag and not self.failure.done():
             self._send(_CHANNEL, Basic.Cancel, consumer_tag=self.consumer_tag)
 
-    def publish(self, message: Delivery, *, mandatory: bool) -> None:
+    def publish(self, message: ReceivedMessage, *, mandatory: bool) -> None:
         self._writer.method(_CHANNEL, _PUBLISH + message.address + (b"\1" if mandatory else b"\0"))
         self._writer.content(_CHANNEL, message.properties, message.body)
 
@@ -231,8 +231,8 @@ class Client(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.fail(f"the connection was lost: {exc}" if exc else "the connection was lost")
         self._lost.set()
-        if self._pulse is not None:
-            self._pulse.cancel()
+        if self._heartbeat_timer is not None:
+            self._heartbeat_timer.cancel()
         self.on_activity()
 
     def _send(self, channel: int, spec: type[Method], **fields: object) -> None:
@@ -287,7 +287,7 @@ class Client(asyncio.Protocol):
         if self._envelope is None or self._missing_bytes:
             raise syntax_error("content does not match what was announced")
         body = b"".join(self._pieces)
-        delivery = Delivery(*self._envelope, self._properties, body, self._oversize_bytes)
+        delivery = ReceivedMessage(*self._envelope, self._properties, body, self._oversize_bytes)
         self._envelope = None
         self._pieces.clear()
         self.on_delivery(delivery)
@@ -340,4 +340,4 @@ class Client(asyncio.Protocol):
         if not self.is_full:
             self._writer.heartbeat()
             self.flush()
-        self._pulse = self._loop.call_later(heartbeat_s / 2, self._beat, heartbeat_s)
+        self._heartbeat_timer = self._loop.call_later(heartbeat_s / 2, self._beat, heartbeat_s)

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.users import User
 from leveret.broker.definitions.importing import definitions_user
-from leveret.broker.links.client import Client, LinkError
+from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.client_protocol import ClientProtocol
 from leveret.broker.server.listeners import AMQP
@@ -30,7 +30,7 @@ class Dialer:
         self._author = author
 
     @asynccontextmanager
-    async def connect(self, uris: Sequence[Uri]) -> AsyncIterator[Client]:
+    async def connect(self, uris: Sequence[Uri]) -> AsyncIterator[AmqpClient]:
         """A client of the first broker that lets it in. Raises LinkError."""
         problems = []
         for uri in uris:
@@ -56,9 +56,9 @@ class Dialer:
             raise LinkError(f"user '{self._author}', who defined this link, is deleted")
         return self._runtime.node.users[self._author]
 
-    async def _open(self, uri: Uri) -> Client:
+    async def _open(self, uri: Uri) -> AmqpClient:
         user = self.user(uri.vhost)
-        client = Client(uri, self._runtime.hub.limits.max_message_bytes)
+        client = AmqpClient(uri, self._runtime.hub.limits.max_message_bytes)
         if uri.query.certfile is not None:
             _require_administrator(user, uri, "use a certificate of this machine")
         transport = await (_dial(client) if uri.host else self._pair(client, user))
@@ -79,7 +79,7 @@ class Dialer:
             raise
         return client
 
-    async def _pair(self, client: Client, user: User) -> asyncio.Transport:
+    async def _pair(self, client: AmqpClient, user: User) -> asyncio.Transport:
         loop = asyncio.get_running_loop()
         peer = Peer(f"link:{next(_numbers)} -> local:0", is_loopback=True, user=user)
         near, far = socket.socketpair()
@@ -96,7 +96,7 @@ class Dialer:
         return transport
 
 
-async def _dial(client: Client) -> asyncio.Transport:
+async def _dial(client: AmqpClient) -> asyncio.Transport:
     uri = client.uri
     context = await asyncio.to_thread(uri.tls_context) if uri.uses_tls else None
     name = (uri.query.server_name_indication or uri.host) if uri.uses_tls else None

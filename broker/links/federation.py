@@ -13,11 +13,11 @@ from leveret.broker.auth.users import WRITE
 from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, Exchange
 from leveret.broker.engine.routing.routers.federation import RECEIVED_FROM, may_travel
 from leveret.broker.engine.vhosts.vhost import host_of
-from leveret.broker.links.client import Client, Delivery, LinkError
+from leveret.broker.links.binding_mirror import BindingMirror, Layout, remove_copies
+from leveret.broker.links.client import AmqpClient, LinkError, ReceivedMessage
 from leveret.broker.links.components import UPSTREAM, UPSTREAM_SET
 from leveret.broker.links.definitions import Upstream, read_upstream, read_upstream_set
-from leveret.broker.links.link import PERSISTENT, Link, Terms, ensure_queue, fitted
-from leveret.broker.links.mirror import Layout, Mirror, remove_copies
+from leveret.broker.links.link import PERSISTENT, Link, LinkConfig, ensure_queue, fitted
 from leveret.broker.links.record import Record, SourceQueue
 from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
@@ -65,7 +65,7 @@ class FederationLink(Link):
         self.name = name
         self.upstream = upstream
         self.upstream_exchange = upstream.exchange or exchange.name
-        terms = Terms(
+        config = LinkConfig(
             key=repr((name, self.upstream_exchange)),
             title=f"federation of '{exchange.name}' from '{name}'",
             author=vhost.parameters.author(UPSTREAM, name),
@@ -77,8 +77,8 @@ class FederationLink(Link):
             has_own_queue=True,
             cleans_up=upstream.resource_cleanup_mode != "never",
         )
-        super().__init__(runtime, record, terms)
-        self.plan = exchange, upstream, terms.author
+        super().__init__(runtime, record, config)
+        self.plan = exchange, upstream, config.author
 
     def labels(self) -> dict[str, str]:
         return {
@@ -92,7 +92,7 @@ class FederationLink(Link):
     async def _attempt(self) -> bool:
         vhost = self.vhost.name
         Access(self._dialer.user(vhost), vhost).check(WRITE, "exchange", self.exchange.name)
-        async with self._dialer.connect(self.terms.sources) as source:
+        async with self._dialer.connect(self.config.sources) as source:
             layout = self._layout(source)
             self._check_identity(source, layout)
             await self._ensure_upstream_exchange(source)
@@ -109,27 +109,27 @@ class FederationLink(Link):
             return await self._carry(
                 source,
                 queue,
-                chore=partial(mirror.run, declare, self._note_running),
+                alongside=partial(mirror.run, declare, self._note_running),
                 # Two sites with one cluster name would otherwise each get half of the messages.
                 exclusive=self.upstream.queue_type == "classic",
             )
 
-    async def _mirror(self, source: Client, layout: Layout) -> Mirror:
-        mirror = Mirror(self.exchange, source, layout)
-        await mirror.survey()
+    async def _mirror(self, source: AmqpClient, layout: Layout) -> BindingMirror:
+        mirror = BindingMirror(self.exchange, source, layout)
+        await mirror.find_existing()
         return mirror
 
-    async def _prepare_destination(self, destination: Client) -> None:
+    async def _prepare_destination(self, destination: AmqpClient) -> None:
         """The exchange exists for as long as its links do."""
 
-    async def _unbind(self, source: Client, queue: SourceQueue) -> None:
+    async def _unbind(self, source: AmqpClient, queue: SourceQueue) -> None:
         await remove_copies(source, queue.name)
 
-    def _own_queue(self, source: Client) -> str:
+    def _own_queue(self, source: AmqpClient) -> str:
         """Its internal exchange goes with it, and the copies with that."""
         return self._layout(source).queue
 
-    def _layout(self, source: Client) -> Layout:
+    def _layout(self, source: AmqpClient) -> Layout:
         site, vhost, name = self._site_name(), self.vhost.name, self.exchange.name
         queue = f"federation: {self.upstream_exchange} -> {site}"
         if source.uri.vhost != vhost:
@@ -138,16 +138,16 @@ class FederationLink(Link):
             queue += f":{name}"
         return Layout(site, self.upstream_exchange, fitted(queue), self.upstream.max_hops)
 
-    def _check_identity(self, source: Client, layout: Layout) -> None:
-        """A message from a namesake would seem, at its second hop, to have come full circle."""
-        is_namesake = (source.cluster_name, source.uri.vhost) == (layout.site, self.vhost.name)
-        if is_namesake and layout.max_hops > 1 and source.uri.host:
+    def _check_identity(self, source: AmqpClient, layout: Layout) -> None:
+        """A message from a site of the same name would seem, at its second hop, to have looped."""
+        has_same_name = (source.cluster_name, source.uri.vhost) == (layout.site, self.vhost.name)
+        if has_same_name and layout.max_hops > 1 and source.uri.host:
             raise LinkError(
                 f"{source.uri.shown} is named '{layout.site}' too: "
                 "give each site a cluster name of its own"
             )
 
-    async def _ensure_upstream_exchange(self, source: Client) -> None:
+    async def _ensure_upstream_exchange(self, source: AmqpClient) -> None:
         exchange, declare = self.exchange, commands.Exchange.Declare
         if not await source.exists(declare, exchange=self.upstream_exchange):
             await source.call(
@@ -165,7 +165,7 @@ class FederationLink(Link):
         given = {key: value for key, value in limits.items() if value is not None}
         return _PURPOSE | {"x-queue-type": upstream.queue_type} | given
 
-    async def _declare_internal(self, source: Client, layout: Layout, name: str) -> None:
+    async def _declare_internal(self, source: AmqpClient, layout: Layout, name: str) -> None:
         """The special type keeps at the upstream what would only be dropped here.
 
         It is tried on a connection of its own, which a refusal closes.
@@ -187,7 +187,7 @@ class FederationLink(Link):
                 raise
             await source.call(declare, exchange_type="fanout", arguments=_PURPOSE, **fields)
 
-    def _rewriter(self, source: Client, queue: SourceQueue, destination: Client) -> Rewrite:
+    def _rewriter(self, source: AmqpClient, queue: SourceQueue, destination: AmqpClient) -> Rewrite:
         exchange, vhost = short_string(self.exchange.name), self.vhost.name
         max_hops, site = self.upstream.max_hops, self._site_name()
         step = {
@@ -198,7 +198,7 @@ class FederationLink(Link):
         }
         steps = {flag: encode_value(step | {"redelivered": flag}) for flag in (False, True)}
 
-        def rewrite(delivery: Delivery) -> Delivery | None:
+        def rewrite(delivery: ReceivedMessage) -> ReceivedMessage | None:
             tag, redelivered, address, raw, body, _ = delivery
             properties = Properties(raw)
             if not may_travel(properties, max_hops, site, vhost):
@@ -210,6 +210,6 @@ class FederationLink(Link):
             if queue.stores_all:
                 properties.put("delivery_mode", PERSISTENT)
             address = exchange + address[1 + address[0] :]
-            return Delivery(tag, redelivered, address, properties.encode(), body)
+            return ReceivedMessage(tag, redelivered, address, properties.encode(), body)
 
         return rewrite

@@ -9,7 +9,7 @@ meanwhile, it sends them again. They are then recognised, and only acked.
 import hashlib
 from collections import Counter
 
-from leveret.broker.links.client import Delivery
+from leveret.broker.links.client import ReceivedMessage
 from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.tables import encode_table
 
@@ -20,7 +20,7 @@ _COUNTING_HEADERS = ("x-delivery-count", "x-acquired-count")
 
 class HeldMessages:
     def __init__(self) -> None:
-        self.by_tag: dict[int, Delivery] = {}
+        self.by_tag: dict[int, ReceivedMessage] = {}
         """As they came, in order, and all on one connection."""
         self.size_bytes = 0
         self.may_return = False
@@ -30,24 +30,24 @@ class HeldMessages:
     def __len__(self) -> int:
         return len(self.by_tag)
 
-    def oldest(self) -> Delivery | None:
+    def oldest(self) -> ReceivedMessage | None:
         return next(iter(self.by_tag.values()), None)
 
-    def add(self, delivery: Delivery) -> None:
+    def add(self, delivery: ReceivedMessage) -> None:
         self.by_tag[delivery.tag] = delivery
         self.size_bytes += _weight(delivery)
 
-    def remove(self, tag: int) -> Delivery:
+    def remove(self, tag: int) -> ReceivedMessage:
         delivery = self.by_tag.pop(tag)
         self.size_bytes -= _weight(delivery)
         return delivery
 
-    def note_unacked(self, delivery: Delivery) -> None:
+    def note_unacked(self, delivery: ReceivedMessage) -> None:
         """It is delivered, but the connection that it came on can take no ack."""
         if self.may_return:
             self._delivered[_fingerprint(delivery)] += 1
 
-    def is_repeat(self, delivery: Delivery) -> bool:
+    def is_repeat(self, delivery: ReceivedMessage) -> bool:
         """Whether it was delivered already. A confirm excuses one delivery, not its twins."""
         if not self._delivered or delivery.oversize_bytes:
             return False
@@ -61,12 +61,12 @@ class HeldMessages:
         return self._delivered.pop(fingerprint, 0) > 0
 
 
-def _weight(delivery: Delivery) -> int:
+def _weight(delivery: ReceivedMessage) -> int:
     body_bytes = delivery.oversize_bytes or len(delivery.body)
     return _BYTES_PER_MESSAGE + len(delivery.properties) + body_bytes
 
 
-def _fingerprint(delivery: Delivery) -> bytes:
+def _fingerprint(delivery: ReceivedMessage) -> bytes:
     properties = Properties(delivery.properties)
     headers = properties.headers()
     kept = {name: headers[name] for name in sorted(headers) if name not in _COUNTING_HEADERS}

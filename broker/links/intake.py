@@ -12,7 +12,7 @@ from typing import Any
 
 from pamqp.commands import Basic
 
-from leveret.broker.links.client import Client
+from leveret.broker.links.client import AmqpClient
 from leveret.broker.links.definitions import AckMode
 
 _MAX_PREFETCH = 65535
@@ -21,7 +21,7 @@ _IDLE_S = 1.0
 
 class Intake:
     def __init__(
-        self, source: Client, ack_mode: AckMode, prefetch: int, quota: float = math.inf
+        self, source: AmqpClient, ack_mode: AckMode, prefetch: int, quota: float = math.inf
     ) -> None:
         self.source = source
         self.ack_mode = ack_mode

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from pamqp.commands import Confirm, Queue
 
-from leveret.broker.links.client import Client, Delivery, LinkError
+from leveret.broker.links.client import AmqpClient, LinkError, ReceivedMessage
 from leveret.broker.links.definitions import AckMode
 from leveret.broker.links.dialing import Dialer
 from leveret.broker.links.intake import Intake
@@ -46,13 +46,13 @@ _WIND_DOWN_S = 2.0
 _RENEWAL_S = 1.0
 
 
-class State(Enum):
+class LinkState(Enum):
     STARTING = "starting"
     RUNNING = "running"
     DOWN = "down"
 
 
-class Terms(NamedTuple):
+class LinkConfig(NamedTuple):
     """What the definition of any kind of link comes to."""
 
     key: str
@@ -73,22 +73,22 @@ class Link(ABC):
     plan: object
     """All that defines it. A link is replaced only by one whose plan differs."""
 
-    def __init__(self, runtime: Runtime, record: Record, terms: Terms) -> None:
+    def __init__(self, runtime: Runtime, record: Record, config: LinkConfig) -> None:
         self.vhost = record.vhost
-        self.terms = terms
-        self.state = State.STARTING
+        self.config = config
+        self.state = LinkState.STARTING
         self.since_s = time.time()
         self.last_error = ""
         self.failures = 0
         self.relay = Relay(self._note_stuck)
         self._runtime = runtime
         self._record = record
-        self._dialer = Dialer(runtime, terms.title, terms.author)
+        self._dialer = Dialer(runtime, config.title, config.author)
         self.own_queues = OwnQueues(
-            record, terms.key, self._dialer, self._unbind, cleans_up=terms.cleans_up
+            record, config.key, self._dialer, self._unbind, cleans_up=config.cleans_up
         )
         self._hold: Hold | None = None
-        self._waits_for_former_queues = backoff(terms.delay_s or 1)
+        self._waits_for_former_queues = backoff(config.delay_s or 1)
         self._task: asyncio.Task[None] | None = None
         self._is_stopped = False
 
@@ -112,8 +112,8 @@ class Link(ABC):
         """Return once it is stopped, or has nothing left to do."""
         if self._is_stopped:
             return
-        hold = self._record.holds.get(self.terms.key)
-        if hold is not None and hold.author == self.terms.author:
+        hold = self._record.holds.get(self.config.key)
+        if hold is not None and hold.author == self.config.author:
             self._keep(hold)
         self._task = spawn(self._runtime, self._keep_trying(self._attempt, lambda: True))
         await asyncio.gather(self._task, return_exceptions=True)
@@ -125,9 +125,9 @@ class Link(ABC):
 
     async def retire(self, queues: list[SourceQueue]) -> None:
         """Delete these queues of its own, after it has stopped for good."""
-        if self.terms.has_own_queue and self.terms.cleans_up:
+        if self.config.has_own_queue and self.config.cleans_up:
             try:
-                async with self._dialer.connect(self.terms.sources) as source:
+                async with self._dialer.connect(self.config.sources) as source:
                     self.own_queues.current = SourceQueue.at(source, self._own_queue(source))
                     queues = list(dict.fromkeys([self.own_queues.current, *queues]))
             except LinkError as error:
@@ -143,16 +143,18 @@ class Link(ABC):
         """Connect to the source and carry messages. Says whether its work is done for good."""
 
     @abstractmethod
-    async def _prepare_destination(self, destination: Client) -> None: ...
+    async def _prepare_destination(self, destination: AmqpClient) -> None: ...
 
     @abstractmethod
-    def _rewriter(self, source: Client, queue: SourceQueue, destination: Client) -> Rewrite: ...
+    def _rewriter(
+        self, source: AmqpClient, queue: SourceQueue, destination: AmqpClient
+    ) -> Rewrite: ...
 
     @abstractmethod
-    def _own_queue(self, source: Client) -> str: ...
+    def _own_queue(self, source: AmqpClient) -> str: ...
 
     @abstractmethod
-    async def _unbind(self, source: Client, queue: SourceQueue) -> None:
+    async def _unbind(self, source: AmqpClient, queue: SourceQueue) -> None:
         """Have no more messages come to a queue of its own."""
 
     def _quota(self) -> float:
@@ -162,7 +164,7 @@ class Link(ABC):
         self, attempt: Callable[[], Awaitable[bool]], may_retry: Callable[[], bool]
     ) -> None:
         """Until an attempt is done. Raises its LinkError if it may not retry."""
-        delays = backoff(self.terms.delay_s)
+        delays = backoff(self.config.delay_s)
         while True:
             started_s = time.monotonic()
             try:
@@ -175,22 +177,22 @@ class Link(ABC):
                 self._note_failure(str(error))
             except Exception as bug:
                 self._runtime.fail_if_fatal(bug)
-                log.exception("%s: internal error", printable(self.terms.title))
+                log.exception("%s: internal error", printable(self.config.title))
                 self._note_failure("internal error; see the broker's log")
-            if not self.terms.delay_s:
+            if not self.config.delay_s:
                 await asyncio.Future()  # What it holds stays held, until it is restarted.
             if time.monotonic() - started_s > _STEADY_S:
-                delays = backoff(self.terms.delay_s)
+                delays = backoff(self.config.delay_s)
             await asyncio.sleep(next(delays) * random.uniform(1, 1.2))
 
     def _choose(self, queue: SourceQueue) -> None:
         """Take from this queue from now on, and let go of copies from any that it has left."""
-        self.own_queues.choose(queue, is_own=self.terms.has_own_queue)
+        self.own_queues.choose(queue, is_own=self.config.has_own_queue)
         if self._hold is None or self._hold.queue not in (queue, *self.own_queues.former):
-            self._keep(Hold(queue, self.terms.author))
+            self._keep(Hold(queue, self.config.author))
 
     def _keep(self, hold: Hold) -> None:
-        self._hold = self._record.holds[self.terms.key] = hold
+        self._hold = self._record.holds[self.config.key] = hold
         self._record.save()
         self.relay.hold(hold.messages)
 
@@ -212,14 +214,14 @@ class Link(ABC):
 
     async def _carry(
         self,
-        source: Client,
+        source: AmqpClient,
         queue: SourceQueue,
         *,
         until_length: bool = False,
-        chore: Callable[[], Awaitable[None]] | None = None,
+        alongside: Callable[[], Awaitable[None]] | None = None,
         **consume: object,
     ) -> bool:
-        """Deliver what is held and then consume, beside a chore that marks the link running.
+        """Deliver what is held and then consume, beside other work that marks the link running.
 
         Returns True once the quota is used up, and False to make way for a former queue.
         """
@@ -233,16 +235,16 @@ class Link(ABC):
                 quota = min(quota, status.message_count)
             if not quota:
                 return
-            ack_mode = "on-confirm" if is_former else self.terms.ack_mode
-            intake = Intake(source, ack_mode, self.terms.prefetch, quota)
+            ack_mode = "on-confirm" if is_former else self.config.ack_mode
+            intake = Intake(source, ack_mode, self.config.prefetch, quota)
             if is_former:  # Some of its messages may have expired since they were counted.
                 intake.on_idle = intake.cancel
             if self._hold is not None:
                 self._hold.queue = queue
             attached.enter_context(relay.taking_from(intake))
             await intake.consume(queue=queue.name, **consume)
-            if chore is not None:
-                await chore()
+            if alongside is not None:
+                await alongside()
             self._note_running()
             await relay.until(lambda: intake.is_cancelled and intake.has_ended and not relay.held)
 
@@ -269,10 +271,10 @@ class Link(ABC):
     def _holds_from_source(self) -> bool:
         return self.relay.intake is not None and bool(self.relay.held)
 
-    async def _send(self, source: Client, queue: SourceQueue) -> bool:
+    async def _send(self, source: AmqpClient, queue: SourceQueue) -> bool:
         """For as long as one connection to the destination lasts. Raises LinkError."""
         relay = self.relay
-        async with self._dialer.connect(self.terms.destinations) as destination:
+        async with self._dialer.connect(self.config.destinations) as destination:
             await self._prepare_destination(destination)
             await destination.call(Confirm.Select)
             forwarded, has_failed = relay.forwarded, destination.failure.done
@@ -283,7 +285,7 @@ class Link(ABC):
                         self._note_running()
                 raise await asyncio.shield(destination.failure)
 
-    async def _await_held(self, source: Client, queue: SourceQueue) -> None:
+    async def _await_held(self, source: AmqpClient, queue: SourceQueue) -> None:
         """Wait for a destination that has taken all that is held."""
         relay = self.relay
         while True:
@@ -310,7 +312,7 @@ class Link(ABC):
             async with asyncio.timeout(_WIND_DOWN_S):
                 await relay.until(is_over)
 
-    def _note_stuck(self, delivery: Delivery | None) -> None:
+    def _note_stuck(self, delivery: ReceivedMessage | None) -> None:
         if self._hold is not None:
             self._record.note_stuck(self._hold, delivery)
 
@@ -322,20 +324,20 @@ class Link(ABC):
         return name
 
     def _note_running(self) -> None:
-        if self.state is not State.RUNNING:
-            self.state, self.since_s = State.RUNNING, time.time()
+        if self.state is not LinkState.RUNNING:
+            self.state, self.since_s = LinkState.RUNNING, time.time()
             self._log(logging.INFO, "running")
 
     def _note_failure(self, problem: str) -> None:
-        is_news = self.state is not State.DOWN or problem != self.last_error
+        is_news = self.state is not LinkState.DOWN or problem != self.last_error
         if is_news and not self._runtime.node.stopping:
             self._log(logging.WARNING, problem)
             self.since_s = time.time()
-        self.state, self.last_error = State.DOWN, problem
+        self.state, self.last_error = LinkState.DOWN, problem
         self.failures += 1
 
     def _log(self, level: int, text: str) -> None:
-        log.log(level, "%s", printable(f"{self.terms.title} in vhost '{self.vhost.name}': {text}"))
+        log.log(level, "%s", printable(f"{self.config.title} in vhost '{self.vhost.name}': {text}"))
 
 
 def backoff(first_s: float) -> Iterator[float]:
@@ -345,7 +347,7 @@ def backoff(first_s: float) -> Iterator[float]:
         delay_s = min(2 * delay_s, last_s)
 
 
-async def ensure_queue(client: Client, name: str, arguments: Table) -> None:
+async def ensure_queue(client: AmqpClient, name: str, arguments: Table) -> None:
     """One that exists is taken as it is, whatever its arguments."""
     if not await client.exists(Queue.Declare, queue=name):
         await client.call(Queue.Declare, queue=name, durable=True, arguments=arguments)

@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from pamqp.commands import Queue
 
 from leveret.broker.engine.arguments.queue_types import STREAM
-from leveret.broker.links.client import Client, LinkError
+from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.dialing import Dialer
 from leveret.broker.links.record import Record, SourceQueue
 
@@ -21,7 +21,7 @@ class OwnQueues:
         record: Record,
         link: str,
         dialer: Dialer,
-        unbind: Callable[[Client, SourceQueue], Awaitable[None]],
+        unbind: Callable[[AmqpClient, SourceQueue], Awaitable[None]],
         *,
         cleans_up: bool,
     ) -> None:
@@ -50,7 +50,7 @@ class OwnQueues:
         else:
             self._record.remove_queue(self._link, queue)
 
-    def connect(self, queue: SourceQueue) -> AbstractAsyncContextManager[Client]:
+    def connect(self, queue: SourceQueue) -> AbstractAsyncContextManager[AmqpClient]:
         """The present address and password of a broker are better than those it once had."""
         current = self.current
         if current is not None and (current.site, current.vhost) == (queue.site, queue.vhost):
@@ -93,14 +93,14 @@ class OwnQueues:
                 if not self._record.is_shared(SourceQueue.at(source, queue.name), self._link):
                     await source.call(Queue.Delete, queue=queue.name)
 
-    async def _is_abandoned(self, source: Client, queue: SourceQueue) -> bool:
+    async def _is_abandoned(self, source: AmqpClient, queue: SourceQueue) -> bool:
         """Whether it exists and no link uses it. Its broker may have been renamed."""
         found = SourceQueue.at(source, queue.name)
         if found == self.current or self._record.is_shared(found, self._link):
             return False
         return await source.exists(Queue.Declare, queue=queue.name)
 
-    async def _count(self, source: Client, queue: SourceQueue) -> int:
+    async def _count(self, source: AmqpClient, queue: SourceQueue) -> int:
         """A consumer, such as one whose lost connection is yet to time out, may hold more."""
         status = await source.call(Queue.Declare, queue=queue.name, passive=True)
         if status.consumer_count:

@@ -15,7 +15,7 @@ from typing import Any, Self
 from leveret.broker.engine.arguments.queue_types import CLASSIC
 from leveret.broker.engine.core.catalog import make_key
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.links.client import Client, Delivery
+from leveret.broker.links.client import AmqpClient, ReceivedMessage
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.uris import Uri, parse_uris
 from leveret.broker.server.runtime import Runtime
@@ -41,7 +41,7 @@ class SourceQueue:
 
     @classmethod
     def at(
-        cls, source: Client, name: str, exchange: str = "", key: str = "", kind: str = CLASSIC
+        cls, source: AmqpClient, name: str, exchange: str = "", key: str = "", kind: str = CLASSIC
     ) -> Self:
         uri = source.uri
         return cls(source.cluster_name, uri.vhost, name, exchange, key, kind, uri.text)
@@ -63,7 +63,7 @@ class Hold:
     queue: SourceQueue
     author: str
     messages: HeldMessages = field(default_factory=HeldMessages)
-    stuck: Delivery | None = None
+    stuck: ReceivedMessage | None = None
 
 
 class Record:
@@ -91,18 +91,18 @@ class Record:
         self.queues[link] = [each for each in self.queues.get(link, []) if each != queue]
         self.save()
 
-    def note_stuck(self, hold: Hold, delivery: Delivery | None) -> None:
+    def note_stuck(self, hold: Hold, delivery: ReceivedMessage | None) -> None:
         hold.stuck = delivery
         if any(hold is each for each in self.holds.values()):
             self.save()
 
-    def pass_on(self, kept: Collection[str], heir: str) -> None:
+    def pass_on(self, kept: Collection[str], successor: str) -> None:
         """Give one link whatever belongs to links that are not kept."""
         for link in [key for key in self.queues if key not in kept]:
-            merged = self.queues.pop(link) + self.queues.get(heir, [])
-            self.queues[heir] = list(dict.fromkeys(merged))
+            merged = self.queues.pop(link) + self.queues.get(successor, [])
+            self.queues[successor] = list(dict.fromkeys(merged))
         for link in [key for key in self.holds if key not in kept]:
-            self.holds.setdefault(heir, self.holds.pop(link))
+            self.holds.setdefault(successor, self.holds.pop(link))
         self.save()
 
     def forget(self, link: str) -> list[SourceQueue]:
@@ -141,7 +141,7 @@ class Record:
         for each in entry["queues"]:
             self.queues.setdefault(each["link"], []).append(SourceQueue(**each["queue"]))
         for each in entry["holds"]:
-            stuck = Delivery(**each["message"])
+            stuck = ReceivedMessage(**each["message"])
             if 0 < stuck.oversize_bytes <= self._runtime.hub.limits.max_message_bytes:
                 continue  # The limit has been raised, so it can be taken whole.
             hold = Hold(SourceQueue(**each["queue"]), each["author"], stuck=stuck)

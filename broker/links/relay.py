@@ -15,13 +15,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 
-from leveret.broker.links.client import Client, Delivery
+from leveret.broker.links.client import AmqpClient, ReceivedMessage
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.intake import Intake
 from leveret.protocol.content.errors import AmqpError
 from leveret.storage.sizes import MIB
 
-Rewrite = Callable[[Delivery], Delivery | None]
+Rewrite = Callable[[ReceivedMessage], ReceivedMessage | None]
 """Gives what to publish for a delivery, or None to drop it."""
 
 _HELD_BYTES = 8 * MIB
@@ -32,15 +32,15 @@ _LAST_RETRY_S = 2.0
 
 
 class Relay:
-    def __init__(self, on_stuck: Callable[[Delivery | None], None]) -> None:
+    def __init__(self, on_stuck: Callable[[ReceivedMessage | None], None]) -> None:
         """`on_stuck` hears of the oldest message when it cannot go on, and of None once it has."""
         self.held = HeldMessages()
         self.intake: Intake | None = None
-        self.destination: Client | None = None
+        self.destination: AmqpClient | None = None
         self.forwarded = 0
         self.acked = 0
         self._on_stuck = on_stuck
-        self._stuck: Delivery | None = None
+        self._stuck: ReceivedMessage | None = None
         self._rewrite: Rewrite = lambda delivery: delivery
         self._published = 0
         self._unconfirmed: dict[int, int] = {}
@@ -94,7 +94,7 @@ class Relay:
             self._note_stuck()
 
     @contextmanager
-    def sending_to(self, destination: Client, rewrite: Rewrite) -> Iterator[None]:
+    def sending_to(self, destination: AmqpClient, rewrite: Rewrite) -> Iterator[None]:
         """The destination must be in confirm mode, and have published nothing."""
         self.destination, self._rewrite = destination, rewrite
         self._published, self._waiting = 0, list(self.held.by_tag)
@@ -133,7 +133,7 @@ class Relay:
             self._stuck = oldest
             self._on_stuck(oldest)
 
-    def _on_delivery(self, delivery: Delivery) -> None:
+    def _on_delivery(self, delivery: ReceivedMessage) -> None:
         if self.intake is None or not self.intake.take(delivery.tag):
             return  # It goes back to its queue as the connection closes.
         if self.held.is_repeat(delivery):
@@ -142,7 +142,7 @@ class Relay:
             self.held.add(delivery)
             heapq.heappush(self._waiting, delivery.tag)
 
-    def _offer_waiting(self, destination: Client) -> None:
+    def _offer_waiting(self, destination: AmqpClient) -> None:
         waiting, held = self._waiting, self.held.by_tag
         if self._retry is not None or destination.failure.done():
             return
@@ -154,7 +154,7 @@ class Relay:
         except AmqpError as error:
             destination.fail(f"a message cannot be forwarded: {error.reason}")
 
-    def _offer(self, destination: Client, delivery: Delivery) -> None:
+    def _offer(self, destination: AmqpClient, delivery: ReceivedMessage) -> None:
         message = self._rewrite(delivery)
         if message is None:
             self._release(delivery.tag)

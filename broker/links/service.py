@@ -86,7 +86,7 @@ class Links:
         owner = _Owner(vhost, SHOVEL, name)
         is_defined = name in vhost.parameters.of(SHOVEL)
         wanted = [Shovel(self._runtime, self._record(owner), name)] if is_defined else []
-        self._bring_about(owner, wanted)
+        self._reconcile(owner, wanted)
 
     def _review_exchanges(self, vhost: VirtualHost, _changed: str = "") -> None:
         for exchange in vhost.exchanges.values():
@@ -101,7 +101,7 @@ class Links:
                 FederationLink(self._runtime, self._record(owner), exchange, name, upstream)
                 for name, upstream in upstreams_of(exchange)
             ]
-        self._bring_about(owner, wanted)
+        self._reconcile(owner, wanted)
 
     def _record(self, owner: _Owner) -> Record:
         from leveret.broker.links.record import Record
@@ -110,18 +110,18 @@ class Links:
             self._records[owner] = Record(self._runtime, *owner)
         return self._records[owner]
 
-    def _bring_about(self, owner: _Owner, links: Sequence[Link]) -> None:
+    def _reconcile(self, owner: _Owner, links: Sequence[Link]) -> None:
         """A link that comes as another goes is an edit of it, and takes over its queues."""
-        running, wanted = self._links.pop(owner, {}), {link.terms.key: link for link in links}
+        running, wanted = self._links.pop(owner, {}), {link.config.key: link for link in links}
         gone = [key for key in running if key not in wanted]
-        heir = next((key for key in wanted if key not in running), None)
+        successor = next((key for key in wanted if key not in running), None)
         for key in gone:
             running[key].stop()
-            if heir is None:
+            if successor is None:
                 queues = self._record(owner).forget(key)
                 self._follow(owner, key, partial(running[key].retire, queues))
-        if heir is not None:
-            self._record(owner).pass_on(wanted, heir)
+        if successor is not None:
+            self._record(owner).pass_on(wanted, successor)
         for key, new in wanted.items():
             old = running.get(key)
             if old is not None and old.plan == new.plan:
@@ -129,7 +129,7 @@ class Links:
                 continue
             if old is not None:
                 old.stop()
-            self._follow(owner, key, new.run, also=gone if key == heir else [])
+            self._follow(owner, key, new.run, also=gone if key == successor else [])
         if wanted:
             self._links[owner] = wanted
         else:

@@ -7,10 +7,10 @@ import msgspec
 from pamqp.commands import Exchange, Queue
 
 from leveret.broker.engine.arguments.queue_types import queue_type
-from leveret.broker.links.client import Client, Delivery, LinkError
+from leveret.broker.links.client import AmqpClient, LinkError, ReceivedMessage
 from leveret.broker.links.components import SHOVEL
 from leveret.broker.links.definitions import read_shovel
-from leveret.broker.links.link import PERSISTENT, Link, Terms, ensure_queue, fitted
+from leveret.broker.links.link import PERSISTENT, Link, LinkConfig, ensure_queue, fitted
 from leveret.broker.links.record import Record, SourceQueue
 from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
@@ -27,7 +27,7 @@ class Shovel(Link):
     def __init__(self, runtime: Runtime, record: Record, name: str) -> None:
         parameters = record.vhost.parameters
         shovel = read_shovel(parameters.of(SHOVEL)[name])
-        terms = Terms(
+        config = LinkConfig(
             key=name,
             title=f"shovel '{name}'",
             author=parameters.author(SHOVEL, name),
@@ -38,10 +38,10 @@ class Shovel(Link):
             delay_s=shovel.reconnect_delay,
             has_own_queue=bool(shovel.src_exchange),
         )
-        super().__init__(runtime, record, terms)
+        super().__init__(runtime, record, config)
         self.name = name
         self.definition = shovel
-        self.plan = shovel, terms.author
+        self.plan = shovel, config.author
 
     def labels(self) -> dict[str, str]:
         return {"type": "shovel", "vhost": self.vhost.name, "name": self.name}
@@ -57,7 +57,7 @@ class Shovel(Link):
 
     async def _attempt(self) -> bool:
         shovel = self.definition
-        async with self._dialer.connect(self.terms.sources) as source:
+        async with self._dialer.connect(self.config.sources) as source:
             queue = await self._prepare_source(source)  # It fills even if the rest fails.
             self._choose(queue)
             await self._empty_former_queues()
@@ -72,7 +72,7 @@ class Shovel(Link):
             self.vhost.parameters.delete(SHOVEL, self.name)
         return is_done
 
-    async def _prepare_source(self, source: Client) -> SourceQueue:
+    async def _prepare_source(self, source: AmqpClient) -> SourceQueue:
         shovel = self.definition
         name, key = shovel.src_queue or self._own_queue(source), shovel.src_exchange_key
         if shovel.src_exchange or not shovel.src_predeclared:
@@ -82,13 +82,13 @@ class Shovel(Link):
         kind = queue_type(self._source_arguments(source, name))
         return SourceQueue.at(source, name, shovel.src_exchange or "", key, kind)
 
-    def _source_arguments(self, source: Client, name: str) -> Table:
+    def _source_arguments(self, source: AmqpClient, name: str) -> Table:
         """AMQP cannot ask for those of another broker's queue, so the definition must say."""
         vhost = None if source.uri.host else self._runtime.node.vhosts.get(source.uri.vhost)
         queue = vhost.queues.get(name) if vhost else None
         return queue.arguments if queue else self.definition.src_queue_args
 
-    async def _prepare_destination(self, destination: Client) -> None:
+    async def _prepare_destination(self, destination: AmqpClient) -> None:
         shovel = self.definition
         if shovel.dest_exchange:
             if not await destination.exists(Exchange.Declare, exchange=shovel.dest_exchange):
@@ -99,12 +99,12 @@ class Shovel(Link):
         elif shovel.dest_queue:
             await ensure_queue(destination, shovel.dest_queue, shovel.dest_queue_args)
 
-    async def _unbind(self, source: Client, queue: SourceQueue) -> None:
+    async def _unbind(self, source: AmqpClient, queue: SourceQueue) -> None:
         await source.call(
             Queue.Unbind, queue=queue.name, exchange=queue.exchange, routing_key=queue.routing_key
         )
 
-    def _own_queue(self, source: Client) -> str:
+    def _own_queue(self, source: AmqpClient) -> str:
         """It is durable, where RabbitMQ's is exclusive, so that an outage loses nothing."""
         shovel = self.definition
         owner = f"{self._site_name()}:{self.vhost.name}:{self.name}"
@@ -114,7 +114,7 @@ class Shovel(Link):
         limit = self.definition.src_delete_after
         return max(0, limit - self.relay.acked) if isinstance(limit, int) else math.inf
 
-    def _rewriter(self, source: Client, queue: SourceQueue, destination: Client) -> Rewrite:
+    def _rewriter(self, source: AmqpClient, queue: SourceQueue, destination: AmqpClient) -> Rewrite:
         shovel = self.definition
         names = shovel.dest_exchange, shovel.dest_exchange_key
         if shovel.dest_queue:
@@ -135,11 +135,11 @@ class Shovel(Link):
         overrides |= shovel.dest_publish_properties
         edits = overrides or shovel.dest_add_forward_headers or shovel.dest_add_timestamp_header
 
-        def rewrite(delivery: Delivery) -> Delivery:
+        def rewrite(delivery: ReceivedMessage) -> ReceivedMessage:
             tag, redelivered, old, properties, body, _ = delivery
             address = (exchange or old[: 1 + old[0]]) + (key or old[1 + old[0] :])
             properties = self._edit(properties, overrides, stamp) if edits else properties
-            return Delivery(tag, redelivered, address, properties, body)
+            return ReceivedMessage(tag, redelivered, address, properties, body)
 
         return rewrite
 
@@ -155,5 +155,5 @@ class Shovel(Link):
         return properties.encode()
 
 
-def _missing(destination: Client, subject: str) -> LinkError:
+def _missing(destination: AmqpClient, subject: str) -> LinkError:
     return LinkError(f"{destination.uri.shown}: NOT_FOUND - no {subject}")

@@ -51,7 +51,7 @@ def provision_users(node: Node, settings: Settings, definitions: list[Definition
 
 def _spells_out_guests_password(definition: Definition) -> bool:
     user = definition.entry
-    return isinstance(user, schema.User) and user.name == GUEST and bool(user.password)
+    return isinstance(user, schema.UserEntry) and user.name == GUEST and bool(user.password)
 
 
 def _apply_late(node: Node, settings: Settings) -> None:

@@ -54,5 +54,8 @@ def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[D
 
 
 def _digest(definitions: list[Definition]) -> str:
-    entries = [(type(each.entry).__name__, each.entry) for each in definitions]
+    """It is stored, so a change to how it is made loads unchanged definitions once more."""
+    entries = [
+        (type(each.entry).__name__.removesuffix("Entry"), each.entry) for each in definitions
+    ]
     return hashlib.sha256(msgspec.json.encode(entries)).hexdigest()

@@ -6,14 +6,14 @@ import pytest
 
 from leveret.broker.cluster.budget import WriteBudget
 from leveret.broker.cluster.election import Wait, next_state
-from leveret.broker.cluster.history import Reign, position_kept
-from leveret.broker.cluster.registry import Claim, State
+from leveret.broker.cluster.history import EpochSpan, position_kept
+from leveret.broker.cluster.registry import Claim, ClusterState
 from leveret.storage.formats.member import ORIGIN, Point
 
 
 def state(in_sync="abc", committed=(5, 100)):
     """In epoch 5, which node a led."""
-    return State(
+    return ClusterState(
         "id", 5, "a", frozenset(in_sync), {name: name for name in "abc"}, Point(*committed)
     )
 
@@ -89,7 +89,7 @@ def test_when_all_have_fallen_short_only_the_highest_is_in_sync():
 
 
 def test_a_log_is_kept_by_a_history_that_has_outgrown_it_and_not_by_an_unrelated_one():
-    ours, later = [Reign("old", 0)], [Reign(str(n), 1000 + n) for n in range(256)]
+    ours, later = [EpochSpan("old", 0)], [EpochSpan(str(n), 1000 + n) for n in range(256)]
     assert position_kept(ours, 50, later, 2000) == 50
     assert position_kept(ours, 50, later[:3], 2000) == 0
 

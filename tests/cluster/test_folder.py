@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import pytest
 
 from leveret.broker.cluster.folder import Folder
-from leveret.broker.cluster.history import Reign, common_position
+from leveret.broker.cluster.history import EpochSpan, common_position
 from leveret.storage.disks.disk import Workers
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.formats.checkpoint import Checkpoint
@@ -103,7 +103,7 @@ def test_a_crash_while_a_snapshot_is_installed_leaves_the_old_store_or_the_new(t
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [old, [b"new"]]
 
 
-A, B, C = Reign("a", 0), Reign("b", 100), Reign("c", 80)
+A, B, C = EpochSpan("a", 0), EpochSpan("b", 100), EpochSpan("c", 80)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ A, B, C = Reign("a", 0), Reign("b", 100), Reign("c", 80)
         (([A, B], 500), ([A], 130), 100),
         (([A, B], 500), ([A, C], 900), 80),
         (([A, B], 500), ([B], 120), 120),
-        (([A, B], 500), ([Reign("another", 0)], 50), None),
+        (([A, B], 500), ([EpochSpan("another", 0)], 50), None),
         (([A], 50), ([], 0), None),
     ],
     ids=["behind", "old tail", "rival reign", "forgotten start", "unrelated", "empty"],

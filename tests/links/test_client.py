@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import uvloop
 
-from leveret.broker.links.client import Client
+from leveret.broker.links.client import AmqpClient
 from leveret.broker.links.dialing import Dialer
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.server.settings import Settings
@@ -15,7 +15,7 @@ from support import amqp_wire as wire
 
 
 async def test_messages_that_never_end_are_not_piled_up():
-    client = Client(parse_uris("amqp://", "/")[0], max_message_bytes=100)
+    client = AmqpClient(parse_uris("amqp://", "/")[0], max_message_bytes=100)
     client.connection_made(transport := Mock())
     header = wire.frame(wire.HEADER, 1, struct.pack(">HHQH", 60, 0, 100, 0))
     client.data_received((header + wire.frame(wire.BODY, 1, bytes(99))) * 2)

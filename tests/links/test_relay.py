@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from leveret.broker.links.client import Delivery
+from leveret.broker.links.client import ReceivedMessage
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.intake import Intake
 from leveret.broker.links.link import backoff
@@ -67,7 +67,7 @@ async def run(seed):
         while tags or end.unacked:
             if tags and chance.random() < 0.6:
                 end.unacked.add(tags[-1])
-                end.on_delivery(Delivery(tags.pop(), False, b"\0\1q", b"\0\0", b""))
+                end.on_delivery(ReceivedMessage(tags.pop(), False, b"\0\1q", b"\0\0", b""))
             elif end.unconfirmed:
                 is_nack = nacks > 0 and chance.random() < 0.1
                 nacks -= is_nack
@@ -86,7 +86,7 @@ async def test_each_message_is_acked_once_and_never_before_its_confirm():
 
 @pytest.mark.parametrize(("may_return", "repeats"), [(True, 2), (False, 0)])
 def test_each_unacked_delivery_excuses_one_repeat(may_return, repeats):
-    held, message = HeldMessages(), Delivery(1, False, b"\0\1q", b"\0\0", b"m")
+    held, message = HeldMessages(), ReceivedMessage(1, False, b"\0\1q", b"\0\0", b"m")
     held.may_return = may_return
     held.note_unacked(message)
     held.note_unacked(message)
@@ -96,7 +96,7 @@ def test_each_unacked_delivery_excuses_one_repeat(may_return, repeats):
 
 
 def test_a_new_message_is_never_taken_for_a_repeat():
-    held, message = HeldMessages(), Delivery(1, False, b"\0\1q", b"\0\0", b"m")
+    held, message = HeldMessages(), ReceivedMessage(1, False, b"\0\1q", b"\0\0", b"m")
     held.may_return = True
     held.note_unacked(message)
     assert not held.is_repeat(message)

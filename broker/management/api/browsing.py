@@ -22,7 +22,7 @@ _REPLY_BYTES = 8 * MIB
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
-class _Query(Struct):
+class _Page(Struct):
     offset: _Count = 0
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
     truncate: _Count = 50_000
@@ -30,7 +30,7 @@ class _Query(Struct):
 
 @routes.get("/api/queues/{vhost}/{queue}/messages", Level.MANAGEMENT)
 async def browse_queue(call: Call) -> object:
-    queue, query = call.session().queue_to_read(call.path["queue"]), call.query(_Query)
+    queue, query = call.session().queue_to_read(call.path["queue"]), call.query(_Page)
     total, reply_bytes = queue.ready_count(), 0
     messages: list[Json] = []
     async with aclosing(browse(call.runtime, queue, query.limit, query.offset)) as found:

@@ -20,7 +20,7 @@ from leveret.broker.management.monitoring.rates import TRAFFIC
 routes = ApiRoutes()
 
 
-class _Declaration(Struct):
+class _ExchangeBody(Struct):
     type: str
     durable: bool = True
     auto_delete: bool = False
@@ -28,7 +28,7 @@ class _Declaration(Struct):
     arguments: Arguments = None
 
 
-class _Conditions(Struct):
+class _ExchangeConditions(Struct):
     if_unused: bool = field(default=False, name="if-unused")
 
 
@@ -48,7 +48,7 @@ async def show_exchange(call: Call) -> object:
 
 @routes.put("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
 async def declare_exchange(call: Call) -> object:
-    session, name, wanted = call.session(), call.exchange_name(), call.body(_Declaration)
+    session, name, wanted = call.session(), call.exchange_name(), call.body(_ExchangeBody)
     current = current_resource("exchange", name, session.vhost.exchanges.get(name))
     current.check(call)
     session.declare_exchange(
@@ -64,7 +64,7 @@ async def declare_exchange(call: Call) -> object:
 
 @routes.post("/api/exchanges/{vhost}/{exchange}/preview", Level.MANAGEMENT)
 async def preview_declaration(call: Call) -> object:
-    vhost, arguments = call.session().vhost, to_table(call.body(_Declaration).arguments)
+    vhost, arguments = call.session().vhost, to_table(call.body(_ExchangeBody).arguments)
     name = call.exchange_name()
     current_resource("exchange", name, vhost.exchanges.get(name)).check(call)
     return {"warnings": list(previews.of_arguments(vhost, arguments))}
@@ -73,7 +73,7 @@ async def preview_declaration(call: Call) -> object:
 @routes.delete("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
 async def delete_exchange(call: Call) -> object:
     await call.catch_up(call.vhost())
-    session, only, exchange = call.session(), call.query(_Conditions), call.exchange()
+    session, only, exchange = call.session(), call.query(_ExchangeConditions), call.exchange()
     current_resource("exchange", exchange.name, exchange).check(call)
     loss = Loss.of_exchange(exchange)
     loss.check(call)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.links.federation import FederationLink
-from leveret.broker.links.link import Link, State
+from leveret.broker.links.link import Link, LinkState
 from leveret.broker.links.shovel import Shovel
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import rows
@@ -51,7 +51,7 @@ async def list_federation_links(call: Call) -> object:
 @routes.get("/api/federation-links/state/down", Level.MANAGEMENT)
 @routes.get("/api/federation-links/{vhost}/state/down", Level.MANAGEMENT)
 async def list_federation_links_that_are_down(call: Call) -> object:
-    links = [each for each in _visible(call, FederationLink) if each.state is not State.RUNNING]
+    links = [each for each in _visible(call, FederationLink) if each.state is not LinkState.RUNNING]
     return await rows(call, [_describe_federation(call, each) for each in links])
 
 
@@ -94,7 +94,7 @@ def _describe(call: Call, link: Link) -> Json:
         "hindrance": link.hindrance,
         "last_error": link.last_error,
         "failures": link.failures,
-        "defined_by": link.terms.author,
+        "defined_by": link.config.author,
         "former_queues": [
             {"name": queue.name, "uri": queue.uri.shown, "error": link.own_queues.error_of(queue)}
             for queue in link.own_queues.former
@@ -104,7 +104,7 @@ def _describe(call: Call, link: Link) -> Json:
 
 def _source_uri(link: Link) -> str:
     intake = link.relay.intake
-    return (intake.source.uri if intake else link.terms.sources[0]).shown
+    return (intake.source.uri if intake else link.config.sources[0]).shown
 
 
 def _describe_shovel(call: Call, shovel: Shovel) -> Json:
@@ -116,9 +116,9 @@ def _describe_shovel(call: Call, shovel: Shovel) -> Json:
         "src_protocol": "amqp091",
         "src_uri": _source_uri(shovel),
         "dest_protocol": "amqp091",
-        "dest_uri": (destination.uri if destination else shovel.terms.destinations[0]).shown,
+        "dest_uri": (destination.uri if destination else shovel.config.destinations[0]).shown,
     }
-    if shovel.state is State.DOWN:
+    if shovel.state is LinkState.DOWN:
         described |= {"state": "terminated", "reason": shovel.last_error}
     return described | {key.replace("-", "_"): name for key, name in shovel.ends().items()}
 
@@ -133,6 +133,6 @@ def _describe_federation(call: Call, link: FederationLink) -> Json:
         "uri": _source_uri(link),
         "status": link.state.value,
     }
-    if link.state is State.DOWN:
+    if link.state is LinkState.DOWN:
         described |= {"status": "error", "error": link.last_error}
     return described

@@ -33,13 +33,13 @@ from leveret.broker.management.pacing import paced
 routes = ApiRoutes()
 
 
-class _Declaration(Struct):
+class _QueueBody(Struct):
     durable: bool = True
     auto_delete: bool = False
     arguments: Arguments = None
 
 
-class _Conditions(Struct):
+class _QueueConditions(Struct):
     if_unused: bool = field(default=False, name="if-unused")
     if_empty: bool = field(default=False, name="if-empty")
 
@@ -64,7 +64,7 @@ async def show_queue(call: Call) -> object:
 
 @routes.put("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def declare_queue(call: Call) -> object:
-    session, name, wanted = call.session(), call.name("queue"), call.body(_Declaration)
+    session, name, wanted = call.session(), call.name("queue"), call.body(_QueueBody)
     current = current_resource("queue", name, session.vhost.queues.get(name))
     current.check(call)
     session.declare_queue(
@@ -79,14 +79,14 @@ async def declare_queue(call: Call) -> object:
 
 @routes.post("/api/queues/{vhost}/{queue}/preview", Level.MANAGEMENT)
 async def preview_declaration(call: Call) -> object:
-    vhost, arguments = call.session().vhost, to_table(call.body(_Declaration).arguments)
+    vhost, arguments = call.session().vhost, to_table(call.body(_QueueBody).arguments)
     current_resource("queue", call.path["queue"], vhost.queues.get(call.path["queue"])).check(call)
     return {"warnings": list(previews.of_arguments(vhost, arguments))}
 
 
 @routes.delete("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def delete_queue(call: Call) -> object:
-    session, only = call.session(), call.query(_Conditions)
+    session, only = call.session(), call.query(_QueueConditions)
     await call.catch_up(call.queue())
     queue = call.queue()
     current_resource("queue", queue.name, queue).check(call)

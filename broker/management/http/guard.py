@@ -112,7 +112,7 @@ def _credentials(request: web.Request) -> tuple[str, str]:
 
 
 def _is_private(name: str) -> bool:
-    """Whether it is an address, or a name that no stranger can register."""
+    """Whether it is an address, or a name that no outsider can register."""
     try:
         ipaddress.ip_address(name)
     except ValueError:

@@ -25,7 +25,7 @@ async def of_parameter(call: Call, component: str, name: str) -> tuple[Loss, lis
     links = [
         link
         for link in call.context.links
-        if link.vhost is vhost and link.terms.cleans_up and _ends_with(link, component, name)
+        if link.vhost is vhost and link.config.cleans_up and _ends_with(link, component, name)
     ]
     for link in links:
         try:
@@ -33,7 +33,7 @@ async def of_parameter(call: Call, component: str, name: str) -> tuple[Loss, lis
                 await _count(link, loss)
         except (LinkError, TimeoutError) as error:
             warnings.append(
-                f"The messages that wait for {link.terms.title} cannot be counted "
+                f"The messages that wait for {link.config.title} cannot be counted "
                 f"({str(error) or 'timed out'}). They are deleted too, if their queue is reached."
             )
             break  # Each of an upstream's links could take as long.
@@ -51,7 +51,7 @@ def _ends_with(link: Link, component: str, name: str) -> bool:
 
 async def _count(link: Link, loss: Loss) -> None:
     queues: list[SourceQueue] = link.own_queues.former
-    if link.terms.has_own_queue:
+    if link.config.has_own_queue:
         if link.own_queues.current is None:
             raise LinkError("it has not reached its source")
         queues.append(link.own_queues.current)

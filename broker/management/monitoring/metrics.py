@@ -12,7 +12,7 @@ from typing import NamedTuple
 from leveret.broker import __version__
 from leveret.broker.definitions.exporting import RABBITMQ_VERSION
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.links.link import Link, State
+from leveret.broker.links.link import Link, LinkState
 from leveret.broker.management.monitoring.monitor import Monitor
 from leveret.broker.management.monitoring.node import RUNTIME, describe_node
 from leveret.broker.management.monitoring.rates import TRAFFIC, node_traffic
@@ -105,7 +105,7 @@ _OF_MEMBERS = {
 }
 _DELAYED = "exchange_messages_delayed", "Messages that are not yet due"
 _OF_LINKS: dict[str, tuple[str, Callable[[Link], int]]] = {
-    "link_up": ("1 while a link is connected", lambda link: int(link.state is State.RUNNING)),
+    "link_up": ("1 while a link is connected", lambda link: int(link.state is LinkState.RUNNING)),
     "link_held_up": (
         "1 while its destination takes nothing",
         lambda link: int(bool(link.hindrance)),

@@ -20,7 +20,7 @@ from pamqp import commands
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.routing.routers.federation import has_been_at
-from leveret.broker.links.client import Client
+from leveret.broker.links.client import AmqpClient
 from leveret.protocol.content.tables import Table
 
 _BOUND_FROM = "x-bound-from"
@@ -42,15 +42,15 @@ def _internal(queue: str, suffix: str) -> str:
     return f"{queue} {suffix}"
 
 
-async def remove_copies(client: Client, queue: str) -> None:
+async def remove_copies(client: AmqpClient, queue: str) -> None:
     for suffix in "AB":
         await client.call(commands.Exchange.Delete, exchange=_internal(queue, suffix))
 
 
-class Mirror:
+class BindingMirror:
     """For one connection. Several bindings with one key and the same arguments share a copy."""
 
-    def __init__(self, exchange: Exchange, client: Client, layout: Layout) -> None:
+    def __init__(self, exchange: Exchange, client: AmqpClient, layout: Layout) -> None:
         self._exchange = exchange
         self._client = client
         self._layout = layout
@@ -61,7 +61,7 @@ class Mirror:
         self._changed: dict[Binding, None] = {}
         self._has_changes = asyncio.Event()
 
-    async def survey(self) -> None:
+    async def find_existing(self) -> None:
         """Find what earlier connections left. Call it before consuming."""
         for suffix in "AB":
             name = self._layout.internal(suffix)

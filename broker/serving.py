@@ -10,7 +10,7 @@ from leveret.broker.hub.faults import Faults
 from leveret.broker.links.components import COMPONENTS
 from leveret.broker.links.service import Links
 from leveret.broker.management.service import serving_management
-from leveret.broker.server.listeners import bind_listeners, with_ports
+from leveret.broker.server.listeners import announce, bind_listeners, with_ports
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.provisioning import provision
 from leveret.broker.server.runtime import Runtime
@@ -67,7 +67,7 @@ async def serve(
         links.start()
         stack.push_async_callback(links.stop)
         await stack.enter_async_context(serving_management(server, links))
-        log.info("Server startup complete")
+        announce(listeners)
         yield server
 
 

@@ -8,11 +8,7 @@ import click
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import delete, heed_warnings
 from leveret.broker.cli.output import report_done, report_list
-from leveret.broker.cli.remote import parse_pairs, remote, yes_option
-
-_definition = click.argument(
-    "definition", nargs=-1, required=True, metavar="KEY=VALUE...", callback=parse_pairs
-)
+from leveret.broker.cli.remote import definition_argument, remote, yes_option
 
 
 def _end(shovel: Any, end: str) -> str:
@@ -54,7 +50,7 @@ def shovels(api: Api) -> None:
 
 @shovels.command("set")
 @click.argument("name")
-@_definition
+@definition_argument
 @yes_option
 @remote
 def set_shovel(api: Api, name: str, definition: dict[str, Any], yes: bool) -> None:
@@ -101,7 +97,7 @@ def federation(api: Api) -> None:
 
 @federation.command("set")
 @click.argument("name")
-@_definition
+@definition_argument
 @yes_option
 @remote
 def set_upstream(api: Api, name: str, definition: dict[str, Any], yes: bool) -> None:

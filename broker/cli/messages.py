@@ -10,7 +10,7 @@ import click
 
 from leveret.broker.cli.api import REPORT, Api
 from leveret.broker.cli.output import as_text, report
-from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote
+from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote, split_pair
 from leveret.broker.management.wording import counted
 from leveret.protocol.content.strings import to_bytes
 
@@ -18,14 +18,8 @@ _NUMERIC_PROPERTIES = ("delivery_mode", "priority", "timestamp")
 
 
 def _parse_properties(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> Any:
-    properties: dict[str, object] = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise click.BadParameter(f"'{pair}' is not NAME=VALUE")
-        name = name.replace("-", "_")
-        properties[name] = click.INT(value) if name in _NUMERIC_PROPERTIES else value
-    return properties
+    given = {name.replace("-", "_"): value for name, value in map(split_pair, pairs)}
+    return given | {name: click.INT(given[name]) for name in _NUMERIC_PROPERTIES if name in given}
 
 
 @click.command()

@@ -96,18 +96,27 @@ def pairs_option(flag: str, name: str, about: str) -> Callable[[Any], Any]:
     )
 
 
+def split_pair(pair: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not equals:
+        raise click.BadParameter(f"'{pair}' is not NAME=VALUE")
+    return name, value
+
+
 def parse_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
     table = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise click.BadParameter(f"'{pair}' is not NAME=VALUE")
+    for name, value in map(split_pair, pairs):
         try:
             table[name] = json.loads(value)
             json.dumps(table[name], allow_nan=False)
         except ValueError:
             table[name] = value
     return table
+
+
+definition_argument = click.argument(
+    "definition", nargs=-1, required=True, metavar="KEY=VALUE...", callback=parse_pairs
+)
 
 
 def exchange_in_path(name: str) -> str:

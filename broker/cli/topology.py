@@ -7,7 +7,7 @@ import click
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import delete, destroy, heed_warnings
 from leveret.broker.cli.output import rate, report_done, report_list
-from leveret.broker.cli.remote import pairs_option, parse_pairs, remote, yes_option
+from leveret.broker.cli.remote import definition_argument, pairs_option, remote, yes_option
 
 _arguments = pairs_option("--arg", "arguments", "An argument.")
 _transient = click.option("--transient", is_flag=True, help="Do not keep it over a restart.")
@@ -204,7 +204,7 @@ def policies(api: Api) -> None:
 @policies.command("set")
 @click.argument("name")
 @click.argument("pattern")
-@click.argument("definition", nargs=-1, required=True, metavar="KEY=VALUE...", callback=parse_pairs)
+@definition_argument
 @click.option("--apply-to", default="all", show_default=True, help="queues, exchanges or all.")
 @click.option("--priority", default=0, help="Of the policies that match, the highest applies.")
 @yes_option

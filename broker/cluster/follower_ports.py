@@ -2,7 +2,6 @@
 
 import asyncio
 import html
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
@@ -13,11 +12,15 @@ from leveret.broker.management.api.metrics import as_response
 from leveret.broker.management.http.ports import http_acceptor, serving_http
 from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS, of_follower
-from leveret.broker.server.listeners import PROMETHEUS, Listener, bind_listeners, with_ports
+from leveret.broker.server.listeners import (
+    PROMETHEUS,
+    Listener,
+    announce,
+    bind_listeners,
+    with_ports,
+)
 from leveret.broker.server.server import Member
 from leveret.broker.server.settings import Settings
-
-log = logging.getLogger("leveret.cluster")
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -67,9 +70,7 @@ class FollowerPorts:
                     await acceptor.listen(each.sockets, lambda _: _HangUp())
             if not self._has_announced:
                 self._has_announced = True
-                for each in listeners:
-                    each.announce(log)
-                log.info("Server startup complete")
+                announce(listeners)
             yield
 
     def _site(self, listener: Listener) -> AbstractAsyncContextManager[web.Server]:

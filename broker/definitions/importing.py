@@ -81,17 +81,41 @@ class Import:
         entry = definition.entry
         before = state_of(node, entry)
         try:
-            if isinstance(entry, schema.UserEntry):
-                _user(node, entry, self._check_user_change)
-            elif isinstance(entry, schema.ParameterEntry):
-                _parameter(node, entry, self._author(node, entry, definition.is_exported))
-            else:
-                _IMPORTERS[type(entry)](node, entry)
+            self._change(node, definition)
         except _Skipped as reason:
             return Outcome(definition, Action.SKIP, reason=str(reason))
         except AmqpError as error:
             raise DefinitionsError(definition.place, error.reason) from None
         return compare(definition, before, state_of(node, entry))
+
+    def _change(self, node: Node, definition: Definition) -> None:
+        match entry := definition.entry:
+            case schema.UserEntry():
+                _user(node, entry, self._check_user_change)
+            case schema.VhostEntry():
+                _vhost(node, entry)
+            case schema.PermissionEntry(user=user, vhost=vhost, write=write, read=read):
+                admin.set_permissions(
+                    node, user, vhost, configure=entry.configure, write=write, read=read
+                )
+            case schema.TopicPermissionEntry(user=user, vhost=vhost, write=write, read=read):
+                admin.set_topic_permissions(
+                    node, user, vhost, entry.exchange, write=write, read=read
+                )
+            case schema.GlobalParameterEntry():
+                node.global_parameters.put(entry.name, entry.value)
+            case schema.ParameterEntry():
+                _parameter(node, entry, self._author(node, entry, definition.is_exported))
+            case schema.PolicyEntry():
+                _policy(node, entry)
+            case schema.ExchangeEntry():
+                _exchange(node, entry)
+            case schema.QueueEntry():
+                _queue(node, entry)
+            case schema.BindingEntry():
+                _binding(node, entry)
+            case _:
+                raise TypeError(f"no import for {type(entry).__name__}")
 
     def _author(self, node: Node, entry: schema.ParameterEntry, is_exported: bool) -> str:
         """With whose rights a link is to run. The importer's are never lent to another's link."""
@@ -171,22 +195,6 @@ def _vhost(node: Node, entry: schema.VhostEntry) -> None:
         )
     if entry.limits:
         vhost.parameters.put(VHOST_LIMITS, LIMITS, _table(entry.limits))
-
-
-def _permission(node: Node, entry: schema.PermissionEntry) -> None:
-    admin.set_permissions(
-        node, entry.user, entry.vhost, configure=entry.configure, write=entry.write, read=entry.read
-    )
-
-
-def _topic_permission(node: Node, entry: schema.TopicPermissionEntry) -> None:
-    admin.set_topic_permissions(
-        node, entry.user, entry.vhost, entry.exchange, write=entry.write, read=entry.read
-    )
-
-
-def _global_parameter(node: Node, entry: schema.GlobalParameterEntry) -> None:
-    node.global_parameters.put(entry.name, entry.value)
 
 
 def _parameter(node: Node, entry: schema.ParameterEntry, author: str) -> None:
@@ -301,15 +309,3 @@ def _table(value: Any) -> Table:
     except (TypeError, ValueError, AttributeError):
         raise precondition_failed("expected an object of names and values") from None
     return table
-
-
-_IMPORTERS: dict[type[schema.BaseEntry], Callable[[Node, Any], None]] = {
-    schema.VhostEntry: _vhost,
-    schema.PermissionEntry: _permission,
-    schema.TopicPermissionEntry: _topic_permission,
-    schema.GlobalParameterEntry: _global_parameter,
-    schema.PolicyEntry: _policy,
-    schema.ExchangeEntry: _exchange,
-    schema.QueueEntry: _queue,
-    schema.BindingEntry: _binding,
-}

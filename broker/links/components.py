@@ -1,5 +1,7 @@
 """The kinds of runtime parameter that define links. What reads them is imported on first use."""
 
+from functools import partial
+
 from leveret.broker.engine.vhosts.parameters import Component
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 
@@ -8,22 +10,11 @@ UPSTREAM = "federation-upstream"
 UPSTREAM_SET = "federation-upstream-set"
 
 
-def _check_shovel(vhost: VirtualHost, name: str, value: object) -> None:
-    from leveret.broker.links.definitions import read_shovel
+def _check(component: str, vhost: VirtualHost, name: str, value: object) -> None:
+    from leveret.broker.links.definitions import read_shovel, read_upstream, read_upstream_set
 
-    read_shovel(value)
-
-
-def _check_upstream(vhost: VirtualHost, name: str, value: object) -> None:
-    from leveret.broker.links.definitions import read_upstream
-
-    read_upstream(value)
-
-
-def _check_upstream_set(vhost: VirtualHost, name: str, value: object) -> None:
-    from leveret.broker.links.definitions import read_upstream_set
-
-    read_upstream_set(value)
+    readers = {SHOVEL: read_shovel, UPSTREAM: read_upstream, UPSTREAM_SET: read_upstream_set}
+    readers[component](value)
 
 
 def _not_yet_serving(vhost: VirtualHost, name: str) -> None:
@@ -31,7 +22,6 @@ def _not_yet_serving(vhost: VirtualHost, name: str) -> None:
 
 
 COMPONENTS = {
-    SHOVEL: Component(_check_shovel, _not_yet_serving, acts_as_author=True),
-    UPSTREAM: Component(_check_upstream, _not_yet_serving, acts_as_author=True),
-    UPSTREAM_SET: Component(_check_upstream_set, _not_yet_serving),
+    name: Component(partial(_check, name), _not_yet_serving, acts_as_author=name != UPSTREAM_SET)
+    for name in (SHOVEL, UPSTREAM, UPSTREAM_SET)
 }

@@ -93,16 +93,8 @@ class Link(ABC):
         self._is_stopped = False
 
     @property
-    def forwarded(self) -> int:
-        return self.relay.forwarded
-
-    @property
     def pending(self) -> int:
         return len(self.relay.held)
-
-    @property
-    def hindrance(self) -> str:
-        return self.relay.hindrance
 
     @abstractmethod
     def labels(self) -> dict[str, str]:

@@ -5,7 +5,6 @@ it. That happens on a thread, when the first HTTP client connects.
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -17,8 +16,6 @@ from leveret.broker.server.listeners import HTTP, HTTPS, PROMETHEUS, Listener
 from leveret.broker.server.server import Server
 from leveret.broker.server.sockets import format_address, reachable_host
 from leveret.broker.server.tasks import Tasks
-
-log = logging.getLogger("leveret.management")
 
 
 def management_url(server: Server) -> str | None:
@@ -34,9 +31,6 @@ def management_url(server: Server) -> str | None:
 async def serving_management(server: Server, links: Links) -> AsyncIterator[None]:
     context, tasks = Context(server, links), Tasks()
     async with serving_http(context.acceptor, server.listeners, partial(_site, context)):
-        for each in server.listeners:
-            if each.listener.connection_type is None:
-                each.announce(log)
         if server.settings.management:
             tasks.spawn(None, context.rates.keep_sampling())  # It only reads.
         try:

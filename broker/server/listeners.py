@@ -16,6 +16,8 @@ from leveret.broker.server.settings import Settings, SettingsError
 from leveret.broker.server.sockets import bind_sockets, format_address
 from leveret.broker.server.tls import server_context
 
+log = logging.getLogger("leveret.server")
+
 
 class Listener(NamedTuple):
     name: str
@@ -59,11 +61,6 @@ class BoundListener(NamedTuple):
     tls: ssl.SSLContext | None
     proxies: Proxies
 
-    def announce(self, log: logging.Logger) -> None:
-        for each in self.sockets:
-            address = format_address(each.getsockname())
-            log.info("started %s listener on %s", self.listener.title, address)
-
 
 def bind_listeners(stack: AsyncExitStack, settings: Settings) -> list[BoundListener]:
     """Those that are on. Their sockets are closed with the stack. Raises SettingsError."""
@@ -78,6 +75,15 @@ def bind_listeners(stack: AsyncExitStack, settings: Settings) -> list[BoundListe
         for listener in LISTENERS
         if listener.is_on(settings) and (tls or not listener.is_tls)
     ]
+
+
+def announce(bound: list[BoundListener]) -> None:
+    for listener, sockets, *_ in bound:
+        for each in sockets:
+            log.info(
+                "started %s listener on %s", listener.title, format_address(each.getsockname())
+            )
+    log.info("Server startup complete")
 
 
 def with_ports(settings: Settings, bound: list[BoundListener]) -> Settings:

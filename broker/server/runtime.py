@@ -16,6 +16,7 @@ from leveret.protocol.content.errors import ConnectionFault, Reply
 from leveret.protocol.content.tables import Table
 from leveret.storage.errors import StorageError
 
+PLATFORM = f"Python {platform.python_version()}"
 IS_COMPILED = "leveret.compiled__mypyc" in sys.modules
 
 
@@ -24,7 +25,7 @@ def _identity() -> Table:
         "product": "Leveret",
         "version": __version__,
         "cluster_name": default_cluster_name(),
-        "platform": f"Python {platform.python_version()}",
+        "platform": PLATFORM,
     }
 
 

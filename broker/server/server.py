@@ -15,11 +15,9 @@ from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings
 from leveret.storage.errors import StorageError
 
-log = logging.getLogger("leveret.server")
+log = logging.getLogger("leveret.connection")
 
 BUILD = "compiled" if IS_COMPILED else "interpreted, which is several times slower than compiled"
-
-
 _MAX_HANDSHAKES = 512
 
 
@@ -58,7 +56,6 @@ async def serving_clients(server: Server) -> AsyncIterator[None]:
             if kind := bound.listener.connection_type:
                 protocol = partial(ClientProtocol, runtime, kind, settings.tls_login_from)
                 await acceptor.listen(bound.sockets, protocol, bound.tls, bound.proxies)
-                bound.announce(log)
         yield
     finally:
         await acceptor.close()
@@ -68,9 +65,7 @@ def _log_failure(address: Address, error: OSError) -> None:
     # A health check connects and leaves.
     level = logging.DEBUG if isinstance(error, ConnectionResetError) else logging.WARNING
     kind = "TLS " if isinstance(error, ssl.SSLError | ConnectionAbortedError) else ""
-    logging.getLogger("leveret.connection").log(
-        level, "%s: the %shandshake failed: %s", address[0], kind, error
-    )
+    log.log(level, "%s: the %shandshake failed: %s", address[0], kind, error)
 
 
 @contextmanager

@@ -126,11 +126,7 @@ class StoreRunner(ABC):
         elif self._timer is None or self._now_ms + delay_ms < self._timer_ms:
             self._cancel_timer()
             self._timer_ms = self._now_ms + delay_ms
-            self._timer = self._loop.call_later(delay_ms / 1000, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._timer = None
-        self.wake()
+            self._timer = self._loop.call_later(delay_ms / 1000, self.run, self._cancel_timer)
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:

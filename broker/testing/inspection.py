@@ -44,7 +44,7 @@ def out_count(queue: Queue) -> int:
 
 
 def describe_queue(queue: Queue) -> str:
-    retrying = queue.retries.count() if queue.retries else 0
+    retrying = queue.retrying_count()
     return (
         f"{queue.name!r} in vhost {queue.vhost.name!r}: {queue.ready_count()} ready, "
         f"{out_count(queue) - retrying} unacknowledged, {len(queue.consumers.all)} consuming"

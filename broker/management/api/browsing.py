@@ -9,9 +9,8 @@ from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.queues.browse import Browsed
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.http.tables import describe_payload, describe_properties
+from leveret.broker.management.http.tables import describe_message
 from leveret.broker.server.browsing import browse
-from leveret.protocol.content.strings import split_address
 from leveret.storage.sizes import MIB
 
 routes = ApiRoutes()
@@ -44,14 +43,9 @@ async def browse_queue(call: Call) -> object:
 
 def _describe(browsed: Browsed, position: int, truncate: int) -> Json:
     message = browsed.message
-    exchange, routing_key = split_address(message.address)
-    return {
+    return describe_message(message, truncate) | {
         "position": position,
-        "exchange": exchange,
-        "routing_key": routing_key,
         "redelivered": browsed.redelivered,
-        "properties": describe_properties(message.properties),
-        **describe_payload(message.body, truncate),
         "truncated": len(message.body) > truncate,
         "enqueued_at": message.time_ms,
     }

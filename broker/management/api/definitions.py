@@ -1,30 +1,21 @@
 """Exporting definitions, and importing them or previewing that, in slices."""
 
 import logging
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 
-from leveret.broker.auth.users import User
 from leveret.broker.definitions import exporting
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.outcomes import Action, Outcome
-from leveret.broker.definitions.reading import DefinitionsError, parse
+from leveret.broker.definitions.reading import parse
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.planning import planned_links
 from leveret.broker.management.api import protection
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import json_array, streamed
-from leveret.broker.management.http.replies import (
-    Refusal,
-    bad_request,
-    encode,
-    report,
-    wants_report,
-)
+from leveret.broker.management.http.replies import encode, report, wants_report
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.pacing import paced
-from leveret.protocol.content.errors import precondition_failed
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.management")
@@ -47,16 +38,15 @@ async def export_vhost(call: Call) -> object:
 @routes.post("/api/definitions/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 async def import_definitions(call: Call) -> object:
     async with call.context.import_lock:
-        with _refusing():
-            job, _ = await _rehearse(call)
-            links = await _link_changes(call.node, job.rehearsed)
-            for vhost in call.vhosts():
-                await call.catch_up(vhost)
-            outcomes = []
-            async for outcome in paced(job.apply()):
-                outcomes.append(outcome)
-                if outcome.action is Action.SKIP:
-                    log.warning("%s", outcome.warning())
+        job, _ = await _rehearse(call)
+        links = await _link_changes(call.node, job.rehearsed)
+        for vhost in call.vhosts():
+            await call.catch_up(vhost)
+        outcomes = []
+        async for outcome in paced(job.apply()):
+            outcomes.append(outcome)
+            if outcome.action is Action.SKIP:
+                log.warning("%s", outcome.warning())
     return report(await _describe(outcomes, links)) if wants_report(call.request) else None
 
 
@@ -65,33 +55,15 @@ async def import_definitions(call: Call) -> object:
 @routes.post("/api/definitions-preview/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 async def preview_import(call: Call) -> object:
     async with call.context.import_lock:
-        with _refusing():
-            job, outcomes = await _rehearse(call)
-            return await _describe(outcomes, await _link_changes(call.node, job.rehearsed))
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except DefinitionsError as error:
-        raise bad_request(str(error)) from None
+        job, outcomes = await _rehearse(call)
+        return await _describe(outcomes, await _link_changes(call.node, job.rehearsed))
 
 
 async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
     vhost = call.vhost().name if "vhost" in call.path else None
     definitions = [each async for each in paced(parse(call.data, "definitions", vhost))]
-    job = Import(call.node, definitions, call.user.name, _check_user_change)
+    job = Import(call.node, definitions, call.user.name, protection.check_user_change)
     return job, [outcome async for outcome in paced(job.rehearse()) if outcome is not None]
-
-
-def _check_user_change(
-    node: Node, user: User, tags: list[str], password_hash: str | None, algorithm: str
-) -> None:
-    try:
-        protection.check_user_change(node, user, tags, password_hash, algorithm)
-    except Refusal as refusal:
-        raise precondition_failed(refusal.reason) from None
 
 
 async def _link_changes(node: Node, rehearsed: Node) -> list[Json]:

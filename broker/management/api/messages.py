@@ -15,16 +15,11 @@ from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import json_array, streamed
 from leveret.broker.management.http.replies import Refusal, bad_request, report, wants_report
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.http.tables import (
-    Arguments,
-    describe_payload,
-    describe_properties,
-    encode_properties,
-)
+from leveret.broker.management.http.tables import Arguments, describe_message, encode_properties
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.wording import named
 from leveret.protocol.content.properties import MAX_PROPERTIES_BYTES, Summary
-from leveret.protocol.content.strings import make_address, split_address
+from leveret.protocol.content.strings import make_address
 from leveret.storage.formats.message import Message
 from leveret.storage.sizes import MIB
 
@@ -154,12 +149,5 @@ async def _take(call: Call, getter: GetConsumer, count: int) -> None:
 
 
 def _describe(wanted: _Get, message: Message, redelivered: bool, remaining: int) -> Json:
-    exchange, routing_key = split_address(message.address)
-    return {
-        "exchange": exchange,
-        "routing_key": routing_key,
-        "redelivered": redelivered,
-        "message_count": remaining,
-        "properties": describe_properties(message.properties),
-        **describe_payload(message.body, wanted.truncate, as_base64=wanted.encoding == "base64"),
-    }
+    described = describe_message(message, wanted.truncate, as_base64=wanted.encoding == "base64")
+    return described | {"redelivered": redelivered, "message_count": remaining}

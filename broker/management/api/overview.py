@@ -16,7 +16,7 @@ from leveret.broker.management.monitoring.figures import (
     figures,
     traffic_figures,
 )
-from leveret.broker.management.monitoring.node import RUNTIME, describe_node, exchange_types
+from leveret.broker.management.monitoring.node import describe_node, exchange_types
 from leveret.broker.management.monitoring.rates import (
     CHURN,
     DEPTH,
@@ -27,6 +27,7 @@ from leveret.broker.management.monitoring.rates import (
     traffic_counts,
 )
 from leveret.broker.management.pacing import paced
+from leveret.broker.server.runtime import PLATFORM
 
 routes = ApiRoutes()
 
@@ -48,8 +49,8 @@ async def overview(call: Call) -> object:
         "product_version": __version__,
         "rabbitmq_version": RABBITMQ_VERSION,
         "management_version": RABBITMQ_VERSION,
-        "erlang_version": RUNTIME,
-        "erlang_full_version": RUNTIME,
+        "erlang_version": PLATFORM,
+        "erlang_full_version": PLATFORM,
         "cluster_name": context.server.runtime.hub.cluster_name(),
         "node": context.node_name,
         "rates_mode": "basic",

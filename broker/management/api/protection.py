@@ -9,8 +9,9 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.management.http.replies import bad_request, precondition_failed
+from leveret.broker.management.http.replies import precondition_failed
 from leveret.broker.management.http.routes import Level
+from leveret.protocol.content import errors
 
 
 def check_vhost_deletion(vhost: VirtualHost) -> None:
@@ -28,7 +29,7 @@ def check_user_deletion(node: Node, users: Collection[User]) -> None:
 def check_user_change(
     node: Node, user: User, tags: list[str], password_hash: str | None, algorithm: str
 ) -> None:
-    """Takes what `admin.put_user` does."""
+    """Takes what `admin.put_user` does, and refuses in the same way, so an import can use it."""
     _refuse_protected([user])
     changed = User(user.name)
     changed.tags = tags
@@ -42,12 +43,14 @@ def check_user_change(
 
 def _refuse_protected(users: Collection[User]) -> None:
     if any("protected" in user.tags for user in users):
-        raise bad_request("Protected users cannot be modified via the HTTP API")
+        raise errors.precondition_failed("Protected users cannot be modified via the HTTP API")
 
 
 def _require_administrator(node: Node, besides: Collection[User]) -> None:
     if not any(_can_administer(user) for user in node.users.values() if user not in besides):
-        raise bad_request("this would leave no administrator who can log in; add another first")
+        raise errors.precondition_failed(
+            "this would leave no administrator who can log in; add another first"
+        )
 
 
 def _can_administer(user: User) -> bool:

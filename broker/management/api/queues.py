@@ -107,7 +107,7 @@ async def purge_queue(call: Call) -> object:
     await call.catch_up(session.queue_to_read(call.path["queue"]))
     loss = Loss.of_purge(session.queue_to_read(call.path["queue"]))
     loss.check(call)
-    await call.committed(session.purge_queue(call.path["queue"]))
+    await call.runtime.commit(session.purge_queue(call.path["queue"]).position)
     return loss.answer(call)
 
 

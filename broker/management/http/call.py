@@ -9,7 +9,7 @@ from aiohttp import web
 
 from leveret.broker.auth.users import User
 from leveret.broker.engine.operations.admin import find_vhost
-from leveret.broker.engine.operations.session import Pending, Session
+from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -84,10 +84,6 @@ class Call:
 
     def exchange(self, part: str = "exchange") -> Exchange:
         return self.vhost().exchange(self.exchange_name(part))
-
-    async def committed(self, pending: Pending[T]) -> T:
-        await self.runtime.commit(pending.position)
-        return pending.value
 
     async def catch_up(self, subject: Queue | VirtualHost) -> None:
         """Let dead letters leave first, so that a change neither destroys nor counts them."""

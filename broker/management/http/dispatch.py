@@ -7,10 +7,17 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
+from leveret.broker.definitions.reading import DefinitionsError
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
-from leveret.broker.management.http.replies import Refusal, not_found, refusal_for, reply
+from leveret.broker.management.http.replies import (
+    Refusal,
+    bad_request,
+    not_found,
+    refusal_for,
+    reply,
+)
 from leveret.broker.management.http.routes import ApiRoute, Level
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import Waking
@@ -80,6 +87,8 @@ async def _answer_errors(
         return refusal.response()
     except AmqpError as error:
         return refusal_for(error).response()
+    except DefinitionsError as error:
+        return bad_request(str(error)).response()
     except web.HTTPNotFound:
         return not_found("there is no such route").response()
     except web.HTTPError as error:

@@ -6,7 +6,9 @@ from typing import Any
 from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.management.http.replies import bad_request
 from leveret.protocol.content.properties import NAMES, Properties
+from leveret.protocol.content.strings import split_address
 from leveret.protocol.content.tables import Table, encode_table
+from leveret.storage.formats.message import Message
 
 Arguments = dict[str, Any] | list[Any] | None
 """Erlang writes an empty object as an empty list, and RabbitMQ's clients do so too."""
@@ -29,12 +31,8 @@ def encode_properties(given: Arguments) -> bytes:
     return properties.encode()
 
 
-def describe_properties(raw: bytes) -> Json:
-    described: Json = to_json(Properties(raw).decode())
-    return described
-
-
-def describe_payload(body: bytes, truncate: int | None, *, as_base64: bool = False) -> Json:
+def describe_message(message: Message, truncate: int | None, *, as_base64: bool = False) -> Json:
+    body, (exchange, routing_key) = message.body, split_address(message.address)
     shown = body[:truncate]
     try:
         text = None if as_base64 else shown.decode()
@@ -42,6 +40,9 @@ def describe_payload(body: bytes, truncate: int | None, *, as_base64: bool = Fal
         is_cut_in_a_letter = len(shown) < len(body) and error.reason == "unexpected end of data"
         text = shown[: error.start].decode() if is_cut_in_a_letter else None
     return {
+        "exchange": exchange,
+        "routing_key": routing_key,
+        "properties": to_json(Properties(message.properties).decode()),
         "payload": base64.b64encode(shown).decode() if text is None else text,
         "payload_encoding": "base64" if text is None else "string",
         "payload_bytes": len(body),

@@ -7,7 +7,10 @@ from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.monitoring.rates import (
+    ANSWERS,
+    DELIVERED,
     DEPTH,
+    OUTGOING,
     TRAFFIC,
     Rates,
     depth_counts,
@@ -15,7 +18,9 @@ from leveret.broker.management.monitoring.rates import (
 )
 from leveret.broker.management.pacing import paced
 
-_DELIVERIES = itemgetter(*map(TRAFFIC.index, ("deliver", "deliver_no_ack", "get", "get_no_ack")))
+QUEUE_STATS = ("publish", *OUTGOING, "deliver_get")
+CLIENT_STATS = (*QUEUE_STATS, *ANSWERS)
+_DELIVERIES = itemgetter(*map(TRAFFIC.index, DELIVERED))
 
 
 def figures(names: Iterable[str], counts: Iterable[float], rates: Iterable[float]) -> Json:
@@ -53,17 +58,3 @@ async def depth_of(vhost: VirtualHost) -> tuple[int, int]:
         counts = depth_counts(queue)
         ready, unacked = ready + counts[0], unacked + counts[1]
     return ready, unacked
-
-
-DELIVERY_STATS = (
-    "deliver",
-    "deliver_no_ack",
-    "get",
-    "get_no_ack",
-    "get_empty",
-    "deliver_get",
-    "redeliver",
-    "ack",
-)
-QUEUE_STATS = ("publish", *DELIVERY_STATS)
-CLIENT_STATS = ("publish", "confirm", "return_unroutable", "drop_unroutable", *DELIVERY_STATS)

@@ -14,9 +14,10 @@ from leveret.broker.definitions.exporting import RABBITMQ_VERSION
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.link import Link, LinkState
 from leveret.broker.management.monitoring.monitor import Monitor
-from leveret.broker.management.monitoring.node import RUNTIME, describe_node
-from leveret.broker.management.monitoring.rates import TRAFFIC, node_traffic
+from leveret.broker.management.monitoring.node import describe_node
+from leveret.broker.management.monitoring.rates import DELIVERED, TRAFFIC, node_traffic
 from leveret.broker.management.pacing import paced
+from leveret.broker.server.runtime import PLATFORM
 from leveret.broker.server.server import Member
 
 PATHS = ("/metrics", "/metrics/per-object", "/metrics/detailed")
@@ -70,7 +71,7 @@ _MESSAGES = {
     "confirmed": ("Messages confirmed", "confirm"),
     "unroutable_dropped": ("Unroutable messages dropped", "drop_unroutable"),
     "unroutable_returned": ("Unroutable messages returned", "return_unroutable"),
-    "delivered": ("Messages delivered", "deliver", "deliver_no_ack", "get", "get_no_ack"),
+    "delivered": ("Messages delivered", *DELIVERED),
     "delivered_consume_manual_ack": ("Deliveries to consumers that ack", "deliver"),
     "delivered_consume_auto_ack": ("Deliveries to consumers that do not ack", "deliver_no_ack"),
     "delivered_get_manual_ack": ("Gets to be acked", "get"),
@@ -108,10 +109,10 @@ _OF_LINKS: dict[str, tuple[str, Callable[[Link], int]]] = {
     "link_up": ("1 while a link is connected", lambda link: int(link.state is LinkState.RUNNING)),
     "link_held_up": (
         "1 while its destination takes nothing",
-        lambda link: int(bool(link.hindrance)),
+        lambda link: int(bool(link.relay.hindrance)),
     ),
     "link_messages_pending": ("Messages that await a confirm", attrgetter("pending")),
-    "link_messages_forwarded_total": ("Messages forwarded", attrgetter("forwarded")),
+    "link_messages_forwarded_total": ("Messages forwarded", attrgetter("relay.forwarded")),
     "link_failures_total": ("Connections that were lost or not made", attrgetter("failures")),
 }
 
@@ -121,7 +122,7 @@ def _one(name: str, about: str, value: float) -> Metric:
 
 
 def _node(monitor: Monitor) -> Iterator[Metric]:
-    versions = {"rabbitmq_version": RABBITMQ_VERSION, "erlang_version": RUNTIME}
+    versions = {"rabbitmq_version": RABBITMQ_VERSION, "erlang_version": PLATFORM}
     yield Metric("build_info", "Versions", [Sample(1, versions | {"leveret_version": __version__})])
     described = describe_node(monitor)
     yield _one("erlang_uptime_seconds", "Time since the start", described["uptime"] / 1000)
@@ -175,13 +176,9 @@ def _of_members(members: list[Member]) -> Iterator[Metric]:
         yield Metric(name, about, samples)
 
 
-def _cluster(monitor: Monitor) -> Iterator[Metric]:
-    return _of_members(monitor.members())
-
-
 SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
     _node,
-    _cluster,
+    lambda monitor: _of_members(monitor.members()),
     _clients,
     _messages,
     _links,

@@ -1,7 +1,6 @@
 """The process and its limits, under RabbitMQ's names for a node's figures."""
 
 import os
-import platform
 import resource
 import time
 
@@ -10,8 +9,6 @@ import psutil
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, TYPES
 from leveret.broker.management.monitoring.monitor import Monitor
-
-RUNTIME = f"Python {platform.python_version()}"
 
 
 def describe_node(monitor: Monitor) -> Json:

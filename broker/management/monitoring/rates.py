@@ -20,21 +20,10 @@ INTERVAL_S = 2.0
 N = TypeVar("N", int, float)
 Counts = tuple[int, ...]
 
-TRAFFIC = (
-    "publish",
-    "publish_out",
-    "publish_confirmed",
-    "confirm",
-    "return_unroutable",
-    "drop_unroutable",
-    "deliver",
-    "deliver_no_ack",
-    "get",
-    "get_no_ack",
-    "get_empty",
-    "redeliver",
-    "ack",
-)
+DELIVERED = ("deliver", "deliver_no_ack", "get", "get_no_ack")
+OUTGOING = (*DELIVERED, "get_empty", "redeliver", "ack")
+ANSWERS = ("confirm", "return_unroutable", "drop_unroutable")
+TRAFFIC = ("publish", "publish_out", "publish_confirmed", *ANSWERS, *OUTGOING)
 CHURN = (
     "connection_created",
     "connection_closed",

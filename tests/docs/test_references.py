@@ -1,5 +1,6 @@
 """The Markdown files refer only to files and headings that exist."""
 
+import ast
 import re
 from functools import cache
 from pathlib import Path
@@ -54,9 +55,23 @@ def test_links_resolve(page):
     assert broken_links(ROOT / page) == []
 
 
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
 def test_paths_exist(page):
     assert missing_paths(ROOT / page) == []
+
+
+def test_the_methods_that_the_architecture_names_exist():
+    methods = {
+        f"{node.name}.{method.name}"
+        for folder in ("broker", "protocol", "storage")
+        for path in (ROOT / folder).rglob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef)
+        for method in node.body
+        if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef)
+    }
+    named = set(re.findall(r"`([A-Z]\w+\.\w+)`", (ROOT / "docs/architecture.md").read_text()))
+    assert (len(named) > 20, named - methods) == (True, set())
 
 
 def test_what_is_broken_is_found(tmp_path):

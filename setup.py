@@ -72,7 +72,8 @@ def message_path() -> list[Path]:
         module
         for folder in FOLDERS
         for module in sorted(Path(folder).rglob("*.py"))
-        if module.name != "__init__.py" and not any(map(module.is_relative_to, INTERPRETED))
+        if module.stem not in ("__init__", "__main__")  # `python -m` cannot run a compiled one.
+        and not any(map(module.is_relative_to, INTERPRETED))
     ]
 
 

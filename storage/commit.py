@@ -30,7 +30,7 @@ class Committer:
         """Whether the last batch did not fit on the disk, and waits for `retry`."""
         self.batches = 0
         # These three matter only to a cluster's leader.
-        self._on_cut: Callable[[int, bytes], None] | None = None
+        self._on_cut: Callable[[int, list[bytes]], None] | None = None
         self._replicated: int = NEVER
         self._keep_from: int = NEVER
         self._journal = journal
@@ -43,7 +43,7 @@ class Committer:
         self._chunks: list[bytes] = []
         self._start = self.end = self.synced
 
-    def lead(self, epoch: int, on_cut: Callable[[int, bytes], None]) -> None:
+    def lead(self, epoch: int, on_cut: Callable[[int, list[bytes]], None]) -> None:
         """Commit nothing from now on until `note_replicated` allows it.
 
         `on_cut` gets each atomic unit of records, after its position, as it leaves the journal.
@@ -72,10 +72,11 @@ class Committer:
     def cut(self) -> int:
         """End the atomic unit being recorded, and return the position after it."""
         if not self._journal.is_empty():
-            self._chunks.append(self._journal.take())
+            unit = self._journal.take()
+            self._chunks += unit
             if self._on_cut is not None:
-                self._on_cut(self.end, self._chunks[-1])
-            self.end += len(self._chunks[-1])
+                self._on_cut(self.end, unit)
+            self.end = self._journal.start
         return self.end
 
     def advance(self, now_ms: int) -> None:
@@ -127,5 +128,8 @@ class Committer:
             self._space.ran_out()
 
     def _forget_synced(self) -> None:
+        done = 0
         while self._start < self.synced:
-            self._start += len(self._chunks.pop(0))
+            self._start += len(self._chunks[done])
+            done += 1
+        del self._chunks[:done]

@@ -5,60 +5,87 @@ worker writes the picture while the store moves on. Back on the loop, `apply` te
 are still alive where they now lie. Until then, and if the write fails, nothing has changed.
 """
 
+from collections.abc import Iterator
+from typing import Final
+
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk
 from leveret.storage.formats.checkpoint import Checkpoint, LaneState, PackState, write_checkpoint
 from leveret.storage.formats.packfile import Entry, Image, write_pack
 from leveret.storage.formats.states import RECOVERED, SETTLED, after_restart
 from leveret.storage.lanes.contents import Contents
+from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.pack import Pack
 from leveret.storage.lanes.page import Page
 
+_SLICE_SLOTS: Final = 32768
+_PAGE_SLOTS: Final = 32
+"""Placing a page takes as long as this many more slots would."""
+_NOTHING: Final[dict[int, int]] = {}
 
-def is_durable(page: Page) -> bool:
-    return page.lane.durable and RECOVERED in after_restart(page.copy_states())
+
+def _is_durable(page: Page, states: bytes) -> bool:
+    return page.lane.durable and RECOVERED in after_restart(states)
 
 
 class _NewPack:
-    def __init__(self, kind: str, number: int, pages: list[Page]) -> None:
+    def __init__(self, kind: str, number: int) -> None:
         self.kind = kind
         self.number = number
         self.name = files.numbered(kind, number)
-        self.pages = pages
-        self.images = [_picture(page) for page in pages]
+        self.pages: list[Page] = []
+        self.images: list[Image] = []
+        self.pack: Pack | None = None
         self.entries: list[Entry] = []
-        self.size = 0
+
+    def add(self, page: Page, states: bytes) -> None:
+        page.lane.seal(page)
+        source = page.messages.copy() if page.pack is None else page.pack.extent(page)
+        self.pages.append(page)
+        self.images.append(
+            Image(page.lane.id, page.first_seq, states, page.first_ms, page.min_ttl_ms, source)
+        )
 
     def write(self, disk: Disk) -> None:
         self.entries = write_pack(disk, self.name, self.images, sync=self.kind == files.PACK)
-        self.size = disk.size(self.name)
+        self.pack = Pack(self.kind, self.number, disk.size(self.name), self.entries)
 
-    def apply(self, contents: Contents) -> None:
-        pack = contents.packs[self.number] = Pack(self.kind, self.number, self.size, self.entries)
+    def apply(self, contents: Contents) -> Iterator[int]:
+        """Yields the work that each page was."""
+        pack, pager = self.pack, contents.pager
+        assert pack is not None
+        contents.packs[self.number] = pack
+        pack.live_pages += 1  # So that it is not taken for empty half-way.
+        self.images.reverse()  # Each is let go in its turn, as freeing its messages takes time.
         for index, page in enumerate(self.pages):
+            states = self.images.pop().states
+            pack.moved_by = pager.moved_by  # The page may have lost some meanwhile.
             if page.live:
-                contents.pager.place(page, pack, index)
-                states = self.images[index].states
+                pager.place(page, pack, index)
                 if page.live != len(states) - states.count(SETTLED):
-                    contents.pager.touched[page] = None
+                    pager.touched[page] = None
                 elif page.copy_states().count(RECOVERED) == page.live:
                     # Replay only guesses the size of what it settles in a page that is on disk.
                     page.lane.recount(page, self.entries[index].body_bytes)
+            yield _PAGE_SLOTS + len(states)
+        pack.live_pages -= 1
         if pack.live_pages == 0:
-            contents.pager.emptied.append(pack)
+            pager.emptied.append(pack)
 
 
 class Flush:
-    def __init__(self, contents: Contents, pages: list[Page], number: int) -> None:
-        """Write `pages` to a pack with this number, and to a spill file with the next."""
+    def __init__(self, contents: Contents, pages: list[Page], number: int, *, spill: bool) -> None:
+        """Durable pages go to a pack with this number. With `spill`, others go to the next."""
         self.checkpoint: Checkpoint | None = None
         self._contents = contents
-        pages = sorted(pages, key=_place_in_lane)
-        durable = [page for page in pages if is_durable(page)]
-        transient = [page for page in pages if not is_durable(page)]
-        self._packs = [_NewPack(files.PACK, number, durable)] if durable else []
-        if transient:
-            self._packs.append(_NewPack(files.SPILL, number + 1, transient))
+        durable, transient = _NewPack(files.PACK, number), _NewPack(files.SPILL, number + 1)
+        for page in sorted(pages, key=_place_in_lane):
+            states = page.copy_states()
+            if _is_durable(page, states):
+                durable.add(page, states)
+            elif spill or page.pack is not None:
+                transient.add(page, states)
+        self._packs = [pack for pack in (durable, transient) if pack.pages]
 
     def add_checkpoint(self, salt: int, position: int, epoch: int, vacated: list[Pack]) -> None:
         """The flush must take every unwritten durable page, and every page of `vacated`."""
@@ -75,7 +102,7 @@ class Flush:
             if new.kind == files.PACK:
                 packs[new.number] = PackState(b"\x01" * len(new.pages), {})
         lanes = {
-            lane.id: LaneState(lane.logged_seq, lane.failures.copy(), lane.deferred.copy())
+            lane.id: _state_of(lane)
             for lane in contents.lanes.values()
             if lane.durable and lane.logged_seq
         }
@@ -94,17 +121,22 @@ class Flush:
                 disk.remove(pack.name)
             raise
 
-    def apply(self) -> None:
+    def apply(self) -> Iterator[None]:
+        """Yields after each slice, when the store may be used."""
+        slots = 0
         for pack in self._packs:
-            pack.apply(self._contents)
+            for more in pack.apply(self._contents):
+                slots += more
+                if slots >= _SLICE_SLOTS:
+                    slots = 0
+                    yield
+
+
+def _state_of(lane: Lane) -> LaneState:
+    if not lane.failures:
+        return LaneState(lane.logged_seq, _NOTHING, _NOTHING)
+    return LaneState(lane.logged_seq, lane.failures.copy(), lane.deferred.copy())
 
 
 def _place_in_lane(page: Page) -> tuple[int, int]:
     return page.lane.id, page.first_seq
-
-
-def _picture(page: Page) -> Image:
-    page.lane.seal(page)
-    source = page.messages.copy() if page.pack is None else page.pack.extent(page)
-    states = page.copy_states()
-    return Image(page.lane.id, page.first_seq, states, page.first_ms, page.min_ttl_ms, source)

@@ -4,13 +4,15 @@ One job runs at a time. A pack is deleted only when no durable checkpoint lists 
 reader's worker, so after any read of it that was already asked for.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Final, final
 
 from leveret.storage.commit import Committer
 from leveret.storage.disks.disk import Disk, Workers
 from leveret.storage.disks.space import Space
-from leveret.storage.flush import Flush, is_durable
+from leveret.storage.flush import Flush
 from leveret.storage.formats.checkpoint import Checkpoint, write_checkpoint
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.pack import Pack
@@ -18,6 +20,10 @@ from leveret.storage.sizes import Sizes
 
 _MAX_SMALL_PACKS: Final = 64
 """A queue that trickles leaves a small pack at every checkpoint. Past this many they are merged."""
+CROWD_PAGES: Final = 16384
+"""More unwritten pages than this are flushed, however little they hold."""
+_PART_PAGES: Final = 4096
+"""Making a flush of more would hold up the event loop, so they go in parts, with no checkpoint."""
 
 
 @final
@@ -37,6 +43,10 @@ class Maintenance:
         """The one on disk."""
         self.lingering_bytes = 0
         """Appended since the last spill, and known not to be read soon."""
+        self.flushing_bytes = 0
+        """The most that the flush under way keeps in memory, even if it is settled meanwhile."""
+        self.copied_to = 0
+        """The end of the records that came from another store, of which any may be a move."""
         self._disk = disk
         self._workers = workers
         self._contents = contents
@@ -52,6 +62,8 @@ class Maintenance:
         self._review_due = False
         self._short_of_space = False
         self._wanted_position = 0
+        self._is_spill_wanted = False
+        self._placing: Iterator[None] | None = None
 
     def tick(self, *, short_of_space: bool) -> None:
         self._resting = False
@@ -60,6 +72,9 @@ class Maintenance:
 
     def request_checkpoint(self, position: int) -> None:
         self._wanted_position = max(self._wanted_position, position)
+
+    def request_spill(self) -> None:
+        self._is_spill_wanted |= self._pager.unwritten_bytes > self._unwritten_bytes // 16
 
     def advance(self) -> None:
         """Start the job that is most needed, if any."""
@@ -73,38 +88,66 @@ class Maintenance:
         wanted_bytes = self._checkpoint_bytes // 8 if early else self._checkpoint_bytes
         unwritten_bytes = self._pager.unwritten_bytes
         pressure = max(unwritten_bytes, 4 * min(unwritten_bytes, self.lingering_bytes))
-        spill = pressure > self._unwritten_bytes and not self._space.full
+        is_crowded = self._is_spill_wanted or len(self._pager.unwritten) > CROWD_PAGES
+        spill = (pressure > self._unwritten_bytes or is_crowded) and not self._space.full
         is_due = log_bytes >= wanted_bytes or self._wanted_position > self.checkpoint.position
+        is_urgent = early or log_bytes >= 4 * wanted_bytes
+        if (spill or is_due) and len(self._pager.unwritten) > _PART_PAGES and not is_urgent:
+            self._is_spill_wanted = True
+            self._start(
+                Flush(
+                    self._contents,
+                    list(islice(self._pager.unwritten, _PART_PAGES)),
+                    self._next_number,
+                    spill=True,
+                )
+            )
+            return
         if spill or sparse or is_due or (early and self._committer.stuck):
             self._flush(sparse, spill=spill)
         self._review_due = bool(sparse)
 
     def _flush(self, sparse: list[Pack], *, spill: bool) -> None:
-        pages = [page for page in self._pager.unwritten if spill or is_durable(page)]
+        pages = [page for page in self._pager.unwritten if spill or page.lane.durable]
         pages += [page for pack in sparse for page in pack.pages if page is not None]
-        flush = Flush(self._contents, pages, self._next_number)
-        self._next_number += 2
+        flush = Flush(self._contents, pages, self._next_number, spill=spill)
         if spill:
-            self.lingering_bytes = 0
+            self.lingering_bytes, self._is_spill_wanted = 0, False
         position = self._committer.cut()
         if position > self.checkpoint.position or any(pack.durable for pack in sparse):
             flush.add_checkpoint(self.checkpoint.salt, position, self._committer.epoch, sparse)
-        self.busy = True
+        self._start(flush)
+
+    def _start(self, flush: Flush) -> None:
+        self._next_number += 2
+        self.busy, self.flushing_bytes = True, self._pager.unwritten_bytes
         write = partial(self._space.attempt, partial(flush.write, self._disk))
         self._workers.maintenance.submit(write, partial(self._flushed, flush))
 
     def _flushed(self, flush: Flush, fitted: bool) -> None:
         if self._finish(fitted):
-            flush.apply()
+            self._placing, self.busy = flush.apply(), True
             if flush.checkpoint is not None:
                 self.checkpoint = flush.checkpoint
                 self._committer.checkpointed(self.checkpoint.position)
+            self.place_pages()
+
+    def place_pages(self) -> None:
+        """Go on telling pages where the last flush has put them."""
+        if self._placing is not None:
+            for _ in self._placing:
+                return
+            self._placing, self.busy, self.flushing_bytes = None, False, 0
+
+    def is_placing(self) -> bool:
+        return self._placing is not None
 
     def _delete_empty_packs(self) -> bool:
         """Delete those that can go, or else start a job to unlist them and return True.
 
         Unlisting rewrites the last checkpoint without them, which takes next to no space. That is
         safe once the settlements that emptied them are synced: replay skips what is not there.
+        If the log is stuck for lack of space they cannot be, and unlisting takes their place.
         """
         while self._pager.emptied:
             self._empty.append(self._pager.emptied.pop())
@@ -117,13 +160,20 @@ class Maintenance:
                 del self._contents.packs[pack.number]
                 self._workers.reader.submit(partial(self._disk.remove, pack.name), _ignore)
         self._empty = listed
-        settled = [pack.number for pack in listed if pack.emptied_at <= self._committer.synced]
+        settled = [pack for pack in listed if self._may_unlist(pack)]
         if settled:
             self.busy = True
-            amended = self.checkpoint.without(settled, self._committer.synced)
+            position = max([self._committer.synced] + [pack.emptied_at for pack in settled])
+            amended = self.checkpoint.without([pack.number for pack in settled], position)
             write = partial(self._space.attempt, partial(write_checkpoint, self._disk, amended))
             self._workers.maintenance.submit(write, partial(self._amended, amended))
         return self.busy
+
+    def _may_unlist(self, pack: Pack) -> bool:
+        synced = self._committer.synced
+        if self._committer.stuck and max(pack.moved_by, self.copied_to) <= synced:
+            return True
+        return pack.emptied_at <= synced
 
     def _amended(self, checkpoint: Checkpoint, fitted: bool) -> None:
         if self._finish(fitted):
@@ -132,7 +182,7 @@ class Maintenance:
     def _finish(self, fitted: bool) -> bool:
         self.busy = False
         if not fitted:
-            self._resting = True
+            self._resting, self.flushing_bytes = True, 0
             self._space.ran_out()
         return fitted
 

@@ -31,7 +31,11 @@ def create_if_new(disk: Disk) -> None:
         return
     logs = [files.numbered(files.LOG, number) for number in files.numbers(disk, files.LOG)]
     is_unused = logs in ([], [files.numbered(files.LOG, 0)]) and not files.numbers(disk, files.PACK)
-    if not is_unused or read_reach(disk) or any(disk.read(name) != files.HEADER for name in logs):
+    if (
+        not is_unused
+        or read_reach(disk)
+        or any(disk.size(name) != len(files.HEADER) for name in logs)
+    ):
         raise CorruptionError(disk.path(files.CHECKPOINT), 0, "the file is missing")
     begin_log(disk, 0)
     write_checkpoint(disk, Checkpoint(salt=secrets.randbits(63)))
@@ -81,7 +85,7 @@ class Recovery:
             states = state.touched.get(index) or entry.states or bytes([RECOVERED]) * entry.slots
             if state.alive[index] and RECOVERED in states:
                 page = self._add_page(entry, states)
-                pack.attach(page, index)
+                self._contents.pager.attach(page, pack, index)
                 if index in state.touched:
                     self._contents.pager.touched[page] = None
         if pack.live_pages == 0:
@@ -117,6 +121,9 @@ class Recovery:
             file.truncate(self._whole_bytes)
             file.sync()
         disk.sync_names()
+        if disk.read(files.CHECKPOINT, 0, len(files.HEADER)) != files.HEADER:
+            # From now on the log may hold what an older release would pass over.
+            space.attempt(lambda: write_checkpoint(disk, self.checkpoint))
         for name in files.unfinished(disk):
             disk.remove(name)
         for kind in (files.PACK, files.SPILL):

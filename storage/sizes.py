@@ -22,6 +22,8 @@ class Sizes:
     """Messages go to packs once they take this much memory. At 1.25 times it, publishers pause."""
     cache_bytes: int = 24 * MIB
     """Memory for pages that were read back."""
+    cache_growth_bytes: int = 0
+    """The most that the cache adds to that, to have a page for each lane that is being read."""
     garbage_bytes: int = 32 * MIB
     """Packs that are mostly settled are rewritten once they waste this much between them."""
     reserve_bytes: int = 16 * MIB
@@ -37,5 +39,6 @@ class Sizes:
             unsynced_bytes=share // 4,
             unwritten_bytes=share * 5 // 4,
             cache_bytes=share * 3 // 4,
+            cache_growth_bytes=memory_bytes // 8,
             garbage_bytes=share,
         )

@@ -17,7 +17,7 @@ from leveret.storage.formats.message import Message
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.pager import Pager
-from leveret.storage.maintenance import Maintenance
+from leveret.storage.maintenance import CROWD_PAGES, Maintenance
 from leveret.storage.reach_recorder import ReachRecorder
 from leveret.storage.recovery import Recovery, create_if_new
 from leveret.storage.sizes import Sizes
@@ -29,7 +29,7 @@ _TICKS_PER_SWEEP: Final = 10
 class Store:
     def __init__(self, disk: Disk, workers: Workers, sizes: Sizes) -> None:
         """Open or create a store. Raises StorageError or OSError."""
-        self.pager = Pager(disk, workers.reader, sizes.cache_bytes)
+        self.pager = Pager(disk, workers.reader, sizes)
         self.contents = Contents(self.pager, sizes)
         create_if_new(disk)
         recovery = Recovery(disk, self.contents, read_checkpoint(disk))
@@ -51,8 +51,6 @@ class Store:
         self._reach = ReachRecorder(
             disk, workers.maintenance, self.committer, self.space, recovery.reach
         )
-        self.index_bytes = 0
-        """Memory that the owner's indexes of lanes take, which it keeps up."""
         self._unsynced_limit_bytes = sizes.unsynced_bytes
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
         self._ticks = 0
@@ -82,6 +80,7 @@ class Store:
         """Apply and log another store's records. Call `contents.recount` before using its lanes."""
         replay(records, self.contents)
         self._journal.copy(records)
+        self.maintenance.copied_to = self._journal.position()
 
     def note_lingering(self, message: Message) -> None:
         """Say that a message just appended will not be read soon, so it is worth flushing early."""
@@ -103,7 +102,9 @@ class Store:
 
     def is_flush_behind(self) -> bool:
         """Whether those who add to a backlog should pause."""
-        return self.pager.unwritten_bytes > self._unwritten_limit_bytes
+        pager = self.pager
+        is_crowded = len(pager.unwritten) > CROWD_PAGES * 5 // 4
+        return is_crowded or pager.unwritten_bytes > self._unwritten_limit_bytes
 
     def is_behind(self) -> bool:
         """Whether the broker's own work should pause, as a publisher would."""
@@ -111,18 +112,36 @@ class Store:
 
     def memory_bytes(self) -> int:
         """The memory that messages take, wherever in the store they are."""
-        pages = self.pager.unwritten_bytes + self.pager.cached_bytes + self.index_bytes
-        return pages + self.committer.unsynced_bytes() + self._disk.memory_bytes()
+        # The log does not copy a large body, which its page has counted.
+        unsynced_bytes = min(self.committer.unsynced_bytes(), 2 * self._unsynced_limit_bytes)
+        return self.pager.memory_bytes() + unsynced_bytes + self._disk.memory_bytes()
+
+    def message_bytes(self) -> int:
+        """About what the messages themselves take, which pages, the log and a flush may share."""
+        shared = (
+            self.pager.unwritten_bytes,
+            self.maintenance.flushing_bytes,
+            self.committer.unsynced_bytes(),
+        )
+        return max(shared) + self.pager.read_bytes()
+
+    def free_memory(self) -> None:
+        """Let go of all the messages that can be, and soon."""
+        self.maintenance.request_spill()
+        self.pager.sweep()
 
     def advance(self, now_ms: int) -> None:
         """Start whatever disk work is due. Call it again by `due_ms` at the latest."""
         self.committer.advance(now_ms)
         self._reach.advance(now_ms)
+        self.maintenance.place_pages()
         self.pager.shrink()
         if not self._closing:
             self.maintenance.advance()
 
     def due_ms(self) -> int:
+        if self.maintenance.is_placing():
+            return 0
         return min(self.committer.due_ms, self._reach.due_ms())
 
     def tick(self, *, short_of_space: bool) -> None:

@@ -55,10 +55,11 @@ class Backlog:
         self._frames: deque[tuple[int, bytes]] | None = None  # An empty one takes 600 bytes.
         self._was_overtaken = False
         self._selects = 0  # How many of the frames are a tx.select.
+        self._acknowledgements = 0
 
     def add(self, kind: int, payload: bytes) -> None:
         """Take a frame that came in any state but FLOWING."""
-        self._connection.allowance -= 1
+        self._connection.scheduler.budget -= 1
         if self.state == BLOCKED and self._may_overtake(kind, payload):
             self._was_overtaken = True
             self._channel.handle(kind, payload, 0, len(payload))
@@ -76,11 +77,13 @@ class Backlog:
 
     def block(self, publish: bytes) -> None:
         """Acknowledgements that were already waiting overtake now, before any later ones do."""
-        waiting = [self._pop() for _ in range(len(self._frames or ()))]
+        self._count(METHOD, publish, 1).appendleft((METHOD, publish))
+        may_sift = self._acknowledgements > 0 and self._channel.transaction is None
+        waiting = [self._pop() for _ in range(len(self._frames or ()) if may_sift else 0)]
         self._is_blocked = True
         self._update()
         self._connection.block()
-        for kind, payload in [(METHOD, publish), *waiting]:
+        for kind, payload in waiting:
             self.add(kind, payload)
 
     def release(self) -> None:
@@ -99,7 +102,7 @@ class Backlog:
     def catch_up(self) -> None:
         connection, channel = self._connection, self._channel
         while self.state == CATCHING_UP:
-            if connection.allowance <= 0:
+            if connection.scheduler.budget <= 0:
                 connection.resume(channel)
                 return
             kind, payload = self._pop()
@@ -135,13 +138,12 @@ class Backlog:
 
     def _may_overtake(self, kind: int, payload: bytes) -> bool:
         """An acknowledgement may, unless it belongs to a transaction with what it would pass."""
-        if kind != METHOD or self._channel.transaction is not None or self._selects:
-            return False
-        return method_index(payload, 0, len(payload)) in (BASIC_ACK, BASIC_NACK, BASIC_REJECT)
+        is_transactional = self._channel.transaction is not None or self._selects > 0
+        return _is_acknowledgement(kind, payload) and not is_transactional
 
     def _pass_to(self, successor: Backlog) -> None:
         successor._frames, self._frames = self._frames, None
-        successor._selects = self._selects
+        successor._selects, successor._acknowledgements = self._selects, self._acknowledgements
         successor._resume()
 
     def _resume(self) -> None:
@@ -166,9 +168,18 @@ class Backlog:
 
     def _count(self, kind: int, payload: bytes, change: int) -> deque[tuple[int, bytes]]:
         """Account for a frame that comes or goes, and return the frames."""
-        self._connection.backlog_bytes += change * (len(payload) + _FRAME_OBJECT_BYTES)
+        size = change * (len(payload) + _FRAME_OBJECT_BYTES)
+        self._connection.backlog_bytes += size
+        self._connection.memory.held_bytes += size
+        if _is_acknowledgement(kind, payload):
+            self._acknowledgements += change
         if kind == METHOD and payload == _TX_SELECT:
             self._selects += change
         if self._frames is None:
             self._frames = deque()
         return self._frames
+
+
+def _is_acknowledgement(kind: int, payload: bytes) -> bool:
+    index = int.from_bytes(payload[:4], "big") if kind == METHOD else 0
+    return index in (BASIC_ACK, BASIC_NACK, BASIC_REJECT)

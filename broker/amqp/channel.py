@@ -80,7 +80,7 @@ class Channel(ClientChannel):
                 raise ConnectionFault(Reply.UNEXPECTED_FRAME, problem)
             elif index in (BASIC_ACK, BASIC_NACK, BASIC_REJECT):
                 self._resolve(index, fast_path.delivery_tag(data, start, end), data[end - 1])
-            elif not self._call(decode_method(data, start, end)):
+            elif not self._call(decode_method(data, start, end), end - start):
                 self.backlog.retry(data[start:end])
         except ChannelError as error:
             self.close(error, index)
@@ -166,27 +166,28 @@ class Channel(ClientChannel):
             outcome = RETRY if flags & fast_path.NACK_REQUEUE else REJECT
         else:
             outcome = ACK
-        self.amqp.allowance -= 1 if outcome == ACK else 1 + costs.METHOD
+        self.scheduler.budget -= 1 if outcome == ACK else 1 + costs.METHOD
         if index == BASIC_REJECT or not flags & fast_path.MULTIPLE:
             self.deliveries.resolve(tag, outcome)
         elif not self.deliveries.resolve_through(tag, outcome):
             self.backlog.hold()
 
-    def _call(self, method: Method) -> bool:
+    def _call(self, method: Method, size_bytes: int) -> bool:
         """Let what came before take full effect, then handle a method. False if it must wait."""
-        self.amqp.allowance -= costs.METHOD
+        self.scheduler.budget -= costs.METHOD + size_bytes // costs.PARSED_BYTES_PER_UNIT
         if self.confirms is not None:
             self.confirms.run()
-        self.session.vhost.scheduler.run_tasks()
+        self.scheduler.catch_up()
         self.has_waited = not dispatch(self, method)
         return not self.has_waited
 
     def _may_block(self) -> bool:
-        """Not if waiting out the alarm would leave a transaction's memory tied up."""
-        return self.transaction is None or self.transaction.operations() == 0
+        """A small transaction may finish, since its acknowledgements may clear the alarm."""
+        transaction = self.transaction
+        return transaction is None or transaction.operations() == 0 or transaction.is_spooled()
 
     def _await_close(self, index: int) -> None:
-        self.amqp.allowance -= 1
+        self.scheduler.budget -= 1
         if index == CHANNEL_CLOSE:
             self.send(commands.Channel.CloseOk)
         elif index == CHANNEL_CLOSE_OK:

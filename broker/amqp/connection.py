@@ -92,6 +92,9 @@ class Connection(ClientConnection):
     def feed(self, chunk: bytes) -> None:
         self._reader.feed(chunk if self._is_greeted else self._greet(chunk))
 
+    def partial_bytes(self) -> int:
+        return self._reader.partial_bytes()
+
     def discard_input(self) -> None:
         self._reader = FrameReader(FRAME_MAX)
 
@@ -102,7 +105,7 @@ class Connection(ClientConnection):
             if not reader.advance():
                 return True
             if self.state == DRAINING:  # Whatever follows the client's close is void.
-                self.allowance -= 1
+                self.scheduler.budget -= 1
             else:
                 self.route(reader.kind, reader.channel, reader.data, reader.start, reader.end)
             self.method_index = 0
@@ -113,7 +116,7 @@ class Connection(ClientConnection):
         if channel is not None and kind != HEARTBEAT and self.state <= DRAINING:
             channel.receive(kind, data, start, end)
             return
-        self.allowance -= costs.METHOD
+        self.scheduler.budget -= costs.METHOD
         self.method_index = method_index(data, start, end) if kind == METHOD else 0
         if self.state == CLOSING:
             if self.method_index == commands.Connection.Close.index:

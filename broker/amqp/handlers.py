@@ -60,10 +60,10 @@ def _tx_select(channel: Channel, method: commands.Tx.Select) -> None:
 
 
 def _tx_commit(channel: Channel, method: commands.Tx.Commit) -> bool:
-    transaction = _transaction(channel)
-    if not transaction.is_ready(channel.release):
+    position = channel.commit(_transaction(channel))
+    if position is None:
         return False
-    channel.send_after(channel.commit(transaction), commands.Tx.CommitOk)
+    channel.send_after(position, commands.Tx.CommitOk)
     return True
 
 

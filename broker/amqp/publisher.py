@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.core.timers import Timer
 from leveret.broker.engine.operations.session import REPLY_TO
+from leveret.broker.hub.limits import LARGE_BODY_BYTES
 from leveret.protocol.amqp import fast_path
 from leveret.protocol.amqp.frames import BODY, CONTENT_PREFIX_BYTES, HEADER
 from leveret.protocol.amqp.methods import BASIC_PUBLISH
@@ -41,7 +43,11 @@ class Publisher:
         self._properties = b""
         self._accounted_properties_bytes = 0
         self._body_bytes = 0
-        self._start_of_body = bytearray()
+        self._start_of_body: BytesIO | None = (
+            None  # Unlike a bytearray, it gives its bytes uncopied.
+        )
+        self._received_bytes = 0
+        self._expected_bytes = 0  # The body's size, if that is large.
         self._heard_ms = 0
         self._timeout = Timer(self._hub.timers, self._check_progress)
 
@@ -82,28 +88,35 @@ class Publisher:
         self._state = _AWAITS_BODY
         if self._body_bytes == 0:
             self._finish(b"")
-        elif len(self._properties) > _SMALL_PROPERTIES_BYTES:
+        elif self._body_bytes > LARGE_BODY_BYTES or len(self._properties) > _SMALL_PROPERTIES_BYTES:
+            if self._body_bytes > LARGE_BODY_BYTES:
+                self._expected_bytes = self._body_bytes
+                self._connection.expect_body(self._body_bytes)
             self._accounted_properties_bytes = len(self._properties)
-            self._hub.alarms.client_bytes += len(self._properties)
+            self._connection.memory.input_bytes += len(self._properties)
             self._await_more()
 
     def _on_body(self, piece: bytes) -> None:
         self._expect(_AWAITS_BODY)
-        if len(piece) == self._body_bytes and self._heard_ms == 0:
+        if len(piece) == self._body_bytes and (self._heard_ms == 0 or self._received_bytes == 0):
+            if self._heard_ms:
+                self._drop_body()
             self._finish(piece)
             return
-        if len(self._start_of_body) + len(piece) > self._body_bytes:
+        if self._received_bytes + len(piece) > self._body_bytes:
             problem = f"the body is longer than the {self._body_bytes} bytes announced"
             raise ConnectionFault(Reply.FRAME_ERROR, problem)
         if self._connection.unfinished_bytes + len(piece) > 2 * self._max_message_bytes:
             raise precondition_failed(
                 f"this connection's unfinished messages exceed {2 * self._max_message_bytes} bytes"
             )
-        self._start_of_body += piece
+        if self._start_of_body is None:
+            self._start_of_body = BytesIO()
+        self._received_bytes += self._start_of_body.write(piece)
         self._account(len(piece))
-        self._connection.allowance -= 1
-        if len(self._start_of_body) == self._body_bytes:
-            body = bytes(self._start_of_body)
+        self._connection.scheduler.budget -= 1
+        if self._received_bytes == self._body_bytes:
+            body = self._start_of_body.getvalue()
             self._drop_body()
             self._finish(body)
         else:
@@ -135,15 +148,18 @@ class Publisher:
         self._timeout.fire_by(self._heard_ms + self._hub.limits.body_timeout_ms)
 
     def _drop_body(self) -> None:
-        self._hub.alarms.client_bytes -= self._accounted_properties_bytes
+        self._connection.memory.input_bytes -= self._accounted_properties_bytes
         self._accounted_properties_bytes = 0
-        self._account(-len(self._start_of_body))
-        self._start_of_body = bytearray()
+        self._account(-self._received_bytes)
+        self._start_of_body, self._received_bytes = None, 0
+        if self._expected_bytes:
+            self._connection.end_body(self._expected_bytes)
+            self._expected_bytes = 0
         self._heard_ms = 0
 
     def _account(self, size: int) -> None:
         self._connection.unfinished_bytes += size
-        self._hub.alarms.client_bytes += size
+        self._connection.memory.input_bytes += size
 
     def _check_progress(self) -> None:
         """A body left half sent would hold its memory, and perhaps an alarm, for ever."""

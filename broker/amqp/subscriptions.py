@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, final
 
 from pamqp.commands import Basic
 
-from leveret.broker.engine.core import costs
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.protocol.content.strings import short_string
@@ -49,4 +48,3 @@ class Getter(ClientConsumer):
         self._channel.send_message(
             Basic.GetOk, message, delivery_tag=tag, redelivered=redelivered, message_count=count
         )
-        self._channel.amqp.allowance -= len(message.body) // costs.SOCKET_BYTES_PER_UNIT

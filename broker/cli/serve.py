@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,7 +39,9 @@ def serve(config: Path | None, **flags: object) -> None:
     _keep_freed_buffers()
     # Messages in flight are freed by their counts. At the default of 700 they would also be
     # walked again and again, and set off full collections whose cost grows with the queues.
-    gc.set_threshold(50_000, 2, 10)
+    # Much more than this, and each young collection would hold up the loop.
+    gc.set_threshold(10_000, 1, 100)
+    sys.setswitchinterval(0.001)  # How long the loop waits for a flush's thread, each time.
     uvloop.run(_run(settings))
 
 

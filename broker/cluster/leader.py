@@ -124,9 +124,9 @@ class Leadership:
                 del self._feeds[feed.member]
             self._note_progress()
 
-    def _ship(self, position: int, records: bytes) -> None:
+    def _ship(self, position: int, records: list[bytes]) -> None:
         if self._feeds:
-            encoded = wire.encode(wire.Records(position, records))
+            encoded = wire.encode(wire.Records(position, b"".join(records)))
             for feed in self._feeds.values():
                 feed.ship(encoded)
 

@@ -56,4 +56,4 @@ class Replica(StoreRunner):
             store.contents.forget_stale_failures()
             store.tick(short_of_space=False)
         store.advance(now_ms)
-        return self._tick_ms - now_ms
+        return max(0, min(self._tick_ms, store.due_ms()) - now_ms)

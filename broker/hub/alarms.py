@@ -3,6 +3,7 @@
 import logging
 from typing import Final, final
 
+from leveret.broker.engine.core.memory import Memory
 from leveret.broker.hub.limits import Limits
 from leveret.storage.store import Store
 
@@ -16,21 +17,17 @@ _TOO_FEW_NODES: Final = "too few cluster nodes are in sync"
 class Alarms:
     """Memory is what the broker accounts for. Its resident size may not fall when that is freed."""
 
-    def __init__(self, store: Store, limits: Limits) -> None:
+    def __init__(self, store: Store, memory: Memory, limits: Limits) -> None:
         self.memory = False
         self.disk = False
         self.cluster = False
         self.reason = ""
         """What connection.blocked tells clients, or empty while all is well."""
-        self.client_bytes = 0
-        """Memory that connections hold: parts of messages, transactions, unsettled deliveries."""
         self._store = store
+        self._memory = memory
         self._limits = limits
         self._measure_ms = 0
         self._imposed = ""
-
-    def memory_bytes(self) -> int:
-        return self._store.memory_bytes() + self.client_bytes
 
     def impose(self, reason: str) -> None:
         """Hold publishers back from the next update on, with nothing short. Empty lifts that."""
@@ -58,11 +55,12 @@ class Alarms:
         floor = self._limits.disk_free_bytes * (11 if self.disk else 10) // 10
         ceiling = self._limits.memory_bytes * (9 if self.memory else 10) // 10
         disk = space.full or space.free_bytes < floor
-        memory = self.memory_bytes() > ceiling
+        used_bytes = self._memory.used_bytes()
+        memory = used_bytes - self._memory.held_bytes > ceiling  # Held input waits for its end.
         if disk != self.disk:
             _announce("Disk", disk, f"{space.free_bytes} bytes are free")
         if memory != self.memory:
-            _announce("Memory", memory, f"{self.memory_bytes()} bytes are in use")
+            _announce("Memory", memory, f"{used_bytes} bytes are in use")
         self.disk, self.memory = disk, memory
         short = [name for name, is_short in (("disk", disk), ("memory", memory)) if is_short]
         other = _TOO_FEW_NODES if self.cluster else self._imposed

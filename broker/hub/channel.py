@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leveret.broker.auth.users import READ
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.core.memory import CHANNEL_BYTES
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.operations.transaction import Transaction
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.vhosts.commit import Commit, CommitListener
 from leveret.broker.hub.confirms import Confirms
 from leveret.broker.hub.deliveries import Deliveries
 from leveret.broker.hub.faults import FaultyConfirms
@@ -21,9 +24,11 @@ if TYPE_CHECKING:
     from leveret.broker.hub.connection import ClientConnection
 
 
-class ClientChannel:
+class ClientChannel(CommitListener):
     def __init__(self, connection: ClientConnection, number: int, session: Session) -> None:
+        connection.memory.check_client("a channel")
         self.connection = connection
+        self.scheduler = connection.scheduler
         self.number = number
         self.session = session
         self.is_open = True
@@ -34,7 +39,8 @@ class ClientChannel:
         self.confirms: Confirms | None = None
         self.transaction: Transaction | None = None
         self.deliveries = Deliveries(self)
-        self._transaction_bytes = 0
+        self._commit: Commit | None = None  # From a commit's start until it is answered.
+        connection.memory.client_bytes += CHANNEL_BYTES
         session.vhost.shared.churn.channel_created += 1
 
     # What a protocol supplies.
@@ -79,7 +85,7 @@ class ClientChannel:
     def publish(self, message: Message, summary: Summary, *, mandatory: bool) -> None:
         queues = self.session.producer.admit(message, summary)
         self.traffic.publish += 1
-        self.connection.allowance -= 1
+        self.scheduler.budget -= 1
         if self.transaction is not None:
             self.transaction.add_message(message, queues, mandatory=mandatory)
             self._check_transaction(self.transaction)
@@ -89,9 +95,8 @@ class ClientChannel:
             self.enqueue(message, queues, mandatory=mandatory)
 
     def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
-        self.connection.allowance -= len(queues)
         if not queues:
-            self._note_unroutable(message, mandatory=mandatory)
+            self.note_unroutable(message, mandatory=mandatory)
         return self.session.producer.enqueue(message, queues, mandatory=mandatory)
 
     def resolve(self, tag: int, delivery: Delivery, outcome: int) -> None:
@@ -101,21 +106,29 @@ class ClientChannel:
             self.transaction.add_outcome(tag, delivery, outcome)
             self._check_transaction(self.transaction)
 
-    def commit(self, transaction: Transaction) -> int:
-        """Call it once that `is_ready`. Returns the log position that the answer must wait for."""
-        self.connection.allowance -= transaction.operations()
-        committed = transaction.commit()
-        self._account_for(transaction)
-        for message, mandatory in committed.unroutable:
-            self._note_unroutable(message, mandatory=mandatory)
-        if committed.is_partial:
+    def commit(self, transaction: Transaction) -> int | None:
+        """Returns the log position that the answer must wait for.
+
+        If None, it is under way: call this again once the channel is released.
+        """
+        if self._commit is None:
+            self._commit = transaction.commit(self)
+        if not self._commit.is_done:
+            return None
+        commit, self._commit = self._commit, None
+        if commit.is_partial:
             raise precondition_failed("partial tx completion: a full queue refused a message")
-        return committed.position
+        return commit.position
 
     def roll_back(self, transaction: Transaction) -> None:
         for tag, delivery in transaction.roll_back():
             self.deliveries.keep(tag, delivery)
-        self._account_for(transaction)
+
+    def note_unroutable(self, message: Message, *, mandatory: bool) -> None:
+        self.traffic.count_unroutable(returned=mandatory)
+        if mandatory and self.is_open:
+            self.scheduler.budget -= costs.METHOD
+            self.write_return(message)
 
     # Its end.
 
@@ -146,27 +159,15 @@ class ClientChannel:
             self.session.vhost.shared.churn.channel_closed += 1
             if self.transaction is not None:
                 self.roll_back(self.transaction)
+            self.connection.memory.client_bytes -= CHANNEL_BYTES
             self.deliveries.stop(evicted=self.evicted)
 
-    def _note_unroutable(self, message: Message, *, mandatory: bool) -> None:
-        self.traffic.count_unroutable(returned=mandatory)
-        if mandatory:
-            self.write_return(message)
-
-    def _account_for(self, transaction: Transaction) -> None:
-        growth = transaction.size_bytes - self._transaction_bytes
-        self._transaction_bytes += growth
-        self.connection.transaction_bytes += growth
-        self.connection.hub.alarms.client_bytes += growth
-
     def _check_transaction(self, transaction: Transaction) -> None:
-        self._account_for(transaction)
         limits = self.connection.hub.limits
         if transaction.size_bytes > limits.max_transaction_bytes:
             limit = f"{limits.max_transaction_bytes} bytes"
-        elif self.connection.transaction_bytes > 2 * limits.max_transaction_bytes:
-            # An alarm does not stop a transaction that has begun, and each channel may have one.
-            limit = f"{2 * limits.max_transaction_bytes} bytes for all those of one connection"
+        elif transaction.memory_bytes() > self.connection.memory.quarter_bytes * 2:
+            limit = "half of memory_limit, for the routes of its messages"
         elif transaction.operations() > limits.max_transaction_operations:
             limit = f"{limits.max_transaction_operations} publishes and acknowledgements"
         else:

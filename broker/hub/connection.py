@@ -3,6 +3,7 @@
 It stops reading while any of these holds, so that none of its buffers grows without bound:
   - it has used its allowance for this turn, with input left in hand;
   - the disk is behind with what it published;
+  - there is no memory for the large body that it has announced;
   - its waiting channels have a full backlog;
   - its client is not reading the replies.
 """
@@ -17,9 +18,10 @@ from leveret.broker.auth.login import Peer
 from leveret.broker.auth.users import User
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.failures import is_fatal
+from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
 from leveret.broker.engine.node.clients import Client
 from leveret.broker.engine.operations.session import Session
-from leveret.broker.hub.limits import BACKLOG_BYTES
+from leveret.broker.hub.limits import BACKLOG_BYTES, SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Outbox, Transport
 from leveret.broker.hub.watchdog import Watchdog
 from leveret.protocol.content.buffer import OutputBuffer
@@ -43,6 +45,9 @@ READ_CLOSED: Final = 4
 """Nothing more is read: the stream is broken, or the last word has been said."""
 CLOSED: Final = 5
 
+_QUIET_BYTES: Final = 2048
+"""A connection with less input than this goes before the others."""
+
 
 class Negotiated(NamedTuple):
     """What a connection has agreed with its client, for an operator to see."""
@@ -64,14 +69,20 @@ class ClientConnection(Client):
         self.session: Session | None = None
         self.since_ms = hub.node.scheduler.now_ms
         self.received_bytes = 0
-        self.outbox = Outbox(transport, output)
-        self.allowance = costs.READ_ALLOWANCE
+        self.outbox = Outbox(transport, output, hub.node.memory)
+        self.scheduler = hub.node.scheduler
+        """While its input is being handled, the budget here is this connection's allowance."""
+        self.memory = hub.node.memory
         self.backlog_bytes = 0
         """The input that its waiting channels keep."""
         self.unfinished_bytes = 0
         """What has come of the messages that its channels are still receiving."""
-        self.transaction_bytes = 0
-        """What its channels' open transactions hold."""
+        self._allowance = hub.read_share
+        self._was_costly = False
+        self._unhandled_bytes = 0
+        self._counted_bytes = 0
+        self._wanted_bytes = 0  # Of large bodies that it has announced, and is yet to be read for.
+        self._admitted_bytes = 0
         self._chunks: deque[bytes] = deque()
         self._in_hand = False
         self._released: deque[ClientChannel] = deque()
@@ -81,6 +92,8 @@ class ClientConnection(Client):
         self._reading = True
         self._is_one_too_many = len(hub.connections) >= hub.limits.max_connections
         self._watchdog = Watchdog(hub, self)
+        self._fixed_bytes = CONNECTION_BYTES + (TLS_BYTES if peer.is_tls else 0)
+        self.memory.client_bytes += self._fixed_bytes
         hub.connections[self] = None
         hub.node.churn.connection_created += 1
 
@@ -98,6 +111,10 @@ class ClientConnection(Client):
 
     def handle_input(self) -> bool:
         """Handle what was fed, for as long as `may_handle`. True once all of it is used."""
+        raise NotImplementedError
+
+    def partial_bytes(self) -> int:
+        """The memory that is kept of input that has been used, as for an unfinished frame."""
         raise NotImplementedError
 
     def discard_input(self) -> None:
@@ -126,7 +143,8 @@ class ClientConnection(Client):
         self._watchdog.silent_beats = 0
         self.received_bytes += len(data)
         if self.state < READ_CLOSED and data:
-            self.allowance -= len(data) // costs.SOCKET_BYTES_PER_UNIT
+            self._allowance -= len(data) // costs.SOCKET_BYTES_PER_UNIT
+            self._unhandled_bytes += len(data)
             if self._in_hand:
                 self._chunks.append(data)
             else:
@@ -153,6 +171,9 @@ class ClientConnection(Client):
         self.outbox.buffer.take()
         self._chunks.clear()
         self.discard_input()
+        self.outbox.forget()
+        self._count_input(0)
+        self.memory.client_bytes -= self._fixed_bytes
 
     def close(self, error: AmqpError) -> None:
         """Close from the broker's side."""
@@ -193,7 +214,9 @@ class ClientConnection(Client):
 
     def carry_on(self) -> None:
         self._runnable = False
-        self._work()
+        self.touch()
+        if self._may_work():
+            self._work()
 
     def flush(self) -> None:
         self._touched = False
@@ -201,12 +224,16 @@ class ClientConnection(Client):
             self.outbox.send(even_if_full=True)
             return
         self.outbox.send()
-        self.allowance = costs.READ_ALLOWANCE
+        self._allowance = self.hub.read_share
         if not self._throttled:
             self.review_throttle()
-        if (self._in_hand or self._released) and self._may_work() and not self._runnable:
+        has_input = (self._in_hand or bool(self._released)) and self._may_work()
+        if (has_input or self.outbox.has_more()) and not self._runnable:
             self._runnable = True
-            self.hub.runnable.append(self)
+            if self._is_quiet():
+                self.hub.runnable.appendleft(self)
+            else:
+                self.hub.runnable.append(self)
         self._update_reading()
 
     def review_throttle(self) -> None:
@@ -214,6 +241,8 @@ class ClientConnection(Client):
         is_ahead = self.session is not None and self.session.producer.is_ahead_of_disk()
         was_throttled = self._throttled
         self._throttled = is_ahead and not self.hub.alarms.reason and self.state == RUNNING
+        if self._wanted_bytes and not self._admit_bodies():
+            self._throttled = True
         if self._throttled:
             self.hub.throttled.append(self)
         elif was_throttled:
@@ -238,6 +267,7 @@ class ClientConnection(Client):
             session = Session(node.vhosts[vhost], user)
         except ChannelError as refusal:
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
+        self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
         self.session, self.state = session, RUNNING
         self._watchdog.opened(heartbeat_s)
@@ -245,12 +275,43 @@ class ClientConnection(Client):
         return session
 
     def may_handle(self) -> bool:
-        return self.allowance > 0 and self.state < READ_CLOSED
+        return self.scheduler.budget > 0 and self.state < READ_CLOSED
+
+    def expect_body(self, size_bytes: int) -> None:
+        """One over LARGE_BODY_BYTES is announced. Call `end_body` once it has come, or will not."""
+        self._wanted_bytes += size_bytes
+        if not self._admit_bodies():
+            self.scheduler.budget = 0
+            self._allowance = 0
+
+    def end_body(self, size_bytes: int) -> None:
+        unwanted_bytes = min(size_bytes, self._wanted_bytes)
+        self._wanted_bytes -= unwanted_bytes
+        self._admitted_bytes -= size_bytes - unwanted_bytes
+        self.memory.note_body_end(size_bytes - unwanted_bytes)
+
+    def awaits_memory(self) -> bool:
+        return self._wanted_bytes > 0
+
+    def memory_bytes(self) -> int:
+        """What it takes for as long as its client neither reads, nor finishes what it has begun."""
+        transactions = [each.transaction for each in self.list_channels()]
+        open_bytes = sum([each.memory_bytes() for each in transactions if each is not None])
+        return (
+            open_bytes
+            + self._counted_bytes
+            + max(self.unfinished_bytes, self._admitted_bytes)
+            + self.outbox.memory_bytes()
+        )
+
+    def has_unacknowledged(self) -> bool:
+        return any(each.deliveries.unacked for each in self.list_channels())
 
     def touch(self) -> None:
         """See that it is flushed at the end of this turn."""
         if not self._touched:
             self._touched = True
+            self.scheduler.budget -= costs.SOCKET_WRITE
             self.hub.touched.append(self)
 
     def block(self) -> None:
@@ -297,13 +358,28 @@ class ClientConnection(Client):
         self._update_reading()
 
     def _use_allowance(self) -> None:
-        while self._released and self.allowance > 0:
-            self._released.popleft().catch_up()
-        while self._in_hand and self.handle_input():
-            if self._chunks:
-                self.feed(self._chunks.popleft())
-            else:
-                self._in_hand = False
+        hub, scheduler = self.hub, self.scheduler
+        granted = min(self._allowance, hub.allowance(is_quiet=self._is_quiet()))
+        others, scheduler.budget = scheduler.budget, granted
+        try:
+            while self._released and scheduler.budget > 0:
+                self._released.popleft().catch_up()
+            while self._in_hand and self.handle_input():
+                if self._chunks:
+                    self.feed(self._chunks.popleft())
+                else:
+                    self._in_hand, self._unhandled_bytes = False, 0
+        finally:
+            self._allowance -= granted - scheduler.budget
+            hub.read_budget -= granted - scheduler.budget
+            hub.readers += 1
+            if granted > 0:
+                self._was_costly = granted - scheduler.budget > costs.READ_ALLOWANCE
+            scheduler.budget = others
+            self._count_input(self._unhandled_bytes + self.partial_bytes())
+
+    def _is_quiet(self) -> bool:
+        return self._unhandled_bytes + self.backlog_bytes < _QUIET_BYTES and not self._was_costly
 
     def _has_waiting_channels(self) -> bool:
         return bool(self._released) or any(each.is_waiting() for each in self.list_channels())
@@ -311,11 +387,32 @@ class ClientConnection(Client):
     def _may_work(self) -> bool:
         return not self._throttled and not self.outbox.is_overrun()
 
+    def _may_hold_more(self) -> bool:
+        """One that has deliveries is read further, as its acknowledgements may clear an alarm."""
+        if self.backlog_bytes < SMALL_WRITE_BYTES:
+            return True
+        room = self.memory.room_to_hold()
+        if self.backlog_bytes < BACKLOG_BYTES and room > 0.5:
+            return True
+        return room > 0 and self in self.hub.blocked and self.has_unacknowledged()
+
+    def _admit_bodies(self) -> bool:
+        """It never waits while one is arriving, as their frames may be mixed."""
+        if not self.memory.admit_body(self._wanted_bytes, must=self._admitted_bytes > 0):
+            return False
+        self._admitted_bytes += self._wanted_bytes
+        self._wanted_bytes = 0
+        return True
+
+    def _count_input(self, size_bytes: int) -> None:
+        self.memory.input_bytes += size_bytes - self._counted_bytes
+        self._counted_bytes = size_bytes
+
     def _update_reading(self) -> None:
         if self.state >= CLOSING:
             wanted = self.state == READ_CLOSED or not self._in_hand
         else:
-            wanted = not self._in_hand and self.backlog_bytes < BACKLOG_BYTES and self._may_work()
+            wanted = not self._in_hand and self._may_work() and self._may_hold_more()
         if wanted != self._reading and not self.transport.is_closing():
             self._reading = wanted
             if wanted:

@@ -50,7 +50,8 @@ class ClientConsumer(Consumer):
 
     def cancel_by_broker(self) -> None:
         self._deliveries.forget(self)
-        self.write_cancel()
+        if self.channel.is_open:
+            self.write_cancel()
 
 
 def _ack_timeout_ms(queue: Queue, arguments: Table, limits: Limits) -> int:

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Final, final
+from typing import TYPE_CHECKING, final
 
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.memory import CONSUMER_BYTES, DELIVERY_BYTES, table_bytes
 from leveret.broker.engine.core.timers import Timer
-from leveret.broker.engine.queues.delivery import RECALL, REQUEUE, Delivery, resolve_all
+from leveret.broker.engine.queues.delivery import (
+    RECALL,
+    REQUEUE,
+    Delivery,
+    resolve_all,
+    resolve_each,
+)
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.protocol.content.errors import ChannelError, precondition_failed
@@ -14,8 +22,6 @@ from leveret.storage.sizes import NEVER
 
 if TYPE_CHECKING:
     from leveret.broker.hub.channel import ClientChannel
-
-_DELIVERY_OBJECT_BYTES: Final = 200
 
 
 @final
@@ -40,13 +46,16 @@ class Deliveries:
         self._hub = channel.connection.hub
         self._outbox = channel.connection.outbox
         self._scheduler = channel.session.vhost.scheduler
+        self._memory = channel.connection.memory
         self._ack_timer = Timer(self._hub.timers, self._check_ack_deadlines)
 
     def subscribe(self, consumer: ClientConsumer) -> None:
+        self._memory.check_client("a consumer")
         consumer.prefetch_count = self.prefetch_count
         consumer.prefetch_bytes = self.prefetch_bytes
         consumer.queue.subscribe(consumer)
         self.consumers[consumer.tag] = consumer
+        self._memory.client_bytes += CONSUMER_BYTES + table_bytes(consumer.arguments)
 
     def cancel(self, consumer: ClientConsumer) -> None:
         self.forget(consumer)
@@ -54,6 +63,7 @@ class Deliveries:
 
     def forget(self, consumer: ClientConsumer) -> None:
         del self.consumers[consumer.tag]
+        self._memory.client_bytes -= CONSUMER_BYTES + table_bytes(consumer.arguments)
         self._paused.pop(consumer, None)
         if consumer is self.reply_consumer:
             self.reply_consumer = None
@@ -62,6 +72,8 @@ class Deliveries:
         """If not, the consumer is resumed when there may be."""
         if not self._outbox.has_room():
             self._outbox.waiting[self] = None
+        elif not (consumer.no_ack or self._memory.may_deliver(len(self.unacked))):
+            self._hub.short_of_memory[self] = None
         elif self.flowing and (consumer.no_ack or self._fits_shared_prefetch(body_bytes)):
             return True
         self._paused[consumer] = None
@@ -93,7 +105,7 @@ class Deliveries:
         if not self.unacked or tag < self._oldest_tag:
             self._oldest_tag = tag
         self.unacked[tag] = delivery
-        self._hub.alarms.client_bytes += _DELIVERY_OBJECT_BYTES
+        self._memory.delivery_bytes += DELIVERY_BYTES
         self._ack_timer.fire_by(delivery.deadline_ms)
 
     def resolve(self, tag: int, outcome: int) -> None:
@@ -111,15 +123,16 @@ class Deliveries:
             raise _unknown(last_tag)
         tags = self._tags_through(last_tag or self._last_tag)
         if self._channel.transaction is None:
-            return self._scheduler.start(self._job(tags, outcome))
+            return self._resolve_all(tags, outcome)
         for tag in tags:
+            self._scheduler.budget -= 1
             if tag in self.unacked:
                 self.resolve(tag, outcome)
         return True
 
     def requeue_all(self) -> bool:
         """Returns as `resolve_through` does. It is no part of any transaction."""
-        return self._scheduler.start(self._job(self._tags_through(self._last_tag), REQUEUE))
+        return self._resolve_all(self._tags_through(self._last_tag), REQUEUE)
 
     def queues(self) -> set[Queue]:
         """Those that it consumes from or holds messages of, apart from its own reply queue."""
@@ -130,12 +143,18 @@ class Deliveries:
     def stop(self, *, evicted: bool) -> None:
         self._ack_timer.cancel()
         self._outbox.waiting.pop(self, None)
-        for consumer in list(self.consumers.values()):
-            self.cancel(consumer)
-        if self.unacked:
-            outcome = RECALL if evicted else REQUEUE
-            deliveries = self._take_each(list(self.unacked))
-            self._scheduler.start(resolve_all(self._scheduler, deliveries, outcome))
+        self._hub.short_of_memory.pop(self, None)
+        self.flowing = False
+        if self.consumers or self.unacked:
+            self._scheduler.start(self._give_back(RECALL if evicted else REQUEUE))
+
+    def _give_back(self, outcome: int) -> Iterator[None]:
+        for consumer in self._scheduler.each(list(self.consumers.values()), costs.CANCEL):
+            if consumer is None:
+                yield
+            elif consumer.tag in self.consumers:
+                self.cancel(consumer)
+        yield from resolve_each(self._scheduler, self._take_each(list(self.unacked)), outcome)
 
     def _fits_shared_prefetch(self, body_bytes: int) -> bool:
         if 0 < self.shared_count <= self._prefetched:
@@ -146,7 +165,7 @@ class Deliveries:
     def _take(self, tag: int) -> Delivery | None:
         delivery = self.unacked.pop(tag, None)
         if delivery is not None:
-            self._hub.alarms.client_bytes -= _DELIVERY_OBJECT_BYTES
+            self._memory.delivery_bytes -= DELIVERY_BYTES
         return delivery
 
     def _tags_through(self, last_tag: int) -> Iterable[int]:
@@ -156,13 +175,9 @@ class Deliveries:
             return range(oldest, last_tag + 1)
         return [tag for tag in self.unacked if tag <= last_tag]
 
-    def _job(self, tags: Iterable[int], outcome: int) -> Iterator[None]:
-        has_waited = False
-        for _ in resolve_all(self._scheduler, self._take_each(tags), outcome):
-            has_waited = True
-            yield
-        if has_waited and self._channel.is_open:
-            self._channel.release()
+    def _resolve_all(self, tags: Iterable[int], outcome: int) -> bool:
+        channel = self._channel
+        return resolve_all(channel.session.vhost, self._take_each(tags), outcome, channel.release)
 
     def _take_each(self, tags: Iterable[int]) -> Iterator[Delivery]:
         for tag in tags:

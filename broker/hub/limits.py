@@ -8,10 +8,16 @@ from leveret.storage.sizes import MIB
 
 WRITE_BYTES: Final = 256 * 1024
 """Output goes to the transport at the end of a turn, or as soon as there is this much."""
+SMALL_WRITE_BYTES: Final = 8 * 1024
+"""In place of WRITE_BYTES and UNREAD_REPLY_BYTES, while clients have left much unread."""
+SLICE_BYTES: Final = MIB
+"""The most that the transport is given at once, as TLS encrypts it all then."""
 UNREAD_REPLY_BYTES: Final = 4 * MIB
 """A client that leaves this much unread, on top of a full socket, is not read from either."""
 BACKLOG_BYTES: Final = 4 * MIB
 """Input that is kept for a connection's waiting channels, before it is read from no more."""
+LARGE_BODY_BYTES: Final = 256 * 1024
+"""A larger body is not read until there is memory for it."""
 
 CLOSE_TIMEOUT_MS: Final = 2000
 

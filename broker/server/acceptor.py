@@ -20,7 +20,7 @@ from leveret.broker.server.tasks import Tasks, Work, spawn
 
 log = logging.getLogger("leveret.connection")
 
-ProtocolFactory = Callable[[Origin | None], asyncio.Protocol]
+ProtocolFactory = Callable[[Origin | None], asyncio.BaseProtocol]
 """Takes whom a proxy is calling for, if the client is one."""
 
 _ACCEPT_RETRY_S = 0.1

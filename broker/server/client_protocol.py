@@ -7,6 +7,7 @@ from typing import cast
 from leveret.broker.auth.login import Peer
 from leveret.broker.hub.connection import ClientConnection
 from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Transport
 from leveret.broker.server.machine import SPARE_DESCRIPTORS
 from leveret.broker.server.proxies import Origin, is_loopback
@@ -17,6 +18,8 @@ from leveret.broker.server.tls import certificate_name
 ConnectionType = Callable[[Hub, Transport, Peer], ClientConnection]
 
 _MAX_BEING_REFUSED = SPARE_DESCRIPTORS // 4
+_FULL_READ_BYTES = 256_000  # uvloop's own buffer.
+_LEAST_READ_BYTES = 4096
 
 
 def room_for_sockets(runtime: Runtime) -> int:
@@ -24,7 +27,22 @@ def room_for_sockets(runtime: Runtime) -> int:
     return runtime.hub.limits.max_connections + _MAX_BEING_REFUSED - len(runtime.hub.connections)
 
 
-class ClientProtocol(asyncio.Protocol):
+def client_protocol(
+    runtime: Runtime, connection_type: ConnectionType, login_from: str, origin: Origin | None = None
+) -> asyncio.BaseProtocol:
+    """Each connection may have one read in hand, so the more there are, the less the later read."""
+    is_crowded = _read_bytes(runtime) < _FULL_READ_BYTES
+    return (_SparingProtocol if is_crowded else ClientProtocol)(
+        runtime, connection_type, login_from, origin
+    )
+
+
+def _read_bytes(runtime: Runtime) -> int:
+    share = runtime.node.memory.quarter_bytes // 2 // (1 + len(runtime.hub.connections))
+    return min(max(share, _LEAST_READ_BYTES), _FULL_READ_BYTES)
+
+
+class _Joint(asyncio.BaseProtocol):
     def __init__(
         self,
         runtime: Runtime,
@@ -49,6 +67,7 @@ class ClientProtocol(asyncio.Protocol):
         if peer is None or is_full or hub.node.stopping or self._runtime.failure:
             stream.abort()
             return
+        stream.set_write_buffer_limits(SMALL_WRITE_BYTES)  # What it holds is counted from then on.
         self._runtime.run(self._connect, stream, peer)
 
     def _connect(self, stream: asyncio.Transport, peer: Peer) -> None:
@@ -65,10 +84,6 @@ class ClientProtocol(asyncio.Protocol):
         is_tls = stream.get_extra_info("sslcontext") is not None
         return Peer(name, origin.is_loopback, certified, is_tls=is_tls)
 
-    def data_received(self, data: bytes) -> None:
-        if self._connection is not None:
-            self._runtime.run(self._connection.receive, data)
-
     def pause_writing(self) -> None:
         if self._connection is not None:
             self._connection.pause_writing()
@@ -81,3 +96,27 @@ class ClientProtocol(asyncio.Protocol):
         if self._connection is not None:
             self._runtime.run(self._connection.lost)
             self._connection = None
+
+
+class ClientProtocol(_Joint, asyncio.Protocol):
+    def data_received(self, data: bytes) -> None:
+        """As `Runtime.run` would, without the cost of one more call."""
+        if self._connection is not None:
+            self._runtime.wake()
+            try:
+                self._connection.receive(data)
+            except Exception as error:  # noqa: BLE001 - `Runtime.close` raises it
+                self._runtime.fail(error)
+
+
+class _SparingProtocol(_Joint, asyncio.BufferedProtocol):
+    _buffer = bytearray()
+
+    def get_buffer(self, sizehint: int) -> bytearray:
+        self._buffer = bytearray(_read_bytes(self._runtime))
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        data, self._buffer = bytes(memoryview(self._buffer)[:nbytes]), bytearray()
+        if self._connection is not None:
+            self._runtime.run(self._connection.receive, data)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from leveret.broker.server.acceptor import Acceptor
-from leveret.broker.server.client_protocol import ClientProtocol, room_for_sockets
+from leveret.broker.server.client_protocol import client_protocol, room_for_sockets
 from leveret.broker.server.listeners import BoundListener
 from leveret.broker.server.proxies import Address
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
@@ -54,7 +54,7 @@ async def serving_clients(server: Server) -> AsyncIterator[None]:
     try:
         for bound in server.listeners:
             if kind := bound.listener.connection_type:
-                protocol = partial(ClientProtocol, runtime, kind, settings.tls_login_from)
+                protocol = partial(client_protocol, runtime, kind, settings.tls_login_from)
                 await acceptor.listen(bound.sockets, protocol, bound.tls, bound.proxies)
         yield
     finally:

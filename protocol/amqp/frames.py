@@ -49,10 +49,15 @@ class FrameReader:
         self._prefix = b""
         self._pieces: list[bytes | memoryview] = []
         self._missing_bytes = 0
+        self._partial_bytes = 0
 
     def feed(self, chunk: bytes) -> None:
         self._chunk = chunk
         self._offset = 0
+
+    def partial_bytes(self) -> int:
+        """The memory that an unfinished frame takes."""
+        return self._partial_bytes
 
     def advance(self) -> bool:
         chunk = self._chunk
@@ -69,6 +74,7 @@ class FrameReader:
             self.start, self.end = 0, len(self.data)
             self._prefix = b""
             self._pieces.clear()
+            self._partial_bytes = 0
             return True
         self.data = self._chunk = b""
         self._offset = 0
@@ -91,6 +97,7 @@ class FrameReader:
             # A view saves a copy but keeps the whole chunk, which only a large piece is worth.
             chunk = memoryview(self._chunk) if size > MIN_FRAME_MAX else self._chunk
             self._pieces.append(chunk[self._offset : self._offset + size])
+            self._partial_bytes += len(self._chunk) if size > MIN_FRAME_MAX else size + 40
             self._missing_bytes -= size
             self._offset += size
         return self._offset < len(self._chunk)

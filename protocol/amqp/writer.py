@@ -72,6 +72,7 @@ class FrameWriter(OutputBuffer):
 
     def _long_body(self, channel: int, body: bytes, room: int) -> None:
         view = memoryview(body)
+        self.bodies.append(body)
         for start in range(0, len(body), room):
             size = min(room, len(body) - start)
             self._begin(BODY, channel, size)

@@ -10,6 +10,8 @@ class OutputBuffer:
         self._buffer = BytesWriter()
         self._chunks: list[bytes | memoryview] = []
         self._chunk_bytes = 0
+        self.bodies: list[bytes] = []
+        """What `attach` has been given parts of, since the last `take`."""
 
     def size(self) -> int:
         return self._chunk_bytes + len(self._buffer)
@@ -20,6 +22,18 @@ class OutputBuffer:
         chunks = self._chunks
         self._chunks = []
         self._chunk_bytes = 0
+        if self.bodies:
+            self.bodies = []
+        return chunks
+
+    def take_front(self, size_bytes: int) -> list[bytes | memoryview]:
+        """The first chunks, up to the one that reaches this size."""
+        self._seal()
+        count, left_bytes = 0, self._chunk_bytes - size_bytes
+        while count < len(self._chunks) and self._chunk_bytes > left_bytes:
+            self._chunk_bytes -= len(self._chunks[count])
+            count += 1
+        chunks, self._chunks = self._chunks[:count], self._chunks[count:]
         return chunks
 
     def raw(self, data: bytes) -> None:

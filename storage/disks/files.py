@@ -9,7 +9,7 @@ from typing import Final
 from leveret.storage.disks.disk import Disk
 from leveret.storage.errors import CorruptionError, StorageError
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 CHECKPOINT: Final = "checkpoint"
 MEMBER: Final = "member"

@@ -16,7 +16,7 @@ from leveret.storage.errors import CorruptionError
 _PREFIX = struct.Struct("<QQ")  # the size and checksum of a copy
 
 
-class LaneState(msgspec.Struct, array_like=True):
+class LaneState(msgspec.Struct, array_like=True, gc=False):
     next_seq: int
     failures: dict[int, int]
     deferred: dict[int, int] = {}
@@ -46,7 +46,9 @@ class Checkpoint(msgspec.Struct):
 
     def without(self, packs: list[int], settled_at: int) -> "Checkpoint":
         kept = {number: pack for number, pack in self.packs.items() if number not in packs}
-        return msgspec.structs.replace(self, packs=kept, unlisted_at=settled_at)
+        return msgspec.structs.replace(
+            self, packs=kept, unlisted_at=max(self.unlisted_at, settled_at)
+        )
 
 
 def write_checkpoint(disk: Disk, checkpoint: Checkpoint) -> None:

@@ -8,7 +8,7 @@ from typing import Final, Protocol, final
 
 from librt.strings import BytesWriter, read_u32_le, read_u64_le, write_u32_le, write_u64_le
 
-from leveret.storage.formats.message import Message, decode_message
+from leveret.storage.formats.message import Chunks, Message, decode_message
 
 DEFINE: Final = 1  # key size u32, value size u32, key, value
 UNDEFINE: Final = 2  # key size u32, key
@@ -29,7 +29,7 @@ class Journal:
         """The position of the first record here."""
         self.urgent = False
         """Whether there is more here than settlements, which nobody waits for."""
-        self._buffer = BytesWriter()
+        self._chunks = Chunks()
         self._message: Message | None = None
         # Settlements mostly come in order, so a run of them shares one record.
         self._run_lane = 0
@@ -37,28 +37,26 @@ class Journal:
         self._run_end = 0
 
     def is_empty(self) -> bool:
-        return len(self._buffer) == 0 and self._run_start == self._run_end
+        return self._chunks.size() == 0 and self._run_start == self._run_end
 
     def position(self) -> int:
         """The position after everything recorded so far."""
         self._end_run()
-        return self.start + len(self._buffer)
+        return self.start + self._chunks.size()
 
     def size(self) -> int:
-        return len(self._buffer)
+        return self._chunks.size()
 
-    def take(self) -> bytes:
+    def take(self) -> list[bytes]:
         self.start = self.position()
-        records = self._buffer.getvalue()
-        self._buffer = BytesWriter()
         self._message = None
         self.urgent = False
-        return records
+        return self._chunks.take()
 
     def copy(self, records: bytes) -> None:
         """Take in what another journal recorded."""
         self.urgent = True
-        self._buffer.write(records)
+        self._chunks.attach(records)
 
     def define(self, key: bytes, value: bytes) -> None:
         buffer = self._begin(DEFINE)
@@ -75,7 +73,8 @@ class Journal:
     def append(self, lane: int, seq: int, message: Message) -> None:
         if message is not self._message:  # A fan-out stores its content once.
             self._message = message
-            message.encode(self._begin(MESSAGE))
+            self._begin(MESSAGE)
+            message.encode(self._chunks)
         buffer = self._begin(APPEND)
         write_u64_le(buffer, lane)
         write_u64_le(buffer, seq)
@@ -99,8 +98,9 @@ class Journal:
 
     def _begin(self, kind: int) -> BytesWriter:
         self.urgent = True
-        self._buffer.append(kind)
-        return self._buffer
+        buffer = self._chunks.buffer
+        buffer.append(kind)
+        return buffer
 
     def _end_run(self) -> None:
         if self._run_start != self._run_end:
@@ -108,10 +108,11 @@ class Journal:
             self._run_start = self._run_end
 
     def _write(self, kind: int, lane: int, seq: int, number: int) -> None:
-        self._buffer.append(kind)
-        write_u64_le(self._buffer, lane)
-        write_u64_le(self._buffer, seq)
-        write_u64_le(self._buffer, number)
+        buffer = self._chunks.buffer
+        buffer.append(kind)
+        write_u64_le(buffer, lane)
+        write_u64_le(buffer, seq)
+        write_u64_le(buffer, number)
 
 
 class Replica(Protocol):

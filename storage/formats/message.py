@@ -15,9 +15,40 @@ from mypy_extensions import mypyc_attr
 
 NO_TTL: Final = -1
 
-_FIXED_BYTES: Final = 34
+FIXED_BYTES: Final = 34
+COPY_LIMIT_BYTES: Final = 16 * 1024
+"""A larger body goes to the disk as it is, and is not copied into a buffer."""
 _OBJECT_BYTES: Final = 200
 """Roughly what a message's objects take beyond the bytes they hold."""
+
+
+@final
+class Chunks:
+    """Bytes on their way to a file: runs of small things, and large ones that are not copied."""
+
+    def __init__(self) -> None:
+        self.buffer = BytesWriter()
+        self._sealed: list[bytes] = []
+        self._sealed_bytes = 0
+
+    def size(self) -> int:
+        return self._sealed_bytes + len(self.buffer)
+
+    def attach(self, data: bytes) -> None:
+        self._seal()
+        self._sealed.append(data)
+        self._sealed_bytes += len(data)
+
+    def take(self) -> list[bytes]:
+        self._seal()
+        chunks, self._sealed, self._sealed_bytes = self._sealed, [], 0
+        return chunks
+
+    def _seal(self) -> None:
+        if len(self.buffer):
+            self._sealed.append(self.buffer.getvalue())
+            self._sealed_bytes += len(self.buffer)
+            self.buffer = BytesWriter()
 
 
 @final
@@ -47,9 +78,10 @@ class Message:
 
     def stored_bytes(self) -> int:
         sizes = len(self.address) + len(self.blind_keys) + len(self.properties) + len(self.body)
-        return _FIXED_BYTES + sizes
+        return FIXED_BYTES + sizes
 
-    def encode(self, into: BytesWriter) -> None:
+    def encode(self, chunks: Chunks) -> None:
+        into = chunks.buffer
         write_i64_le(into, self.time_ms)
         write_i64_le(into, self.ttl_ms)
         into.append(self.priority)
@@ -62,55 +94,40 @@ class Message:
         into.write(self.address)
         into.write(self.blind_keys)
         into.write(self.properties)
-        into.write(self.body)
+        if len(self.body) > COPY_LIMIT_BYTES:
+            chunks.attach(self.body)
+        else:
+            into.write(self.body)
 
 
-def decode_message(data: bytes, offset: int) -> Message:
+def head_bytes(data: bytes, offset: int) -> int:
+    """The size of all that comes before the body of the message at `offset`."""
+    sizes = int(read_u16_le(data, offset + 20)) + int(read_u32_le(data, offset + 22))
+    return FIXED_BYTES + sizes + int(read_u32_le(data, offset + 26))
+
+
+def decode_message(data: bytes, offset: int, body: bytes | None = None) -> Message:
     """Read the message at `offset`; its `stored_bytes` says how far it reaches.
 
-    Raises IndexError if the data ends first.
+    Given a `body`, the data need not hold it. Raises IndexError if the data ends too soon.
     """
-    address = offset + _FIXED_BYTES
+    address = offset + FIXED_BYTES
     blind_keys = address + int(read_u16_le(data, offset + 20))
     properties = blind_keys + int(read_u32_le(data, offset + 22))
-    body = properties + int(read_u32_le(data, offset + 26))
-    end = body + int(read_u32_le(data, offset + 30))
-    if end > len(data):
-        raise IndexError("a message runs past the end of its record")
-    message = Message(
-        data[address:blind_keys],
-        data[properties:body],
-        data[body:end],
-        int(read_i64_le(data, offset)),
-    )
+    start = properties + int(read_u32_le(data, offset + 26))
+    if body is None:
+        end = start + int(read_u32_le(data, offset + 30))
+        if end > len(data):
+            raise IndexError("a message runs past the end of its record")
+        body = data[start:end]
+    time_ms = int(read_i64_le(data, offset))
+    message = Message(data[address:blind_keys], data[properties:start], body, time_ms)
     message.ttl_ms = int(read_i64_le(data, offset + 8))
     message.priority = data[offset + 16]
     message.persistent = data[offset + 17] != 0
     message.deaths = int(read_u16_le(data, offset + 18))
     message.blind_keys = data[blind_keys:properties]
     return message
-
-
-def encode_messages(messages: list[Message | None]) -> bytes:
-    """The content of a page: each message after its slot number. Empty slots take no room."""
-    buffer = BytesWriter()
-    for slot, message in enumerate(messages):
-        if message is not None:
-            write_u16_le(buffer, slot)
-            message.encode(buffer)
-    return buffer.getvalue()
-
-
-def decode_messages(data: bytes, slots: int) -> list[Message | None]:
-    messages: list[Message | None] = [None] * slots
-    offset = 0
-    while offset < len(data):
-        message = decode_message(data, offset + 2)
-        slot = int(read_u16_le(data, offset))
-        if slot < slots:  # Recovery cuts a page short after its last durable message.
-            messages[slot] = message
-        offset += 2 + message.stored_bytes()
-    return messages
 
 
 def body_bytes(messages: list[Message | None], states: bytes) -> int:

@@ -1,4 +1,4 @@
-"""Pack files: pages of messages, then a table of those pages, then a footer that finds the table.
+"""Pack files: blocks of messages, then a table of the pages among them, then a footer.
 
 A pack is written once and never changed. A spill file is a pack of transient messages, which is
 not synced and is deleted on restart. Everything here waits for the disk, so it runs on a worker.
@@ -7,25 +7,39 @@ not synced and is deleted on restart. Everything here waits for the disk, so it 
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import groupby
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 import msgspec
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from leveret.storage.disks import files
-from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.disk import Disk, File
 from leveret.storage.errors import CorruptionError
+from leveret.storage.formats.blocks import (
+    REFERENCES,
+    Block,
+    PageEncoder,
+    Place,
+    StoredPage,
+    assemble,
+    decode_block,
+    referenced_places,
+)
 from leveret.storage.formats.message import (
+    FIXED_BYTES,
     Message,
     body_bytes,
     decode_message,
-    decode_messages,
-    encode_messages,
+    head_bytes,
 )
 from leveret.storage.formats.states import RECOVERED, SETTLED, after_restart
 from leveret.storage.sizes import MIB
 
 _CHECKSUM_BYTES: Final = 8
+_LARGE_BYTES: Final = MIB
+"""Larger than any page of several messages."""
 _FOOTER: Final = struct.Struct("<QQ")  # the table's offset and checksum
 
 
@@ -44,6 +58,8 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     size: int
     overhead_bytes: int
     """What a message takes here beyond its body, on average."""
+    message_bytes: int = 0
+    """What its messages take, shared ones included. Format 1 has none, and leaves this out."""
 
 
 class Extent(NamedTuple):
@@ -66,36 +82,67 @@ class Image(NamedTuple):
     source: list[Message | None] | Extent
 
 
-def _checksum(content: bytes, offset: int) -> bytes:
-    return xxh3_64_intdigest(content, offset).to_bytes(_CHECKSUM_BYTES, "little")
+def _checksum(chunks: Sequence[bytes | memoryview], offset: int) -> bytes:
+    hasher = xxh3_64(seed=offset)
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.intdigest().to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def read_pages(disk: Disk, extents: Sequence[Extent]) -> list[list[Message | None]]:
-    pages = []
-    for run in _runs(extents):
-        first, last = run[0], run[-1]
-        data = _read(disk, first.name, first.offset, last.offset + last.size - first.offset)
-        for extent in run:
-            start = extent.offset - first.offset + _CHECKSUM_BYTES
-            content = data[start : start + extent.size - _CHECKSUM_BYTES]
-            if data[start - _CHECKSUM_BYTES : start] != _checksum(content, extent.offset):
-                raise CorruptionError(
-                    disk.path(first.name), extent.offset, "a page's checksum fails"
-                )
-            pages.append(decode_messages(content, extent.slots))
-    return pages
+    return [page.messages for page in _read_pages(disk, extents)]
 
 
-def _runs(extents: Sequence[Extent]) -> Iterator[list[Extent]]:
-    """Group neighbours, so that they are read at once."""
-    run: list[Extent] = []
-    for extent in extents:
-        if run and (extent.name, extent.offset) != (run[-1].name, run[-1].offset + run[-1].size):
+def _read_pages(disk: Disk, extents: Sequence[Extent]) -> Iterator[StoredPage]:
+    for name, group in groupby(extents, attrgetter("name")):
+        wanted = list(group)
+        pages = _read_blocks(disk, name, {(each.offset, each.size) for each in wanted})
+        places = {place for page in pages.values() for place in referenced_places(page)}
+        shared = _read_blocks(disk, name, places)
+        for each in wanted:
+            yield assemble(pages[each.offset, each.size], each.slots, shared, name)
+
+
+def _read_blocks(disk: Disk, name: str, places: set[Place]) -> dict[Place, Block]:
+    blocks = {}
+    for run in _runs(sorted(places)):
+        start, end = run[0][0], sum(run[-1])
+        if run[0][1] > _LARGE_BYTES and (block := _read_large(disk, name, *run[0])):
+            blocks[run[0]] = block
+            continue
+        data = _read(disk, name, start, end - start)
+        for offset, size in run:
+            first, last = offset - start + _CHECKSUM_BYTES, offset - start + size
+            stated = data[first - _CHECKSUM_BYTES : first]
+            if stated != _checksum([memoryview(data)[first:last]], offset):
+                raise CorruptionError(disk.path(name), offset, "a page's checksum fails")
+            blocks[offset, size] = decode_block(data, first, last)
+    return blocks
+
+
+def _runs(places: list[Place]) -> Iterator[list[Place]]:
+    """Group small neighbours, so that they are read at once."""
+    run: list[Place] = []
+    for offset, size in places:
+        if run and (offset != sum(run[-1]) or max(size, run[-1][1]) > _LARGE_BYTES):
             yield run
             run = []
-        run.append(extent)
+        run.append((offset, size))
     if run:
         yield run
+
+
+def _read_large(disk: Disk, name: str, offset: int, size: int) -> Block | None:
+    """A block of one message, whose body is read by itself and so not copied. None if damaged."""
+    start = _CHECKSUM_BYTES + 2
+    fixed = _read(disk, name, offset, start + FIXED_BYTES)
+    head = _read(disk, name, offset, min(size, start + head_bytes(fixed, start)))
+    body = _read(disk, name, offset + len(head), size - len(head))
+    if head[:_CHECKSUM_BYTES] != _checksum([head[_CHECKSUM_BYTES:], body], offset):
+        return None
+    return {
+        int.from_bytes(head[_CHECKSUM_BYTES:start], "little"): decode_message(head, start, body)
+    }
 
 
 def _read(disk: Disk, name: str, offset: int, size: int) -> bytes:
@@ -119,13 +166,14 @@ def read_table(disk: Disk, name: str) -> list[Entry]:
 
 
 def find_pages(data: bytes) -> tuple[list[dict[int, Message]], list[Entry] | None]:
-    """Read a damaged pack from the front: its leading whole pages, and its table if that is whole.
+    """Read a damaged pack from the front: its leading whole blocks, and its table if that is whole.
 
     A page ends with the message that makes its checksum come right.
     """
     pages, offset = [], len(files.HEADER)
     while found := _page_at(data, offset):
         page, offset = found
+        page.pop(REFERENCES, None)
         pages.append(page)
     if len(data) >= _FOOTER.size:
         stated_offset, checksum = _FOOTER.unpack(data[-_FOOTER.size :])
@@ -155,38 +203,60 @@ def _page_at(data: bytes, start: int) -> tuple[dict[int, Message], int] | None:
 def write_pack(disk: Disk, name: str, images: Sequence[Image], *, sync: bool) -> list[Entry]:
     """Write a pack and return its table, which has an entry for each image in turn."""
     entries = []
-    # Queues that hold the very same messages, as after a fan-out, share a page.
-    places: dict[object, tuple[int, int]] = {}
+    # Queues that hold the very same messages, as after a fan-out, share even the page.
+    places: dict[object, Place] = {}
     with closing(disk.open(name)) as file:
-        chunks, chunks_offset, offset = [files.HEADER], 0, len(files.HEADER)
+        writer = _Writer(file)
+        encoder = PageEncoder(writer.add_block)
         for image in images:
-            messages = _live_messages(disk, image)
-            source = image.source
+            page, source = _live_messages(disk, image), image.source
             key = tuple(source) if isinstance(source, list) else (source, image.states)
-            if key not in places:
-                content = encode_messages(messages)
-                chunks += [_checksum(content, offset), content]
-                places[key] = offset, _CHECKSUM_BYTES + len(content)
-                offset += _CHECKSUM_BYTES + len(content)
-            entries.append(_describe(image, messages, *places[key]))
-            if offset - chunks_offset >= MIB:
-                file.write(chunks_offset, chunks)
-                chunks, chunks_offset = [], offset
+            if not page.shared and isinstance(source, list):
+                place = encoder.add(page)
+            elif key in places:
+                place = places[key]
+            else:
+                place = places[key] = encoder.add(page)
+            entries.append(_describe(image, page, place))
         table = msgspec.msgpack.encode(entries)
-        file.write(chunks_offset, [*chunks, table, _FOOTER.pack(offset, xxh3_64_intdigest(table))])
+        writer.write([table, _FOOTER.pack(writer.offset, xxh3_64_intdigest(table))])
         if sync:
             file.sync()
     return entries
 
 
-def _live_messages(disk: Disk, image: Image) -> list[Message | None]:
+class _Writer:
+    def __init__(self, file: File) -> None:
+        self.offset = len(files.HEADER)
+        self._file = file
+        self._chunks = [files.HEADER]
+        self._written = 0
+
+    def add_block(self, chunks: list[bytes]) -> Place:
+        place = self.offset, _CHECKSUM_BYTES + sum(map(len, chunks))
+        self._chunks += [_checksum(chunks, self.offset), *chunks]
+        self.offset += place[1]
+        if self.offset - self._written >= MIB:
+            self.write([])
+        return place
+
+    def write(self, tail: list[bytes]) -> None:
+        self._file.write(self._written, self._chunks + tail)
+        self._chunks, self._written = [], self.offset
+
+
+def _live_messages(disk: Disk, image: Image) -> StoredPage:
     if isinstance(image.source, list):
-        return image.source
-    [stored] = read_pages(disk, [image.source])
-    return [message if state else None for message, state in zip(stored, image.states, strict=True)]
+        page = StoredPage(image.source)
+        page.share_held()
+    else:
+        [page] = _read_pages(disk, [image.source])
+        page.keep(image.states)
+    return page
 
 
-def _describe(image: Image, messages: list[Message | None], offset: int, size: int) -> Entry:
+def _describe(image: Image, page: StoredPage, place: Place) -> Entry:
+    messages, size = page.messages, page.stored_bytes()
     states = after_restart(image.states)
     live = len(states) - image.states.count(SETTLED)
     return Entry(
@@ -197,7 +267,8 @@ def _describe(image: Image, messages: list[Message | None], offset: int, size: i
         body_bytes=body_bytes(messages, states),
         first_ms=image.first_ms,
         min_ttl_ms=image.min_ttl_ms,
-        offset=offset,
-        size=size,
+        offset=place[0],
+        size=place[1],
         overhead_bytes=(size - body_bytes(messages, image.states)) // live,
+        message_bytes=size,
     )

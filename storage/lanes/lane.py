@@ -40,6 +40,7 @@ class Lane:
         self._head = 0  # No page before this index has a ready slot.
         self._tail: Page | None = None  # The page that takes new messages.
         self._tail_bytes = 0
+        self._counted_failures = 0
 
     def append(self, message: Message, *, durable: bool) -> None:
         if durable:
@@ -50,13 +51,13 @@ class Lane:
     def front(self) -> Page:
         """The page of the first ready message, which must exist.
 
-        If the page is resident, its cursor is at that message.
+        Unless the page is evicted, its cursor is at that message.
         """
         page = self.pages[self._head]
         while page.ready == 0:
             self._head += 1
             page = self.pages[self._head]
-        if page.is_resident():
+        if page.messages:
             while not page.states[page.cursor] & READY:
                 page.cursor += 1
         return page
@@ -92,16 +93,24 @@ class Lane:
             self._remove(self.find(page.first_seq))
 
     def remove(self, page: Page, slot: int) -> Message:
-        """Take and settle a ready message of a resident page."""
+        """Take and settle a ready message that the page `has`, to put it in another lane."""
+        self.note_move(page)
         message = page.message(slot)
         self.take(page, slot, len(message.body))
         self.settle(page, slot, len(message.body))
         return message
 
+    def note_move(self, page: Page) -> None:
+        """What is about to be settled here must not outlast a crash before what it leads to."""
+        self._pager.moved_by = self._journal.start + 1  # Any position in this unit will do.
+        if page.pack is not None:
+            page.pack.moved_by = self._pager.moved_by
+
     def count_failure(self, page: Page, slot: int) -> int:
         """Add one to a message's failed deliveries, and return their number."""
         seq = page.first_seq + slot
         failures = self.failures[seq] = self.failures.get(seq, 0) + 1
+        self._recount_failures()
         if page.states[slot] & DURABLE:
             self._journal.count(self.id, seq, failures)
         return failures
@@ -134,6 +143,7 @@ class Lane:
         self.pages = []
         self.failures = {}
         self.deferred = {}
+        self._recount_failures()
         self._head = self.ready = self.ready_bytes = 0
 
     def find(self, seq: int) -> int:
@@ -161,6 +171,7 @@ class Lane:
         counted = self.failures.items() if self.pages else ()
         self.failures = {seq: failures for seq, failures in counted if self.holds(seq)}
         self.deferred = {seq: ms for seq, ms in self.deferred.items() if seq in self.failures}
+        self._recount_failures()
 
     def seal(self, page: Page) -> None:
         """Append no more to a page, as it is being written."""
@@ -211,7 +222,7 @@ class Lane:
         for slot in range(start, end):
             if page.states[slot] != SETTLED:
                 guess = page.ready_bytes // page.ready
-                self.take(page, slot, len(page.message(slot).body) if page.is_resident() else guess)
+                self.take(page, slot, len(page.message(slot).body) if page.has(slot) else guess)
                 self._clear(page, slot)
         page.out_bytes = 0
 
@@ -254,12 +265,17 @@ class Lane:
         page.live -= 1
         if self.failures:
             self.failures.pop(page.first_seq + slot, None)
+            self._recount_failures()
         if page.pack is None:
             self._pager.release(page.message(slot))
         else:
             self._pager.touched[page] = None
-        if page.is_resident():
+        if page.messages:
             page.messages[slot] = None
+
+    def _recount_failures(self) -> None:
+        self._pager.failure_count += len(self.failures) - self._counted_failures
+        self._counted_failures = len(self.failures)
 
     def _remove(self, index: int) -> None:
         self._discard(self.pages.pop(index))

@@ -8,7 +8,7 @@ from leveret.storage.disks import files
 from leveret.storage.formats.packfile import Entry, Extent
 from leveret.storage.lanes.page import Page
 
-_PLACE_BYTES: Final = 16
+_PLACE_BYTES: Final = 20
 
 
 @final
@@ -18,7 +18,7 @@ class Pack:
         self.number = number
         self.durable = kind == files.PACK
         self.size = size
-        self.page_bytes = sum({entry.offset: entry.size for entry in entries}.values())
+        self.page_bytes = max([entry.offset + entry.size for entry in entries]) - len(files.HEADER)
         """The part of `size` that is pages. Rewriting may not shrink the rest, which is table."""
         self.pages: list[Page | None] = [None] * len(entries)
         self.alive = bytearray(len(entries))
@@ -28,11 +28,14 @@ class Pack:
         """The stored size of the pages that are alive, whatever part of them is settled."""
         self.emptied_at = 0
         """The log position by which its last page was gone."""
+        self.moved_by = 0
+        """The log position by which all that has left it for another lane had arrived there."""
         places = BytesWriter()
         for entry in entries:
             write_u64_le(places, entry.offset)
             write_u32_le(places, entry.size)
             write_u32_le(places, entry.overhead_bytes)
+            write_u32_le(places, entry.message_bytes or entry.size)
         self._places = places.getvalue()
 
     def attach(self, page: Page, index: int) -> None:
@@ -52,10 +55,12 @@ class Pack:
 
     def extent(self, page: Page) -> Extent:
         offset = int(read_u64_le(self._places, page.index * _PLACE_BYTES))
-        return Extent(self.name, offset, self.stored_bytes(page), page.slots())
+        size = int(read_u32_le(self._places, page.index * _PLACE_BYTES + 8))
+        return Extent(self.name, offset, size, page.slots())
 
     def stored_bytes(self, page: Page) -> int:
-        return int(read_u32_le(self._places, page.index * _PLACE_BYTES + 8))
+        """With the messages that it shares."""
+        return int(read_u32_le(self._places, page.index * _PLACE_BYTES + 16))
 
     def settled_bytes(self, page: Page) -> int:
         """About how much of a page's stored size is messages settled since it was written."""

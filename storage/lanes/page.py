@@ -1,8 +1,8 @@
 """A page: a run of one lane's messages, which leaves memory and comes back as a unit.
 
-A page is *resident* while it holds its messages.
-Once written to a pack it can be evicted, and then keeps only its counters,
-a few bytes for its states, and its place in the pack.
+A page is *resident* while it holds all its messages. Once written to a pack it can be evicted, and
+then keeps only its counters, a few bytes for its states, and its place in the pack. When very many
+lanes are being read, a page may come back with only its next few messages.
 """
 
 from __future__ import annotations
@@ -10,11 +10,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.storage.formats.message import NO_TTL, Message
-from leveret.storage.formats.states import SETTLED
+from leveret.storage.formats.states import READY, SETTLED
 
 if TYPE_CHECKING:
     from leveret.storage.lanes.lane import Lane
     from leveret.storage.lanes.pack import Pack
+
+SLOT_BYTES: Final = 32
+"""For a message's place and state, and their copies during a flush."""
 
 # A long backlog is mostly evicted pages, so these share what they can.
 _NO_MESSAGES: Final[list[Message | None]] = []
@@ -31,6 +34,7 @@ class Page:
         self.states: list[int] = []
         """Empty while frozen. A page that is resident, or has a slot out, is never frozen."""
         self.frozen_states = b""
+        self._is_resident = True
         self.cursor = 0
         """No slot before this one is ready."""
         self.live = 0
@@ -45,7 +49,11 @@ class Page:
         """Its entry in the pack's table."""
 
     def is_resident(self) -> bool:
-        return len(self.messages) > 0
+        return self._is_resident
+
+    def has(self, slot: int) -> bool:
+        """Whether the message in a live slot is in memory."""
+        return self._is_resident or (len(self.messages) > 0 and self.messages[slot] is not None)
 
     def slots(self) -> int:
         return len(self.states) or len(self.frozen_states)
@@ -54,7 +62,7 @@ class Page:
         return self.frozen_states[slot] if self.frozen_states else self.states[slot]
 
     def message(self, slot: int) -> Message:
-        """The message in a live slot of a resident page."""
+        """The message in a live slot that it `has`."""
         message = self.messages[slot]
         assert message is not None
         return message
@@ -72,10 +80,14 @@ class Page:
             states = _UNIFORM_STATES.setdefault(states, states)
         self.frozen_states = states
         self.states = _NO_STATES
+        self.drop_messages()
+
+    def drop_messages(self) -> None:
         self.messages = _NO_MESSAGES
+        self._is_resident = False
 
     def evict(self) -> None:
-        self.messages = _NO_MESSAGES
+        self.drop_messages()
         if self.live == self.ready:
             self.freeze(self.copy_states())
 
@@ -86,3 +98,22 @@ class Page:
             if state == SETTLED:
                 messages[slot] = None
         self.messages = messages
+        self._is_resident = True
+
+    def keep_front(self, room_bytes: int) -> None:
+        """Let go of all but the first ready messages, unless all fit in this much memory."""
+        if self.footprint_bytes() <= room_bytes:
+            return
+        for slot, message in enumerate(self.messages):
+            if message is not None and room_bytes > 0 and self.states[slot] & READY:
+                room_bytes -= message.footprint_bytes()
+            elif message is not None:
+                self.messages[slot] = None
+                self._is_resident = False
+
+    def footprint_bytes(self) -> int:
+        size = SLOT_BYTES * len(self.messages)
+        for message in self.messages:
+            if message is not None:
+                size += message.footprint_bytes()
+        return size

@@ -1,11 +1,13 @@
 """Which pages are in memory.
 
-A resident page is either *unwritten*, and must stay until maintenance puts it in a pack, or
-*cached*, and goes when the cache is full or nobody has wanted it for a while.
+A page that holds messages is either *unwritten*, and must stay until maintenance puts it in a pack,
+or *cached*, and goes when the cache is full or nobody has wanted it for a while. Reads wait their
+turn, so that those under way take no more than half the cache.
 """
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final, final
@@ -13,43 +15,78 @@ from typing import TYPE_CHECKING, Final, final
 from leveret.storage.disks.disk import Disk, Worker
 from leveret.storage.formats.message import Message
 from leveret.storage.formats.packfile import Extent, read_pages
-from leveret.storage.lanes.page import Page
+from leveret.storage.lanes.page import SLOT_BYTES, Page
+from leveret.storage.sizes import Sizes
 
 if TYPE_CHECKING:
     from leveret.storage.lanes.lane import Lane
     from leveret.storage.lanes.pack import Pack
 
 READ_AHEAD_PAGES: Final = 16
-_SLOT_BYTES: Final = 16
+
+# What the objects take, as measured.
+_MESSAGE_BYTES: Final = 200
+_WRITTEN_PAGE_BYTES: Final = 220
+_UNWRITTEN_PAGE_BYTES: Final = 400
+_FAILURE_BYTES: Final = 100
+
+
+@final
+class _Load:
+    def __init__(self) -> None:
+        self.waiters: list[Callable[[], None]] = []
+        self.is_whole = False
 
 
 @final
 class Pager:
-    def __init__(self, disk: Disk, reader: Worker, cache_bytes: int) -> None:
+    def __init__(self, disk: Disk, reader: Worker, sizes: Sizes) -> None:
         self.unwritten: dict[Page, None] = {}
         self.unwritten_bytes = 0
         self.cached_bytes = 0
+        self.failure_count = 0
+        self.written_pages = 0
+        self.moved_by = 0
+        """As for a pack, but of any page."""
         self.touched: dict[Page, None] = {}
         """Written pages that have lost some messages since."""
         self.emptied: list[Pack] = []
         """Packs that have lost their last page, until maintenance takes them."""
+        self.may_read: Callable[[int], bool] = _always
+        """Its owner's say on whether this many more bytes may come into memory."""
         self._disk = disk
         self._reader = reader
-        self._cache_bytes = cache_bytes
+        self._cache_bytes = sizes.cache_bytes
+        self._cache_growth_bytes = sizes.cache_growth_bytes
+        self._lane_bytes = 2 * sizes.page_bytes
         self._cached: dict[Page, int] = {}  # Oldest first, each with its size.
         self._stale: list[Page] = []
         self._cached_lanes: dict[Lane, int] = {}
-        self._loading: dict[Page, list[Callable[[], None]]] = {}
+        self._loads: dict[Page, _Load] = {}
+        self._unstarted: deque[Page] = deque()
+        self._refused: deque[Page] = deque()  # Those that `may_read` had no room for.
+        self._reading_bytes = 0
+
+    def memory_bytes(self) -> int:
+        pages = (
+            len(self.unwritten) * _UNWRITTEN_PAGE_BYTES + self.written_pages * _WRITTEN_PAGE_BYTES
+        )
+        return (
+            pages + self.unwritten_bytes + self.read_bytes() + self.failure_count * _FAILURE_BYTES
+        )
+
+    def read_bytes(self) -> int:
+        return self.cached_bytes + self._reading_bytes
 
     def hold(self, message: Message) -> None:
         """Account for a message that an unwritten page has taken."""
-        self.unwritten_bytes += _SLOT_BYTES
+        self.unwritten_bytes += SLOT_BYTES
         if message.holders == 0:
             self.unwritten_bytes += message.footprint_bytes()
         message.holders += 1
 
     def release(self, message: Message) -> None:
-        self.unwritten_bytes -= _SLOT_BYTES
+        self.unwritten_bytes -= SLOT_BYTES
         message.holders -= 1
         if message.holders == 0:
             self.unwritten_bytes -= message.footprint_bytes()
@@ -61,7 +98,7 @@ class Pager:
         else:
             self._uncache(page)
             self._detach(page, page.pack)
-        page.messages = []
+        page.drop_messages()
 
     def place(self, page: Page, pack: Pack, index: int) -> None:
         """Note that a page is now written in `pack`, and keep it only if it is about to be read."""
@@ -69,22 +106,23 @@ class Pager:
             self._detach(page, page.pack)
         else:
             self._release_page(page)
-            if page.lane.is_about_to_read(page):
+            if page.lane.is_about_to_read(page) and self.cached_bytes < self._capacity_bytes():
                 self._cache(page)
             else:
                 page.evict()
+        self.attach(page, pack, index)
+
+    def attach(self, page: Page, pack: Pack, index: int) -> None:
         pack.attach(page, index)
+        self.written_pages += 1
 
     def load(self, page: Page, loaded: Callable[[], None]) -> None:
-        """Read an evicted page, with those after it if the cache has room, then call `loaded`."""
-        if page not in self._loading:
-            pages = self._with_following(page)
-            for each in pages:
-                self._loading[each] = []
-            read = partial(read_pages, self._disk, [_extent(each) for each in pages])
-            self._reader.submit(read, partial(self._loaded, pages))
-        if loaded not in self._loading[page]:
-            self._loading[page].append(loaded)
+        """Make a page resident, with those after it if the cache has room, then call `loaded`."""
+        self._ask(page, loaded).is_whole = True
+
+    def load_front(self, page: Page, loaded: Callable[[], None]) -> None:
+        """Like `load`, for whoever needs only its first ready message."""
+        self._ask(page, loaded)
 
     def load_now(self, page: Page) -> None:
         """Make a page resident, waiting for the disk. Only for use before clients are served."""
@@ -94,12 +132,22 @@ class Pager:
             self._cache(page)
 
     def is_loading(self) -> bool:
-        return bool(self._loading)
+        return bool(self._loads)
+
+    def is_short_of_memory(self) -> bool:
+        return bool(self._refused)
 
     def shrink(self) -> None:
         """Evict down to the cache's size. Call it after those who waited have had their turn."""
-        while self.cached_bytes > self._cache_bytes and len(self._cached) > 1:
+        while self.cached_bytes > self._capacity_bytes() and len(self._cached) > 1:
             self._evict(next(iter(self._cached)))
+        if self._refused and len(self._cached) == 1 and not next(iter(self._cached)).ready:
+            self._evict(next(iter(self._cached)))
+        if self._refused and self.may_read(_loaded_bytes(self._refused[0])):
+            self._unstarted += self._refused
+            self._refused.clear()
+        if self._unstarted:
+            self._start_reads()
 
     def sweep(self) -> None:
         """Evict the pages that were already cached at the last sweep."""
@@ -108,35 +156,66 @@ class Pager:
                 self._evict(page)
         self._stale = list(self._cached)
 
+    def _capacity_bytes(self) -> int:
+        growth = min(self._cache_growth_bytes, self._lane_bytes * len(self._cached_lanes))
+        return self._cache_bytes + growth
+
+    def _ask(self, page: Page, loaded: Callable[[], None]) -> _Load:
+        load = self._loads.get(page)
+        if load is None:
+            load = self._loads[page] = _Load()
+            self._unstarted.append(page)
+            if len(self._unstarted) == 1:
+                self._start_reads()
+        if loaded not in load.waiters:
+            load.waiters.append(loaded)
+        return load
+
+    def _start_reads(self) -> None:
+        while self._unstarted:
+            page = self._unstarted[0]
+            size = _loaded_bytes(page)
+            if self._reading_bytes and self._reading_bytes + size > self._cache_bytes // 2:
+                return
+            self._unstarted.popleft()
+            if not self.may_read(size):
+                self._refused.append(page)
+                continue
+            pages = self._with_following(page) if page.live else []
+            size = sum([_loaded_bytes(each) for each in pages])
+            self._reading_bytes += size
+            read = partial(read_pages, self._disk, [_extent(each) for each in pages])
+            self._reader.submit(read, partial(self._loaded, pages or [page], size))
+
     def _with_following(self, page: Page) -> list[Page]:
-        # Loaded pages take more memory than disk, and every lane being read gets its share.
-        room = self._cache_bytes // 8 // (1 + len(self._cached_lanes) + len(self._loading))
+        room = self._cache_bytes // 4 // (len(self._cached_lanes) + len(self._loads))
         pages = [page]
         index = page.lane.find(page.first_seq)
         for following in page.lane.pages[index + 1 : index + READ_AHEAD_PAGES]:
-            if following.is_resident() or following in self._loading:
+            room -= _loaded_bytes(following)
+            if following.is_resident() or following in self._loads or room < 0:
                 break
-            room -= _extent(following).size
-            if room < 0:
-                break
+            self._loads[following] = _Load()
             pages.append(following)
         return pages
 
-    def _loaded(self, pages: list[Page], contents: list[list[Message | None]]) -> None:
-        for page, messages in zip(pages, contents, strict=True):
+    def _loaded(self, pages: list[Page], size: int, contents: list[list[Message | None]]) -> None:
+        self._reading_bytes -= size
+        # Every lane that is being read gets its share, or each would evict another's next message.
+        share = self._capacity_bytes() * 3 // 4 // (len(self._cached_lanes) + len(self._loads))
+        for page, messages in zip(pages, contents, strict=False):
             if page.live:
                 page.fill(messages)
+                if not self._loads[page].is_whole and page is pages[0]:
+                    page.keep_front(max(1, share - SLOT_BYTES * len(messages)))
                 self._cache(page)
-        for page in pages:
-            for loaded in self._loading.pop(page):
+        for load in [self._loads.pop(page) for page in pages]:
+            for loaded in load.waiters:
                 loaded()
 
     def _cache(self, page: Page) -> None:
-        size = _SLOT_BYTES * len(page.messages)
-        for message in page.messages:
-            if message is not None:
-                size += message.footprint_bytes()
-        self._cached[page] = size
+        self._uncache(page)
+        size = self._cached[page] = page.footprint_bytes()
         self.cached_bytes += size
         self._cached_lanes[page.lane] = self._cached_lanes.get(page.lane, 0) + 1
 
@@ -160,10 +239,19 @@ class Pager:
     def _detach(self, page: Page, pack: Pack) -> None:
         self.touched.pop(page, None)
         pack.detach(page)
+        self.written_pages -= 1
         if pack.live_pages == 0:
             self.emptied.append(pack)
+
+
+def _always(size_bytes: int) -> bool:
+    return True
 
 
 def _extent(page: Page) -> Extent:
     assert page.pack is not None
     return page.pack.extent(page)
+
+
+def _loaded_bytes(page: Page) -> int:
+    return 0 if page.pack is None else page.pack.stored_bytes(page) + page.slots() * _MESSAGE_BYTES

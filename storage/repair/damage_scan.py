@@ -55,7 +55,7 @@ class DamageScan:
 
     def __init__(self, disk: Disk) -> None:
         self.disk = disk
-        self.contents = Contents(Pager(disk, _Inline(), 0), Sizes())
+        self.contents = Contents(Pager(disk, _Inline(), Sizes(cache_bytes=0)), Sizes())
         self.damage: list[Damage] = []
         self.tear: Damage | None = None
         """An unfinished last write, which a broker trims by itself."""

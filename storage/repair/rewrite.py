@@ -42,7 +42,7 @@ def rewrite(scan: DamageScan) -> None:
     position = max([scan.position, *segments]) + 1
 
     number = max([0, *packs, *scan.checkpoint.packs]) + 1
-    flush = Flush(contents, [*contents.pager.unwritten, *pages], number)
+    flush = Flush(contents, [*contents.pager.unwritten, *pages], number, spill=True)
     flush.add_checkpoint(scan.checkpoint.salt, position, scan.epoch, vacated)
     flush.write(disk)
     assert flush.checkpoint is not None

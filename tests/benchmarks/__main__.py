@@ -25,6 +25,8 @@ SECTIONS = (
     "perftest",
     "backlog",
     "patterns",
+    "limits",
+    "stress",
     "management",
     "cluster",
 )

@@ -96,7 +96,7 @@ def _converse(broker, client, data):
     client.close()
     broker.settle()
     assert not broker.hub.connections
-    assert broker.hub.alarms.client_bytes == 0
+    assert broker.node.memory.input_bytes == 0
 
 
 def _records():

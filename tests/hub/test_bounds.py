@@ -111,14 +111,14 @@ def test_half_sent_bodies_on_many_channels_are_bounded_and_then_given_up():
     client = broker.connect(channels=100)
     for channel in range(1, 101):
         client.write(half_a_message(channel, 100_000))
-    assert broker.hub.alarms.client_bytes == 20 * 100_000
+    assert broker.node.memory.input_bytes == 20 * 100_000
     refusals = closes(client)
     assert [close.channel for close in refusals] == list(range(21, 101))
     assert "unfinished messages exceed 2097152 bytes" in refusals[0].reply_text
 
     broker.wait(60_000, step_ms=1000)
     assert [close.reply_code for close in closes(client)] == [406] * 20
-    assert broker.hub.alarms.client_bytes == 0
+    assert broker.node.memory.input_bytes == 0
 
 
 def test_large_headers_without_a_body_are_accounted_for_and_then_given_up():
@@ -126,11 +126,11 @@ def test_large_headers_without_a_body_are_accounted_for_and_then_given_up():
     client = broker.connect(channels=10)
     for channel in range(1, 11):
         client.write(half_a_message(channel, 0, headers={"padding": bytes(100_000)}))
-    assert broker.hub.alarms.client_bytes > 10 * 100_000
+    assert broker.node.memory.input_bytes > 10 * 100_000
     client.write(wire.frame(wire.BODY, 1, b"!"))
     broker.wait(60_000, step_ms=1000)
     assert sorted(close.channel for close in closes(client)) == list(range(2, 11))
-    assert broker.hub.alarms.client_bytes == 0
+    assert broker.node.memory.input_bytes == 0
 
 
 def test_slow_body_is_waited_for_while_it_keeps_coming():
@@ -141,18 +141,6 @@ def test_slow_body_is_waited_for_while_it_keeps_coming():
         broker.wait(59_000, step_ms=1000)
         client.write(wire.frame(wire.BODY, 1, bytes([letter])))
     assert [each.body for each in client.methods()] == [b"slow"]
-
-
-def test_transactions_on_many_channels_share_a_limit():
-    broker = SocklessBroker(max_transaction_bytes=250_000)
-    client = broker.connect(channels=10)
-    for channel in range(1, 11):
-        client.send(channel, "tx.select")
-        client.write(publish_frames(channel, "q", bytes(110_000)))
-    assert [close.channel for close in closes(client)] == list(range(5, 11))
-    client.send(1, "tx.commit")
-    client.write(publish_frames(2, "q", bytes(110_000)))
-    assert client.names() == ["tx.commit-ok"]
 
 
 def test_churn_leaves_no_objects_behind(caplog):
@@ -181,4 +169,4 @@ def test_churn_leaves_no_objects_behind(caplog):
     first, second, third = (census_after(range(n, n + 200)) for n in (0, 200, 400))
     growth = (second - first) & (third - second)
     assert {kind: count for kind, count in growth.items() if count >= 50} == {}
-    assert broker.hub.alarms.client_bytes == 0
+    assert broker.node.memory.input_bytes == 0

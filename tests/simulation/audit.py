@@ -5,12 +5,11 @@ from collections import Counter
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
 from leveret.storage.formats.packfile import read_pages
 from leveret.storage.formats.states import OUT, READY
+from leveret.storage.lanes.page import SLOT_BYTES
 from simulation.client import origin
 from simulation.model import DELAYED, DUE, Found
 from simulation.stream_model import STREAM
 from support.amqp_wire import decode_properties
-
-_SLOT_BYTES = 16
 
 
 def definitions(machine):
@@ -57,8 +56,11 @@ def check_counters(machine):
         for each in (q.deduplicator.window, q.deduplicator.queued)
     ]
     owned = {lane for q in [*queues, *machine.node.vhosts["/"].deleted_queues] for lane in q.lanes}
+    channels = [each for client in machine.hub.connections for each in client.list_channels()]
+    commits = [each.transaction._open for each in channels if each.transaction]
+    owned |= {each.spool for each in [*commits, *machine.node.vhosts["/"].commits] if each.spool}
     assert owned | {each.lane for each in keys} == set(contents.lanes.values())
-    assert machine.store.index_bytes == sum(each.index.memory_bytes() for each in keys)
+    assert machine.node.memory.index_bytes == sum(each.index.memory_bytes() for each in keys)
     pages = [page for lane in contents.lanes.values() for page in lane.pages]
     for page in pages:
         slots = _live_slots(machine, page)
@@ -81,11 +83,13 @@ def check_counters(machine):
     holders = Counter(each for page in pager.unwritten for each in page.messages if each)
     assert all(message.holders == count for message, count in holders.items())
     footprints = sum(message.footprint_bytes() for message in holders)
-    assert pager.unwritten_bytes == footprints + _SLOT_BYTES * holders.total()
+    assert pager.unwritten_bytes == footprints + SLOT_BYTES * holders.total()
     # A cached page is charged as it was when it came in, whatever has been settled since.
     cached = [each for page in pages if page.pack for each in page.messages if each]
     assert pager.cached_bytes >= sum(message.footprint_bytes() for message in cached)
-    assert bool(pager.cached_bytes) == bool(cached)
+    assert bool(pager.cached_bytes) == any(page.messages for page in pages if page.pack)
+    assert pager.written_pages == len(pages) - len(pager.unwritten)
+    assert pager.failure_count == sum(len(lane.failures) for lane in contents.lanes.values())
 
 
 def check_timers(machine):
@@ -110,6 +114,7 @@ def _holders(machine):
 
 
 def _live_slots(machine, page):
-    stored = page.messages or read_pages(machine.disk, [page.pack.extent(page)])[0]
+    extents = [] if page.is_resident() else [page.pack.extent(page)]
+    [stored] = read_pages(machine.disk, extents) or [page.messages]
     slots = enumerate(zip(page.copy_states(), stored, strict=True), page.first_seq)
     return [(seq, state, message) for seq, (state, message) in slots if state]

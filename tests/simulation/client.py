@@ -67,6 +67,11 @@ class Client:
     def call(self, name, channel=MAIN, **fields):
         return self._await(wire.method_frame(channel, name, **fields), f"{name}-")
 
+    def spool(self, channel):
+        """As a large transaction is, or any under a memory alarm."""
+        self.call("basic.qos", channel)
+        self._connection.channels[channel].transaction.spool()
+
     def catch_up(self):
         """Wait until the broker has taken all that was sent on the main channel."""
         self.call("basic.qos", prefetch_count=4)

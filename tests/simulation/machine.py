@@ -84,6 +84,7 @@ class Machine:
         self.workers = Workers(*(SimulatedWorker(self) for _ in Workers._fields))
         self.store = Store(self.disk, self.workers, self.sizes)
         self.node = Node(self.store, _EPOCH_MS + self.now_ms)
+        self.node.commit_budget = self.random.choice([0, 0, 2, 5, self.node.commit_budget])
         if self.node.is_new:
             add_guest(self.node)
         self.hub = Hub(self.node, Limits(disk_free_bytes=0), {}, self.now_ms)

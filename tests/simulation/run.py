@@ -94,8 +94,8 @@ def _recover(machine):
         machine.fuse = machine.random.choice([None, machine.random.randrange(12)])
         try:
             machine.boot()
-            if machine.node.vhosts["/"].deleted_queues:
-                _finish_deletions(machine)
+            if _unfinished(machine):
+                _finish(machine)
                 continue
         except Crash:
             machine.seen["crash in recovery"] += 1
@@ -106,10 +106,16 @@ def _recover(machine):
             return audit.definitions(machine), audit.messages(machine), audit.stream(machine)
 
 
-def _finish_deletions(machine):
-    """Only then can the audit tell which of their messages were dead letters."""
-    machine.seen["deletion resumed"] += 1
-    machine.run_until(lambda: not machine.node.vhosts["/"].deleted_queues)
+def _unfinished(machine):
+    vhost = machine.node.vhosts["/"]
+    kinds = {"deletion resumed": vhost.deleted_queues, "commit resumed": vhost.commits}
+    return [name for name, under_way in kinds.items() if under_way]
+
+
+def _finish(machine):
+    """Only then can the audit tell where their messages belong."""
+    machine.seen.update(_unfinished(machine))
+    machine.run_until(lambda: not _unfinished(machine))
     position = machine.store.barrier()
     machine.wake()
     machine.run_until(lambda: machine.store.committed() >= position)
@@ -130,7 +136,8 @@ def _drain(client):
     machine.run_for(30_000)
     model.check_drained()
     audit.check_counters(machine)
-    assert machine.store.memory_bytes() == machine.hub.alarms.client_bytes == 0
+    memory = machine.node.memory
+    assert memory.used_bytes() == memory.definition_bytes + memory.client_bytes + memory.route_bytes
     assert not machine.hub.alarms.reason
 
     disk, sizes = machine.disk, machine.sizes

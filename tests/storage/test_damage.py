@@ -324,15 +324,15 @@ class TestCommands:
 
     @pytest.mark.parametrize("name", ["checkpoint", LOGS[-1], PACKS[0]])
     def test_a_newer_format_is_refused_untouched(self, daemon_on, name):
-        header = struct.pack("<8sII", b"LEVERET", 2, 2 ^ 0xFFFFFFFF)
+        header = struct.pack("<8sII", b"LEVERET", 3, 3 ^ 0xFFFFFFFF)
         daemon = daemon_on({name: header + FILES[name][16:]})
         before = files_in(daemon.data_dir)
         assert daemon.run() == 1
-        assert "format version 2" in daemon.log
+        assert "format version 3" in daemon.log
         for command in ("check", "repair"):
             refused = leveret_data(command, "--data-dir", daemon.data_dir)
             assert refused.returncode == 1
-            assert "format version 2" in refused.stderr
+            assert "format version 3" in refused.stderr
         assert files_in(daemon.data_dir) == before
 
     def test_a_folder_that_is_absent_empty_or_in_use_is_refused(self, daemon, tmp_path):

@@ -10,6 +10,7 @@ from leveret.broker.engine.queues.base import REFUSED
 from leveret.broker.engine.queues.browse import Browser
 from leveret.broker.engine.queues.delivery import ACK, Delivery, resolve_all
 from leveret.broker.engine.queues.get_consumer import GetConsumer
+from leveret.broker.engine.vhosts.commit import CommitListener
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.properties import Properties, Summary
 from leveret.protocol.content.strings import make_address, split_address
@@ -218,11 +219,13 @@ class Rig:
         self.resolve([received.delivery], outcome)
 
     def resolve(self, deliveries, outcome):
-        self.scheduler.start(resolve_all(self.scheduler, deliveries, outcome))
+        resolve_all(self.vhost, deliveries, outcome, lambda: None)
 
     def commit(self, transaction):
-        self._run_until(lambda: transaction.is_ready(lambda: None))
-        return transaction.commit()
+        commit = transaction.commit(CommitListener())
+        if not commit.is_done:
+            self._run_until(lambda: commit.is_done)
+        return commit
 
     # Looking, without taking.
 

@@ -14,11 +14,16 @@ _HIGH_WATER_BYTES = 65536
 _MAX_TURNS = 10_000
 
 
-def publish_frames(channel, key, body=b"", mandatory=False, **properties):
-    return (
-        wire.method_frame(channel, "basic.publish", routing_key=key, mandatory=mandatory)
-        + wire.header_frame(channel, len(body), **properties)
-        + (wire.frame(wire.BODY, channel, body) if body else b"")
+def publish_frames(channel, key, body=b"", mandatory=False, exchange="", **properties):
+    pieces = (body[start : start + 131_000] for start in range(0, len(body), 131_000))
+    return b"".join(
+        [
+            wire.method_frame(
+                channel, "basic.publish", exchange=exchange, routing_key=key, mandatory=mandatory
+            ),
+            wire.header_frame(channel, len(body), **properties),
+            *(wire.frame(wire.BODY, channel, piece) for piece in pieces),
+        ]
     )
 
 
@@ -48,11 +53,12 @@ class SocklessBroker:
         assert client.names()[2:] == ["connection.open-ok"] + ["channel.open-ok"] * channels
         return client
 
-    def settle(self):
+    def settle(self, after_turn=lambda: None):
         """Run until only time or a client can bring more work."""
         for _ in range(_MAX_TURNS):
             progress = [client.poll() for client in list(self.clients)]
             is_due = self.hub.turn() == 0
+            after_turn()
             has_jobs = self._worker.jobs and not self._is_disk_stalled
             is_idle = not (is_due or any(progress) or has_jobs)
             if is_idle and not any(client.has_news() for client in self.clients):
@@ -76,11 +82,11 @@ class SocklessBroker:
             self.settle()
 
     def raise_alarm(self):
-        self.hub.alarms.client_bytes += self.hub.limits.memory_bytes + 1
+        self.node.memory.index_bytes += self.hub.limits.memory_bytes + 1
         self.wait(100)
 
     def clear_alarm(self):
-        self.hub.alarms.client_bytes -= self.hub.limits.memory_bytes + 1
+        self.node.memory.index_bytes -= self.hub.limits.memory_bytes + 1
         self.wait(100)
 
     def ready(self, queue):

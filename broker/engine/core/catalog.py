@@ -23,6 +23,7 @@ EXCHANGE: Final = "exchange"
 QUEUE: Final = "queue"
 DELETED_QUEUE: Final = "deleted_queue"
 BINDING: Final = "binding"
+COMMIT: Final = "commit"
 
 
 def make_key(*names: str) -> bytes:
@@ -38,6 +39,8 @@ class Catalog:
     def __init__(self, store: Store) -> None:
         self.position = 0
         """The log position after the last change."""
+        self.unsaved = 0
+        """How many changes are being made in slices, and will be saved when they are done."""
         self._is_restoring = False
         self._store = store
 
@@ -54,6 +57,12 @@ class Catalog:
         self._is_restoring = True
         yield
         self._is_restoring = False
+
+    def saving(self, job: Iterator[None]) -> Iterator[None]:
+        """A job that is counted as `unsaved` until it ends."""
+        self.unsaved += 1
+        yield from job
+        self.unsaved -= 1
 
     def save(self, key: bytes, entry: Table) -> None:
         if not self._is_restoring:

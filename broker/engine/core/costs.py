@@ -1,19 +1,34 @@
-"""What work costs, in units of about one delivery, and how much of it fits in a turn."""
+"""What work costs, in units of about half a microsecond, and how much of it fits in a turn.
+
+Whatever grows with a client's input is charged to `Scheduler.budget` where it is done.
+"""
 
 from typing import Final
 
 TURN_BUDGET: Final = 4096
-"""For each of timers, jobs, tasks and reads."""
+"""For each of timers, jobs and tasks."""
 READ_ALLOWANCE: Final = 2048
 """For the input of one connection."""
+ALL_READS: Final = 16384
+"""For the new input of all connections, and as much again for what they had left in hand."""
+LEAST_ALLOWANCE: Final = 32
 
+# A delivery, an acknowledgement, and each queue that a message reaches cost one.
+CANCEL: Final = 32
 DEAD_LETTER: Final = 32
+DEDUPLICATION: Final = 8
+DEFINITION: Final = 24
+"""Adding, changing or removing a queue, an exchange or a binding."""
 DELAYED_MESSAGE: Final = 8
-METHOD: Final = 16
+METHOD: Final = 24
 MOVED_MESSAGE: Final = 8
+PATTERN: Final = 4
 RETRY: Final = 2
+SOCKET_WRITE: Final = 12
 STREAM_DELIVERY: Final = 4
 TIMER: Final = 8
 
-MOVED_BYTES_PER_UNIT: Final = 1024
+COPIED_BYTES_PER_UNIT: Final = 1024
+PARSED_BYTES_PER_UNIT: Final = 16
 SOCKET_BYTES_PER_UNIT: Final = 256
+ROUTING_STEPS_PER_UNIT: Final = 8

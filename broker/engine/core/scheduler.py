@@ -8,12 +8,16 @@ stops and carries on next turn.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import final
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final, TypeVar, final
 
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.timers import Timer, Timers
 from leveret.storage.store import Store
+
+T = TypeVar("T")
+
+_FIRST_SLICE: Final = 64
 
 
 class Task:
@@ -62,12 +66,14 @@ class Scheduler:
         """The wall clock, which stands still during a turn."""
         self.budget = costs.TURN_BUDGET
         self.enqueued = 0
-        """Messages enqueued since the last turn, which that turn may deliver beyond its budget."""
+        """Messages that reads have brought, which tasks may deliver beyond their budget."""
         self.woken: list[Task] = []
         self.tasks_run = 0
         """While this stands still, no queue has gained a ready message or lost one."""
         self.timers = Timers()
         self._store = store
+        self._spare = costs.TURN_BUDGET  # What tasks may yet spend before the next turn.
+        self._stalled: dict[Task, None] = {}
         self._jobs: deque[Iterator[None]] = deque()
         self._commit_waiters: deque[tuple[int, Callable[[], None]]] = deque()
 
@@ -82,10 +88,27 @@ class Scheduler:
             return False
         return True
 
-    def finish_jobs(self) -> None:
-        """Run all jobs to their end, whatever that costs."""
-        while self._jobs:
-            self.start(self._jobs.popleft())
+    def should_yield(self, done: int) -> bool:
+        """For a job that has done this many items. An ordinary one is done as it starts."""
+        return self.budget <= 0 and (done >= _FIRST_SLICE or self.is_overdrawn())
+
+    def is_overdrawn(self) -> bool:
+        return self.budget < -costs.TURN_BUDGET
+
+    def each(self, items: Iterable[T], cost: int) -> Iterator[T | None]:
+        """For a job: the items, each charged for, with a None wherever it should yield."""
+        for done, item in enumerate(items):
+            if self.should_yield(done):
+                yield None
+            self.budget -= cost
+            yield item
+
+    def must_wait_for_disk(self, task: Task) -> bool:
+        """Back-pressure on the broker's own publishing. If so, it is woken when that has passed."""
+        if self._store.is_behind():
+            self._stalled[task] = None
+            return True
+        return False
 
     def after_commit(self, position: int, action: Callable[[], None]) -> None:
         """Call `action` in a turn after the log is committed up to `position`."""
@@ -95,11 +118,37 @@ class Scheduler:
         waiters = self._commit_waiters
         while waiters and waiters[0][0] <= self._store.committed():
             waiters.popleft()[1]()
+        if self._stalled and not self._store.is_behind():
+            stalled, self._stalled = self._stalled, {}
+            for task in stalled:
+                task.wake()
 
-    def run_tasks(self) -> None:
-        """Run woken tasks while the budget lasts. One that it cuts short goes to the back."""
+    def catch_up(self) -> None:
+        """Amid a connection's input, run the woken tasks, at no cost to its allowance."""
+        allowance, self.budget = self.budget, self._spare
+        self._run_tasks()
+        self._spare, self.budget = self.budget, allowance
+
+    def turn(self) -> None:
+        """Give timers, jobs and tasks a budget each, and leave one for the reads that follow."""
+        enqueued = self.enqueued
+        self.budget = costs.TURN_BUDGET
+        while self.budget > 0 and self.timers.fire_next(self.now_ms):
+            self.budget -= costs.TIMER
+        self.budget = costs.TURN_BUDGET
+        while self.budget > 0 and self._jobs:
+            self.start(self._jobs.popleft())
+        self.budget, self.enqueued = costs.TURN_BUDGET, enqueued
+        self._run_tasks()
+        self.budget = self._spare = costs.TURN_BUDGET
+
+    def has_work(self) -> bool:
+        may_resume = bool(self._stalled) and not self._store.is_behind()
+        return bool(self.woken) or bool(self._jobs) or may_resume
+
+    def _run_tasks(self) -> None:
+        """While the budget lasts. A task that it cuts short goes to the back."""
         self.budget += self.enqueued
-        self.enqueued = 0
         done = 0
         while done < len(self.woken) and self.budget > 0:
             task = self.woken[done]
@@ -112,18 +161,4 @@ class Scheduler:
         if done:
             self.tasks_run += done
             self.woken = self.woken[done:]
-
-    def turn(self) -> None:
-        """Give timers, jobs and tasks a budget each, and leave one for the reads that follow."""
-        self.budget = costs.TURN_BUDGET
-        while self.budget > 0 and self.timers.fire_next(self.now_ms):
-            self.budget -= costs.TIMER
-        self.budget = costs.TURN_BUDGET
-        while self.budget > 0 and self._jobs:
-            self.start(self._jobs.popleft())
-        self.budget = costs.TURN_BUDGET
-        self.run_tasks()
-        self.budget = costs.TURN_BUDGET
-
-    def has_work(self) -> bool:
-        return bool(self.woken) or bool(self._jobs)
+        self.enqueued = 0  # What tasks enqueue earns nothing, or the budget would feed itself.

@@ -1,7 +1,9 @@
 """What queues and exchanges need of their surroundings, so that they need not know those."""
 
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.catalog import Catalog
 from leveret.broker.engine.core.counters import BodySizes, Churn, Traffic
+from leveret.broker.engine.core.memory import Memory
 from leveret.broker.engine.core.scheduler import Scheduler
 from leveret.storage.store import Store
 
@@ -12,11 +14,14 @@ class NodeScope:
     def __init__(self, store: Store, now_ms: int) -> None:
         self.store = store
         self.scheduler = Scheduler(store, now_ms)
+        self.memory = Memory(store)
         self.catalog = Catalog(store)
         self.churn = Churn()
         self.body_sizes = BodySizes()
         self.stopping = False
         """While set, consumers leave only because the broker does."""
+        self.commit_budget: int = costs.TURN_BUDGET
+        """A transaction that costs more is applied in slices. Tests lower it."""
         self._last_id = 0
 
     def new_id(self) -> int:
@@ -36,5 +41,6 @@ class Scope:
         self.name = name
         self.store = shared.store
         self.scheduler = shared.scheduler
+        self.memory = shared.memory
         self.catalog = shared.catalog
         self.traffic = Traffic()

@@ -1,6 +1,8 @@
 from typing import final
 
+from leveret.broker.engine.core import costs
 from leveret.protocol.content.properties import Properties
+from leveret.storage.formats.message import Message
 
 
 @final
@@ -16,6 +18,13 @@ class LazyProperties:
             self._properties = Properties(self._raw)
         return self._properties
 
+    def cost(self) -> int:
+        return 0 if self._properties is None else len(self._raw) // costs.PARSED_BYTES_PER_UNIT
+
     def was_opened(self) -> bool:
         """If not, the route depends on exchange and key alone, and can be cached."""
         return self._properties is not None
+
+
+def parsing_cost(message: Message) -> int:
+    return len(message.properties) // costs.PARSED_BYTES_PER_UNIT

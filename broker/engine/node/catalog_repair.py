@@ -40,6 +40,8 @@ class CatalogRepair:
 
     def run(self, orphans: dict[str, list[Message]], first_user: User) -> None:
         """`orphans` are messages, by the file they were in. `first_user` replaces lost users."""
+        for key in self._entries(catalog.COMMIT):  # Its messages are then orphans.
+            self._contents.undefine(key)
         self._drop_stale_queues()
         self._drop_dangling()
         self._adopt_orphans_of_packs(orphans)

@@ -9,7 +9,9 @@ from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import Entry
 from leveret.broker.engine.node.user_records import read_user
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
+from leveret.broker.engine.queues.delivery import read_listed
 from leveret.broker.engine.vhosts import records
+from leveret.broker.engine.vhosts.commit import Commit
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 
 if TYPE_CHECKING:
@@ -33,6 +35,9 @@ _RESTORERS: Final[dict[str, Callable[[VirtualHost, Entry], None]]] = {
 def restore(node: Node) -> None:
     entries = node.catalog.read()
     node.note_id(max(node.store.contents.lanes, default=0) // LANES_PER_QUEUE)
+    for entry in entries.get(catalog.COMMIT, []):
+        node.note_id(entry["id"])
+        _forget_waits(node, entry)
     with node.catalog.restoring():
         for entry in entries.get(catalog.VHOST, []):
             records.restore_vhost(node.add_vhost(entry["name"]), entry)
@@ -44,6 +49,11 @@ def restore(node: Node) -> None:
             for entry in entries.get(kind, []):
                 # A repair may have lost the virtual host's own entry.
                 restorer(node.add_vhost(entry["vhost"]), entry)
+    for entry in entries.get(catalog.COMMIT, []):
+        vhost = node.add_vhost(entry["vhost"])
+        commit = Commit(vhost)
+        commit.restore(entry, {queue.id: queue for queue in vhost.queues.values()})
+        commit.save()  # Without what is gone, whose ids may be used again.
     _drop_leftovers(node)
     for vhost in node.vhosts.values():
         for queue in vhost.queues.values():
@@ -51,8 +61,16 @@ def restore(node: Node) -> None:
                 queue.ttl_history.trim()
 
 
+def _forget_waits(node: Node, commit: Entry) -> None:
+    """The log may still have a retry's wait for a message that has been delivered since."""
+    lanes = node.store.contents.lanes
+    for lane_id, seq, _, _ in read_listed(commit["outcomes"]):
+        if lane_id in lanes:
+            lanes[lane_id].deferred.pop(seq, None)
+
+
 def _drop_leftovers(node: Node) -> None:
-    """Release 0.1 stored when each queue would expire, and could leave lanes with no queue."""
+    """The spools of open transactions go. So does what release 0.1 stored and is needless."""
     for key in list(node.store.contents.definitions):
         if catalog.kind_of(key) == "lease":
             node.catalog.forget(key)
@@ -60,6 +78,7 @@ def _drop_leftovers(node: Node) -> None:
     for vhost in node.vhosts.values():
         known.update([queue.id for queue in [*vhost.queues.values(), *vhost.deleted_queues]])
         known.update([each.delay_queue.id for each in vhost.exchanges.values() if each.delay_queue])
+        known.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])
     for lane in list(node.store.contents.lanes.values()):
         if lane.id // LANES_PER_QUEUE not in known:
             node.store.drop(lane)

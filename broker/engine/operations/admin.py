@@ -1,8 +1,8 @@
 """Administering users, permissions and virtual hosts.
 
-Nothing here asks who is calling. An operation that raises ChannelError has changed nothing, and
-one that returns is durable once the log is committed up to `node.catalog.position`. Policies and
-a virtual host's limits are set through its `parameters`.
+Nothing here asks who is calling. An operation that raises ChannelError has changed nothing. One
+that returns is durable once the catalog has nothing `unsaved`, and the log is committed up to its
+`position`. Policies and a virtual host's limits are set through its `parameters`.
 """
 
 from collections.abc import Iterator
@@ -147,31 +147,31 @@ def put_vhost(
     return vhost
 
 
-def delete_vhost_in_steps(node: Node, name: str) -> Iterator[None]:
-    """For one that may have many queues. It yields wherever the caller may pause."""
-    vhost = _vacate(node, name)
-    for queue in list(vhost.queues.values()):
-        if not queue.deleted:
-            vhost.delete_queue(queue)
-        yield
-    delete_vhost(node, name)
-
-
 def delete_vhost(node: Node, name: str) -> None:
-    vhost = _vacate(node, name)
-    vhost.clear()
-    for user in list(node.users.values()):
-        clear_permissions(node, user.name, name)
-        clear_topic_permissions(node, user.name, name)
-    del node.vhosts[name]
-    node.past_traffic.add(vhost.traffic)
-    node.catalog.forget(make_key(VHOST, name))
-
-
-def _vacate(node: Node, name: str) -> VirtualHost:
     vhost = find_vhost(node, name)
-    node.clients.evict(vhost, f"vhost '{name}' is deleted")
-    return vhost
+    _shut_out(node, vhost)
+    node.scheduler.start(node.catalog.saving(_remove_vhost(node, vhost)))
+
+
+def _shut_out(node: Node, vhost: VirtualHost) -> None:
+    node.clients.evict(vhost, f"vhost '{vhost.name}' is deleted")
+    for user in list(node.users.values()):
+        if user.may_enter(vhost.name) or vhost.name in user.topic_permissions:
+            clear_permissions(node, user.name, vhost.name)
+            clear_topic_permissions(node, user.name, vhost.name)
+
+
+def _remove_vhost(node: Node, vhost: VirtualHost) -> Iterator[None]:
+    """It goes last, so a crash leaves no queue without one. Whatever comes meanwhile goes too."""
+    yield from vhost.clear()
+    while vhost.queues or vhost.exchanges or vhost.parameters.is_held():
+        yield
+        yield from vhost.clear()
+    if node.vhosts.get(vhost.name) is vhost:
+        _shut_out(node, vhost)
+        del node.vhosts[vhost.name]
+        node.past_traffic.add(vhost.traffic)
+        node.catalog.forget(make_key(VHOST, vhost.name))
 
 
 def _checked_permissions(patterns: dict[str, str]) -> Permissions:

@@ -34,7 +34,7 @@ DONE: Final = "done"
 CANCELLED: Final = "cancelled"
 FAILED: Final = "failed"
 
-_DISK_RETRY_MS: Final = 2
+_PAUSE_RETRY_MS: Final = 2
 _ALARM_RETRY_MS: Final = 100
 
 
@@ -154,8 +154,10 @@ class Move(Task):
         self.waiting = self._alarm()
         if self.waiting:
             self.wake_by(self.scheduler.now_ms + _ALARM_RETRY_MS)
-        elif self.source.pauses or store.is_behind():
-            self.wake_by(self.scheduler.now_ms + _DISK_RETRY_MS)
+        elif self.source.pauses:
+            self.wake_by(self.scheduler.now_ms + _PAUSE_RETRY_MS)
+        elif self.scheduler.must_wait_for_disk(self):
+            return False
         elif not page.is_resident():
             store.pager.load(page, self.wake)
         else:
@@ -166,7 +168,7 @@ class Move(Task):
         """Move a ready message, or count it as staying. False to come back to it."""
         original = page.message(slot)
         size = original.stored_bytes()
-        self.scheduler.budget -= costs.MOVED_MESSAGE + size // costs.MOVED_BYTES_PER_UNIT
+        self.scheduler.budget -= costs.MOVED_MESSAGE + size // costs.COPIED_BYTES_PER_UNIT
         is_safe = page.states[slot] & DURABLE != 0
         death = last_death(original) if self.destination is None else {}
         target = self.destination or self._target_of(death, is_safe=is_safe)

@@ -3,7 +3,7 @@
 A transaction puts time between them.
 """
 
-from typing import final
+from typing import NamedTuple, final
 
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.users import WRITE
@@ -17,6 +17,22 @@ from leveret.protocol.content.strings import split_address, to_text
 from leveret.storage.formats.message import Message
 
 
+class Claim(NamedTuple):
+    """All in a message that its publisher needs a right for."""
+
+    exchange: str
+    keys: tuple[str, ...]
+    user_id: bytes | None
+
+
+def claim_of(message: Message) -> Claim:
+    (exchange, key), summary = split_address(message.address), Summary()
+    summary.scan(message.properties)
+    has_copies = summary.has_copies or message.blind_keys != b""
+    keys = routing_keys(message, Properties(message.properties)) if has_copies else [key]
+    return Claim(exchange, tuple(keys), summary.user_id)
+
+
 @final
 class Producer:
     """The publishing of one session."""
@@ -27,7 +43,9 @@ class Producer:
         self._access = access
         # What it has added to since it was last found to be keeping pace with the disk.
         self._logged = False
-        self._fed_queues: list[BaseQueue] | None = None
+        self._is_spooling = False
+        self._fed: set[BaseQueue] = set()  # Kept only while that could matter.
+        self._last_fed: list[BaseQueue] | None = None
 
     def admit(self, message: Message, summary: Summary) -> list[BaseQueue]:
         """Check that the user may publish a new message, fill it in, and find its queues."""
@@ -67,17 +85,14 @@ class Producer:
         self._vhost.shared.body_sizes.add(len(message.body))
         return queues
 
-    def review(self, message: Message) -> None:
+    def review(self, claim: Claim) -> None:
         """Raise ChannelError if the user's rights would no longer admit a message."""
-        name, summary = split_address(message.address)[0], Summary()
-        self._access.check_publish(name)
-        summary.scan(message.properties)
-        if summary.user_id is not None:
-            self._access.check_user_id(to_text(summary.user_id))
-        exchange = self._routes.exchanges.get(name)
-        if exchange is not None and exchange.is_topic:
-            for key in routing_keys(message, Properties(message.properties)):
-                self._access.check_topic(WRITE, name, key)
+        self._access.check_publish(claim.exchange)
+        if claim.user_id is not None:
+            self._access.check_user_id(to_text(claim.user_id))
+        exchange = self._routes.exchanges.get(claim.exchange)
+        for key in claim.keys if exchange is not None and exchange.is_topic else ():
+            self._access.check_topic(WRITE, claim.exchange, key)
 
     def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
         """Returns LOGGED, REFUSED and REPEATED, as they apply.
@@ -85,16 +100,30 @@ class Producer:
         If there are no queues and it is `mandatory`, the caller tells its client.
         """
         outcome = self._routes.enqueue(message, queues, returned=mandatory)
-        if queues:
-            self._fed_queues = queues
+        if queues is not self._last_fed:
+            self.note_feeding(queues)
         if outcome & LOGGED:
             self._logged = True
         return outcome
+
+    def note_feeding(self, queues: list[BaseQueue] | None) -> None:
+        """None stands for a spool, which nobody consumes from."""
+        last, self._last_fed = self._last_fed, queues
+        if queues is None:
+            self._logged = self._is_spooling = True
+        if last is not None and self._vhost.store.is_flush_behind():
+            self._fed.update(last)
 
     def is_ahead_of_disk(self) -> bool:
         """Whether it should pause: it feeds a log that is behind, or a backlog that waits to go."""
         store = self._vhost.store
         self._logged = self._logged and store.is_log_behind()
-        if not (store.is_flush_behind() and any(q.ready_count() for q in self._fed_queues or [])):
-            self._fed_queues = None
-        return self._logged or self._fed_queues is not None
+        last, self._last_fed = self._last_fed, None
+        if store.is_flush_behind():
+            self._fed.update(last or ())
+            if self._is_spooling or any(queue.has_backlog() for queue in self._fed):
+                return True
+        self._is_spooling = False
+        if self._fed:
+            self._fed = set()
+        return self._logged

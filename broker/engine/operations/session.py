@@ -6,6 +6,7 @@ that raises has changed nothing. One that returns gives a `Pending` result.
 
 import logging
 import secrets
+from collections.abc import Iterator
 from typing import Final, Generic, TypeVar, final
 
 from leveret.broker.auth.access import Access
@@ -59,8 +60,15 @@ class Session:
         self.owner = ExclusiveOwner()
 
     def close(self) -> None:
-        for queue in list(self.owner.queues):
-            self.vhost.delete_queue(queue)
+        if self.owner.queues:
+            self.vhost.scheduler.start(self._delete_exclusive_queues())
+
+    def _delete_exclusive_queues(self) -> Iterator[None]:
+        for queue in self.vhost.scheduler.each(list(self.owner.queues), 0):
+            if queue is None:
+                yield
+            elif not queue.deleted:
+                self.vhost.delete_queue(queue)
 
     def declare_exchange(
         self,
@@ -80,6 +88,7 @@ class Session:
         exchange = self.vhost.exchanges.get(name)
         if exchange is None:
             _refuse_reserved("exchange", name)
+            self.vhost.memory.check_definition(subject)
             check_exchange_arguments(type_name, arguments, subject)
             self._check_forwarding("exchange", name, rules.text(arguments, "alternate-exchange"))
             declaration = Declaration(name, arguments, durable, auto_delete)
@@ -130,6 +139,7 @@ class Session:
         if queue is None:
             rules.check_queue_arguments(arguments, subject)
             self._check_room_for_queue(name)
+            self.vhost.memory.check_definition(subject)
             if QUEUE_TYPES[queue_type(arguments)].stores_all:
                 flags = {"auto-delete": auto_delete, "exclusive-owner": exclusive}
                 _refuse_flags(
@@ -186,6 +196,8 @@ class Session:
         """Bind a destination of this kind, "queue" or "exchange", to a source exchange."""
         self._check_binding(source, kind, destination, key)
         binding = self._binding(source, kind, destination, key, arguments)
+        if binding.id() not in binding.source.bindings:
+            self.vhost.memory.check_definition("a binding")
         self.vhost.bind(binding)
         return self._pending(binding, lasting=binding.is_stored())
 

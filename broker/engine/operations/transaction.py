@@ -1,90 +1,105 @@
-"""Transactions. A commit is one operation in one turn, so it reaches the log in one batch."""
+"""An open transaction. `vhosts/commit.py` applies it."""
 
-from collections.abc import Callable
-from typing import NamedTuple, final
+from typing import Final, final
 
+from leveret.broker.engine.core.memory import ARGUMENT_BYTES, ROUTE_BYTES
+from leveret.broker.engine.messages.lazy_properties import parsing_cost
+from leveret.broker.engine.operations.publishing import Claim, claim_of
 from leveret.broker.engine.operations.session import Session
-from leveret.broker.engine.queues.base import LOGGED, REFUSED, BaseQueue
+from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.vhosts.commit import Commit, CommitListener
 from leveret.storage.formats.message import Message
+from leveret.storage.sizes import MIB
 
-
-class Committed(NamedTuple):
-    position: int
-    """It may be reported once the log is committed this far."""
-    is_partial: bool
-    """Whether a full queue refused a message."""
-    unroutable: list[tuple[Message, bool]]
-    """Each with whether it was mandatory."""
+_SPOOL_BYTES: Final = MIB
+_POINTER_BYTES: Final = 16
 
 
 @final
 class Transaction:
     def __init__(self, session: Session) -> None:
         self.size_bytes = 0
+        """Of its messages, wherever they are."""
+        self._open = Commit(session.vhost)
         self._session = session
-        self._messages: list[tuple[Message, list[BaseQueue], bool]] = []
-        self._outcomes: list[tuple[int, Delivery, int]] = []
+        self._tags: list[int] = []
+        # Once it is spooled, it keeps the rights that its messages need, and each route once.
+        self._claims: set[Claim] = set()
+        self._routes: dict[tuple[BaseQueue, ...], list[BaseQueue]] = {}
+        self._last_route: list[BaseQueue] = []
 
     def operations(self) -> int:
-        return len(self._messages) + len(self._outcomes)
+        return len(self._open.publishes) + len(self._open.outcomes)
+
+    def memory_bytes(self) -> int:
+        return self._open.memory_bytes
+
+    def is_spooled(self) -> bool:
+        return self._open.spool is not None
 
     def add_message(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> None:
-        self._messages.append((message, queues, mandatory))
+        if queues is not self._last_route:
+            self._last_route = self._routes.setdefault(tuple(queues), queues)
+            if self._last_route is queues:
+                self._open.count(_POINTER_BYTES * len(queues))
         self.size_bytes += message.footprint_bytes()
+        self._open.add_publish(message, self._last_route, mandatory=mandatory)
+        if self.is_spooled():
+            self._note_claim(message)
+        elif self.size_bytes > _SPOOL_BYTES:
+            self.spool()
+        self._session.producer.note_feeding(None if self.is_spooled() else queues)
 
     def add_outcome(self, tag: int, delivery: Delivery, outcome: int) -> None:
         """`tag` is the client's name for the delivery."""
-        self._outcomes.append((tag, delivery, outcome))
+        self._tags.append(tag)
+        self._open.add_outcome(delivery, outcome)
+
+    def spool(self) -> None:
+        """Let its messages leave memory."""
+        if self._open.publishes and not self.is_spooled():
+            for publish in self._open.publishes:
+                assert publish.message is not None
+                self._note_claim(publish.message)
+            self._open.open_spool()
 
     def review(self) -> set[Queue]:
         """Raise ChannelError if a publish is no longer allowed. Returns the queues it reads."""
-        for message, _, _ in self._messages:
-            self._session.producer.review(message)
-        return {delivery.queue for _, delivery, _ in self._outcomes}
+        held = [] if self.is_spooled() else [each.message for each in self._open.publishes]
+        for claim in self._claims | {claim_of(message) for message in held if message is not None}:
+            self._session.producer.review(claim)
+        return {delivery.queue for delivery, _ in self._open.outcomes}
 
-    def is_ready(self, retry: Callable[[], None]) -> bool:
-        """Whether all that a commit may dead-letter is in memory, as it must be to go in one batch.
-
-        If not, a page is being read back, and `retry` is called when it has been.
-        """
-        for _, delivery, outcome in self._outcomes:
-            if delivery.queue.may_dead_letter(outcome):
-                delivery.pinned = delivery.message()
-                if delivery.pinned is None:
-                    self._session.vhost.store.pager.load(delivery.page, retry)
-                    return False
-        return True
-
-    def commit(self) -> Committed:
-        vhost, flags, unroutable = self._session.vhost, 0, []
-        before = vhost.store.contents.journal.position()
-        for message, routed, mandatory in self._messages:
-            # A queue may have gone since, or been replaced by another of its name.
-            current = [vhost.queues.get(queue.name) if queue.deleted else queue for queue in routed]
-            queues = [queue for queue in current if queue is not None]
-            message.time_ms = vhost.scheduler.now_ms
-            flags |= self._session.producer.enqueue(message, queues, mandatory=mandatory)
-            if not queues:
-                unroutable.append((message, mandatory))
-        for _, delivery, outcome in self._outcomes:
-            delivery.resolve(outcome)
-        self._clear()
-        is_logged = flags & LOGGED or vhost.store.contents.journal.position() > before
-        return Committed(
-            vhost.store.barrier() if is_logged else 0, flags & REFUSED != 0, unroutable
-        )
+    def commit(self, listener: CommitListener) -> Commit:
+        """The next transaction is open at once, whether this one `is_done` or not."""
+        commit = self._start_afresh()
+        commit.begin(listener)
+        return commit
 
     def roll_back(self) -> list[tuple[int, Delivery]]:
         """Returns the deliveries that are unacknowledged again, with their tags."""
-        deliveries = [(tag, delivery) for tag, delivery, _ in self._outcomes]
-        for _, delivery in deliveries:
-            delivery.pinned = None
-        self._clear()
+        deliveries = [
+            (tag, each) for tag, (each, _) in zip(self._tags, self._open.outcomes, strict=True)
+        ]
+        self._start_afresh().abandon()
         return deliveries
 
-    def _clear(self) -> None:
-        self.size_bytes = 0
-        self._messages = []
-        self._outcomes = []
+    def _start_afresh(self) -> Commit:
+        last, self._open = self._open, Commit(self._session.vhost)
+        self.size_bytes, self._tags, self._claims, self._routes, self._last_route = (
+            0,
+            [],
+            set(),
+            {},
+            [],
+        )
+        return last
+
+    def _note_claim(self, message: Message) -> None:
+        claim = claim_of(message)
+        self._session.vhost.scheduler.budget -= 1 + parsing_cost(message)
+        if claim not in self._claims:
+            self._claims.add(claim)
+            self._open.count(ROUTE_BYTES + sum([ARGUMENT_BYTES + len(key) for key in claim.keys]))

@@ -34,6 +34,10 @@ class BaseQueue(Resource):
     def check(self, message: Message) -> None:
         """Raise ChannelError if a client may not send this message here. Any is fine for most."""
 
+    def keeps(self, message: Message) -> bool:
+        """Whether a message would outlast a restart here."""
+        return self.stored
+
     def refuses(self, message: Message) -> bool:
         return False
 
@@ -64,6 +68,10 @@ class BaseQueue(Resource):
         for lane in self.lanes:
             count += lane.ready
         return count
+
+    def has_backlog(self) -> bool:
+        """Whether what it is given may stay, and so has to be written out."""
+        return self.ready_count() > 0
 
     def ready_bytes(self) -> int:
         size = 0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import number
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.protocol.content.tables import Table
@@ -94,6 +95,7 @@ class Consumer:
     def resume(self) -> None:
         if self.next is None and self.ring is not None:
             self.ring.add(self)
+            self.queue.scheduler.budget -= 1
             self.queue.wake()
 
 
@@ -161,7 +163,8 @@ class Consumers:
         """Fill the place of the single active consumer, if it is free."""
         if not self._single_active or self._rings or not self.all:
             return
-        best, deposed = max(self.all, key=lambda consumer: consumer.priority), self._elected
+        best, deposed = max(self.all, key=_priority), self._elected
+        best.queue.scheduler.budget -= len(self.all) // costs.ROUTING_STEPS_PER_UNIT
         if deposed is None or deposed is best or deposed.unacked == 0:
             self._elected = best
             self._activate(best)
@@ -204,3 +207,7 @@ class Consumers:
             ring.members -= 1
             if ring.members == 0:
                 self._rings.remove(ring)
+
+
+def _priority(consumer: Consumer) -> int:
+    return consumer.priority

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Final, cast, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.messages.cc_headers import blind_keys
-from leveret.broker.engine.messages.lazy_properties import LazyProperties
+from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.messages.x_death import MAXLEN, DeadLetter
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
@@ -61,13 +62,18 @@ class DeadLetters(Feature):
         """If so, expiry leaves messages where they can spill, unless they block a consumer."""
         return self.count >= _MAX_REFUSED
 
+    def is_held_up(self) -> bool:
+        """Whether so many wait for the disk that the queue should drop no more just now."""
+        return len(self.due) >= _MAX_REFUSED and not self.queue.pauses
+
     def send(self, delivery: Delivery, reason: str) -> None:
         self.total += 1
         self.count += 1
         self.body_bytes += delivery.body_bytes
+        self.queue.vhost.memory.delivery_bytes += DELIVERY_BYTES
         delivery.page.states[delivery.slot] |= DEAD
         letter, message = Letter(delivery, reason), delivery.message()
-        if message is None or ((self.due or self.queue.pauses) and delivery.pinned is None):
+        if message is None or (delivery.pinned is None and self._must_queue()):
             self.due.append(letter)
             self.wake()
             if not self.queue.deleted:
@@ -90,6 +96,8 @@ class DeadLetters(Feature):
             self.due.extend(self._refused)
             self._refused, self._retry_ms = [], NEVER
         while self.due and self.scheduler.budget > 0:
+            if self.scheduler.must_wait_for_disk(self):
+                return
             delivery = self.due[0].delivery
             message = delivery.message()
             if message is None:
@@ -110,8 +118,18 @@ class DeadLetters(Feature):
             else:
                 self._settle(letter)
 
+    def _must_queue(self) -> bool:
+        is_spent = self.scheduler.is_overdrawn()
+        return (
+            bool(self.due)
+            or self.queue.pauses > 0
+            or is_spent
+            or self.queue.vhost.store.is_behind()
+        )
+
     def _move(self, letter: Letter, message: Message) -> None:
         letter.delivery.pinned, was_stored = None, letter.delivery.is_stored()
+        letter.delivery.note_move()
         has_left = forward(self.queue, self.options, message, letter.reason, was_stored=was_stored)
         if has_left or self.queue.deleted:
             self._settle(letter)
@@ -126,6 +144,7 @@ class DeadLetters(Feature):
         self.count -= 1
         self.body_bytes -= letter.delivery.body_bytes
         self.refused_count -= letter.was_refused
+        self.queue.vhost.memory.delivery_bytes -= DELIVERY_BYTES
         letter.delivery.settle()
 
 
@@ -141,6 +160,7 @@ def forward(
     overflowed: set[BaseQueue] = set()
     while pending:
         target, letter, hops = pending.pop()
+        source.scheduler.budget -= 1
         if not target.refuses(letter):
             target.enqueue(letter)
         elif target.dead_letters_refused() and target not in overflowed and hops < _MAX_OVERFLOWS:
@@ -158,10 +178,11 @@ def _prepare(
     exchange = options.dead_letter_exchange
     if exchange is None:
         return message, []
-    source.scheduler.budget -= costs.DEAD_LETTER
+    source.scheduler.budget -= costs.DEAD_LETTER + parsing_cost(message)
+    source.scheduler.budget -= len(message.body) // costs.COPIED_BYTES_PER_UNIT
     dead = DeadLetter(message, source.name, reason, source.scheduler.now_ms)
     letter = dead.readdress(exchange, options.dead_letter_key, was_stored=was_stored)
     keys = dead.keys + blind_keys(letter)
-    routed = source.host.route_dead_letter(exchange, keys, LazyProperties(letter.properties))
-    circled = dead.circled_queues()
+    routed = source.host.route(exchange, keys, LazyProperties(letter.properties))
+    circled = {name for name in dead.circled_queues() if isinstance(name, str)}
     return letter, [queue for queue in routed if queue.name not in circled]

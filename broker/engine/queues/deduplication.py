@@ -14,6 +14,8 @@ import struct
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Final, final
 
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.messages.lazy_properties import parsing_cost
 from leveret.broker.engine.queues.feature import Feature
 from leveret.broker.engine.queues.key_index import KEY_BYTES, KeyIndex
 from leveret.protocol.content.properties import NO_PROPERTIES, Properties
@@ -109,7 +111,7 @@ class Keys(Feature):
         self._count(self.index.memory_bytes())
 
     def _count(self, memory_bytes: int) -> None:
-        self.queue.vhost.store.index_bytes += memory_bytes - self._counted_bytes
+        self.queue.vhost.memory.index_bytes += memory_bytes - self._counted_bytes
         self._counted_bytes = memory_bytes
 
 
@@ -221,6 +223,7 @@ class Deduplicator:
 
     def key_of(self, message: Message) -> Key | None:
         """An empty key is none, as some clients send those by default."""
+        self._queue.scheduler.budget -= costs.DEDUPLICATION + parsing_cost(message)
         properties, options = Properties(message.properties), self._queue.options
         header = properties.header("x-deduplication-header")
         if header is None or header in ("", b""):

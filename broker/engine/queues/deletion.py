@@ -7,20 +7,18 @@ name, with its clock stopped, until all those have left. A catalog entry lets a 
 
 from __future__ import annotations
 
-import struct
 from typing import TYPE_CHECKING, Final, final
+
+from librt.strings import BytesWriter
 
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
 from leveret.broker.engine.queues import expiry
-from leveret.broker.engine.queues.dead_letters import Letter
-from leveret.broker.engine.queues.delivery import take_out
-from leveret.storage.formats.states import READY
+from leveret.broker.engine.queues.delivery import read_listed, take_listed
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
 
-_LETTER: Final = struct.Struct("<QQIB")  # lane, sequence number, body size, reason
 _REASONS: Final = (REJECTED, EXPIRED, MAXLEN, DELIVERY_LIMIT)
 
 
@@ -41,19 +39,20 @@ class Deletion:
 
     def encode_letters(self) -> bytes:
         """Those that are stored and under way."""
-        letters = self.queue.dead_letters
-        return b"".join([_encode(each) for each in letters.due]) if letters is not None else b""
+        listed = BytesWriter()
+        for letter in self.queue.dead_letters.due if self.queue.dead_letters else ():
+            letter.delivery.write(listed, _REASONS.index(letter.reason))
+        return listed.getvalue()
 
     def resume(self, letters: bytes, options: QueueOptions) -> None:
         """After a restart, given what `encode_letters` gave, and the options that those go by."""
         queue, lanes = self.queue, {lane.id: lane for lane in self.queue.lanes}
         queue.host.deleted_queues[queue] = self
         queue.pause()  # None may leave before the bindings are back.
-        for lane_id, seq, body_bytes, reason in _LETTER.iter_unpack(letters):
-            lane = lanes.get(lane_id)
-            if lane is not None and lane.state(seq) & READY:
-                page = lane.pages[lane.find(seq)]
-                delivery = take_out(queue, page, seq - page.first_seq, body_bytes)
+        for lane_id, seq, body_bytes, reason in read_listed(letters):
+            if lane_id in lanes and (
+                delivery := take_listed(queue, lanes[lane_id], seq, body_bytes)
+            ):
                 queue.open_dead_letters(options).send(delivery, _REASONS[reason])
         queue.resume()
 
@@ -79,9 +78,3 @@ class Deletion:
             return True
         has_exchange = queue.options.dead_letter_exchange is not None
         return has_exchange and expiry.has_dead(queue, self.deleted_ms)
-
-
-def _encode(letter: Letter) -> bytes:
-    delivery, reason = letter.delivery, _REASONS.index(letter.reason)
-    fields = delivery.page.lane.id, delivery.seq(), delivery.body_bytes, reason
-    return _LETTER.pack(*fields) if delivery.is_stored() else b""

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Final, final
+
+from librt.strings import BytesWriter, write_u32_le, write_u64_le
 
 from leveret.broker.engine.core.scheduler import Scheduler
 from leveret.storage.formats.message import Message
-from leveret.storage.formats.states import DURABLE
+from leveret.storage.formats.states import DURABLE, READY
+from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
 
 if TYPE_CHECKING:
     from leveret.broker.engine.queues.consumers import Consumer
+    from leveret.broker.engine.queues.host import QueueHost
     from leveret.broker.engine.queues.queue import Queue
 
 ACK: Final = 0
@@ -22,7 +27,7 @@ RETRY: Final = 3
 RECALL: Final = 4
 """A requeue that is the broker's doing, and so is no failure of the message."""
 
-_FIRST_SLICE: Final = 64
+_LISTED: Final = struct.Struct("<QQIB")  # lane, sequence number, body size, code
 
 
 @final
@@ -41,7 +46,7 @@ class Delivery:
 
     def message(self) -> Message | None:
         """Its content, unless that must first be read back."""
-        if self.pinned is None and self.page.is_resident():
+        if self.pinned is None and self.page.has(self.slot):
             return self.page.message(self.slot)
         return self.pinned
 
@@ -67,6 +72,17 @@ class Delivery:
     def settle(self) -> None:
         self.page.lane.settle(self.page, self.slot, self.body_bytes)
 
+    def note_move(self) -> None:
+        self.page.lane.note_move(self.page)
+
+    def write(self, into: BytesWriter, code: int) -> None:
+        """List it for `read_listed`, if it is stored, with a code for what is to become of it."""
+        if self.is_stored():
+            write_u64_le(into, self.page.lane.id)
+            write_u64_le(into, self.seq())
+            write_u32_le(into, self.body_bytes)
+            into.append(code)
+
     def restore(self) -> None:
         self.page.lane.restore(self.page, self.slot, self.body_bytes)
 
@@ -78,7 +94,39 @@ def take_out(queue: Queue, page: Page, slot: int, body_bytes: int) -> Delivery:
     return Delivery(queue, page, slot, body_bytes)
 
 
+def read_listed(listed: bytes) -> Iterator[tuple[int, int, int, int]]:
+    return _LISTED.iter_unpack(listed)
+
+
+def take_listed(queue: Queue, lane: Lane, seq: int, body_bytes: int) -> Delivery | None:
+    """After a restart, take out again what was listed, unless it has been settled since."""
+    if not lane.state(seq) & READY:
+        return None
+    page = lane.pages[lane.find(seq)]
+    return take_out(queue, page, seq - page.first_seq, body_bytes)
+
+
 def resolve_all(
+    host: QueueHost, deliveries: Iterable[Delivery], outcome: int, done: Callable[[], None]
+) -> bool:
+    """Returns False if there are too many for one turn, and calls `done` when they are done."""
+
+    def job() -> Iterator[None]:
+        is_slow = False
+        for _ in steps:
+            is_slow = True
+            if outcome == REJECT:
+                host.rejections[steps] = None
+            yield
+        host.rejections.pop(steps, None)
+        if is_slow:
+            done()
+
+    steps = resolve_each(host.scheduler, deliveries, outcome)
+    return host.scheduler.start(job())
+
+
+def resolve_each(
     scheduler: Scheduler, deliveries: Iterable[Delivery], outcome: int
 ) -> Iterator[None]:
     """A job for `Scheduler.start`. A queue delivers nothing until all its requeued are back."""
@@ -89,7 +137,7 @@ def resolve_all(
             delivery.queue.pause()
         delivery.resolve(outcome)
         scheduler.budget -= 1
-        if scheduler.budget <= 0 and done >= _FIRST_SLICE:
+        if scheduler.should_yield(done):
             yield
     for queue in paused:
         queue.resume()

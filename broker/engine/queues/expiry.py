@@ -22,9 +22,9 @@ def first_page(queue: Queue) -> Page | None:
     for lane in queue.lanes:
         if lane.ready:
             page = lane.front()
-            if page.is_resident():
+            if page.has(page.cursor):
                 return page
-            queue.vhost.store.pager.load(page, queue.wake)
+            queue.vhost.store.pager.load_front(page, queue.wake)
             break
     return None
 
@@ -35,7 +35,7 @@ def next_page(queue: Queue) -> Page | None:
         reason = cause_of_death(queue, page)
         if reason is None:
             return page
-        if queue.scheduler.budget <= 0:
+        if not _may_drop(queue):
             break
         _drop(queue, page, reason)
     return None
@@ -88,8 +88,8 @@ def _expire(queue: Queue, lane: Lane, now_ms: int) -> None:
             return
         if queue.dead_letters is not None and queue.dead_letters.is_backed_up():
             return
-        if not page.is_resident():
-            queue.vhost.store.pager.load(page, queue.wake)
+        if not page.has(page.cursor):
+            queue.vhost.store.pager.load_front(page, queue.wake)
             return
         _drop(queue, page, EXPIRED)
 
@@ -102,11 +102,17 @@ def _overflows(queue: Queue) -> bool:
 def drop_overflow(queue: Queue) -> bool:
     """Drop messages to get within the length limits, and say whether that is done."""
     while _overflows(queue):
-        page = first_page(queue) if queue.scheduler.budget > 0 else None
+        page = first_page(queue) if _may_drop(queue) else None
         if page is None:
             return False
         _drop(queue, page, MAXLEN)
     return True
+
+
+def _may_drop(queue: Queue) -> bool:
+    """If not, the queue is run again: in the next turn, or when its dead letters move."""
+    is_held_up = queue.dead_letters is not None and queue.dead_letters.is_held_up()
+    return queue.scheduler.budget > 0 and not is_held_up
 
 
 def _drop(queue: Queue, page: Page, reason: str) -> None:

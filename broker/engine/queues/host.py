@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, final
 
@@ -20,6 +20,8 @@ class QueueHost(Scope):
         super().__init__(shared, name)
         self.deleted_queues: dict[Queue, Deletion] = {}
         """Those that still have dead letters to send."""
+        self.rejections: dict[Iterator[None], None] = {}
+        """Jobs that are rejecting many messages, which a queue finishes before it is deleted."""
         self.dead_lettering: dict[Queue, None] = {}
         """Among these are all the others that have."""
 
@@ -42,9 +44,7 @@ class QueueHost(Scope):
                 awaited.add(queue)
         return not awaited
 
-    def route_dead_letter(
-        self, exchange: str, keys: list[str], properties: LazyProperties
-    ) -> list[BaseQueue]:
+    def route(self, exchange: str, keys: list[str], properties: LazyProperties) -> list[BaseQueue]:
         raise NotImplementedError
 
     def save_queue(self, queue: Queue) -> None:

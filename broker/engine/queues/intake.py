@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 def offer(queue: Queue, message: Message) -> int:
     if queue.refuses(message):
+        queue.scheduler.budget -= 1
         _run_now(queue)  # Messages that have expired do not fill it, though they are still there.
         if queue.refuses(message):
             if queue.options.dead_letters_rejected:
@@ -50,5 +51,7 @@ def is_too_full(queue: Queue, message: Message) -> bool:
 
 
 def _run_now(queue: Queue) -> None:
-    queue.scheduler.budget = max(1, queue.scheduler.budget)
+    debt = max(0, 1 - queue.scheduler.budget)
+    queue.scheduler.budget += debt
     queue.run_now()
+    queue.scheduler.budget -= debt

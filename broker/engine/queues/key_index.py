@@ -9,6 +9,8 @@ from typing import Final, final
 KEY_BYTES: Final = 12
 _BUCKET_RECORDS: Final = 16
 _BUCKET_OBJECT_BYTES: Final = 64
+_WITH_WASTE: Final = 130
+"""In per cent. Buckets that grow leave gaps in the allocator's pools."""
 
 
 @final
@@ -20,7 +22,10 @@ class KeyIndex:
         self._mask = 0  # The fewest low bits that tell all buckets apart.
 
     def memory_bytes(self) -> int:
-        return self.count * self._record_bytes + (len(self._buckets) - 1) * _BUCKET_OBJECT_BYTES
+        return (
+            self.count * self._record_bytes * _WITH_WASTE // 100
+            + (len(self._buckets) - 1) * _BUCKET_OBJECT_BYTES
+        )
 
     def get(self, key: bytes) -> bytes | None:
         bucket = self._buckets[self._index(key)]

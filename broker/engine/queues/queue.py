@@ -6,13 +6,16 @@ drops from the front whatever has expired or overflows.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import UNSET
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages.derive import with_header
+from leveret.broker.engine.messages.lazy_properties import parsing_cost
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, REJECTED
 from leveret.broker.engine.queues import expiry, intake
 from leveret.broker.engine.queues.base import BaseQueue
@@ -31,6 +34,7 @@ from leveret.storage.formats.message import Message
 from leveret.storage.formats.states import SEEN
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
+from leveret.storage.sizes import MIB
 
 _RECHECK_MS: Final = 1000
 
@@ -144,7 +148,8 @@ class Queue(BaseQueue):
     def destroy(self) -> None:
         if self.unacked and self.options.dead_letter_exchange is not None:
             self.pause()  # The dead letters are then only listed, which is quick.
-            self.scheduler.finish_jobs()  # One may be a client's rejection of many messages.
+            for job in list(self.host.rejections):  # A client may be rejecting many messages.
+                deque(job, maxlen=0)
             self.resume()
         self.deleted = True
         self.host.dead_lettering.pop(self, None)
@@ -152,9 +157,7 @@ class Queue(BaseQueue):
         for feature in self._features:
             feature.destroy()
         Deletion(self, self.scheduler.now_ms).begin()
-        for consumer in reversed(list(self.consumers.all)):  # Standbys first: fewer elections.
-            self.consumers.remove(consumer)
-            consumer.cancel_by_broker()
+        self.scheduler.start(self._cancel_consumers())
         self._call_waiters()
 
     # What it holds.
@@ -164,6 +167,9 @@ class Queue(BaseQueue):
         if self.options.drops_head and self.options.max_length != UNSET:
             return min(self.ready_count(), self.options.max_length)
         return self.ready_count()
+
+    def has_backlog(self) -> bool:
+        return self.ready_count() > 0 or self.unacked_bytes > MIB or self.retrying_count() > 0
 
     def retrying_count(self) -> int:
         return 0 if self.retries is None else self.retries.count()
@@ -180,7 +186,7 @@ class Queue(BaseQueue):
         """When a message expires. For a page on disk, the earliest that it can."""
         history, options = self.ttl_history, self.options
         ttl_ms = options.ttl_ms if history is None else history.ttl_at(page, slot)
-        if not page.is_resident():
+        if not page.has(slot):
             return options.deadline_ms(page.first_ms, page.min_ttl_ms, ttl_ms)
         message = page.message(slot)
         return options.deadline_ms(message.time_ms, message.ttl_ms, ttl_ms)
@@ -201,7 +207,6 @@ class Queue(BaseQueue):
     # Messages in.
 
     def keeps(self, message: Message) -> bool:
-        """Whether a message would outlast a restart here."""
         return self.stored and (message.persistent or self.type.stores_all)
 
     def offer(self, message: Message, *, deduplicate: bool) -> int:
@@ -230,6 +235,7 @@ class Queue(BaseQueue):
         lane = self.lanes[0] if is_plain else self.lane(self.options.rank(message))
         lane.append(message, durable=durable)
         self.traffic.publish += 1
+        self.scheduler.budget -= 1
         self.scheduler.enqueued += 1
         self.wake()
         return durable
@@ -244,7 +250,7 @@ class Queue(BaseQueue):
 
     def unsubscribe(self, consumer: Consumer) -> None:
         self.consumers.remove(consumer)
-        if self.consumers.all or self.host.shared.stopping:
+        if self.consumers.all or self.deleted or self.host.shared.stopping:
             return
         if self.auto_delete:
             self.host.delete_queue(self)
@@ -312,6 +318,7 @@ class Queue(BaseQueue):
 
     def discard(self, delivery: Delivery, reason: str) -> None:
         """Dead-letter a message that is out, or else just be done with it."""
+        delivery.note_move()
         if self.options.dead_letter_exchange is None:
             delivery.settle()
         else:
@@ -321,18 +328,28 @@ class Queue(BaseQueue):
         fatal = outcome == REJECT or (outcome != ACK and self.options.delivery_limit != UNSET)
         return fatal and self.options.dead_letter_exchange is not None and not self.deleted
 
+    def _cancel_consumers(self) -> Iterator[None]:
+        standbys_first = reversed(list(self.consumers.all))  # That takes fewer elections.
+        for consumer in self.scheduler.each(standbys_first, costs.CANCEL):
+            if consumer is None:
+                yield
+            elif consumer in self.consumers.all:
+                self.consumers.remove(consumer)
+                consumer.cancel_by_broker()
+
     def _dispatch(self) -> None:
+        if self.retries is not None and not self.vhost.memory.may_deliver(self.retries.count()):
+            return  # It is woken as they fall due.
         while self.scheduler.budget > 0 and self.consumers.any_awake():
             page = expiry.next_page(self)
             if page is None or not self._find_consumer(page):
                 return
 
     def _find_consumer(self, page: Page) -> bool:
-        """Deliver the message at a resident page's cursor, if any consumer has room for it."""
+        """Deliver the message at a page's cursor, if any consumer has room for it."""
         consumer = self.consumers.choose(len(page.message(page.cursor).body))
         if consumer is not None:
             self._deliver_next(page, consumer)
-            self.scheduler.budget -= 1
         return consumer is not None
 
     def _deliver_next(self, page: Page, consumer: Consumer) -> None:
@@ -340,7 +357,9 @@ class Queue(BaseQueue):
         message = page.message(slot)
         size = len(message.body)
         redelivered = page.states[slot] & SEEN != 0
+        self.scheduler.budget -= 1 + size // costs.COPIED_BYTES_PER_UNIT
         if failures := expiry.failures_at(page):
+            self.scheduler.budget -= parsing_cost(message)
             message = with_header(message, "x-delivery-count", failures)
         lane.take(page, slot, size)
         if consumer.no_ack:

@@ -10,6 +10,7 @@ import heapq
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.memory import RETRY_BYTES
 from leveret.broker.engine.queues.delivery import Delivery, take_out
 from leveret.broker.engine.queues.feature import Feature
 
@@ -46,6 +47,7 @@ class Retries(Feature):
 
     def destroy(self) -> None:
         super().destroy()
+        self.queue.vhost.memory.delivery_bytes -= RETRY_BYTES * len(self._heap)
         self._heap = []
 
     def run(self) -> None:
@@ -54,12 +56,14 @@ class Retries(Feature):
                 self.wake_by(self._heap[0][0])
                 return
             _release(heapq.heappop(self._heap)[3])
+            self.queue.vhost.memory.delivery_bytes -= RETRY_BYTES
             self.scheduler.budget -= costs.RETRY
             self.queue.wake()
 
     def _hold(self, delivery: Delivery) -> None:
         lane, seq = delivery.page.lane, delivery.seq()
         delivery.pinned = None
+        self.queue.vhost.memory.delivery_bytes += RETRY_BYTES
         heapq.heappush(self._heap, (lane.deferred[seq], lane.id, seq, delivery))
         self.wake_by(lane.deferred[seq])
 

@@ -16,6 +16,7 @@ from leveret.broker.engine.arguments.rules import AGE, age_ms, invalid_argument
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages.derive import with_header
+from leveret.broker.engine.messages.lazy_properties import parsing_cost
 from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.host import QueueHost
@@ -56,7 +57,7 @@ class Stream(Queue):
         self._readers[consumer] = reader
 
     def unsubscribe(self, consumer: Consumer) -> None:
-        del self._readers[consumer]
+        self._readers.pop(consumer, None)
         super().unsubscribe(consumer)
 
     def get(self, consumer: Consumer, retry: Callable[[], None]) -> bool:
@@ -74,6 +75,7 @@ class Stream(Queue):
 
     def _dispatch(self) -> None:
         self._await_commit()
+        self.scheduler.budget -= len(self._readers) // 64
         for consumer in list(self._readers):
             if consumer.is_awake():
                 self._feed(consumer, self._readers[consumer])
@@ -109,10 +111,15 @@ class Stream(Queue):
                     return
                 reader.not_before_ms = 0
                 delivery = Delivery(self, page, slot, len(message.body))
+                self.scheduler.budget -= (
+                    parsing_cost(message) + len(message.body) // costs.COPIED_BYTES_PER_UNIT
+                )
                 message = with_header(message, _OFFSET, reader.cursor.seq)
                 consumer.take(message, delivery, redelivered=False)
             reader.cursor.seq += 1
             self.scheduler.budget -= costs.STREAM_DELIVERY
+            if self.scheduler.budget <= 0:
+                break
         self.wake()
 
     def _page_for(self, reader: _Reader) -> Page | None:

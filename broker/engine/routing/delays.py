@@ -5,25 +5,32 @@ A waiting message's time is its due time. Memory holds a heap of pages, each und
 message, and not of messages. Those due at about the same time share a lane, and so pages, which
 keeps the pages that are being emptied few enough to stay cached. If they are too many even so,
 and reading one for each message falls behind, their messages are dealt out to narrower lanes.
+
+A message that is due, but that a full queue refuses, is taken out of its page and waits in line for
+that queue. Only the first of each line is tried again, and nothing is written until it is taken.
 """
 
 from __future__ import annotations
 
 import heapq
+from collections import deque
 from typing import Final, final
 
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages import delay_header, derive
 from leveret.broker.engine.messages.cc_headers import routing_keys
-from leveret.broker.engine.messages.lazy_properties import LazyProperties
+from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.routing.routes import Routes
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.properties import Properties
 from leveret.storage.formats.message import Message
+from leveret.storage.formats.states import READY
 from leveret.storage.lanes.page import Page
+from leveret.storage.sizes import NEVER
 
 _BUCKETS: Final = 32
 _SCALES: Final = 8
@@ -43,10 +50,16 @@ class DelayQueue(BaseQueue):
         # An entry is stale unless its time is still the page's in `_due_ms`.
         self._heap: list[tuple[int, int, int, Page]] = []
         self._due_ms: dict[Page, int] = {}
-        self._retry_ms = 0
+        self._lines: dict[BaseQueue, deque[tuple[Page, int]]] = {}
+        self._in_line = 0
+        self._retry_ms: int = NEVER
+        self._untried: list[BaseQueue] = []
 
     def describe(self) -> str:
         return self._exchange.describe()
+
+    def ready_count(self) -> int:
+        return super().ready_count() + self._in_line
 
     def recover(self) -> None:
         super().recover()
@@ -64,6 +77,7 @@ class DelayQueue(BaseQueue):
 
     def enqueue(self, message: Message) -> bool:
         """Transient messages are stored too: they may be bound for a queue that keeps them all."""
+        self.scheduler.budget -= costs.DELAYED_MESSAGE + parsing_cost(message)
         delay_ms = max(0, delay_header.delay_ms(Properties(message.properties)))
         # As the plugin does. So it is not delayed again, unless a client asks anew.
         waiting = derive.with_header(message, delay_header.NAME, -delay_ms)
@@ -74,12 +88,16 @@ class DelayQueue(BaseQueue):
     def destroy(self) -> None:
         self._heap.clear()
         self._due_ms.clear()
+        self._lines.clear()
+        self._untried.clear()
+        self._count_in_line(-self._in_line)
         self.deleted = True
         self.cancel_timer()
         self.drop_lanes()
 
     def run(self) -> None:
         heap, store = self._heap, self.vhost.store
+        self._retry_lines()
         while heap and self.scheduler.budget > 0:
             due_ms, _, _, page = heap[0]
             if self._due_ms.get(page) != due_ms:
@@ -87,8 +105,7 @@ class DelayQueue(BaseQueue):
             elif due_ms > self.scheduler.now_ms:
                 self.wake_by(due_ms)
                 return
-            elif store.is_behind():
-                self.wake_by(self.scheduler.now_ms + 1)
+            elif self.scheduler.must_wait_for_disk(self):
                 return
             elif not page.is_resident():
                 store.pager.load(page, self.wake)
@@ -106,6 +123,7 @@ class DelayQueue(BaseQueue):
         lane.append(message, durable=self.stored)
         self._schedule(lane.pages[-1], due_ms)
         self.vhost.store.note_lingering(message)
+        self.scheduler.budget -= 1
 
     def _schedule(self, page: Page, due_ms: int) -> None:
         if page not in self._due_ms or due_ms < self._due_ms[page]:
@@ -119,12 +137,14 @@ class DelayQueue(BaseQueue):
         slot = _earliest(page)
         message = page.message(slot)
         if message.time_ms <= due_ms:
-            self._release(page.lane.remove(page, slot))
+            page.lane.take(page, slot, len(message.body))
+            self._count_in_line(1)
+            self._release(page, slot)
         if self._is_worth_dealing(page, due_ms):
-            self.scheduler.budget -= 2 * page.live
-            for slot in [slot for slot, each in enumerate(page.messages) if each is not None]:
+            self.scheduler.budget -= 2 * page.ready
+            for slot in [slot for slot, state in enumerate(page.states) if state & READY]:
                 self._hold(page.lane.remove(page, slot), due_ms)
-        elif page.live:
+        elif page.ready:
             self._schedule(page, page.message(_earliest(page)).time_ms)
 
     def _is_worth_dealing(self, page: Page, due_ms: int) -> bool:
@@ -135,23 +155,64 @@ class DelayQueue(BaseQueue):
         other_ms = self._heap[0][0]
         return any(each is not None and each.time_ms > other_ms + 1 for each in page.messages)
 
-    def _release(self, waiting: Message) -> None:
-        now_ms = self.scheduler.now_ms
-        message = derive.successor(waiting, now_ms, was_stored=self.stored)
-        lazy = LazyProperties(message.properties)
+    def _release(self, page: Page, slot: int, line: BaseQueue | None = None) -> bool:
+        """Send on a message that is out, or put it in line. False if that is still `line`."""
+        message = derive.successor(
+            page.message(slot), self.scheduler.now_ms, was_stored=self.stored
+        )
+        lazy, size = LazyProperties(message.properties), len(message.body)
         queues = self._routes.walk(self._exchange, routing_keys(message, lazy.open()), lazy)
-        if any(not queue.dead_letters_refused() and queue.refuses(message) for queue in queues):
-            # Its publisher has had a confirm, so it waits for room. At most one is tried each ms.
-            self._retry_ms = max(self._retry_ms + 1, now_ms + _RETRY_MS)
-            self._hold(derive.retimed(waiting, self._retry_ms), now_ms)
-        else:
-            is_new = not lazy.open().header_items("x-death")
-            self._routes.enqueue(message, queues, returned=False, deduplicate=is_new)
+        self.scheduler.budget -= size // costs.COPIED_BYTES_PER_UNIT
+        for queue in queues:
+            if not queue.dead_letters_refused() and queue.refuses(message):
+                if queue is not line:  # Its publisher has had a confirm, so it waits for room.
+                    self._lines.setdefault(queue, deque()).append((page, slot))
+                    self._retry_ms = min(self._retry_ms, self.scheduler.now_ms + _RETRY_MS)
+                    self.wake_by(self._retry_ms)
+                return queue is not line
+        page.lane.note_move(page)
+        page.lane.settle(page, slot, size)
+        self._count_in_line(-1)
+        is_new = not lazy.open().header_items("x-death")
+        self._routes.enqueue(message, queues, returned=False, deduplicate=is_new)
+        return True
+
+    def _retry_lines(self) -> None:
+        now_ms = self.scheduler.now_ms
+        if self._retry_ms <= now_ms and not self._untried:
+            self._untried = list(self._lines)
+            self._retry_ms = now_ms + _RETRY_MS if self._lines else NEVER
+        while self._untried and self.scheduler.budget > 0:
+            queue = self._untried[-1]
+            line = self._lines[queue]
+            page, slot = line[0]
+            if self.scheduler.must_wait_for_disk(self):
+                return
+            if not page.has(slot):
+                self.vhost.store.pager.load(page, self.wake)
+                return
+            self.scheduler.budget -= costs.DELAYED_MESSAGE
+            if not self._release(page, slot, queue):
+                self._untried.pop()
+            elif len(line) > 1:
+                line.popleft()
+            else:
+                del self._lines[self._untried.pop()]
+        if not self._untried:
+            self.wake_by(self._retry_ms)
+
+    def _count_in_line(self, change: int) -> None:
+        self._in_line += change
+        self.vhost.memory.delivery_bytes += change * DELIVERY_BYTES
 
 
 def _earliest(page: Page) -> int:
     earliest, earliest_ms = -1, 0
     for slot, message in enumerate(page.messages):
-        if message is not None and (earliest < 0 or message.time_ms < earliest_ms):
+        if (
+            message is not None
+            and page.states[slot] & READY
+            and (earliest < 0 or message.time_ms < earliest_ms)
+        ):
             earliest, earliest_ms = slot, message.time_ms
     return earliest

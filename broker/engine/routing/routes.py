@@ -3,7 +3,9 @@
 from collections import deque
 from typing import Final, NamedTuple, final
 
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.incidents import KEPT, Unrouted
+from leveret.broker.engine.core.memory import ROUTE_BYTES
 from leveret.broker.engine.core.resource import Resource, describe
 from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.messages.delay_header import delay_ms
@@ -15,10 +17,12 @@ from leveret.broker.engine.routing.exchange import Exchange
 from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.strings import split_address
 from leveret.storage.formats.message import Message
+from leveret.storage.sizes import MIB
 
 _CACHE_ROUTES: Final = 16384
-_CACHE_QUEUES: Final = 1 << 20
-"""A bound on all cached routes' queues together, since one route can lead to very many."""
+_CACHE_BYTES: Final = 16 * MIB
+"""For all virtual hosts together."""
+_POINTER_BYTES: Final = 8
 
 
 @final
@@ -51,11 +55,11 @@ class Routes:
         self.unrouted: deque[Unrouted] = deque(maxlen=KEPT)
         self._vhost = vhost
         self._cache: dict[bytes, Route] = {}
-        self._cached_queues = 0
+        self._cached_bytes = 0
 
     def forget(self) -> None:
         self._cache.clear()
-        self._cached_queues = 0
+        self._count(-self._cached_bytes)
 
     def exchange(self, name: str) -> Exchange:
         exchange = self.exchanges.get(name)
@@ -69,10 +73,14 @@ class Routes:
         """Raises ChannelError if there is no such exchange."""
         route = self._cache.get(address)
         if route is None:
-            if len(self._cache) >= _CACHE_ROUTES or self._cached_queues >= _CACHE_QUEUES:
+            memory = self._vhost.memory
+            if len(self._cache) >= _CACHE_ROUTES or memory.route_bytes > min(
+                memory.quarter_bytes // 4, _CACHE_BYTES
+            ):
                 self.forget()
             exchange, key = split_address(address)
             route = self._cache[address] = Route(address, self.exchange(exchange), key)
+            self._count(ROUTE_BYTES + 2 * len(address))
         return route
 
     def follow(self, route: Route, properties: bytes) -> list[BaseQueue]:
@@ -83,7 +91,7 @@ class Routes:
             queues = self.walk(route.exchange, [route.key], lazy)
             if not lazy.was_opened():
                 route.queues = queues
-                self._cached_queues += len(queues)
+                self._count(_POINTER_BYTES * len(queues))
         return queues
 
     def walk(
@@ -108,6 +116,7 @@ class Routes:
                 destinations = self._match(exchange, keys, lazy, matched)
             if steps is not None:
                 steps.append(Step(exchange, matched, destinations))
+            self._vhost.scheduler.budget -= 1 + len(destinations) // costs.ROUTING_STEPS_PER_UNIT
             for destination in destinations:
                 if destination not in seen:
                     seen.add(destination)
@@ -115,6 +124,7 @@ class Routes:
                         exchanges.append(destination)
                     elif isinstance(destination, BaseQueue):
                         queues.append(destination)
+        self._vhost.scheduler.budget -= lazy.cost()
         return queues
 
     def enqueue(
@@ -139,14 +149,23 @@ class Routes:
             )
         return outcome
 
+    def _count(self, size_bytes: int) -> None:
+        self._cached_bytes += size_bytes
+        self._vhost.memory.route_bytes += size_bytes
+
     def _match(
         self, exchange: Exchange, keys: list[str], lazy: LazyProperties, matched: list[Binding]
     ) -> list[Resource]:
         if not exchange.name:
             named = [self.queues.get(key) or self.reply_queues.get(key) for key in keys]
             return [queue for queue in named if queue is not None]
+        steps = 0
         for key in keys:
-            exchange.router.match(key, lazy, matched)
+            steps += 1 + exchange.router.match(key, lazy, matched)
+            if len(keys) > 1:  # Or many keys would each add all the bindings of a fanout.
+                steps += len(matched)
+                matched[:] = dict.fromkeys(matched)
+        self._vhost.scheduler.budget -= steps // costs.ROUTING_STEPS_PER_UNIT
         if not matched and exchange.alternate in self.exchanges:
             return [self.exchanges[exchange.alternate]]
         return [binding.destination for binding in matched]

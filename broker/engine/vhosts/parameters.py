@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, final
 
 from leveret.broker.engine.core.catalog import GLOBAL_PARAMETER, PARAMETER, Catalog, Entry, make_key
 from leveret.protocol.content.errors import precondition_failed
-from leveret.protocol.content.tables import Table
+from leveret.protocol.content.tables import Table, encode_table
 
 if TYPE_CHECKING:
     from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -34,6 +34,8 @@ class Parameters:
         self.values: dict[str, Table] = {}
         """By component, then by name."""
         self._authors: dict[tuple[str, str], str] = {}
+        self._holds = 0
+        self._unsaved: dict[tuple[str, str], None] = {}
         self._vhost = vhost
         self._components = components
 
@@ -53,12 +55,9 @@ class Parameters:
             known = ", ".join(sorted(self._components))
             raise precondition_failed(f"unknown component '{component}'; expected one of {known}")
         self._components[component].check(self._vhost, name, value)
-        vhost = self._vhost.name
-        entry: Table = {"vhost": vhost, "component": component, "name": name, "value": value}
-        if author:
-            entry["author"] = author
-        self._vhost.catalog.save(make_key(PARAMETER, vhost, component, name), entry)
+        encode_table({name: value})  # What cannot be stored is refused before it takes effect.
         self.adopt(component, name, value, author)
+        self._save(component, name)
 
     def restore(self, entry: Entry) -> None:
         self.adopt(entry["component"], entry["name"], entry["value"], entry.get("author", ""))
@@ -75,15 +74,45 @@ class Parameters:
         """Says whether there was one."""
         if name not in self.of(component):
             return False
-        self._vhost.catalog.forget(make_key(PARAMETER, self._vhost.name, component, name))
         del self.values[component][name], self._authors[component, name]
         self._announce(component, name)
+        self._save(component, name)
         return True
 
     def clear(self) -> None:
         for component, values in self.values.items():
             for name in list(values):
                 self.delete(component, name)
+
+    def hold_saves(self) -> None:
+        """A policy is stored only once every queue has noted what it had before that policy."""
+        self._holds += 1
+        self._vhost.catalog.unsaved += 1
+
+    def release_saves(self) -> None:
+        self._holds -= 1
+        self._vhost.catalog.unsaved -= 1
+        unsaved, self._unsaved = self._unsaved, {}
+        for component, name in unsaved:
+            self._save(component, name)
+
+    def is_held(self) -> bool:
+        return self._holds > 0
+
+    def _key(self, component: str, name: str) -> bytes:
+        return make_key(PARAMETER, self._vhost.name, component, name)
+
+    def _save(self, component: str, name: str) -> None:
+        if self._holds:
+            self._unsaved[component, name] = None
+        elif name not in self.of(component):
+            self._vhost.catalog.forget(self._key(component, name))
+        else:
+            entry: Table = {"vhost": self._vhost.name, "component": component, "name": name}
+            entry["value"] = self.values[component][name]
+            if author := self.author(component, name):
+                entry["author"] = author
+            self._vhost.catalog.save(self._key(component, name), entry)
 
     def _announce(self, component: str, name: str) -> None:
         listener = self._components.get(component)

@@ -7,7 +7,7 @@ which argument each key stands for, and which value wins where there are several
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, final
 
 from leveret.broker.auth.patterns import check_pattern, compile_pattern
@@ -15,6 +15,7 @@ from leveret.broker.engine.arguments import rules
 from leveret.broker.engine.arguments.options import QueueOptions, options_for
 from leveret.broker.engine.arguments.queue_types import CLASSIC, QUORUM, STREAM, queue_type
 from leveret.broker.engine.arguments.rules import Rule
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.vhosts.parameters import Component
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.tables import Table
@@ -199,19 +200,25 @@ class Policies:
             if any(policy.pattern.search(exchange.name) for policy in versions):
                 self.apply_to_exchange(exchange)
         vhost.routes.forget()
-        self._refresh_queues(versions)
+        vhost.scheduler.start(self._refresh_queues(versions))
 
-    def _refresh_queues(self, versions: list[Policy]) -> None:
-        """All at once, so that a crash cannot split it. Queues that are alike share the work."""
+    def _refresh_queues(self, versions: list[Policy]) -> Iterator[None]:
+        """Queues that are alike share the work."""
         shared: dict[tuple[Policy | None, Policy | None, str], QueueOptions] = {}
-        for name, queue in self._vhost.queues.items():
-            if any(each.pattern.search(name) for each in versions):
-                target = queue.type.name
+        scheduler = self._vhost.scheduler
+        self._vhost.parameters.hold_saves()
+        for queue in scheduler.each(list(self._vhost.queues.values()), costs.PATTERN):
+            if queue is None:
+                yield
+            elif not queue.deleted and any(each.pattern.search(queue.name) for each in versions):
+                name, target = queue.name, queue.type.name
                 policy = self.match(POLICY, name, target)
                 sort = policy, self.match(OPERATOR_POLICY, name, target), repr(queue.arguments)
                 if sort not in shared:
                     shared[sort] = self.options(name, queue.arguments)
                 queue.change_options(shared[sort])
+                scheduler.budget -= costs.DEFINITION
+        self._vhost.parameters.release_saves()
 
 
 def _rank(policy: Policy) -> tuple[int, str]:

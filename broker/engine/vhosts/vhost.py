@@ -3,12 +3,19 @@
 Nothing here checks permissions or a client's input; `Session` does that first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, cast, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.queue_types import CLASSIC
 from leveret.broker.engine.arguments.rules import UNSET
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.memory import (
+    BINDING_BYTES,
+    EXCHANGE_BYTES,
+    QUEUE_BYTES,
+    table_bytes,
+)
 from leveret.broker.engine.core.resource import Declaration, Resource, describe
 from leveret.broker.engine.core.scope import NodeScope
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
@@ -22,6 +29,7 @@ from leveret.broker.engine.routing.delays import DelayQueue
 from leveret.broker.engine.routing.exchange import DELAYED, Exchange
 from leveret.broker.engine.routing.routes import Routes
 from leveret.broker.engine.vhosts import records
+from leveret.broker.engine.vhosts.commit import Commit
 from leveret.broker.engine.vhosts.parameters import Component, Parameters
 from leveret.broker.engine.vhosts.policies import Policies
 from leveret.protocol.content.errors import ChannelError, Reply
@@ -60,6 +68,8 @@ class VirtualHost(QueueHost):
         self.reply_queues = self.routes.reply_queues
         self.parameters = Parameters(self, components)
         self.policies = Policies(self)
+        self.commits: dict[Commit, None] = {}
+        """Those that are under way."""
         self._exchange_watchers = exchange_watchers
         self._incoming: dict[Resource, dict[Binding, None]] = {}
         for standard, type_name in STANDARD_EXCHANGES.items():
@@ -86,6 +96,7 @@ class VirtualHost(QueueHost):
         if type_name == DELAYED:
             exchange.delay_queue = DelayQueue(exchange, self.routes, number)
         self.exchanges[exchange.name] = exchange
+        self._count(_resource_bytes(exchange))
         records.save_exchange(exchange)
         self.policies.apply_to_exchange(exchange)
         self.routes.forget()
@@ -105,6 +116,7 @@ class VirtualHost(QueueHost):
         else:
             queue = Queue(self, declaration, number, options, owner)
         self.queues[queue.name] = queue
+        self._count(_resource_bytes(queue))
         if owner is not None:
             owner.queues[queue] = None
         self.shared.churn.queue_created += 1
@@ -117,6 +129,7 @@ class VirtualHost(QueueHost):
         declaration = Declaration(name, {}, auto_delete=True)
         queue = Queue(self, declaration, self.shared.new_id(), QueueOptions({}))
         self.reply_queues[name] = queue
+        self._count(_resource_bytes(queue))
         self.routes.forget()
         return queue
 
@@ -124,6 +137,7 @@ class VirtualHost(QueueHost):
         source = binding.source
         if binding.id() not in source.bindings:
             source.router.add(binding)
+            self._count(_binding_bytes(binding))
             source.bindings[binding.id()] = binding
             self._incoming.setdefault(binding.destination, {})[binding] = None
             records.save_binding(binding)
@@ -142,6 +156,7 @@ class VirtualHost(QueueHost):
             self.shared.churn.queue_deleted += 1
         if queue.owner is not None:
             del queue.owner.queues[queue]
+        self._count(-_resource_bytes(queue))
         records.forget_resource(queue)
         queue.destroy()
         self._remove_bindings(self.bindings_to(queue))
@@ -149,22 +164,26 @@ class VirtualHost(QueueHost):
     def delete_exchange(self, exchange: Exchange) -> None:
         self._remove_bindings(self._retire(exchange))
 
-    def clear(self) -> None:
-        """Delete all that it holds."""
-        for queue in list(self.queues.values()):
-            self.delete_queue(queue)
+    def clear(self) -> Iterator[None]:
+        """A job that deletes all that it holds."""
+        for commit in list(self.commits):
+            commit.abandon()
+        resources: list[Resource] = [*self.queues.values(), *self.exchanges.values()]
+        for resource in self.scheduler.each(resources, 0):
+            if resource is None:
+                yield
+            elif isinstance(resource, Queue) and not resource.deleted:
+                self.delete_queue(resource)
+            elif isinstance(resource, Exchange) and not resource.deleted:
+                self.delete_exchange(resource)
         for deletion in list(self.deleted_queues.values()):  # Their letters have nowhere to go.
             deletion.finish()
-        for exchange in list(self.exchanges.values()):
-            if not exchange.deleted:  # An auto-delete one may have gone with another.
-                self.delete_exchange(exchange)
         self.parameters.clear()
+        self.routes.forget()
 
     # What its queues ask of it.
 
-    def route_dead_letter(
-        self, exchange: str, keys: list[str], properties: LazyProperties
-    ) -> list[BaseQueue]:
+    def route(self, exchange: str, keys: list[str], properties: LazyProperties) -> list[BaseQueue]:
         first = self.exchanges.get(exchange)
         return [] if first is None else self.routes.walk(first, keys, properties)
 
@@ -177,10 +196,16 @@ class VirtualHost(QueueHost):
     def forget_deletion(self, deletion: Deletion) -> None:
         records.forget_deletion(deletion)
 
+    def _count(self, size_bytes: int) -> None:
+        self.memory.definition_bytes += size_bytes
+        self.scheduler.budget -= costs.DEFINITION
+
     def _retire(self, exchange: Exchange) -> list[Binding]:
         """Remove an exchange, and return the bindings that must follow it."""
         exchange.deleted = True
         del self.exchanges[exchange.name]
+        if exchange.name not in STANDARD_EXCHANGES:
+            self._count(-_resource_bytes(exchange))
         records.forget_resource(exchange)
         self.announce(exchange)
         if exchange.delay_queue is not None:
@@ -196,6 +221,7 @@ class VirtualHost(QueueHost):
             if source.bindings.pop(binding.id(), None) is None:
                 continue
             source.router.remove(binding)
+            self._count(-_binding_bytes(binding))
             del self._incoming[binding.destination][binding]
             if not self._incoming[binding.destination]:
                 del self._incoming[binding.destination]
@@ -203,6 +229,17 @@ class VirtualHost(QueueHost):
             source.announce_binding(binding)
             if source.auto_delete and not source.bindings and not source.deleted:
                 bindings += self._retire(source)
+
+
+def _resource_bytes(resource: Resource) -> int:
+    fixed = EXCHANGE_BYTES if isinstance(resource, Exchange) else QUEUE_BYTES
+    return fixed + 3 * len(resource.name) + table_bytes(resource.arguments)
+
+
+def _binding_bytes(binding: Binding) -> int:
+    names = len(binding.source.name) + len(binding.destination.name) + len(binding.key)
+    index_bytes = binding.source.router.memory_bytes(binding)
+    return BINDING_BYTES + index_bytes + 2 * names + table_bytes(binding.arguments)
 
 
 def host_of(resource: Resource) -> VirtualHost:

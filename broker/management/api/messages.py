@@ -67,6 +67,7 @@ async def publish(call: Call) -> object:
         producer.enqueue(message, queues, mandatory=True)
     if any(outcome & LOGGED for outcome in outcomes.values()):
         await call.runtime.commit(vhost.store.barrier())
+    await call.runtime.until(lambda: hub.alarms.reason or not producer.is_ahead_of_disk())
     described = _describe_outcomes(outcomes)
     is_partial = len(described["refused"]) < len(queues)
     if described["refused"] and not (is_partial and wants_report(call.request)):
@@ -90,7 +91,7 @@ async def get(call: Call) -> object:
         if call.request.transport is not None:  # Else the client has gone, and would lose them.
             outcome = _OUTCOMES[wanted.ackmode]
     finally:
-        is_done = queue.scheduler.start(resolve_all(queue.scheduler, getter.deliveries, outcome))
+        is_done = resolve_all(queue.host, getter.deliveries, outcome, lambda: None)
     await call.runtime.until(lambda: is_done or getter.unacked == 0)
     await call.runtime.commit(queue.vhost.store.barrier() if queue.stored else 0)
     return streamed(json_array(_describe(wanted, *each) for each in getter.messages))

@@ -77,8 +77,7 @@ async def delete_vhost(call: Call) -> object:
     _current(call).check(call)
     loss = Loss.of_vhost(call.node, vhost)
     loss.check(call)
-    async for _ in paced(admin.delete_vhost_in_steps(call.node, vhost.name)):
-        pass
+    admin.delete_vhost(call.node, vhost.name)
     return loss.answer(call)
 
 

@@ -51,6 +51,7 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
     call = Call(context, request, user, data)
     result = await route.handler(call)
     if route.method != "GET":
+        await call.runtime.until(lambda: not call.node.catalog.unsaved)
         await call.runtime.commit(call.node.catalog.position)
         # Changes are worth a line. The POSTs that anyone may send are mostly publishes and gets.
         is_routine = route.method == "POST" and route.level == Level.MANAGEMENT

@@ -30,7 +30,7 @@ def describe_node(monitor: Monitor) -> Json:
         "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
         "sockets_used": len(hub.connections),
         "sockets_total": hub.limits.max_connections,
-        "mem_used": hub.alarms.memory_bytes(),
+        "mem_used": hub.node.memory.used_bytes(),
         "mem_resident": process.memory_info().rss,
         "mem_limit": hub.limits.memory_bytes,
         "mem_alarm": hub.alarms.memory,

@@ -1,6 +1,8 @@
 """Transactions: nothing happens before the commit, and all of it then."""
 
 from leveret.broker.engine.queues.delivery import ACK, REJECT
+from leveret.broker.engine.vhosts.commit import CommitListener
+from leveret.protocol.content.strings import split_address
 from support.rig import TO_DEAD
 
 
@@ -42,9 +44,9 @@ def test_a_commit_reads_back_what_it_dead_letters_so_that_it_is_whole(rig, tx):
     for tag, delivery in enumerate(rig.get("work", 50)):
         tx.add_outcome(tag, delivery, REJECT)
     rig.spill()
-    assert not tx.is_ready(lambda: None)
-    rig.commit(tx)
+    assert not tx.commit(CommitListener()).is_done
     rig.crash()
+    rig.settle()
     assert (rig.numbers("work"), rig.numbers("dead")) == ([], list(range(50)))
 
 
@@ -60,8 +62,9 @@ def test_a_queue_is_found_again_by_its_name_at_the_commit(rig, tx):
         rig.publish(name, [number], within=tx)
         rig.delete(name)
     rig.declare("replaced")
-    unroutable = [int(message.body) for message, _ in rig.commit(tx).unroutable]
-    assert (rig.numbers("replaced"), unroutable) == ([0], [1])
+    rig.commit(tx)
+    unroutable = [split_address(each.address)[1] for each in rig.vhost.routes.unrouted]
+    assert (rig.numbers("replaced"), unroutable) == ([0], ["gone"])
 
 
 def test_a_message_ages_from_the_commit(rig, tx):

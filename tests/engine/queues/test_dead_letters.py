@@ -4,7 +4,8 @@ import pytest
 
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.queues.delivery import REJECT, REQUEUE
-from support.rig import QUORUM, TO_DEAD, dead_letters_to
+from leveret.storage.sizes import Sizes
+from support.rig import QUORUM, TO_DEAD, Rig, dead_letters_to
 
 COUNT = 300
 ALL = list(range(COUNT))
@@ -63,7 +64,9 @@ def test_messages_past_their_delivery_limit_outlast_their_queue(rig, crashes):
 
 
 @CRASHES
-def test_a_rejection_of_many_that_is_still_running_outlasts_the_queue(rig, crashes):
+def test_a_rejection_of_many_that_is_still_running_outlasts_the_queue(crashes):
+    rig = Rig(sizes=Sizes())
+    rig.declare("dead")
     rig.declare("work", TO_DEAD)
     rig.publish("work", ALL)
     rig.resolve(rig.get("work", COUNT), REJECT)
@@ -142,7 +145,9 @@ def test_a_purge_counts_the_letters_that_no_queue_would_take(rig):
     assert rig.numbers("dead") == []
 
 
-def test_catching_up_ends_however_fast_a_queue_overflows(rig):
+def test_catching_up_ends_however_fast_a_queue_overflows():
+    rig = Rig(sizes=Sizes())
+    rig.declare("dead")
     queue, done = rig.declare("work", TO_DEAD | {"x-max-length": 10}), []
     rig.publish("work", ALL)
     assert not queue.catch_up(lambda: done.append(len(rig.numbers("dead"))))

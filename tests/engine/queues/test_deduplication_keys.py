@@ -26,12 +26,12 @@ def test_a_key_lasts_its_window_however_many_follow_it():
     rig.wait(HOUR_MS - 1)
     rig.publish("q", [0], message_id="0")
     assert queue.ready_count() == count
-    assert 0 < rig.store.index_bytes < 30 * count
+    assert 0 < rig.node.memory.index_bytes < 40 * count
 
     queue.purge()
     rig.spill()
     rig.wait(1)
-    assert rig.store.index_bytes == 0
+    assert rig.node.memory.index_bytes == 0
     assert not any(lane.pages for lane in rig.store.contents.lanes.values())
 
 

@@ -1,6 +1,7 @@
 """Transactions that take some messages and publish others."""
 
 from simulation.client import TRANSACTED
+from simulation.disk import Crash
 from simulation.model import Atomic, is_aside
 from simulation.scenarios.consuming import any_source
 from simulation.scenarios.publishing import any_address, publish
@@ -16,6 +17,8 @@ def transact(client):
     deliveries, client.held[TRANSACTED] = client.held[TRANSACTED], []
 
     added = [copy for address in addresses for copy in publish(client, TRANSACTED, address)]
+    if random.random() < 0.3:
+        client.spool(TRANSACTED)
     acked, rejected = [], []
     for tag, place, copy in deliveries:
         if copy.kind.dead_letters and not is_aside(place) and random.random() < 0.5:
@@ -29,6 +32,11 @@ def transact(client):
     for copy in acked:
         copy.released = copy.consumed = True
 
+    if client.machine.may_crash and random.random() < 0.15:
+        client.send(TRANSACTED, "tx.commit")
+        for _ in range(random.randrange(30)):
+            client.machine.step()
+        raise Crash
     client.call("tx.commit", TRANSACTED)
     for copy in added:
         copy.confirmed = True

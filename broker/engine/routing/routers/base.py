@@ -7,9 +7,13 @@ class Router:
         """Raises ChannelError, having changed nothing, if the binding makes no sense here."""
         raise NotImplementedError
 
+    def memory_bytes(self, binding: Binding) -> int:
+        """The most that its index takes for a binding, beyond what any router's does."""
+        return 0
+
     def remove(self, binding: Binding) -> None:
         raise NotImplementedError
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
-        """Append the bindings that match. The same one may be appended twice."""
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
+        """Append the bindings that match, perhaps twice. Returns how many steps that took."""
         raise NotImplementedError

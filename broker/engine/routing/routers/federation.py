@@ -40,6 +40,7 @@ class FederationRouter(FanoutRouter):
         self._site = arguments.get("x-downstream-name", "")
         self._vhost = arguments.get("x-downstream-vhost", "")
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         if may_travel(lazy.open(), self._max_hops, self._site, self._vhost):
             super().match(key, lazy, found)
+        return 0

@@ -51,9 +51,9 @@ class ConsistentHashRouter(Router):
     def remove(self, binding: Binding) -> None:
         del self._shards[binding]
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         if found:
-            return
+            return 0
         # Hashed twice, as XXH3's seeds alone give short keys draws that are not independent.
         digest = xxh3_64_intdigest(self._subject(key, lazy)).to_bytes(8, "little")
         winner, lowest = None, math.inf
@@ -63,6 +63,7 @@ class ConsistentHashRouter(Router):
                 winner, lowest = binding, draw
         if winner is not None:
             found.append(winner)
+        return 4 * len(self._shards)
 
     def _subject(self, key: str, lazy: LazyProperties) -> bytes:
         value: object = key
@@ -86,6 +87,7 @@ class ModulusHashRouter(Router):
     def remove(self, binding: Binding) -> None:
         self._bindings.remove(binding)
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         if self._bindings and not found:
             found.append(self._bindings[xxh3_64_intdigest(to_bytes(key)) % len(self._bindings)])
+        return 0

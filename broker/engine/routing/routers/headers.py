@@ -6,6 +6,7 @@ message is tested against the bindings filed under its own headers, and not agai
 
 from typing import Final, TypeAlias, final
 
+from leveret.broker.engine.core.memory import INDEX_NODE_BYTES
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.routers.base import Router
@@ -84,24 +85,31 @@ class HeadersRouter(Router):
             if not by_value:
                 del self._filed[name]
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         if self._unconditional:
             found.extend(self._unconditional)
         if not self._filed:
-            return
-        headers = lazy.open().headers()
+            return 0
+        headers, steps = lazy.open().headers(), 0
         for name, value in headers.items():
             by_value = self._filed.get(name)
             if by_value is not None:
-                _test(by_value.get(None), headers, found)
-                _test(by_value.get(_slot(name, value)[1]), headers, found)
+                steps += _test(by_value.get(None), headers, found)
+                steps += _test(by_value.get(_slot(name, value)[1]), headers, found)
+        return steps
+
+    def memory_bytes(self, binding: Binding) -> int:
+        return INDEX_NODE_BYTES * (1 + len(binding.arguments))
 
     def _crowding(self, slot: _Slot) -> int:
         return len(self._filed.get(slot[0], {}).get(slot[1], ()))
 
 
-def _test(patterns: dict[_Pattern, None] | None, headers: Table, found: list[Binding]) -> None:
+def _test(patterns: dict[_Pattern, None] | None, headers: Table, found: list[Binding]) -> int:
+    steps = 0
     if patterns is not None:
         for pattern in patterns:
+            steps += len(pattern.conditions)
             if pattern.matches(headers):
-                found.append(pattern.binding)  # noqa: PERF401 - compiled, this beats extend
+                found.append(pattern.binding)
+    return steps

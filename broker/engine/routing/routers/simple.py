@@ -20,9 +20,10 @@ class DirectRouter(Router):
         if not self._by_key[binding.key]:
             del self._by_key[binding.key]
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         if key in self._by_key:
             found.extend(self._by_key[key])
+        return 0
 
 
 class FanoutRouter(Router):
@@ -35,5 +36,6 @@ class FanoutRouter(Router):
     def remove(self, binding: Binding) -> None:
         del self._bindings[binding]
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         found.extend(self._bindings)
+        return 0

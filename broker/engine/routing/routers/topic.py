@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import final
 
+from leveret.broker.engine.core.memory import INDEX_NODE_BYTES
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.routers.base import Router
@@ -60,12 +61,14 @@ class TopicRouter(Router):
             del path[-1].children[words.pop()]
             path[-1].note_wildcards()
 
-    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> None:
+    def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         self._step += 1
         nodes: list[_Node] = []
+        steps = 0
         self._enter(self._root, nodes)
         for word in split_words(key):
             self._step += 1
+            steps += len(nodes)
             reached: list[_Node] = []
             for node in nodes:
                 if node.repeats:
@@ -76,6 +79,10 @@ class TopicRouter(Router):
         for node in nodes:
             for binding in node.bindings:
                 found.append(binding)  # noqa: PERF402 - compiled, this beats extend
+        return steps
+
+    def memory_bytes(self, binding: Binding) -> int:
+        return INDEX_NODE_BYTES * len(split_words(binding.key))
 
     def _enter(self, node: _Node | None, reached: list[_Node]) -> None:
         """Add a node to this step's set, and any `#` after it, which may match no word."""

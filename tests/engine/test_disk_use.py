@@ -1,0 +1,169 @@
+"""What is written and read follows the data, and not the number of queues or the time."""
+
+from random import Random
+
+import pytest
+
+from leveret.broker.engine.queues.delivery import ACK, REJECT
+from leveret.storage.disks import files
+from leveret.storage.disks.memory_disk import MemoryDisk
+from leveret.storage.sizes import MIB, Sizes
+from support.rig import TO_DEAD, Rig
+
+NAMES = [f"q{number}" for number in range(20)]
+
+
+class CountingDisk(MemoryDisk):
+    read_bytes = 0
+
+    def read(self, name, offset=0, size=-1):
+        data = super().read(name, offset, size)
+        self.read_bytes += len(data)
+        return data
+
+
+def pack_bytes(rig):
+    return sum(
+        rig.disk.size(files.numbered(files.PACK, n)) for n in files.numbers(rig.disk, files.PACK)
+    )
+
+
+def fill_halves(rig, count, size):
+    """Each message goes to a different half of the queues. Returns what each should hold."""
+    rng, expected = Random(0), {rig.declare(name).name: [] for name in NAMES}
+    for number in range(count):
+        first, *others = rng.sample(NAMES, 10)
+        rig.publish(first, [number], size=size, headers={"BCC": others})
+        for name in (first, *others):
+            expected[name].append(number)
+    rig.spill()
+    return expected
+
+
+def test_a_body_is_stored_once_however_the_queues_overlap_and_stays_so_when_compacted():
+    rig = Rig(sizes=Sizes(garbage_bytes=1000))
+    rig.declare("ballast")
+    rig.publish("ballast", range(3000), size=4000)
+    expected = fill_halves(rig, 200, 2000)
+    assert pack_bytes(rig) < 3000 * 4100 + 200 * 2400
+    rig.purge("ballast")
+    for _ in range(3):
+        rig.store.tick(short_of_space=False)
+        rig.turn()
+    assert 200 * 2000 < pack_bytes(rig) < 200 * 2400
+    rig.crash()
+    assert {name: rig.numbers(name) for name in NAMES} == expected
+
+
+def test_a_body_too_large_to_copy_comes_back_whole_from_the_log_and_from_a_pack():
+    rig = Rig(sizes=Sizes())
+    rig.declare("a"), rig.declare("b"), rig.declare("alone")
+    rig.publish("a", [1], size=2 * MIB, headers={"CC": ["b"]})
+    rig.publish("alone", [1], size=2 * MIB)
+    for _ in range(2):
+        rig.crash()
+        bodies = [each.message.body for name in ("a", "b", "alone") for each in rig.browse(name)]
+        assert bodies == [b"1".zfill(2 * MIB)] * 3
+        rig.spill()
+    assert pack_bytes(rig) < 4.1 * MIB
+
+
+def test_many_backlogs_at_prefetch_one_do_not_evict_each_other():
+    rig = Rig(CountingDisk(), Sizes(page_slots=64, cache_bytes=150_000))
+    for name in NAMES:
+        rig.declare(name)
+        rig.publish(name, range(128), size=100)
+    rig.spill()
+    subscribers = [rig.subscribe(name, prefetch=1) for name in NAMES]
+    rig.disk.read_bytes = 0
+    for number in range(128):
+        for [received] in [subscriber.take() for subscriber in subscribers]:
+            assert received.number == number
+            rig.answer(received, ACK)
+        assert rig.store.pager.cached_bytes <= 150_000
+    assert rig.disk.read_bytes < 10 * 128 * len(NAMES) * 150
+
+
+def test_delayed_messages_wait_for_a_full_queue_unwritten_and_in_order():
+    rig = Rig()
+    rig.declare_exchange("later", "x-delayed-message", {"x-delayed-type": "direct"})
+    rig.declare("full", {"x-max-length": 2, "x-overflow": "reject-publish"})
+    for name in ("full", rig.declare("free").name):
+        rig.bind("later", name, name)
+    rig.publish("full", range(20), "later", headers={"x-delay": 10})
+    rig.publish("free", [0], "later", headers={"x-delay": 3000})
+    rig.wait(20)
+    rig.spill()
+    for _ in range(4):
+        rig.wait(1000)
+    assert (rig.numbers("free"), rig.vhost.exchanges["later"].delay_queue.ready_count()) == (
+        [0],
+        18,
+    )
+
+    position, arrived = rig.store.barrier(), []
+    for _ in range(10):
+        rig.wait(1000)
+    assert rig.store.barrier() == position
+    for second in range(10):
+        arrived += rig.drain("full")
+        rig.crash() if second == 4 else rig.wait(1000)
+    assert (arrived, rig.node.memory.delivery_bytes) == (list(range(20)), 0)
+
+
+def test_dead_letters_wait_for_a_slow_disk():
+    rig = Rig()
+    rig.declare("dead")
+    rig.declare("work", TO_DEAD | {"x-message-ttl": 50})
+    rig.publish("work", range(18), size=1000)
+    rig.settle()
+    rig.declare("other")
+    rig.publish("other", range(30), size=1000)
+    rig.turn(10, disk=False)
+    assert rig.vhost.queues["dead"].ready_count() == 0
+    rig.settle()
+    assert rig.numbers("dead") == list(range(18))
+
+
+def test_a_publisher_is_held_back_for_any_backlog_that_it_fed_and_not_only_the_last():
+    rig = Rig()
+    rig.declare("backlog", durable=False), rig.declare("prompt", durable=False)
+    rig.subscribe("prompt")
+    rig.publish("backlog", range(50), size=1000)
+    rig.publish("prompt", [0])
+    rig.turn(disk=False)
+    assert rig.session.producer.is_ahead_of_disk()
+    rig.settle()
+    assert not rig.session.producer.is_ahead_of_disk()
+
+
+@pytest.mark.parametrize(("outcome", "is_freed"), [(ACK, True), (REJECT, False)])
+def test_a_stuck_log_frees_a_pack_unless_its_messages_have_moved_into_that_log(outcome, is_freed):
+    rig = Rig(sizes=Sizes())
+    rig.declare("dead")
+    rig.declare("work", TO_DEAD)
+    rig.publish("work", range(5))
+    rig.spill()
+    deliveries = rig.get("work", 5)
+    rig.store.committer.stuck = True
+    rig.resolve(deliveries, outcome)
+    rig.turn(5)
+    assert (pack_bytes(rig) == 0) == is_freed
+    rig.crash()
+    assert rig.numbers("work") == ([] if is_freed else list(range(5)))
+
+
+def test_a_policy_for_many_queues_is_stored_only_once_all_have_noted_their_old_ttl():
+    rig, names = Rig(sizes=Sizes()), [f"q{number}" for number in range(500)]
+    for name in names:
+        rig.declare(name)
+        rig.publish(name, [1])
+    policy = {"pattern": "^q", "definition": {"message-ttl": 10}}
+    for turns in (1, 10):
+        rig.vhost.parameters.put("policy", "short", policy)
+        assert rig.node.catalog.unsaved
+        rig.turn(turns)
+        rig.crash(down_ms=1000)
+        rig.settle()
+        assert ("short" in rig.vhost.parameters.of("policy")) == (turns == 10)
+        assert all(rig.numbers(name) == [1] for name in names)

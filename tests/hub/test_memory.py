@@ -1,0 +1,187 @@
+"""What grows with clients' input is counted, and has an answer to growing too far."""
+
+import pytest
+
+from leveret.broker.hub.limits import SLICE_BYTES
+from leveret.broker.hub.relief import GRACE_TICKS
+from leveret.storage.sizes import MIB
+from support.sockless import SocklessBroker, publish_frames
+
+LIMIT = 32 * MIB
+PATIENCE_MS = (2 * GRACE_TICKS + 2) * 1000
+
+
+@pytest.fixture
+def broker():
+    return SocklessBroker(memory_bytes=LIMIT)
+
+
+@pytest.fixture
+def memory(broker):
+    return broker.node.memory
+
+
+def declared(broker, *names, channels=1):
+    client = broker.connect(channels)
+    for name in names:
+        client.send(1, "queue.declare", queue=name, nowait=True)
+    return client
+
+
+def stall(broker, queue):
+    client = broker.connect()
+    client.send(1, "basic.consume", queue=queue, no_ack=True)
+    client.is_stalled = True
+    return client
+
+
+def test_all_is_given_back(broker, memory):
+    client = declared(broker, "q", channels=2)
+    client.send(
+        1, "queue.bind", queue="q", exchange="amq.topic", routing_key="a.#", arguments={"a": [1]}
+    )
+    client.write(publish_frames(1, "q", bytes(100_000)) * 3)
+    client.send(1, "basic.get", queue="q")
+    client.send(1, "tx.select")
+    client.write(publish_frames(1, "q", bytes(100_000)) * 20)
+    client.is_stalled = True
+    client.send(2, "basic.consume", queue="q")
+    client.write(publish_frames(2, "q", bytes(MIB))[: MIB // 2])
+    kinds = "definition", "client", "delivery", "input", "output", "route"
+    assert [kind for kind in kinds if not getattr(memory, f"{kind}_bytes")] == []
+
+    client.close()
+    other = broker.connect()
+    other.send(1, "queue.delete", queue="q")
+    other.close()
+    broker.settle()
+    assert memory.used_bytes() == broker.node.store.memory_bytes()
+    assert broker.node.store.pager.memory_bytes() == 0
+
+
+def test_definitions_are_refused_past_their_share_and_clients_still_connect(broker, memory):
+    client, arguments = broker.connect(), {"ballast": "x" * 100_000}
+    for number in range(100):
+        client.send(1, "queue.declare", queue=f"q{number}", arguments=arguments)
+    [close] = [each for each in client.methods() if each.name == "channel.close"]
+    assert "memory_limit" in close.reply_text
+    assert LIMIT // 2 < memory.definition_bytes < LIMIT * 0.52
+
+    other = broker.connect()
+    other.send(1, "queue.declare", queue="q0", arguments=arguments)
+    for name in ("q0", "q1"):
+        other.send(1, "queue.delete", queue=name)
+    other.send(1, "queue.declare", queue="new")
+    assert "channel.close" not in other.names()
+
+
+def test_consumers_are_refused_past_their_share(broker, memory):
+    client = declared(broker, "q")
+    for _ in range(100):
+        client.send(1, "basic.consume", queue="q", arguments={"ballast": "x" * 100_000})
+    assert "memory_limit" in client.methods()[-1].reply_text
+    assert memory.client_bytes < LIMIT // 100
+
+
+def test_a_consumer_that_never_acknowledges_gets_no_more_but_others_do(broker, memory):
+    hoarder, other = declared(broker, "q"), broker.connect()
+    hoarder.send(1, "basic.consume", queue="q")
+    hoarder.write(publish_frames(1, "q") * 50_000)
+    left = broker.ready("q")
+    assert (left > 5000, memory.delivery_bytes < LIMIT * 0.26) == (True, True)
+    other.send(1, "basic.get", queue="q", no_ack=True)
+    other.send(1, "basic.qos", prefetch_count=50)
+    other.send(1, "basic.consume", queue="q")
+    assert broker.ready("q") == left - 51
+
+    hoarder.send(1, "basic.ack", delivery_tag=0, multiple=True)
+    assert broker.ready("q") == 0
+
+
+def test_open_transactions_spool_and_leave_no_trace(broker, memory):
+    client = declared(broker, "q", channels=4)
+    for channel in range(1, 5):
+        client.send(channel, "tx.select")
+        client.write(publish_frames(channel, "q", bytes(100_000)) * 20)
+    assert memory.input_bytes < 100_000
+    client.send(1, "tx.commit")
+    client.send(2, "tx.rollback")
+    client.close()
+    broker.settle()
+    assert (broker.ready("q"), len(broker.node.store.contents.lanes), memory.input_bytes) == (
+        20,
+        1,
+        0,
+    )
+
+
+def test_a_body_that_many_have_yet_to_read_counts_once_and_goes_out_in_slices(broker, memory):
+    names = [f"q{number}" for number in range(10)]
+    publisher = declared(broker, *names)
+    readers = [stall(broker, name) for name in names]
+    publisher.write(publish_frames(1, "q0", bytes(4 * MIB), headers={"CC": names}))
+    assert 4 * MIB <= memory.output_bytes < 6 * MIB
+    assert all(len(reader.unread) < 1.2 * SLICE_BYTES for reader in readers)
+    assert [len(reader.methods()[-1].body) for reader in readers] == [4 * MIB] * 10
+    assert memory.output_bytes == 0
+
+
+def test_a_client_is_read_while_a_large_body_is_on_its_way_to_it(broker):
+    client = declared(broker, "q", "other")
+    client.send(1, "basic.consume", queue="q", no_ack=True)
+    client.is_stalled = True
+    client.write(publish_frames(1, "q", bytes(12 * MIB)))
+    client.write(publish_frames(1, "other"))
+    assert broker.ready("other") == 1
+
+
+def test_large_bodies_take_turns_to_arrive(broker):
+    first, second = declared(broker, "q"), broker.connect()
+    broker.connect().send(1, "basic.consume", queue="q", no_ack=True)
+    frames = publish_frames(1, "q", bytes(20 * MIB))
+    first.write(frames[:MIB])
+    second.unsent.extend(frames[start : start + MIB] for start in range(0, len(frames), MIB))
+    broker.wait(500)
+    assert len(second.unsent) == 20
+    first.write(frames[MIB:])
+    broker.wait(100)
+    assert broker.node.vhosts["/"].traffic.deliver_no_ack == 2
+
+
+def test_stalled_readers_that_keep_an_alarm_on_are_dropped_and_no_others(broker):
+    publisher, idle = declared(broker, *"abcd"), broker.connect()
+    readers = [stall(broker, name) for name in "abcd"]
+    for name in "abc":
+        publisher.write(publish_frames(1, name, bytes(7 * MIB)))
+    broker.node.memory.index_bytes += 15 * MIB
+    broker.wait(GRACE_TICKS * 1000 - 1000)
+    assert broker.hub.alarms.memory
+    broker.wait(PATIENCE_MS)
+    assert not broker.hub.alarms.memory
+    assert [each.is_gone for each in (*readers, publisher, idle)] == [True] * 3 + [False] * 3
+
+
+def block_behind_deliveries(broker, megabytes):
+    client = declared(broker, "q", "results")
+    client.write(publish_frames(1, "q"))
+    client.send(1, "basic.get", queue="q")
+    broker.raise_alarm()
+    client.unsent.extend([publish_frames(1, "results", bytes(100_000)) * 10] * megabytes)
+    client.send(1, "basic.ack", delivery_tag=1)
+    return client, broker.node.vhosts["/"].queues["q"]
+
+
+def test_an_ack_is_read_behind_more_publishes_than_others_may_have_held(broker):
+    client, queue = block_behind_deliveries(broker, 7)
+    assert (queue.unacked, broker.ready("results")) == (0, 0)
+    broker.wait(PATIENCE_MS)
+    broker.clear_alarm()
+    assert (broker.ready("results"), client.is_gone) == (70, False)
+
+
+def test_a_connection_whose_acks_cannot_be_reached_is_closed_in_the_end(broker):
+    client, queue = block_behind_deliveries(broker, 20)
+    assert (queue.unacked, broker.node.memory.held_bytes < LIMIT // 3) == (1, True)
+    broker.wait(PATIENCE_MS)
+    assert "acknowledgements behind its publishes" in client.methods()[-1].reply_text
+    assert (broker.ready("q"), broker.node.memory.held_bytes) == (1, 0)

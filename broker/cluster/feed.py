@@ -145,7 +145,7 @@ class Feed:
         if not found:
             return await self._send_snapshot()
         for records in found:
-            self._peer.send(wire.Records(position, records))
+            self._peer.send_encoded(wire.encode_records(position, [records]))
             position += len(records)
             await self._peer.drain()
         return position

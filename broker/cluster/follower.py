@@ -42,18 +42,21 @@ class Follower:
 
     async def _receive(self) -> None:
         while True:
-            match await self._next():
-                case wire.Records(position, data) if self._is_next(position):
-                    self._replica.store.copy(data)
-                    await self._replica.has_room()
-                case wire.Ping(committed):
-                    self._note_committed(committed)
-                case wire.Resume(position):
-                    await self._resume(position)
-                case wire.Snapshot(checkpoint):
-                    await self._install_snapshot(checkpoint)
-                case message:
-                    raise PeerError(f"it sent {type(message).__name__} out of turn")
+            await self._act_on(await self._next())
+
+    async def _act_on(self, message: wire.PeerMessage) -> None:
+        match message:
+            case wire.Records(position, data) if self._is_next(position):
+                self._replica.store.copy(data)
+                await self._replica.has_room()
+            case wire.Ping(committed):
+                self._note_committed(committed)
+            case wire.Resume(position):
+                await self._resume(position)
+            case wire.Snapshot(checkpoint):
+                await self._install_snapshot(checkpoint)
+            case _:
+                raise PeerError(f"it sent {type(message).__name__} out of turn")
 
     async def _acknowledge(self) -> None:
         while True:

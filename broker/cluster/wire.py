@@ -8,17 +8,25 @@ import hashlib
 import hmac
 import secrets
 import ssl
+from collections import deque
+from contextlib import suppress
+from io import BytesIO
 
 import msgspec
 
 from leveret.broker.cluster.history import EpochSpan
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.tasks import spawn
 from leveret.storage.formats.checkpoint import Checkpoint
 
 VERSION = 1
 BUFFER_BYTES = 1 << 20
 
 _SIZE_BYTES = 8
+_WRITE_BYTES = 4 << 20
+"""The most that a transport is given at once, since TLS encrypts and keeps all that it is given."""
+_EMPTY_BIN = msgspec.msgpack.encode(b"")
+_BIN_32 = b"\xc6"
 _UNAUTHENTICATED_BYTES = 256
 
 
@@ -94,6 +102,14 @@ def encode(message: PeerMessage) -> list[bytes]:
     return [len(data).to_bytes(_SIZE_BYTES, "big"), data]
 
 
+def encode_records(position: int, chunks: list[bytes]) -> list[bytes]:
+    """A `Records` of these chunks, which are neither joined nor copied."""
+    size = sum(map(len, chunks))
+    head = msgspec.msgpack.encode(Records(position, b"")).removesuffix(_EMPTY_BIN)
+    head += _BIN_32 + size.to_bytes(4, "big")
+    return [(len(head) + size).to_bytes(_SIZE_BYTES, "big") + head, *chunks]
+
+
 def derive_key(secret: str) -> bytes:
     """Slow to compute, so that a recorded handshake is of little use for guessing the secret."""
     raw = secret.encode("utf-8", "surrogateescape")
@@ -117,6 +133,9 @@ class PeerConnection:
         self._reader = reader
         self._writer = writer
         self._is_authenticated = False
+        self._backlog: deque[memoryview] = deque()  # What the transport is yet to be given.
+        self._backlog_bytes = 0
+        self._sending: asyncio.Task[None] | None = None
 
     async def authenticate(self, key: bytes, *, as_leader: bool) -> None:
         """The follower answers first, so an unauthenticated caller gets nothing to guess from."""
@@ -141,13 +160,22 @@ class PeerConnection:
         self.send_encoded(encode(message))
 
     def send_encoded(self, chunks: list[bytes]) -> None:
-        if not self._writer.is_closing():
+        if self._writer.is_closing():
+            return
+        size = sum(map(len, chunks))
+        if self._sending is None and size <= _WRITE_BYTES:
             self._writer.writelines(chunks)
+        else:
+            self._backlog += map(memoryview, chunks)
+            self._backlog_bytes += size
+            self._sending = self._sending or spawn(None, self._send_backlog())
 
     def unsent_bytes(self) -> int:
-        return self._writer.transport.get_write_buffer_size()
+        return self._backlog_bytes + self._writer.transport.get_write_buffer_size()
 
     async def drain(self) -> None:
+        if self._sending is not None:
+            await asyncio.wait([self._sending])
         await self._writer.drain()
 
     async def receive(self, silence_s: float | None = None) -> PeerMessage:
@@ -162,14 +190,36 @@ class PeerConnection:
 
     def close(self) -> None:
         self._writer.transport.abort()
+        if self._sending is not None:
+            self._sending.cancel()
+
+    async def _send_backlog(self) -> None:
+        with suppress(OSError):  # Whoever reads hears of that too.
+            while self._backlog and not self._writer.is_closing():
+                self._writer.writelines(self._take_from_backlog())
+                await self._writer.drain()
+                await asyncio.sleep(0)
+        self._sending = None
+
+    def _take_from_backlog(self) -> list[memoryview]:
+        taken, room = [], _WRITE_BYTES
+        while self._backlog and room:
+            chunk = self._backlog.popleft()
+            if len(chunk) > room:
+                self._backlog.appendleft(chunk[room:])
+            taken.append(chunk[:room])
+            room -= len(taken[-1])
+        self._backlog_bytes -= _WRITE_BYTES - room
+        return taken
 
     async def _read(self, size: int, silence_s: float | None) -> bytes:
-        chunks = []
-        while size:
+        data = BytesIO()  # It grows in place and gives up its buffer, where a join would copy.
+        while data.tell() < size:
             async with asyncio.timeout(silence_s):
-                chunk = await self._reader.read(size)
+                chunk = await self._reader.read(size - data.tell())
             if not chunk:
                 raise PeerError("the connection ended")
-            chunks.append(chunk)
-            size -= len(chunk)
-        return b"".join(chunks)
+            if len(chunk) == size:
+                return chunk
+            data.write(chunk)
+        return data.getvalue()

@@ -91,6 +91,14 @@ def test_a_leader_with_an_unknown_certificate_is_not_followed(make_cluster, issu
     assert_kept_out(cluster, cluster.add(*flags("cluster-tls", issue())).start(), "CERTIFICATE")
 
 
+def test_a_message_of_many_writes_crosses_tls_whole(make_cluster, issue):
+    cluster = make_cluster(*flags("cluster-tls", issue())).start()
+    first, large = cluster.leader(), "0123456" * 3_000_000
+    fill(first, "before", large, "after")
+    first.kill()
+    assert read(cluster.leader()) == ["before", large, "after"]
+
+
 def test_beyond_loopback_tls_is_needed_unless_waived(make_cluster):
     cluster = make_cluster("--cluster-bind=0.0.0.0", "--min-in-sync=1", size=1)
     [node] = cluster.nodes

@@ -1,7 +1,7 @@
 """A whole broker on the running event loop, part by part. It changes nothing global."""
 
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ log = logging.getLogger("leveret.server")
 class Promotion(NamedTuple):
     """How a cluster's follower turns into a broker."""
 
-    release_store: Callable[[], OpenStore]
+    release_store: Callable[[], Awaitable[OpenStore]]
     become_leader: Callable[[Runtime], Members]
     """Called before anything is served or leaves the journal."""
 
@@ -49,15 +49,17 @@ async def serve(
         listeners, limits = bind_listeners(stack, settings), limits_for(settings)
         with naming_the_folder(settings):
             if promotion is not None:
-                opened = promotion.release_store()
+                opened = await promotion.release_store()
             else:
                 opened = OpenStore(disk or _open_disk(stack, settings), limits.memory_bytes)
             runtime = Runtime(opened, limits, clock_offset_ms)
-        stack.push_async_callback(_close, runtime, settings)
+            stack.push_async_callback(_close, runtime, settings)
+            await runtime.load()
         runtime.hub.faults = faults
         members = promotion.become_leader(runtime) if promotion else None
         runtime.node.components.update(COMPONENTS)  # So that definitions may hold links.
-        provision(runtime.node, settings)
+        await provision(runtime.node, settings)
+        runtime.start()
 
         place = settings.data_dir or "memory"
         log.info("Leveret %s (%s), with its data in %s", __version__, BUILD, place)

@@ -17,7 +17,7 @@ from leveret.storage.store import Store
 
 def refuse_built_in_password(settings: Settings, store: Store, host: str) -> None:
     """Raises SettingsError if a user would have that password once this node leads."""
-    users = Catalog(store).read().get(USER, [])
+    users = Catalog(store).read(USER)
     holders = {
         user["name"]
         for user in users

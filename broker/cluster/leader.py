@@ -13,8 +13,10 @@ from leveret.broker.cluster.etcd import EtcdError
 from leveret.broker.cluster.feed import STALL_S, Feed, time_to_sync_s
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import begin_epoch
+from leveret.broker.cluster.lease import RENEW_S, Lease
 from leveret.broker.cluster.registry import Registry, Term
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.server.collector import FullCollections
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Member
 from leveret.broker.server.tasks import first_of
@@ -26,27 +28,33 @@ from leveret.storage.sizes import NEVER
 log = logging.getLogger("leveret.cluster")
 
 _REVIEW_S = 0.05
-_RENEW_S = 0.4
 _HANDOVER_S = 0.5
 
 
 class Leadership:
     def __init__(
-        self, runtime: Runtime, registry: Registry, term: Term, folder: Folder, min_in_sync: int
+        self,
+        runtime: Runtime,
+        registry: Registry,
+        term: Term,
+        lease: Lease,
+        folder: Folder,
+        min_in_sync: int,
     ) -> None:
-        """Make it straight after the runtime, before the event loop runs again."""
+        """Make it before the runtime starts."""
         self.runtime = runtime
         self._committer = runtime.store.committer
         self._registry = registry
         self._folder = folder
         self._me = folder.identity.member
         self._min_in_sync = min_in_sync
-        self._state, self._revision, self._lease = term
+        self._state, self._revision = term.state, term.revision
+        self._lease = lease
         self._proposed: set[str] = set()  # Waited for, since etcd may list them at any moment.
         self._is_unsure = False  # Of whether our last write to etcd took effect.
         self._feeds: dict[str, Feed] = {}
         self._synced: dict[str, int] = {}
-        self._began_s = self._renewed_s = time.monotonic()
+        self._began_s = time.monotonic()
         self._has_arrived: set[str] = set()
         self._is_over = False
         self._etcd_troubles: set[str] = set()
@@ -58,6 +66,7 @@ class Leadership:
 
     async def run(self) -> str:
         """Lead until that is no longer possible, and say why."""
+        self._began_s = time.monotonic()  # Followers are not late for the time that loading took.
         return await first_of(
             self.runtime,
             self._keep_lease(),
@@ -126,7 +135,7 @@ class Leadership:
 
     def _ship(self, position: int, records: list[bytes]) -> None:
         if self._feeds:
-            encoded = wire.encode(wire.Records(position, b"".join(records)))
+            encoded = wire.encode_records(position, records)
             for feed in self._feeds.values():
                 feed.ship(encoded)
 
@@ -162,19 +171,18 @@ class Leadership:
 
     async def _keep_lease(self) -> str:
         """While etcd is away, lead on as long as all who could take over still follow."""
-        while True:
-            asked_s = time.monotonic()
-            try:
-                if not await self._registry.etcd.renew(self._lease):
-                    return "its lease has run out"
-                self._renewed_s = asked_s
-            except EtcdError as error:
-                self._warn_of_etcd(error)
-                is_overdue = time.monotonic() - self._renewed_s > self._registry.lease_s
-                if is_overdue and not self._state.in_sync <= self._healthy():
-                    return f"it has lost both a follower and etcd ({error})"
-            # If one etcd server has hung, the next must be asked while the lease still stands.
-            await asyncio.sleep(max(0, asked_s + _RENEW_S - time.monotonic()))
+        with (collections := FullCollections()).taken_over():
+            while True:
+                if collections.is_due():
+                    await self._lease.outlast(collections)
+                try:
+                    if not await self._lease.renew():
+                        return "its lease has run out"
+                except EtcdError as error:
+                    self._warn_of_etcd(error)
+                    if self._lease.is_overdue() and not self._state.in_sync <= self._healthy():
+                        return f"it has lost both a follower and etcd ({error})"
+                await self._lease.await_renewal()
 
     def _warn_of_etcd(self, error: EtcdError) -> None:
         """Of each trouble once, until a write succeeds."""
@@ -183,21 +191,22 @@ class Leadership:
             log.warning("leading on without etcd at %s", printable(str(error)))
 
     async def _watch_disk(self) -> str:
-        batches, since_s = self._committer.batches, time.monotonic()
+        batches, waited_s = self._committer.batches, 0.0
         while True:
-            await asyncio.sleep(_RENEW_S / 2)
+            await asyncio.sleep(RENEW_S / 2)
+            waited_s += RENEW_S / 2  # By the clock, a pause of ours would look like the disk's.
             if self._committer.batches != batches or not self._committer.writing:
-                batches, since_s = self._committer.batches, time.monotonic()
+                batches, waited_s = self._committer.batches, 0.0
             # Connected is enough, as none can catch up from a disk that is stuck.
             has_successor = not self._state.in_sync.isdisjoint(self._feeds)
-            timeout_s = STALL_S + _RENEW_S + time_to_sync_s(self._committer.unsynced_bytes())
-            if has_successor and time.monotonic() - since_s > timeout_s:
+            timeout_s = STALL_S + RENEW_S + time_to_sync_s(self._committer.unsynced_bytes())
+            if has_successor and waited_s > timeout_s:
                 return "its disk does not answer"
 
     async def _watch_stranded(self) -> str:
         """Give way if we are too few to confirm, and those who cannot reach us would be enough."""
         while True:
-            await asyncio.sleep(_RENEW_S)
+            await asyncio.sleep(RENEW_S)
             if self.runtime.hub.alarms.cluster:
                 with suppress(EtcdError):
                     others = await self._registry.stranded(self._state.epoch) - set(self._feeds)

@@ -1,6 +1,7 @@
 """A cluster node's life: follow until elected, lead until deposed, and again."""
 
 import asyncio
+import gc
 import logging
 import math
 import secrets
@@ -20,6 +21,7 @@ from leveret.broker.cluster.follower import Follower
 from leveret.broker.cluster.follower_ports import FollowerPorts
 from leveret.broker.cluster.history import end_of_log, read_history
 from leveret.broker.cluster.leader import Leadership
+from leveret.broker.cluster.lease import Lease
 from leveret.broker.cluster.peer_port import PeerPort
 from leveret.broker.cluster.registry import (
     STRANDED_S,
@@ -32,12 +34,13 @@ from leveret.broker.cluster.registry import (
 )
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.server.collector import uncollected
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.broker.server.sockets import format_address
-from leveret.broker.server.tasks import Waking, first_of
+from leveret.broker.server.tasks import Waking, cancel, first_of, spawn
 from leveret.broker.serving import Promotion, serve
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks.local_disk import LocalDisk
@@ -95,21 +98,21 @@ class _ClusterNode:
 
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
-            replica = Replica(self._folder.disk, limits_for(self._settings).memory_bytes)
-            try:
-                if not (self._peer_port.is_local or self._has_led):
-                    refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
-                async with self._ports.open():
-                    log.info(
-                        "Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name)
-                    )
-                    term = await first_of(
-                        replica, self._follow_until_elected(replica), _stopped(stop)
-                    )
-                if term is not None:
-                    await self._lead(replica, term, stop)
-            finally:
-                await replica.close()
+            gc.collect()  # The last term's engine, or it would stay through the next.
+            await self._follow_and_lead(stop)
+
+    async def _follow_and_lead(self, stop: asyncio.Event) -> None:
+        replica = Replica(self._folder.disk, limits_for(self._settings).memory_bytes)
+        try:
+            if not (self._peer_port.is_local or self._has_led):
+                refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
+            async with self._ports.open():
+                log.info("Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name))
+                term = await first_of(replica, self._follow_until_elected(replica), _stopped(stop))
+            if term is not None:
+                await self._lead(replica, term, stop)
+        finally:
+            await replica.close()
 
     def _log_once(self, news: str) -> None:
         """Troubles that go on, even by turns, are each logged once."""
@@ -266,27 +269,25 @@ class _ClusterNode:
     async def _lead(self, replica: Replica, term: Term, stop: asyncio.Event) -> None:
         log.info("elected leader for epoch %d", term.state.epoch)
         self._logged.clear()
-        settings, elected_s = self._ports.settings, time.monotonic()
+        settings, lease = self._ports.settings, Lease(self._registry, term)
         if self._has_led:  # Definitions are loaded once a start, as on a single node.
             settings = msgspec.structs.replace(settings, definitions=None)
         self._has_led = True
 
         def become_leader(runtime: Runtime) -> Members:
             leadership = Leadership(
-                runtime, self._registry, term, self._folder, settings.min_in_sync
+                runtime, self._registry, term, lease, self._folder, settings.min_in_sync
             )
             self._peer_port.leadership = leadership
             return leadership.members
 
         promotion = Promotion(replica.release, become_leader)
+        renewing = spawn(None, lease.keep())
         try:
-            async with serve(settings, promotion=promotion) as server:
+            async with uncollected(serve(settings, promotion=promotion)) as server:
+                await cancel(renewing)
                 runtime, leadership = server.runtime, self._peer_port.leadership
                 assert leadership is not None
-                # Nothing renews the lease while the engine loads. If that outlasts it, the next
-                # must be longer, or a cluster with much to load would never keep a leader.
-                loading_s = time.monotonic() - elected_s
-                self._registry.lease_s = max(settings.etcd_lease, math.ceil(1.5 * loading_s))
                 reason = await first_of(
                     runtime, leadership.run(), _stopped(stop), _stopped(runtime.failed)
                 )
@@ -297,18 +298,19 @@ class _ClusterNode:
                     log.warning("stepping down: %s", reason or "the store has failed")
                 self._stepped_down_s = time.monotonic()
                 # Before the store is closed, which may be slow or never happen.
-                await self._resign(term)
+                await self._resign(lease)
         finally:
-            await self._resign(term)
+            await cancel(renewing)
+            await self._resign(lease)
 
-    async def _resign(self, term: Term) -> None:
+    async def _resign(self, lease: Lease) -> None:
         leadership, self._peer_port.leadership, self._leader = (
             self._peer_port.leadership,
             None,
             None,
         )
         if leadership is not None:
-            await self._registry.resign(term)
+            await lease.give_up()
             leadership.end()
 
 

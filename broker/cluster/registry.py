@@ -3,12 +3,11 @@ members that cannot reach that leader, and the claims of those that would replac
 """
 
 import time
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from leveret.broker.cluster.etcd import Etcd, EtcdError, Put
+from leveret.broker.cluster.etcd import Etcd, Put
 from leveret.broker.server.settings import SettingsError
 from leveret.storage.formats.member import ORIGIN, Point
 
@@ -98,6 +97,20 @@ class Registry:
         )
         return None if won is None else Term(state, won, lease)
 
+    async def lease_leader_anew(self, state: ClusterState, ttl_s: int) -> int | None:
+        """Put the leader's key under a new lease. None if this state's leader is not listed."""
+        lease = await self.etcd.grant(ttl_s)
+        while True:  # A swap fails if one of ours, that had no answer, has landed after all.
+            [found] = await self.etcd.read(self._leader_key)
+            if found is None:
+                return None
+            leader = msgspec.json.decode(found.value, type=Leader)
+            if (leader.member, leader.epoch) != (state.leader, state.epoch):
+                return None
+            put = Put(self._leader_key, found.value, lease)
+            if await self.etcd.swap({self._leader_key: found.revision}, put):
+                return lease
+
     async def amend(self, revision: int, state: ClusterState) -> int | None:
         put = Put(self._state_key, msgspec.json.encode(state))
         return await self.etcd.swap({self._state_key: revision}, put)
@@ -128,7 +141,3 @@ class Registry:
     async def stranded(self, epoch: int) -> set[str]:
         members = await self.etcd.read_folder(f"{self._stranded_key}/{epoch}")
         return {member.decode() for member in members}
-
-    async def resign(self, term: Term) -> None:
-        with suppress(EtcdError):  # The lease then runs out by itself.
-            await self.etcd.revoke(term.lease)

@@ -5,13 +5,19 @@ flushes and compacts by itself.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
+from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.store_runner import StoreRunner
 from leveret.broker.server.tasks import spawn
 from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
+from leveret.storage.formats.message import Message
+from leveret.storage.formats.packfile import read_pages
+from leveret.storage.lanes.page import Page
 
 _TICK_MS = 1000
+_READ_PAGES = 64
 
 
 class Replica(StoreRunner):
@@ -21,6 +27,7 @@ class Replica(StoreRunner):
         self._disk = disk
         self._memory_bytes = memory_bytes
         self._tick_ms = self._now_ms + _TICK_MS
+        self._is_recounting = False
 
     def position(self) -> int:
         return self.store.contents.journal.position()
@@ -42,11 +49,12 @@ class Replica(StoreRunner):
             await closing  # Even if cancelled, so that the store is always open afterwards.
             self._attach(OpenStore(self._disk, self._memory_bytes))
 
-    def release(self) -> OpenStore:
+    async def release(self) -> OpenStore:
         """Give up the store, still open, to an engine."""
-        opened = self.detach()
-        self.store.contents.recount(self._disk)
-        return opened
+        await run_in_slices(self.store.contents.recounting(self._disk))
+        if self.failure is not None:
+            raise self.failure
+        return self.detach()
 
     def _work(self) -> int:
         store, now_ms = self.store, self._now_ms
@@ -55,5 +63,25 @@ class Replica(StoreRunner):
             store.space.measure()
             store.contents.forget_stale_failures()
             store.tick(short_of_space=False)
+            if not self._is_recounting:
+                self._recount_ahead(store.contents.pages_to_recount())
         store.advance(now_ms)
         return max(0, min(self._tick_ms, store.due_ms()) - now_ms)
+
+    def _recount_ahead(self, waiting: list[Page]) -> None:
+        """Read these pages a few at a time, so that a takeover has only the latest left to read."""
+        extents = {page: page.pack.extent(page) for page in waiting[-_READ_PAGES:] if page.pack}
+        self._is_recounting = bool(waiting)
+        del waiting[-_READ_PAGES:]
+
+        def recount(read: list[list[Message | None]]) -> None:
+            self._is_recounting = False
+            if self._is_attached:  # Or else an engine may have taken messages out of them.
+                for page, messages in zip(extents, read, strict=True):
+                    self.store.contents.recount_page(page, messages)
+                self._recount_ahead(waiting)
+
+        if self._is_recounting:
+            self._opened.reader.submit(
+                partial(read_pages, self._disk, [*extents.values()]), recount
+            )

@@ -36,14 +36,6 @@ class _Skipped(Exception):
     """An entry that is left out, and why."""
 
 
-def import_definitions(node: Node, definitions: list[Definition]) -> list[str]:
-    """Add a file's to what the node has, and return warnings. Raises DefinitionsError."""
-    job = Import(node, definitions)
-    for _ in job.rehearse():
-        pass
-    return [outcome.warning() for outcome in job.apply() if outcome.action is Action.SKIP]
-
-
 class Import:
     """Its steps are generators, for a caller that pauses between them."""
 
@@ -61,6 +53,15 @@ class Import:
         self._definitions = _in_order(node, definitions)
         self._importer = importer
         self._check_user_change = check_user_change
+
+    def run(self, warnings: list[str]) -> Iterator[None]:
+        """Rehearse and apply, for a node that nothing else changes. Raises DefinitionsError."""
+        for _ in self.rehearse():
+            yield
+        for outcome in self.apply():
+            if outcome.action is Action.SKIP:
+                warnings.append(outcome.warning())
+            yield
 
     def rehearse(self) -> Iterator[Outcome | None]:
         """What would become of each entry. Raises DefinitionsError, and changes nothing."""

@@ -24,6 +24,8 @@ async def _change(disk: Disk, settings: Settings, change: Callable[[Node], None]
     limits = limits_for(settings)
     runtime = Runtime(OpenStore(disk, limits.memory_bytes), limits)
     try:
+        await runtime.load()
+        runtime.start()
         await Waking(runtime, apply())
     finally:
         await runtime.close()

@@ -1,15 +1,17 @@
 """What the settings put into a node at each start, before it has any client."""
 
+import asyncio
 import hashlib
 import logging
 from pathlib import Path
 
 import msgspec
 
-from leveret.broker.definitions.importing import import_definitions
+from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
 from leveret.broker.engine.node.node import Node
 from leveret.broker.server.first_user import provision_users
+from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.settings import Settings, SettingsError
 
@@ -19,12 +21,12 @@ _LOADED = "loaded_definitions_hash"
 """A global parameter."""
 
 
-def provision(node: Node, settings: Settings) -> None:
+async def provision(node: Node, settings: Settings) -> None:
     """Raises SettingsError."""
     node.default_queue_type = settings.default_queue_type
     path, skip = settings.definitions, settings.skip_unchanged_definitions
     try:
-        loaded = _load_definitions(node, path, skip_unchanged=skip) if path else []
+        loaded = await _load_definitions(node, path, skip_unchanged=skip) if path else []
     except DefinitionsError as error:
         raise SettingsError(str(error)) from None
     provision_users(node, settings, loaded)
@@ -34,13 +36,14 @@ def provision(node: Node, settings: Settings) -> None:
         node.global_parameters.put("cluster_name", default_cluster_name())  # For every leader.
 
 
-def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:
-    definitions = read_path(path)
+async def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:
+    definitions = await asyncio.to_thread(read_path, path)
     digest = _digest(definitions) if skip_unchanged else None
     if digest and node.global_parameters.values.get(_LOADED) == digest:
         log.info("the definitions in %s are unchanged, and are not loaded again", path)
         return []
-    warnings = import_definitions(node, definitions)
+    warnings: list[str] = []
+    await run_in_slices(Import(node, definitions).run(warnings))
     if digest:
         node.global_parameters.put(_LOADED, digest)
     else:

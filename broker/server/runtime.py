@@ -7,8 +7,10 @@ from contextlib import suppress
 
 from leveret.broker import __version__
 from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.node.restore import restore
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import Limits
+from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.store_runner import StoreRunner, monotonic_ms
 from leveret.broker.server.workers import OpenStore
@@ -18,6 +20,7 @@ from leveret.storage.errors import StorageError
 
 PLATFORM = f"Python {platform.python_version()}"
 IS_COMPILED = "leveret.compiled__mypyc" in sys.modules
+_IDLE_MS = 1000
 
 
 def _identity() -> Table:
@@ -30,12 +33,21 @@ def _identity() -> Table:
 
 
 class Runtime(StoreRunner):
+    """Call `load`, and then `start`. Until then nothing is written, confirmed or delivered."""
+
     def __init__(self, opened: OpenStore, limits: Limits, clock_offset_ms: int = 0) -> None:
         super().__init__(opened)
         self.clock_offset_ms = clock_offset_ms
         """Added to the wall clock by which messages age."""
-        self.node = Node(self.store, self._wall_ms())
+        self.node = Node(self.store, self._wall_ms(), restored=False)
         self.hub = Hub(self.node, limits, _identity(), monotonic_ms())
+        self._has_started = False
+
+    async def load(self) -> None:
+        await run_in_slices(restore(self.node))
+
+    def start(self) -> None:
+        self._has_started = True
         self.wake()
 
     def fail(self, error: Exception) -> None:
@@ -65,6 +77,8 @@ class Runtime(StoreRunner):
                 connection.drop(reason)
 
     async def _wind_down(self) -> None:
+        if not self._has_started:
+            return
         self.stop_serving()
         try:
             await self.until(lambda: self.store.wind_down() and not self.hub.connections)
@@ -74,7 +88,7 @@ class Runtime(StoreRunner):
             self.fail(StorageError("the disk is full: what was not yet confirmed is lost"))
 
     def _work(self) -> int:
-        return self.hub.turn()
+        return self.hub.turn() if self._has_started else _IDLE_MS
 
     def _set_clocks(self) -> None:
         self._now_ms = monotonic_ms()

@@ -27,7 +27,9 @@ class OpenStore:
             LoopWorker() if isinstance(disk, MemoryDisk) else ThreadWorker(name)
             for name in Workers._fields
         ]
-        self.store = Store(disk, Workers(*self.workers), Sizes.within(memory_bytes))
+        workers = Workers(*self.workers)
+        self.reader = workers.reader
+        self.store = Store(disk, workers, Sizes.within(memory_bytes))
 
     async def close(self) -> None:
         for worker in self.workers:

@@ -8,6 +8,8 @@ import struct
 from decimal import Decimal
 from typing import Final, NamedTuple, TypeAlias
 
+from librt.strings import read_i64_be
+
 from leveret.protocol.content.errors import precondition_failed, syntax_error
 from leveret.protocol.content.strings import (
     short_string,
@@ -38,6 +40,8 @@ _BYTES: Final = 0x78  # x
 _DECIMAL: Final = 0x44  # D
 _TIMESTAMP: Final = 0x54  # T
 _VOID: Final = 0x56  # V
+_BOOLEAN: Final = 0x74  # t
+_LONG: Final = 0x6C  # l
 
 _LAYOUTS: Final = {
     ord(tag): struct.Struct(">" + layout)
@@ -98,7 +102,14 @@ def split_table(entries: bytes) -> list[tuple[str, bytes]]:
 
 def decode_table(entries: bytes) -> Table:
     """Decode a table that is given without its length prefix."""
-    return {name: decode_value(raw) for name, raw in split_table(entries)}
+    table: Table = {}
+    offset = 0
+    while offset < len(entries):
+        value_start = skip_short(entries, offset, len(entries))
+        name = to_text(entries[offset + 1 : value_start])
+        offset = skip_value(entries, value_start, len(entries), 1)
+        table[name] = _decode(entries, value_start, offset)
+    return table
 
 
 def decode_value(raw: bytes) -> object:
@@ -119,6 +130,10 @@ def _decode(data: bytes, start: int, end: int) -> object:
         return to_text(data[offset:end])
     if tag == _BYTES:
         return data[offset:end]
+    if tag == _LONG:
+        return int(read_i64_be(data, start + 1))
+    if tag == _BOOLEAN:
+        return data[start + 1] != 0
     if tag == _TABLE:
         table: Table = {}
         while offset < end:

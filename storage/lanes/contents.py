@@ -1,5 +1,7 @@
 """Everything that a store holds, as it stands in memory."""
 
+from collections import deque
+from collections.abc import Iterator
 from typing import final
 
 from leveret.storage.disks.disk import Disk
@@ -8,6 +10,7 @@ from leveret.storage.formats.message import Message, body_bytes
 from leveret.storage.formats.packfile import read_pages
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.pack import Pack
+from leveret.storage.lanes.page import Page
 from leveret.storage.lanes.pager import Pager
 from leveret.storage.sizes import Sizes
 
@@ -23,6 +26,7 @@ class Contents:
         self.journal = Journal()
         self.pager = pager
         self._sizes = sizes
+        self._recounted: dict[Page, int] = {}  # Each with how many messages it had left then.
 
     def lane(self, lane: int) -> Lane:
         if lane not in self.lanes:
@@ -30,13 +34,29 @@ class Contents:
         return self.lanes[lane]
 
     def recount(self, disk: Disk) -> None:
+        deque(self.recounting(disk), maxlen=0)
+
+    def recounting(self, disk: Disk) -> Iterator[None]:
         """Work out what replay cannot know: the exact sizes left in pages that were on disk."""
-        for page in self.pager.touched:
+        for page in self.pages_to_recount():
             assert page.pack is not None
             [messages] = read_pages(disk, [page.pack.extent(page)])
+            self.recount_page(page, messages)
+            yield
+        self._recounted = {}
+        self.forget_stale_failures()
+
+    def pages_to_recount(self) -> list[Page]:
+        touched = self.pager.touched
+        self._recounted = {page: live for page, live in self._recounted.items() if page in touched}
+        return [page for page in touched if self._recounted.get(page) != page.live]
+
+    def recount_page(self, page: Page, messages: list[Message | None]) -> None:
+        """Given what its pack holds for it. None of its messages may be out."""
+        if page.live:
             page.lane.recount(page, body_bytes(messages, page.copy_states()))
             page.evict()
-        self.forget_stale_failures()
+            self._recounted[page] = page.live
 
     def forget_stale_failures(self) -> None:
         for lane in self.lanes.values():

@@ -1,5 +1,5 @@
-"""Three nodes on this machine: the pause in confirms when one fails, and their rate beside
-a quorum queue on three RabbitMQ nodes. It needs etcd.
+"""Three nodes on this machine: the pause in confirms when one fails, their memory under heavy
+input, and their rate beside a quorum queue on three RabbitMQ nodes. It needs etcd.
 """
 
 import io
@@ -10,9 +10,12 @@ from functools import partial
 from itertools import cycle
 from statistics import median
 
-from benchmarks.bench import scratch
-from benchmarks.figures import Figure
+from benchmarks.bench import peak_resident_mb, scratch
+from benchmarks.figures import MB, Figure
+from benchmarks.heavy_client import publish_frames
+from benchmarks.limits import commit, names
 from benchmarks.rates import warm_up
+from benchmarks.siege import Siege
 from support.amqp_client import Connection, ConnectionClosedError
 from support.cluster import Cluster, fill, patiently
 from support.etcd import Etcd
@@ -23,6 +26,8 @@ WORKLOADS = {
     "1,000 confirms in flight": ("-r -s 1024 -p -a 1000 -c 1000", 2),
     "one confirm at a time": ("-r -s 1024 -p -a 100 -c 1", None),
 }
+QUEUES = 200_000
+LIMIT_MIB = 300
 
 
 def death(cluster):
@@ -58,6 +63,70 @@ def outage(bench, name, fault, target_s):
     yield Figure(name, max(times), "s", at_most=target_s, details={"median": median(times)})
 
 
+def plain_queues(siege):
+    siege.declare(names(QUEUES))
+
+
+def used_queues(siege):
+    arguments = {"x-max-length": 1000, "x-dead-letter-exchange": "amq.fanout"}
+    siege.declare(names(QUEUES), arguments, "amq.direct", lambda n: {"routing_key": f"q{n}"})
+    frames = (publish_frames("amq.direct", name, b"m", delivery_mode=2) for name in names(QUEUES))
+    _write(siege, b"".join(frames))
+
+
+def keys(siege):
+    siege.declare(["keys"], {"x-message-deduplication": True, "x-max-length": 1})
+    template = publish_frames("", "keys", b"m", delivery_mode=2, message_id="#######")
+    _write(siege, b"".join(template.replace(b"#######", b"%07d" % n) for n in range(10**6)))
+
+
+def takeover(bench, name, load):
+    """From the leader's death to a confirm, when the next has much to load."""
+    times = []
+    with _leveret_cluster(bench) as cluster:
+        with _besieged(cluster) as siege, siege.phase("load"):
+            load(siege)
+        for _ in range(bench.rounds):
+            nodes, finish = death(cluster.start())
+            started = time.perf_counter()
+            patiently(partial(_confirms, cycle(nodes)), "a confirm")
+            times.append(time.perf_counter() - started)
+            finish()
+        needless = cluster.state()["epoch"] - 1 - bench.rounds
+    details = {"median": median(times), "the leader's longest stall, ms": siege.stalls_ms["load"]}
+    yield Figure(f"takeover with {name}", max(times), "s", at_most=5, details=details)
+    yield Figure(f"needless elections with {name}", needless, "", at_most=0)
+
+
+def largest_messages(siege):
+    siege.declare(names(2), exchange="amq.fanout")
+    _write(siege, publish_frames("amq.fanout", "", bytes(128 * 2**20), delivery_mode=2), times=3)
+
+
+def wide_fanout(siege):
+    siege.declare(names(200), exchange="amq.fanout")
+    _write(siege, publish_frames("amq.fanout", "", bytes(16), delivery_mode=2) * 100_000)
+
+
+def spooled_transaction(siege):
+    siege.declare(names(20), exchange="amq.fanout")
+    client = siege.client()
+    client.send("tx.select")
+    client.write(publish_frames("amq.fanout", "", bytes(1000), delivery_mode=2) * 100_000)
+    commit(client)
+
+
+def memory(bench, name, load):
+    with _leveret_cluster(bench, "--memory-limit", f"{LIMIT_MIB}MiB") as cluster:
+        with _besieged(cluster) as siege, siege.phase("load"):
+            load(siege)
+        assert len(cluster.in_sync()) == len(cluster.nodes), "a node fell out of sync"
+        yield Figure(f"{name}: stall", siege.stalls_ms["load"], "ms", at_most=50)
+        for role, nodes in ("leader", [cluster.leader()]), ("follower", cluster.followers()):
+            peak_mb, most_mb = max(map(peak_resident_mb, nodes)), LIMIT_MIB * 2**20 / MB + 100
+            yield Figure(f"{name}: a {role}'s peak", peak_mb, "MB", at_most=most_mb)
+
+
 def throughput(bench):
     with _rabbitmq_cluster() as rabbitmq, _leveret_cluster(bench) as cluster:
         ports = {"Leveret": cluster.start().leader().port, "RabbitMQ": rabbitmq.port}
@@ -87,10 +156,26 @@ def _confirms(nodes):
     return False
 
 
+def _write(siege, frames, times=1):
+    client = siege.client()
+    for _ in range(times):
+        client.write(frames)
+    assert client.sync(), client.refusal or "publishing took too long"
+
+
 @contextmanager
-def _leveret_cluster(bench):
+def _besieged(cluster):
+    siege = Siege(cluster.start().leader(), seconds=180)
+    try:
+        yield siege
+    finally:
+        siege.end()
+
+
+@contextmanager
+def _leveret_cluster(bench, *options):
     with scratch() as home, Etcd(home) as etcd:
-        cluster = Cluster(home, etcd.start(), program=bench.program)
+        cluster = Cluster(home, etcd.start(), *options, program=bench.program)
         try:
             yield cluster
         finally:
@@ -121,5 +206,11 @@ CASES = {
     "death": partial(outage, name="a leader's death", fault=death, target_s=5),
     "planned-stop": partial(outage, name="a planned stop", fault=planned_stop, target_s=1),
     "frozen-follower": partial(outage, name="a follower froze", fault=frozen_follower, target_s=3),
+    "takeover": partial(takeover, name="200,000 queues", load=plain_queues),
+    "takeover-used": partial(takeover, name="200,000 queues in use", load=used_queues),
+    "takeover-keys": partial(takeover, name="a million de-duplication keys", load=keys),
+    "largest-messages": partial(memory, name="messages of 128 MiB", load=largest_messages),
+    "wide-fanout": partial(memory, name="100,000 to 200 queues", load=wide_fanout),
+    "transaction": partial(memory, name="a transaction of 100 MB", load=spooled_transaction),
     "quorum": throughput,
 }

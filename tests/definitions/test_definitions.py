@@ -8,7 +8,7 @@ import pytest
 
 from leveret.broker.auth.login import Peer, log_in_with_password
 from leveret.broker.definitions.exporting import HEADING, node_sections, to_json, vhost_sections
-from leveret.broker.definitions.importing import Import, import_definitions
+from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.reading import DefinitionsError, parse, read_path
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.vhosts.parameters import Component
@@ -32,6 +32,12 @@ def export_node(node):
 
 def export_vhost(vhost):
     return as_document(vhost_sections(vhost))
+
+
+def import_definitions(node, definitions):
+    warnings = []
+    list(Import(node, definitions).run(warnings))
+    return warnings
 
 
 def load(node, document, vhost=None):

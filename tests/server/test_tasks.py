@@ -20,6 +20,8 @@ from leveret.storage.errors import StorageError
 @pytest.fixture
 async def runtime():
     runtime = Runtime(OpenStore(MemoryDisk(), Limits().memory_bytes), Limits())
+    await runtime.load()
+    runtime.start()
     yield runtime
     with suppress(ZeroDivisionError):  # The bug of `break_the_engine`.
         await runtime.close()

@@ -26,6 +26,8 @@ SECRET = "the secret of a test cluster"
 PATIENCE_S = 40
 RELAY_HOST = "127.0.0.2"
 STALLING_DISK = {"PYTHONPATH": Path(__file__).with_name("stalling_disk")}
+SLOW_COLLECTOR = {"PYTHONPATH": Path(__file__).with_name("slow_collector")}
+SLOW_LOADING = {"PYTHONPATH": Path(__file__).with_name("slow_loading")}
 
 
 def patiently(probe, what, seconds=PATIENCE_S):

@@ -5,7 +5,6 @@ table that says everything about it, names included. `vhosts/records.py` has eac
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Final, TypeAlias, final
 
 from leveret.protocol.content.strings import short_string, to_text
@@ -41,22 +40,14 @@ class Catalog:
         """The log position after the last change."""
         self.unsaved = 0
         """How many changes are being made in slices, and will be saved when they are done."""
-        self._is_restoring = False
+        self.is_restoring = False
+        """While set, what is saved is what was just read, and so is not written again."""
         self._store = store
 
-    def read(self) -> dict[str, list[Entry]]:
-        """All entries by kind, oldest first."""
-        entries: dict[str, list[Entry]] = {}
-        for key, value in self._store.contents.definitions.items():
-            entries.setdefault(kind_of(key), []).append(decode_table(value))
-        return entries
-
-    @contextmanager
-    def restoring(self) -> Iterator[None]:
-        """What is saved meanwhile is what was just read, and so is not written again."""
-        self._is_restoring = True
-        yield
-        self._is_restoring = False
+    def read(self, kind: str) -> list[Entry]:
+        """Oldest first."""
+        stored = self._store.contents.definitions
+        return [decode_table(value) for key, value in stored.items() if kind_of(key) == kind]
 
     def saving(self, job: Iterator[None]) -> Iterator[None]:
         """A job that is counted as `unsaved` until it ends."""
@@ -65,7 +56,7 @@ class Catalog:
         self.unsaved -= 1
 
     def save(self, key: bytes, entry: Table) -> None:
-        if not self._is_restoring:
+        if not self.is_restoring:
             value = encode_table(entry)
             if self._store.contents.definitions.get(key) != value:
                 self._store.define(key, value)

@@ -1,5 +1,6 @@
 """The root of the engine: users and virtual hosts, on one store."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import final
 
@@ -21,7 +22,8 @@ from leveret.storage.store import Store
 
 @final
 class Node(NodeScope):
-    def __init__(self, store: Store, now_ms: int) -> None:
+    def __init__(self, store: Store, now_ms: int, *, restored: bool = True) -> None:
+        """If it is not `restored` at once, the caller must run `restore` before any other use."""
         super().__init__(store, now_ms)
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VirtualHost] = {}
@@ -36,7 +38,8 @@ class Node(NodeScope):
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
         self.is_new = not store.contents.definitions
-        restore(self)
+        if restored:
+            deque(restore(self), maxlen=0)
 
     def add_vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:

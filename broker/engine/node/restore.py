@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
 from leveret.broker.engine.core import catalog
@@ -12,53 +13,92 @@ from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.delivery import read_listed
 from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
-from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.protocol.content.tables import decode_table
 
 if TYPE_CHECKING:
     from leveret.broker.engine.node.node import Node
 
+_KINDS: Final = (
+    catalog.VHOST,
+    catalog.USER,
+    catalog.GLOBAL_PARAMETER,
+    catalog.PARAMETER,
+    catalog.EXCHANGE,
+    catalog.QUEUE,
+    catalog.DELETED_QUEUE,
+    catalog.BINDING,
+)
+"""Each comes after those that it refers to."""
+_LEASE: Final = "lease"
+"""A kind of entry that release 0.1 stored, and that is needless."""
 
-def _restore_parameter(vhost: VirtualHost, entry: Entry) -> None:
-    vhost.parameters.restore(entry)
 
-
-# What a virtual host holds. Each kind comes after those that it refers to.
-_RESTORERS: Final[dict[str, Callable[[VirtualHost, Entry], None]]] = {
-    catalog.PARAMETER: _restore_parameter,
-    catalog.EXCHANGE: records.restore_exchange,
-    catalog.QUEUE: records.restore_queue,
-    catalog.DELETED_QUEUE: records.restore_deletion,
-    catalog.BINDING: records.restore_binding,
-}
-
-
-def restore(node: Node) -> None:
-    entries = node.catalog.read()
-    node.note_id(max(node.store.contents.lanes, default=0) // LANES_PER_QUEUE)
-    for entry in entries.get(catalog.COMMIT, []):
+def restore(node: Node) -> Iterator[None]:
+    """It yields after each small step. No turn may be run until it is done."""
+    contents = node.store.contents
+    stored: dict[str, list[bytes]] = defaultdict(list)  # Entries by kind, oldest first.
+    needless: list[bytes] = []
+    for key, value in contents.definitions.items():
+        kind = catalog.kind_of(key)
+        stored[kind].append(value)
+        if kind == _LEASE:
+            needless.append(key)
+        yield
+    commits: list[Entry] = [decode_table(value) for value in stored[catalog.COMMIT]]
+    node.note_id(max(contents.lanes, default=0) // LANES_PER_QUEUE)
+    for entry in commits:
         node.note_id(entry["id"])
         _forget_waits(node, entry)
-    with node.catalog.restoring():
-        for entry in entries.get(catalog.VHOST, []):
-            records.restore_vhost(node.add_vhost(entry["name"]), entry)
-        for entry in entries.get(catalog.USER, []):
-            node.save_user(read_user(entry))
-        for entry in entries.get(catalog.GLOBAL_PARAMETER, []):
-            node.global_parameters.put(entry["name"], entry["value"])
-        for kind, restorer in _RESTORERS.items():
-            for entry in entries.get(kind, []):
-                # A repair may have lost the virtual host's own entry.
-                restorer(node.add_vhost(entry["vhost"]), entry)
-    for entry in entries.get(catalog.COMMIT, []):
+    node.catalog.is_restoring = True
+    yield from _restore_definitions(node, stored)
+    node.catalog.is_restoring = False
+    for vhost in node.vhosts.values():
+        for queue in vhost.queues.values():
+            if queue.retries is not None:
+                yield from queue.retries.load()
+            if queue.deduplicator is not None:
+                yield from queue.deduplicator.load()
+            if queue.ttl_history is not None:
+                queue.ttl_history.trim()
+            yield
+    for entry in commits:
         vhost = node.add_vhost(entry["vhost"])
         commit = Commit(vhost)
         commit.restore(entry, {queue.id: queue for queue in vhost.queues.values()})
         commit.save()  # Without what is gone, whose ids may be used again.
-    _drop_leftovers(node)
-    for vhost in node.vhosts.values():
-        for queue in vhost.queues.values():
-            if queue.ttl_history is not None:
-                queue.ttl_history.trim()
+        yield
+    for key in needless:
+        node.catalog.forget(key)
+    yield from _drop_unowned_lanes(node)
+
+
+def _restore_definitions(node: Node, stored: dict[str, list[bytes]]) -> Iterator[None]:
+    known = records.KnownArguments()
+    for kind in _KINDS:
+        for value in stored[kind]:
+            _restore_entry(node, kind, decode_table(value), known)
+            yield
+
+
+def _restore_entry(node: Node, kind: str, entry: Entry, known: records.KnownArguments) -> None:
+    if kind == catalog.VHOST:
+        records.restore_vhost(node.add_vhost(entry["name"]), entry)
+    elif kind == catalog.USER:
+        node.save_user(read_user(entry))
+    elif kind == catalog.GLOBAL_PARAMETER:
+        node.global_parameters.put(entry["name"], entry["value"])
+    else:
+        vhost = node.add_vhost(entry["vhost"])  # A repair may have lost its own entry.
+        if kind == catalog.PARAMETER:
+            vhost.parameters.restore(entry)
+        elif kind == catalog.EXCHANGE:
+            records.restore_exchange(vhost, entry)
+        elif kind == catalog.QUEUE:
+            records.restore_queue(vhost, entry, known)
+        elif kind == catalog.DELETED_QUEUE:
+            records.restore_deletion(vhost, entry)
+        else:
+            records.restore_binding(vhost, entry)
 
 
 def _forget_waits(node: Node, commit: Entry) -> None:
@@ -69,16 +109,17 @@ def _forget_waits(node: Node, commit: Entry) -> None:
             lanes[lane_id].deferred.pop(seq, None)
 
 
-def _drop_leftovers(node: Node) -> None:
-    """The spools of open transactions go. So does what release 0.1 stored and is needless."""
-    for key in list(node.store.contents.definitions):
-        if catalog.kind_of(key) == "lease":
-            node.catalog.forget(key)
-    known: set[int] = set()
+def _drop_unowned_lanes(node: Node) -> Iterator[None]:
+    """Such as the spools of transactions that were still open."""
+    owners: set[int] = set()
     for vhost in node.vhosts.values():
-        known.update([queue.id for queue in [*vhost.queues.values(), *vhost.deleted_queues]])
-        known.update([each.delay_queue.id for each in vhost.exchanges.values() if each.delay_queue])
-        known.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])
+        owners.update([queue.id for queue in [*vhost.queues.values(), *vhost.deleted_queues]])
+        owners.update(
+            [each.delay_queue.id for each in vhost.exchanges.values() if each.delay_queue]
+        )
+        owners.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])
+        yield
     for lane in list(node.store.contents.lanes.values()):
-        if lane.id // LANES_PER_QUEUE not in known:
+        if lane.id // LANES_PER_QUEUE not in owners:
             node.store.drop(lane)
+            yield

@@ -11,6 +11,7 @@ says whether a key is in use, so tokens can be swept away late, oldest first.
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Final, final
 
@@ -53,12 +54,16 @@ class Keys(Feature):
         self.lane = queue.open_lane(lane_number)
         self.index = KeyIndex(value_bytes)
         self._counted_bytes = 0
+        self.wake()
+
+    def load(self) -> Iterator[None]:
         for page in self.lane.pages:
-            queue.vhost.store.pager.load_now(page)
+            self.queue.vhost.store.pager.load_now(page)
             for slot, token in enumerate(page.messages):
                 if token is not None:
                     self._note(token, page.first_seq + slot, durable=True)
-        self.wake()
+            self._count(self.index.memory_bytes())
+            yield
 
     def has(self, digest: bytes, message: Message) -> bool:
         """A message that would be stored is no repeat of one that a crash would lose."""
@@ -74,6 +79,7 @@ class Keys(Feature):
 
     def append(self, token: Message, *, durable: bool) -> None:
         self._note(token, self.lane.next_seq, durable=durable)
+        self._count(self.index.memory_bytes())
         self.lane.append(token, durable=durable)
         self.scheduler.enqueued += 1  # So that sweeping keeps up.
 
@@ -108,7 +114,6 @@ class Keys(Feature):
 
     def _note(self, token: Message, seq: int, *, durable: bool) -> None:
         self.index.put(token.body[:KEY_BYTES], self.value_of(token, seq, durable=durable))
-        self._count(self.index.memory_bytes())
 
     def _count(self, memory_bytes: int) -> None:
         self.queue.vhost.memory.index_bytes += memory_bytes - self._counted_bytes
@@ -220,6 +225,11 @@ class Deduplicator:
         self.window = _WindowKeys(queue, _WINDOW_LANE, _SEEN.size)
         self.queued = _QueuedKeys(queue, _QUEUED_LANE, _PLACE.size)
         self._queue = queue
+
+    def load(self) -> Iterator[None]:
+        """After a restart, index the stored keys, a page at a time, before any message comes."""
+        yield from self.window.load()
+        yield from self.queued.load()
 
     def key_of(self, message: Message) -> Key | None:
         """An empty key is none, as some clients send those by default."""

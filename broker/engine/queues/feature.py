@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Feature(Task):
-    """It takes up whatever is stored for it as it is made, and hears of these three events."""
+    """It hears of these three events."""
 
     def __init__(self, queue: Queue) -> None:
         super().__init__(queue.scheduler)

@@ -7,6 +7,7 @@ keeps its place and its age, and holds up nothing behind it.
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.core import costs
@@ -24,12 +25,17 @@ class Retries(Feature):
         super().__init__(queue)
         # Ordered by due time, then lane and sequence number, which no two share.
         self._heap: list[tuple[int, int, int, Delivery]] = []
+
+    def load(self) -> Iterator[None]:
+        """After a restart, take out again the messages that wait, before the queue runs."""
+        queue = self.queue
         for lane in queue.lanes:
             for seq in sorted(lane.deferred):
                 page = lane.pages[lane.find(seq)]
                 queue.vhost.store.pager.load_now(page)
                 slot = seq - page.first_seq
                 self._hold(take_out(queue, page, slot, len(page.message(slot).body)))
+                yield
 
     def count(self) -> int:
         return len(self._heap)

@@ -156,6 +156,10 @@ class Policies:
                 return policy
         return None
 
+    def matching(self, name: str, target: str) -> tuple[Policy | None, Policy | None]:
+        """Its policy and its operator policy."""
+        return self.match(POLICY, name, target), self.match(OPERATOR_POLICY, name, target)
+
     def definition(self, name: str, target: str) -> Table:
         """What the policy and the operator policy say together."""
         policy = self.match(POLICY, name, target)
@@ -204,7 +208,7 @@ class Policies:
 
     def _refresh_queues(self, versions: list[Policy]) -> Iterator[None]:
         """Queues that are alike share the work."""
-        shared: dict[tuple[Policy | None, Policy | None, str], QueueOptions] = {}
+        shared: dict[tuple[object, str], QueueOptions] = {}
         scheduler = self._vhost.scheduler
         self._vhost.parameters.hold_saves()
         for queue in scheduler.each(list(self._vhost.queues.values()), costs.PATTERN):
@@ -212,8 +216,7 @@ class Policies:
                 yield
             elif not queue.deleted and any(each.pattern.search(queue.name) for each in versions):
                 name, target = queue.name, queue.type.name
-                policy = self.match(POLICY, name, target)
-                sort = policy, self.match(OPERATOR_POLICY, name, target), repr(queue.arguments)
+                sort = self.matching(name, target), repr(queue.arguments)
                 if sort not in shared:
                     shared[sort] = self.options(name, queue.arguments)
                 queue.change_options(shared[sort])

@@ -5,9 +5,10 @@ Names and fields here are part of the storage format. A reader must take an entr
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
+from leveret.broker.engine.arguments.queue_types import queue_type
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import Entry, make_key
 from leveret.broker.engine.core.resource import Declaration, Resource
@@ -21,6 +22,33 @@ from leveret.protocol.content.tables import Table, decode_table, encode_table
 
 if TYPE_CHECKING:
     from leveret.broker.engine.vhosts.vhost import VirtualHost
+
+_MAX_KNOWN: Final = 1024
+
+
+@final
+class KnownArguments:
+    """Queues that are restored with the same arguments share them, and the options they come to."""
+
+    def __init__(self) -> None:
+        self._tables: dict[bytes, Table] = {}
+        self._options: dict[tuple[bytes, object], QueueOptions] = {}
+
+    def table(self, encoded: bytes) -> Table:
+        table = self._tables.get(encoded)
+        if table is None:
+            if len(self._options) > _MAX_KNOWN:
+                self._tables, self._options = {}, {}
+            table = self._tables[encoded] = decode_table(encoded)
+        return table
+
+    def options(self, vhost: VirtualHost, declaration: Declaration, encoded: bytes) -> QueueOptions:
+        name, arguments = declaration.name, declaration.arguments
+        key = encoded, vhost.policies.matching(name, queue_type(arguments))
+        options = self._options.get(key)
+        if options is None:
+            options = self._options[key] = vhost.policies.options(name, arguments)
+        return options
 
 
 def save_vhost(vhost: VirtualHost) -> None:
@@ -50,18 +78,23 @@ def save_exchange(exchange: Exchange) -> None:
 
 def restore_exchange(vhost: VirtualHost, entry: Entry) -> None:
     number, internal = entry.get("id", 0), entry["internal"]
-    exchange = vhost.add_exchange(_declaration(entry), entry["type"], number, internal=internal)
+    declaration = _declaration(entry, decode_table(entry["arguments"]))
+    exchange = vhost.add_exchange(declaration, entry["type"], number, internal=internal)
     vhost.shared.note_id(number)
     if exchange.delay_queue is not None:
         exchange.delay_queue.recover()
 
 
 def save_queue(queue: Queue) -> None:
-    _save_resource(queue, _queue_particulars(queue))
+    if not queue.vhost.catalog.is_restoring:
+        _save_resource(queue, _queue_particulars(queue))
 
 
-def restore_queue(vhost: VirtualHost, entry: Entry) -> None:
-    _restore_particulars(vhost.add_queue(_declaration(entry), entry["id"]), entry, deleted=False)
+def restore_queue(vhost: VirtualHost, entry: Entry, known: KnownArguments) -> None:
+    declaration = _declaration(entry, known.table(entry["arguments"]))
+    options = known.options(vhost, declaration, entry["arguments"])
+    queue = vhost.add_queue(declaration, entry["id"], options=options)
+    _restore_particulars(queue, entry, deleted=False)
 
 
 def forget_resource(resource: Resource) -> None:
@@ -84,7 +117,7 @@ def save_deletion(deletion: Deletion) -> None:
 
 
 def restore_deletion(vhost: VirtualHost, entry: Entry) -> None:
-    declaration = _declaration(entry)
+    declaration = _declaration(entry, decode_table(entry["arguments"]))
     queue = Queue(vhost, declaration, entry["id"], QueueOptions(declaration.arguments))
     _restore_particulars(queue, entry, deleted=True)
     options = QueueOptions(decode_table(entry["letter_arguments"]))
@@ -96,7 +129,7 @@ def forget_deletion(deletion: Deletion) -> None:
 
 
 def save_binding(binding: Binding) -> None:
-    if binding.is_stored():
+    if binding.is_stored() and not binding.source.vhost.catalog.is_restoring:
         entry: Table = {
             "vhost": binding.source.vhost.name,
             "source": binding.source.name,
@@ -132,8 +165,7 @@ def _save_resource(resource: Resource, particulars: Table) -> None:
         resource.vhost.catalog.save(_resource_key(resource), entry | particulars)
 
 
-def _declaration(entry: Entry) -> Declaration:
-    arguments = decode_table(entry["arguments"])
+def _declaration(entry: Entry, arguments: Table) -> Declaration:
     return Declaration(entry["name"], arguments, True, entry.get("auto_delete", False))
 
 

@@ -108,9 +108,14 @@ class VirtualHost(QueueHost):
             watcher(exchange)
 
     def add_queue(
-        self, declaration: Declaration, number: int, owner: ExclusiveOwner | None = None
+        self,
+        declaration: Declaration,
+        number: int,
+        owner: ExclusiveOwner | None = None,
+        options: QueueOptions | None = None,
     ) -> Queue:
-        options = self.policies.options(declaration.name, declaration.arguments)
+        """`options` are what its arguments and policies come to, if the caller knows already."""
+        options = options or self.policies.options(declaration.name, declaration.arguments)
         if options.type.is_log:
             queue: Queue = Stream(self, declaration, number, options)
         else:

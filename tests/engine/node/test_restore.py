@@ -1,8 +1,15 @@
 """What a new start finds."""
 
+from itertools import pairwise
+
+from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.node.restore import restore
 from leveret.broker.engine.operations import admin
-from leveret.broker.engine.queues.delivery import ACK
-from support.rig import QUORUM, refusal
+from leveret.broker.engine.queues.delivery import ACK, RETRY
+from leveret.storage.disks.disk import Workers
+from leveret.storage.store import Store
+from support.engine import ManualWorker
+from support.rig import HOUR_MS, QUORUM, SIZES, refusal
 
 
 def test_only_what_is_durable_and_shared_is_back(rig, restart):
@@ -106,3 +113,40 @@ def test_a_deleted_virtual_host_leaves_nothing_in_the_store(rig, restart):
     admin.delete_vhost(rig.node, "other")
     restart()
     assert (rig.store.contents.definitions, rig.store.contents.lanes) == (before, {})
+
+
+def test_no_step_of_a_restore_takes_up_more_than_a_page_of_anything(rig):
+    for number in range(100):
+        rig.declare(f"q{number}")
+        rig.bind("amq.fanout", f"q{number}")
+    rig.declare("busy", {"x-message-deduplication": True, "x-retry-delay": HOUR_MS})
+    for number in range(100):
+        rig.publish("busy", [number], message_id=str(number))
+    rig.resolve(rig.get("busy", 100), RETRY)
+    rig.settle()
+    rig.spill()
+    node = Node(Store(rig.disk, Workers(*[ManualWorker()] * 3), SIZES), 1, restored=False)
+
+    def loaded():
+        if (vhost := node.vhosts.get("/")) is None:
+            return 0
+        count = len(vhost.queues) + len(vhost.exchanges["amq.fanout"].bindings)
+        if busy := vhost.queues.get("busy"):
+            count += busy.retrying_count() + busy.deduplicator.window.index.count
+        return count
+
+    counts = [loaded() for _ in restore(node)]
+    assert counts[-1] == loaded() == len(rig.vhost.queues) + 300
+    assert max(after - before for before, after in pairwise(counts)) <= SIZES.page_slots
+
+
+def test_queues_that_are_alike_share_their_options_unless_a_policy_parts_them(rig, restart):
+    for name in "abc":
+        rig.declare(name, {"x-max-length": 5})
+    rig.declare("other", {"x-max-length": 6})
+    rig.set_policy("b", {"message-ttl": 7})
+    restart()
+    a, b, c, other = (rig.vhost.queues[name].options for name in [*"abc", "other"])
+    assert a is c
+    assert (a.max_length, b.max_length, other.max_length) == (5, 5, 6)
+    assert b.ttl_ms == 7 != a.ttl_ms

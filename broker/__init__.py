@@ -3,6 +3,9 @@
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+RABBITMQ_VERSION = "4.2.0"
+"""The release whose behaviour, API and files we follow. Clients and tools choose features by it."""
+
 __all__ = ["Broker", "QueuedMessage", "__version__"]
 
 if TYPE_CHECKING:

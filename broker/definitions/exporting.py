@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from leveret.broker import __version__
+from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
 from leveret.broker.engine.core.resource import Resource
@@ -21,8 +21,6 @@ Json = dict[str, Any]
 Sections = dict[str, Iterable[Json]]
 """Which entries there are is settled at once, but each may be described only when it is reached."""
 
-RABBITMQ_VERSION = "3.13.0"
-"""The release whose API and file format these are. Tools choose what to ask for by it."""
 HEADING = {
     "rabbit_version": RABBITMQ_VERSION,
     "rabbitmq_version": RABBITMQ_VERSION,

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import suppress
 
-from leveret.broker import __version__
+from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.node.restore import restore
 from leveret.broker.hub.hub import Hub
@@ -26,7 +26,8 @@ _IDLE_MS = 1000
 def _identity() -> Table:
     return {
         "product": "Leveret",
-        "version": __version__,
+        "product_version": __version__,
+        "version": RABBITMQ_VERSION,
         "cluster_name": default_cluster_name(),
         "platform": PLATFORM,
     }

@@ -6,7 +6,8 @@ import pika
 import pytest
 import trustme
 
-from support.amqp_client import eventually
+from leveret.broker import __version__
+from support.amqp_client import Connection, eventually
 from support.embedded import Embedded
 from support.management import Management, cluster_names
 
@@ -21,6 +22,17 @@ def test_amqp_and_http_report_the_same_cluster_name(make_daemon, given):
     assert api.get("overview")["node"] == "n1"
     api.put("cluster-name", {"name": "renamed"})
     assert cluster_names(daemon) == {"renamed"}
+
+
+def test_it_reports_the_rabbitmq_release_that_it_follows_beside_its_own():
+    with Embedded(management=True) as broker:
+        client = Connection(broker.url)
+        start = client.greet().server_properties
+        client.drop()
+        overview = Management(broker.management_port).get("overview")
+    assert start["version"] == overview["rabbitmq_version"] == "4.2.0"
+    assert start["product"] == overview["product_name"] == "Leveret"
+    assert start["product_version"] == overview["product_version"] == __version__
 
 
 def test_only_a_tls_connection_reports_ssl(tmp_path):

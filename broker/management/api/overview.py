@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from leveret.broker import __version__
-from leveret.broker.definitions.exporting import RABBITMQ_VERSION, Json
+from leveret.broker import RABBITMQ_VERSION, __version__
+from leveret.broker.definitions.exporting import Json
 from leveret.broker.management.api.connections import connections
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context

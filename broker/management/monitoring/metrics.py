@@ -9,8 +9,7 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
-from leveret.broker import __version__
-from leveret.broker.definitions.exporting import RABBITMQ_VERSION
+from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.links.link import Link, LinkState
 from leveret.broker.management.monitoring.monitor import Monitor

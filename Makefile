@@ -5,6 +5,8 @@ ARGS ?=
 VENV := .venv
 COMPILED := build/compiled
 CLIENTS := build/clients
+# Outside the tree, so that every checkout shares it. tests/support/rabbitmq.py looks here.
+RABBITMQ := $(HOME)/.cache/rabbitmq-4.2
 FOLDERS := broker protocol storage
 # Folders are listed too, so that deleting a module counts as a change.
 SOURCES := $(shell find $(FOLDERS) -name __pycache__ -prune -o -print)
@@ -14,6 +16,7 @@ NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
 
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
+.PHONY: rabbitmq
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
 
 help: ## List these targets
@@ -53,7 +56,9 @@ test-browser: compiled ## Drive the web UI (needs chromium and etcd)
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[browser]"
 	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 
-test-rabbitmq: compiled ## Run rabbitmqadmin, and compare with RabbitMQ (needs rabbitmq-server)
+rabbitmq: $(RABBITMQ)/bin/rabbitmq-server ## Install RabbitMQ 4.2, to compare with (needs micromamba)
+
+test-rabbitmq: compiled rabbitmq ## Run rabbitmqadmin, and compare with RabbitMQ
 	$(COMPILED)/bin/python -m pytest -m rabbitmq $(ARGS)
 
 # These mostly wait, so more run at once than there are cores.
@@ -64,7 +69,7 @@ test-cluster: compiled ## Put real clusters through faults (needs etcd and HAPro
 test-upgrade: compiled ## Upgrade a folder and a cluster of release 0.1.0 (needs git's history and etcd)
 	$(COMPILED)/bin/python $(PYTEST) -m upgrade $(ARGS)
 
-test-links: compiled ## Kill brokers and cut links amid 100,000 messages (needs rabbitmq-server)
+test-links: compiled rabbitmq ## Kill brokers and cut links amid 100,000 messages
 	LINK_MESSAGES=100000 $(COMPILED)/bin/python -m pytest -m '' -s tests/links/test_outages.py $(ARGS)
 
 test-java: compiled ## Run the Java examples, and fail over under Java (needs a JDK, Maven, etcd, HAProxy)
@@ -73,13 +78,13 @@ test-java: compiled ## Run the Java examples, and fail over under Java (needs a 
 test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites
 	$(COMPILED)/bin/python $(PYTEST) -m clients -rP tests/clients $(ARGS)
 
-docker-test: $(VENV)/.installed ## Build and run the image (needs podman or docker, a JDK, Maven, etcd, rabbitmqadmin)
+docker-test: $(VENV)/.installed rabbitmq ## Build and run the image (needs podman or docker, a JDK, Maven, etcd)
 	$(VENV)/bin/python -m pytest -m docker tests/shipping $(ARGS)
 
 test-install: $(VENV)/.installed ## Install the last commit every way, for each Python in PYTHONS
 	$(VENV)/bin/python -m pytest -m install tests/shipping $(ARGS)
 
-bench: compiled ## Measure the compiled build (needs RabbitMQ, etcd, valgrind, a JDK, Maven and 6 GB of disk)
+bench: compiled rabbitmq ## Measure the compiled build (needs etcd, valgrind, a JDK, Maven and 6 GB of disk)
 	cd tests && ../$(COMPILED)/bin/python -m benchmarks --interpreted ../$(VENV)/bin/leveret $(ARGS)
 
 fuzz: $(VENV)/.installed ## Fuzz the parsers with atheris for ten minutes, or ARGS=-max_total_time=60
@@ -107,6 +112,9 @@ $(CLIENTS)/.installed: tests/clients/requirements.txt
 		--dest $(CLIENTS) $$(grep -E '^(aio-pika|amqp)==' $<)
 	for archive in $(CLIENTS)/*.tar.gz; do tar -xf $$archive -C $(CLIENTS) && rm $$archive; done
 	touch $@
+
+$(RABBITMQ)/bin/rabbitmq-server:
+	micromamba create --yes --quiet --prefix $(RABBITMQ) --channel conda-forge rabbitmq-server=4.2
 
 build/src/leveret/%:
 	mkdir -p $(@D)

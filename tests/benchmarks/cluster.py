@@ -197,7 +197,7 @@ def _rabbitmq_cluster():
         first, *others = threads.map(RabbitMQ.start, nodes)
         for node in others:
             node.ctl("stop_app")
-            node.ctl("join_cluster", f"ref{first.port}@localhost")
+            node.ctl("join_cluster", first.name)
             node.ctl("start_app")
         yield first
 

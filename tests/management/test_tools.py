@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from amqpstorm.management import ApiError, ManagementApi
 
+from support.rabbitmq import rabbitmqadmin
+
 
 def test_amqpstorm(embedded):
     api = ManagementApi(embedded.management_url, "guest", "guest")
@@ -44,8 +46,8 @@ def test_amqpstorm(embedded):
 @pytest.mark.rabbitmq
 def test_rabbitmqadmin(embedded, tmp_path):
     def run(command, *options):
-        words = ["rabbitmqadmin", f"--port={embedded.management_port}", *options, *command.split()]
-        return subprocess.check_output(words, text=True)
+        words = [f"--port={embedded.management_port}", *options, *command.split()]
+        return subprocess.check_output([*rabbitmqadmin(), *words], text=True)
 
     def read(command):
         return json.loads(run(command, "--format=raw_json"))

@@ -13,6 +13,7 @@ from support.containers import ROOT, Container, build_image, engine
 from support.daemon import READY
 from support.etcd import Etcd
 from support.ports import free_ports
+from support.rabbitmq import rabbitmqadmin
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
 
@@ -76,8 +77,8 @@ def test_rabbitmqadmin_works_from_outside_and_its_stand_in_inside(reachable, tmp
 
     def admin(*words):
         login = ["--username=leyou", "--password=leyou", "--vhost=/leyou", "--format=tsv"]
-        command = ["rabbitmqadmin", "--host=127.0.0.1", f"--port={urlsplit(url).port + 1}", *login]
-        return subprocess.check_output([*command, *words], text=True)
+        command = [*rabbitmqadmin(), "--host=127.0.0.1", f"--port={urlsplit(url).port + 1}"]
+        return subprocess.check_output([*command, *login, *words], text=True)
 
     inside = container.exec("rabbitmqadmin", "declare", "exchange", "name=x", "type=fanout")
     assert inside.returncode == 0, inside.stdout

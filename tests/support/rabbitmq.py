@@ -1,7 +1,8 @@
-"""A throwaway RabbitMQ, to compare Leveret with. It needs Debian's rabbitmq-server package."""
+"""A throwaway RabbitMQ 4.2, to compare Leveret with. `make rabbitmq` installs it."""
 
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -9,24 +10,56 @@ import psutil
 
 from support.ports import free_ports, is_listening
 
-SCRIPT = Path(__file__).with_name("reference-rabbitmq")
+PREFIX = Path.home() / ".cache/rabbitmq-4.2"
+SBIN = PREFIX / "lib/rabbitmq/sbin"
+PLUGINS = (
+    "rabbitmq_management",
+    "rabbitmq_shovel",
+    "rabbitmq_shovel_management",
+    "rabbitmq_federation",
+    "rabbitmq_federation_management",
+    "rabbitmq_consistent_hash_exchange",
+)
 START_TIMEOUT = 120
+
+
+def rabbitmqadmin():
+    """The command for the first `rabbitmqadmin`, a script that comes with the management plugin."""
+    (script,) = PREFIX.glob("lib/rabbitmq/plugins/*/priv/www/cli/rabbitmqadmin")
+    return [sys.executable, script]
 
 
 class RabbitMQ:
     """One node over any number of runs, with everything it writes kept under `home`.
 
-    `plugins` replaces the script's own list.
+    `conf` is more lines for rabbitmq.conf. Any listener that they or `plugins` add must be given a
+    free port on loopback. `plugins` and `conf` may change between runs.
     """
 
-    def __init__(self, home, plugins=None):
+    def __init__(self, home, plugins=PLUGINS, conf=""):
         self.home = home
+        self.plugins = plugins
+        self.conf = conf
         self.port = free_ports(3)
         self.management_port = self.port + 1
+        self.name = f"ref{self.port}@localhost"
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
-        self._env = {} if plugins is None else {"PLUGINS": ",".join(plugins)}
+        self.management_url = f"http://127.0.0.1:{self.management_port}"
         self._log_file = home / "rabbitmq.log"
         self._script = None
+        self._env = os.environ | {
+            "PATH": f"{PREFIX / 'bin'}:{os.environ['PATH']}",
+            "HOME": str(home),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "RABBITMQ_NODENAME": self.name,
+            "RABBITMQ_DIST_PORT": str(self.port + 2),
+            "RABBITMQ_CONF_ENV_FILE": os.devnull,
+            "RABBITMQ_CONFIG_FILE": str(home / "rabbitmq.conf"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(home / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(home / "data"),
+            "RABBITMQ_LOG_BASE": str(home / "log"),
+            "RABBITMQ_LOGS": "-",
+        }
 
     def __enter__(self):
         return self
@@ -41,12 +74,19 @@ class RabbitMQ:
         children = psutil.Process(self._script.pid).children(recursive=True)
         return next(child.pid for child in children if child.name() == "beam.smp")
 
+    @property
+    def log(self):
+        """What every run so far has printed."""
+        return self._log_file.read_text("utf-8", "replace")
+
     def start(self):
         """Return once the node accepts clients."""
+        assert SBIN.exists(), "RabbitMQ is not installed: run `make rabbitmq`"
+        self._configure()
         with self._log_file.open("ab") as log:
             self._script = subprocess.Popen(
-                [SCRIPT, str(self.port), self.home],
-                env=os.environ | self._env,
+                [SBIN / "rabbitmq-server"],
+                env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -54,7 +94,7 @@ class RabbitMQ:
         deadline = time.monotonic() + START_TIMEOUT
         while not is_listening(self.port):
             if self._script.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"RabbitMQ did not start:\n{self._log_file.read_text()}")
+                raise RuntimeError(f"RabbitMQ did not start:\n{self.log}")
             time.sleep(0.02)
         return self
 
@@ -64,4 +104,15 @@ class RabbitMQ:
 
     def ctl(self, *arguments):
         """Run rabbitmqctl on this node, and return what it printed."""
-        return subprocess.check_output([self.home / "ctl", *arguments], text=True)
+        return subprocess.check_output([SBIN / "rabbitmqctl", *arguments], env=self._env, text=True)
+
+    def _configure(self):
+        lines = [
+            f"listeners.tcp.1 = 127.0.0.1:{self.port}",
+            "distribution.listener.interface = 127.0.0.1",
+            "management.tcp.ip = 127.0.0.1",
+            f"management.tcp.port = {self.management_port}",
+            self.conf,
+        ]
+        (self.home / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
+        (self.home / "plugins").write_text(f"[{','.join(self.plugins)}].\n")

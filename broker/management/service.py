@@ -32,7 +32,7 @@ async def serving_management(server: Server, links: Links) -> AsyncIterator[None
     context, tasks = Context(server, links), Tasks()
     async with serving_http(context.acceptor, server.listeners, partial(_site, context)):
         if server.settings.management:
-            tasks.spawn(None, context.rates.keep_sampling())  # It only reads.
+            tasks.spawn(server.runtime, context.rates.keep_sampling())
         try:
             yield
         finally:

@@ -11,6 +11,8 @@ from pamqp.commands import Basic
 
 from leveret.broker.amqp import handlers
 from leveret.broker.engine.arguments.rules import QUEUE_RULES
+from leveret.broker.engine.vhosts.policies import KEYS
+from leveret.broker.management.api import queues
 from leveret.storage.errors import StorageError
 from support import amqp_wire as wire
 from support.amqp_client import TIMEOUT
@@ -23,6 +25,10 @@ MISSING_CHECK = """
 from leveret.broker.engine.arguments.rules import QUEUE_RULES
 del QUEUE_RULES["x-max-priority"]
 """
+
+
+def broken(*_):
+    return 1 / 0
 
 
 def set_the_trap(broker):
@@ -94,6 +100,19 @@ def test_a_bug_in_the_engine_stops_the_broker(monkeypatch, tmp_path, reach, note
         assert_nothing_half_made_was_written(broker)
 
 
+def test_a_bug_in_the_engine_stops_the_broker_even_in_a_read(monkeypatch):
+    with Embedded(management=True) as broker:
+        api, bystander = Management(broker.management_port), broker.connect()
+        api.put("queues/%2F/q")
+        for kind in ("policies", "operator-policies"):
+            api.put(f"{kind}/%2F/p", {"pattern": "q", "definition": {"expires": 60_000}})
+        monkeypatch.setitem(KEYS, "expires", KEYS["expires"]._replace(overrule=broken))
+        assert api.request("GET", "queues/%2F/q").status == 500
+        assert bystander.read_until_eof() == b""
+        with pytest.raises(ZeroDivisionError):
+            broker.stop()
+
+
 def test_the_daemon_then_exits_and_its_log_names_the_queue(make_daemon, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(MISSING_CHECK)
     daemon = make_daemon(env={"PYTHONPATH": tmp_path}).start()
@@ -105,7 +124,7 @@ def test_the_daemon_then_exits_and_its_log_names_the_queue(make_daemon, tmp_path
 
 
 def test_a_bug_outside_the_engine_closes_only_its_own_connection(monkeypatch, caplog):
-    monkeypatch.setitem(handlers._HANDLERS, Basic.Qos, lambda channel, method: 1 / 0)
+    monkeypatch.setitem(handlers._HANDLERS, Basic.Qos, broken)
     with Embedded() as broker:
         bystander, unlucky = (broker.connect().channel(confirm=True) for _ in range(2))
         bystander.put(bystander.queue(name="q"), "held")
@@ -116,3 +135,11 @@ def test_a_bug_outside_the_engine_closes_only_its_own_connection(monkeypatch, ca
         assert bystander.drain("q") == ["held", "later"]
     [logged] = [record for record in caplog.records if record.exc_info]
     assert logged.exc_info[0] is ZeroDivisionError
+
+
+def test_a_bug_outside_the_engine_fails_only_its_own_request(monkeypatch):
+    monkeypatch.setattr(queues, "describe_queue", broken)
+    with Embedded(management=True) as broker:
+        api, bystander = Management(broker.management_port), broker.connect().channel(confirm=True)
+        assert api.request("GET", f"queues/%2F/{bystander.queue(name='q')}").status == 500
+        assert bystander.put("q", "later") == [True]

@@ -1,8 +1,9 @@
 """What follows from a bug, which is any exception that the code did not raise on purpose.
 
 One that unwinds through the engine or the store may leave an operation half done, and half of its
-records in the journal. So however it was reached, it stops the broker before more is written. Any
-other bug ends only the connection or request that met it.
+records in the journal. Even in a read, it shows that the state is not what the code takes it to be.
+So however it was reached, it stops the broker before more is written. So does any bug that cuts a
+turn short. Any other ends only the connection or request that met it.
 """
 
 from traceback import walk_tb

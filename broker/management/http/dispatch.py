@@ -101,7 +101,6 @@ async def _answer_errors(
     except StorageError as error:
         return Refusal(503, "service_unavailable", str(error)).response()
     except Exception as bug:
-        if request.method != "GET":  # That changes nothing, and so leaves nothing half done.
-            runtime.fail_if_fatal(bug)
+        runtime.fail_if_fatal(bug)
         log.exception("%s %s: internal error", request.method, printable(request.rel_url.raw_path))
         return Refusal(500, "internal_error", "see the broker's log").response()

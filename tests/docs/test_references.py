@@ -1,7 +1,9 @@
 """The Markdown files refer only to files and headings that exist."""
 
 import ast
+import builtins
 import re
+import typing
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -11,6 +13,7 @@ from markdown_it import MarkdownIt
 from mdit_py_plugins.anchors import anchors_plugin
 
 ROOT = Path(__file__).parents[2]
+ARCHITECTURE = ROOT / "docs/architecture.md"
 FOLDERS = (".ci", "broker", "docker", "docs", "protocol", "storage", "tests")
 FILES = [*ROOT.iterdir(), *(path for folder in FOLDERS for path in (ROOT / folder).rglob("*"))]
 PAGES = sorted(str(path.relative_to(ROOT)) for path in FILES if path.suffix == ".md")
@@ -60,18 +63,25 @@ def test_paths_exist(page):
     assert missing_paths(ROOT / page) == []
 
 
-def test_the_methods_that_the_architecture_names_exist():
-    methods = {
-        f"{node.name}.{method.name}"
-        for folder in ("broker", "protocol", "storage")
-        for path in (ROOT / folder).rglob("*.py")
-        for node in ast.parse(path.read_text()).body
-        if isinstance(node, ast.ClassDef)
-        for method in node.body
-        if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef)
-    }
-    named = set(re.findall(r"`([A-Z]\w+\.\w+)`", (ROOT / "docs/architecture.md").read_text()))
-    assert (len(named) > 20, named - methods) == (True, set())
+def defined_names(module):
+    for node in ast.parse(module.read_text()).body:
+        if isinstance(node, ast.ClassDef):
+            yield node.name
+            yield from (f"{node.name}.{each.name}" for each in node.body if hasattr(each, "name"))
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            yield ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+
+
+def test_the_classes_methods_and_tables_that_the_architecture_names_exist():
+    folders = (ROOT / folder for folder in ("broker", "protocol", "storage"))
+    ours = {name for each in folders for path in each.rglob("*.py") for name in defined_names(path)}
+    named = set(re.findall(r"`(_?[A-Z]\w+(?:\.\w+)?)`", ARCHITECTURE.read_text()))
+    assert (len(named) > 20, named - ours - {*dir(builtins), *dir(typing)}) == (True, set())
+
+
+def test_each_folder_in_the_architecture_has_the_file_to_start_at():
+    rows = re.findall(r"(?m)^\| `(\S+/)` \|.*\| `(\w+\.py)` \|$", ARCHITECTURE.read_text())
+    assert (len(rows) > 20, [row for row in rows if not ROOT.joinpath(*row).exists()]) == (True, [])
 
 
 def test_what_is_broken_is_found(tmp_path):

@@ -115,7 +115,7 @@ class Journal:
         write_u64_le(buffer, number)
 
 
-class Replica(Protocol):
+class ReplayTarget(Protocol):
     """Something that takes the calls that a Journal took."""
 
     def define(self, key: bytes, value: bytes) -> None: ...
@@ -127,7 +127,7 @@ class Replica(Protocol):
     def drop(self, lane: int) -> None: ...
 
 
-def replay(records: bytes, into: Replica) -> None:
+def replay(records: bytes, into: ReplayTarget) -> None:
     """Repeat recorded calls. Raises ValueError or IndexError if the bytes are not records."""
     message: Message | None = None
     offset = 0

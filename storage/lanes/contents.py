@@ -17,7 +17,7 @@ from leveret.storage.sizes import Sizes
 
 @final
 class Contents:
-    """Also a `journal.Replica`: its calls of that name change it without being recorded."""
+    """Also a `journal.ReplayTarget`: its calls of that name change it without being recorded."""
 
     def __init__(self, pager: Pager, sizes: Sizes) -> None:
         self.definitions: dict[bytes, bytes] = {}

@@ -9,7 +9,7 @@ from leveret.storage.lanes.contents import Contents
 
 
 class GapReplay:
-    """A `journal.Replica` that passes calls on to `contents`."""
+    """A `journal.ReplayTarget` that passes calls on to `contents`."""
 
     def __init__(self, contents: Contents, *, overlaps_packs: bool) -> None:
         """`overlaps_packs` says that the log may repeat messages that `contents` has from packs."""
@@ -61,7 +61,7 @@ class GapReplay:
 
 
 class _Tally:
-    """A `journal.Replica` that only counts each lane's messages."""
+    """A `journal.ReplayTarget` that only counts each lane's messages."""
 
     def __init__(self) -> None:
         self.messages: Counter[int] = Counter()

@@ -53,6 +53,8 @@ class Store:
         )
         self._unsynced_limit_bytes = sizes.unsynced_bytes
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
+        self.is_index_full = False
+        """Set by the owner while there is no memory for more pages on disk."""
         self._ticks = 0
         self._closing = False
 

@@ -17,7 +17,7 @@ import uvloop
 from leveret.broker import serving
 from leveret.broker.cli import logs
 from leveret.broker.cli.configuration import config_option, gather, setting_options
-from leveret.broker.server.collector import uncollected
+from leveret.broker.server.collector import FullCollections, uncollected
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import first_of
 from leveret.storage.sizes import MIB
@@ -74,7 +74,8 @@ def _surviving_hangups() -> Iterator[None]:
 
 async def _run_alone(settings: Settings, stop: asyncio.Event) -> None:
     async with uncollected(serving.serve(settings)) as running:
-        await first_of(None, stop.wait(), running.runtime.failed.wait())
+        collections = FullCollections(running.runtime.node.memory)
+        await first_of(None, stop.wait(), running.runtime.failed.wait(), collections.run())
         log.info("Stopping")
 
 

@@ -28,6 +28,7 @@ class Alarms:
         self._limits = limits
         self._measure_ms = 0
         self._imposed = ""
+        self._most_index_bytes = 0
 
     def impose(self, reason: str) -> None:
         """Hold publishers back from the next update on, with nothing short. Empty lifts that."""
@@ -61,10 +62,18 @@ class Alarms:
             _announce("Disk", disk, f"{space.free_bytes} bytes are free")
         if memory != self.memory:
             _announce("Memory", memory, f"{used_bytes} bytes are in use")
+        self._watch_index(is_lasting=memory and self.memory)
         self.disk, self.memory = disk, memory
         short = [name for name, is_short in (("disk", disk), ("memory", memory)) if is_short]
         other = _TOO_FEW_NODES if self.cluster else self._imposed
         self.reason = "low on " + " & ".join(short) if short else other
+
+    def _watch_index(self, *, is_lasting: bool) -> None:
+        """Under an alarm only the broker's own fan-out adds pages, and draining makes up for it."""
+        index_bytes = self._store.pager.index_bytes()
+        if not is_lasting:
+            self._most_index_bytes = index_bytes + self._limits.memory_bytes // 16
+        self._store.is_index_full = index_bytes > self._most_index_bytes
 
 
 def _announce(resource: str, is_set: bool, detail: str) -> None:

@@ -68,12 +68,14 @@ class Pager:
         self._reading_bytes = 0
 
     def memory_bytes(self) -> int:
-        pages = (
-            len(self.unwritten) * _UNWRITTEN_PAGE_BYTES + self.written_pages * _WRITTEN_PAGE_BYTES
-        )
+        pages = len(self.unwritten) * _UNWRITTEN_PAGE_BYTES + self.index_bytes()
         return (
             pages + self.unwritten_bytes + self.read_bytes() + self.failure_count * _FAILURE_BYTES
         )
+
+    def index_bytes(self) -> int:
+        """What the pages on disk take, which only settling their messages gives back."""
+        return self.written_pages * _WRITTEN_PAGE_BYTES
 
     def read_bytes(self) -> int:
         return self.cached_bytes + self._reading_bytes

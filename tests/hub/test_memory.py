@@ -185,3 +185,32 @@ def test_a_connection_whose_acks_cannot_be_reached_is_closed_in_the_end(broker):
     broker.wait(PATIENCE_MS)
     assert "acknowledgements behind its publishes" in client.methods()[-1].reply_text
     assert (broker.ready("q"), broker.node.memory.held_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize("way", ["dead letters", "delays"])
+def test_the_brokers_own_fan_out_waits_for_room_and_loses_nothing(broker, way):
+    names = [f"q{number}" for number in range(100)]
+    client, pager = declared(broker, *names), broker.node.store.pager
+    kind = {"exchange_type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}}
+    client.send(1, "exchange.declare", exchange="wide", **kind)
+    for name in names:
+        client.send(1, "queue.bind", queue=name, exchange="wide", nowait=True)
+    arguments = {"x-dead-letter-exchange": "wide", "x-message-ttl": 1000}
+    client.send(1, "queue.declare", queue="work", arguments=arguments)
+    route = {"exchange": "wide", "headers": {"x-delay": 1000}} if way == "delays" else {}
+    for _ in range(400):  # Each fills a page.
+        client.write(publish_frames(1, "work", bytes(40_000), **route))
+    broker.raise_alarm()
+
+    def deliver(duration_ms):
+        for _ in range(duration_ms // 20):
+            broker.hub.set_clocks(broker.hub.now_ms + 20, broker.hub.now_ms + 20)
+            broker.node.store.free_memory()
+            broker.turn()
+
+    deliver(4000)
+    assert 0 < broker.ready("q0") < 400
+    assert pager.index_bytes() < LIMIT // 6
+    broker.clear_alarm()
+    broker.wait(1100)
+    assert {broker.ready(name) for name in names} == {400}

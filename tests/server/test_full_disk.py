@@ -145,6 +145,24 @@ def test_purging_a_message_that_does_not_fit_lets_the_log_move_on(on_volume):
     assert daemon.start().connect().channel().count(queue) == 0
 
 
+def test_purging_another_queue_makes_room_for_a_batch_that_does_not_fit(on_volume):
+    daemon, volume = on_volume(200 * MB, "--disk-free-limit", "0")
+    channel = daemon.start().connect().channel(confirm=True)
+    backlog, queue = channel.queue(durable=True), channel.queue(durable=True)
+    channel.put(backlog, *[BODY] * 140, delivery_mode=2)
+    eventually(lambda: len(list(daemon.data_dir.glob("*.pack"))) >= 2, "two checkpoints")
+    publisher, large = open_publisher(daemon), os.urandom(45 * MB)
+    volume.fill()
+    publisher.put(queue, large, delivery_mode=2)
+    eventually(lambda: "Disk alarm set" in daemon.log, "the alarm")
+
+    assert channel.call("queue.purge", queue=backlog).message_count == 140
+    assert publisher.confirms(1) == {1: True}
+    daemon.kill()
+    channel = daemon.start().connect().channel()
+    assert (channel.count(backlog), channel.take(queue, 1)[0].body == large) == (0, True)
+
+
 def test_it_starts_on_a_full_disk_with_its_reserve_spent(on_volume):
     daemon, volume = on_volume(100 * MB)
     channel = daemon.start().connect().channel(confirm=True)

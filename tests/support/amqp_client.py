@@ -213,7 +213,7 @@ class Connection:
         elif not hasattr(method, "body"):
             assert kind == wire.HEADER, f"{method.name} not followed by a content header"
             method.body_size = struct.unpack_from(">Q", payload, 4)[0]
-            method.raw_properties, method.body = payload[12:], b""
+            method.raw_properties, method.body = payload[12:], bytearray()
             method.properties = wire.decode_properties(payload[12:])
             complete = method.body_size == 0
         else:
@@ -222,7 +222,10 @@ class Connection:
             complete = len(method.body) >= method.body_size
         if not complete:
             self._partial[channel] = method
-        elif method.name == "connection.close":
+            return
+        if method.name in _WITH_CONTENT:
+            method.body = bytes(method.body)
+        if method.name == "connection.close":
             self.is_open = False
             with suppress(OSError):
                 self.control.send("connection.close-ok")

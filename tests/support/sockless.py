@@ -67,6 +67,11 @@ class SocklessBroker:
                 self._worker.run()
         raise AssertionError("the broker never comes to rest")
 
+    def turn(self):
+        """Just one, with the disk work that it starts."""
+        self.hub.turn()
+        self._worker.run()
+
     def wait(self, duration_ms, step_ms=100):
         for _ in range(duration_ms // step_ms):
             self.hub.set_clocks(self.hub.now_ms + step_ms, self.hub.now_ms + step_ms)

@@ -15,6 +15,8 @@ LEAST_ALLOWANCE: Final = 32
 
 # A delivery, an acknowledgement, and each queue that a message reaches cost one.
 CANCEL: Final = 32
+COLD_QUEUE: Final = 3
+"""More for each queue, if a message reaches too many for them to be in the processor's cache."""
 DEAD_LETTER: Final = 32
 DEDUPLICATION: Final = 8
 DEFINITION: Final = 24
@@ -26,6 +28,7 @@ PATTERN: Final = 4
 RETRY: Final = 2
 SOCKET_WRITE: Final = 12
 STREAM_DELIVERY: Final = 4
+TASK: Final = 4
 TIMER: Final = 8
 
 COPIED_BYTES_PER_UNIT: Final = 1024

@@ -77,6 +77,11 @@ class Memory:
         traffic = self.delivery_bytes + self.held_bytes + self.input_bytes + self.output_bytes
         return self._store.memory_bytes() + objects + traffic
 
+    def object_bytes(self) -> int:
+        """The part that is many small objects, all in use."""
+        kept = self.definition_bytes + self.client_bytes + self.delivery_bytes
+        return kept + self._store.pager.index_bytes()
+
     def check_definition(self, what: str) -> None:
         if self.definition_bytes > 2 * self.quarter_bytes:
             problem = "queues, exchanges and bindings have used their half of memory_limit"

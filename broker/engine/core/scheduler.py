@@ -18,6 +18,7 @@ from leveret.storage.store import Store
 T = TypeVar("T")
 
 _FIRST_SLICE: Final = 64
+_ROOM_POLL_MS: Final = 1000
 
 
 class Task:
@@ -110,6 +111,13 @@ class Scheduler:
             return True
         return False
 
+    def must_wait_for_room(self, task: Task) -> bool:
+        """For publishing that no client awaits: it also waits for its queues to be drained."""
+        if self._store.is_index_full:
+            task.wake_by(self.now_ms + _ROOM_POLL_MS)
+            return True
+        return self.must_wait_for_disk(task)
+
     def after_commit(self, position: int, action: Callable[[], None]) -> None:
         """Call `action` in a turn after the log is committed up to `position`."""
         self._commit_waiters.append((position, action))
@@ -157,7 +165,7 @@ class Scheduler:
             task.run_now()
             if self.budget <= 0:
                 task.wake()
-            self.budget -= 1
+            self.budget -= costs.TASK
         if done:
             self.tasks_run += done
             self.woken = self.woken[done:]

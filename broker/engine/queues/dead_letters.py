@@ -98,6 +98,8 @@ class DeadLetters(Feature):
         while self.due and self.scheduler.budget > 0:
             if self.scheduler.must_wait_for_disk(self):
                 return
+            if not self.queue.is_awaited() and self.scheduler.must_wait_for_room(self):
+                return
             delivery = self.due[0].delivery
             message = delivery.message()
             if message is None:
@@ -119,13 +121,10 @@ class DeadLetters(Feature):
                 self._settle(letter)
 
     def _must_queue(self) -> bool:
-        is_spent = self.scheduler.is_overdrawn()
-        return (
-            bool(self.due)
-            or self.queue.pauses > 0
-            or is_spent
-            or self.queue.vhost.store.is_behind()
-        )
+        if self.due or self.queue.pauses or self.scheduler.is_overdrawn():
+            return True
+        store = self.queue.vhost.store
+        return store.is_index_full or store.is_behind()
 
     def _move(self, letter: Letter, message: Message) -> None:
         letter.delivery.pinned, was_stored = None, letter.delivery.is_stored()

@@ -138,6 +138,7 @@ class _WindowKeys(Keys):
     def add(self, digest: bytes, message: Message) -> None:
         token = Message(_NO_ADDRESS, NO_PROPERTIES, digest, self.scheduler.now_ms)
         self.append(token, durable=self.queue.keeps(message))
+        self.queue.vhost.store.note_lingering(token)
         if self.lane.ready == 1 or self.lane.ready > self.queue.options.cache_size:
             self.wake()
 

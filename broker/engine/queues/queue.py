@@ -132,6 +132,10 @@ class Queue(BaseQueue):
         self.wake()
         return False
 
+    def is_awaited(self) -> bool:
+        """By a `catch_up` or a `get`."""
+        return bool(self._waiters)
+
     def purge(self) -> int:
         """Returns how many messages went. Call `catch_up` first."""
         has_exchange = self.options.dead_letter_exchange is not None

@@ -105,7 +105,7 @@ class DelayQueue(BaseQueue):
             elif due_ms > self.scheduler.now_ms:
                 self.wake_by(due_ms)
                 return
-            elif self.scheduler.must_wait_for_disk(self):
+            elif self.scheduler.must_wait_for_room(self):
                 return
             elif not page.is_resident():
                 store.pager.load(page, self.wake)
@@ -186,7 +186,7 @@ class DelayQueue(BaseQueue):
             queue = self._untried[-1]
             line = self._lines[queue]
             page, slot = line[0]
-            if self.scheduler.must_wait_for_disk(self):
+            if self.scheduler.must_wait_for_room(self):
                 return
             if not page.has(slot):
                 self.vhost.store.pager.load(page, self.wake)

@@ -23,6 +23,7 @@ _CACHE_ROUTES: Final = 16384
 _CACHE_BYTES: Final = 16 * MIB
 """For all virtual hosts together."""
 _POINTER_BYTES: Final = 8
+_WARM_QUEUES: Final = 512
 
 
 @final
@@ -141,7 +142,9 @@ class Routes:
             except Exception as error:
                 error.add_note(f"This was in a publish to {queue.describe()}.")
                 raise
-        if not queues:
+        if len(queues) > _WARM_QUEUES:
+            self._vhost.scheduler.budget -= len(queues) * costs.COLD_QUEUE
+        elif not queues:
             self._vhost.traffic.count_unroutable(returned=returned)
             size = len(message.body)
             self.unrouted.append(

@@ -230,8 +230,7 @@ class Connection:
             with suppress(OSError):
                 self.control.send("connection.close-ok")
             raise ConnectionClosedError(method)
-        else:
-            self.inbox[channel].append(method)
+        self.inbox[channel].append(method)
 
     @contextmanager
     def fails(self, *codes, or_disconnect=False):

@@ -12,11 +12,12 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # Linger for no time.
 
 
 async def settle(runtime: Runtime) -> None:
-    """Run turns until the engine has done all that is due, page reads included."""
+    """Run turns until the engine has done all that is due, its waits for the disk included."""
     scheduler, pager, turns = runtime.node.scheduler, runtime.store.pager, runtime.turns
 
     def is_busy() -> bool:
-        return scheduler.has_work() or pager.is_loading() or _until_timer_ms(runtime) <= 0
+        awaits_disk = pager.is_loading() or scheduler.awaits_disk()
+        return scheduler.has_work() or awaits_disk or _until_timer_ms(runtime) <= 0
 
     await runtime.until(lambda: runtime.turns > turns and not is_busy())
 

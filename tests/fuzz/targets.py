@@ -137,7 +137,7 @@ SEEDS = {
     method: wire.encode_method("queue.declare", queue="q", arguments=_TABLE),
     table: wire.encode("table", _TABLE)[4:],
     properties: wire.encode_properties(headers=_TABLE, priority=1, expiration="5", timestamp=1),
-    journal: _records(),
+    journal: b"".join(_records()),
     segment: b"\x30BTCH",
     handshake: _OPENING,
     connection: _SESSION,

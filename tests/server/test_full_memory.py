@@ -7,7 +7,7 @@ import pytest
 
 from leveret.broker.server.machine import available_memory_bytes
 from support.amqp_client import eventually
-from support.pressure import consume_and_ack, listen, open_publisher, publish_until_blocked
+from support.pressure import consume_and_ack, open_publisher, publish_until_blocked
 
 BODY = bytes(50_000)
 RAM = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -83,24 +83,21 @@ def test_a_silent_blocked_client_is_not_dropped_for_missed_heartbeats(daemon):
     publisher.expect("basic.ack")
 
 
-def test_a_backlog_on_disk_sets_no_alarm_but_an_open_transaction_does(make_daemon):
+def test_neither_a_backlog_nor_an_open_transaction_sets_an_alarm_if_there_is_a_disk(make_daemon):
     daemon = make_daemon("--memory-limit", "4MiB").start()
     publisher = open_publisher(daemon)
     queue = publisher.queue()
     publisher.put(queue, *[BODY] * 150)
     publisher.confirms(150)
-    assert publisher.connection.control.inbox == []
 
     hoarder = daemon.connect().channel()
     hoarder.call("tx.select")
     hoarder.put(queue, *[BODY] * 100)
-    eventually(lambda: "Memory alarm set" in daemon.log, "the alarm")
-    publisher.put(queue, "held")
-    publisher.connection.control.expect("connection.blocked")
-    listen(publisher.connection, 0.1)
-    assert publisher.inbox == []
-    hoarder.call("tx.commit")
+    assert hoarder.count(queue) == 150
+    publisher.put(queue, "not held")
     assert publisher.expect("basic.ack").delivery_tag == 151
+    hoarder.call("tx.commit")
+    assert (hoarder.count(queue), "Memory alarm" in daemon.log) == (251, False)
 
 
 def test_pika_hears_of_the_alarm_and_of_its_end(daemon):

@@ -154,6 +154,10 @@ class Scheduler:
         may_resume = bool(self._stalled) and not self._store.is_behind()
         return bool(self.woken) or bool(self._jobs) or may_resume
 
+    def awaits_disk(self) -> bool:
+        """Whether a task will go on once the disk has caught up, which a full one may never."""
+        return bool(self._stalled) and not self._store.space.full
+
     def _run_tasks(self) -> None:
         """While the budget lasts. A task that it cuts short goes to the back."""
         self.budget += self.enqueued

@@ -30,6 +30,18 @@ class Traffic:
         self.get_empty = 0
         self.redeliver = 0
         self.ack = 0
+        # Only queues and virtual hosts have the rest. The first five are dead-lettered or not.
+        self.expired = 0
+        self.dropped = 0
+        """Pushed out by a length limit."""
+        self.refused = 0
+        """Publishes that a full queue did not take."""
+        self.rejected = 0
+        """By a consumer, without a requeue."""
+        self.delivery_limit = 0
+        """Requeued more often than that allows."""
+        self.dead_lettered = 0
+        """Those of the above that another queue took."""
 
     def count_publish(self, queues: int) -> None:
         self.publish += 1
@@ -67,6 +79,12 @@ class Traffic:
         self.get_empty += other.get_empty
         self.redeliver += other.redeliver
         self.ack += other.ack
+        self.expired += other.expired
+        self.dropped += other.dropped
+        self.refused += other.refused
+        self.rejected += other.rejected
+        self.delivery_limit += other.delivery_limit
+        self.dead_lettered += other.dead_lettered
 
 
 @final

@@ -53,6 +53,14 @@ class BaseQueue(Resource):
         """Take a published message if the limits allow, and return the flags that apply."""
         return LOGGED if self.enqueue(message) else 0
 
+    def count_refusal(self) -> None:
+        self.traffic.refused += 1
+        self.vhost.traffic.refused += 1
+
+    def count_dead_letter(self) -> None:
+        self.traffic.dead_lettered += 1
+        self.vhost.traffic.dead_lettered += 1
+
     def recover(self) -> None:
         """Take up what the store holds under this queue's id."""
         for number in range(len(self._numbered)):

@@ -155,18 +155,24 @@ def forward(
     if options.at_least_once and (not targets or any(each.refuses(letter) for each in targets)):
         return False
     # A full target may dead-letter the letter in turn. Each queue does that once, so this ends.
-    pending = [(target, letter, 0) for target in targets]
+    pending = [(source, target, letter, 0) for target in targets]
     overflowed: set[BaseQueue] = set()
+    senders: set[Queue] = set()
     while pending:
-        target, letter, hops = pending.pop()
+        sender, target, letter, hops = pending.pop()
         source.scheduler.budget -= 1
         if not target.refuses(letter):
             target.enqueue(letter)
-        elif target.dead_letters_refused() and target not in overflowed and hops < _MAX_OVERFLOWS:
+            senders.add(sender)
+            continue
+        target.count_refusal()
+        if target.dead_letters_refused() and target not in overflowed and hops < _MAX_OVERFLOWS:
             overflowed.add(target)
             full = cast("Queue", target)
             letter, targets = _prepare(full, full.options, letter, MAXLEN, was_stored=False)
-            pending += [(target, letter, hops + 1) for target in targets]
+            pending += [(full, target, letter, hops + 1) for target in targets]
+    for sender in senders:
+        sender.count_dead_letter()
     return True
 
 

@@ -18,6 +18,7 @@ def offer(queue: Queue, message: Message) -> int:
         queue.scheduler.budget -= 1
         _run_now(queue)  # Messages that have expired do not fill it, though they are still there.
         if queue.refuses(message):
+            queue.count_refusal()
             if queue.options.dead_letters_rejected:
                 forward(queue, queue.options, message, MAXLEN, was_stored=False)
             return REFUSED

@@ -16,7 +16,7 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages.derive import with_header
 from leveret.broker.engine.messages.lazy_properties import parsing_cost
-from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, REJECTED
+from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
 from leveret.broker.engine.queues import expiry, intake
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.consumers import Consumer, Consumers
@@ -322,11 +322,23 @@ class Queue(BaseQueue):
 
     def discard(self, delivery: Delivery, reason: str) -> None:
         """Dead-letter a message that is out, or else just be done with it."""
+        self.count_death(reason)
         delivery.note_move()
         if self.options.dead_letter_exchange is None:
             delivery.settle()
         else:
             self.open_dead_letters(self.options).send(delivery, reason)
+
+    def count_death(self, reason: str) -> None:
+        for meter in (self.traffic, self.vhost.traffic):
+            if reason == EXPIRED:
+                meter.expired += 1
+            elif reason == MAXLEN:
+                meter.dropped += 1
+            elif reason == REJECTED:
+                meter.rejected += 1
+            else:
+                meter.delivery_limit += 1
 
     def may_dead_letter(self, outcome: int) -> bool:
         fatal = outcome == REJECT or (outcome != ACK and self.options.delivery_limit != UNSET)

@@ -66,6 +66,10 @@ class Committer:
     def unsynced_bytes(self) -> int:
         return self.end - self.synced + self._journal.size()
 
+    def held_bytes(self) -> int:
+        """The records in memory. A checkpoint can overtake those that are being written."""
+        return self.end - self._start + self._journal.size()
+
     def is_idle(self) -> bool:
         return not self.writing and self.end == self.synced and self._journal.is_empty()
 
@@ -100,6 +104,8 @@ class Committer:
         """A checkpoint holds all before `position`, so the log need not, even if it has yet to."""
         if self._keep_from == NEVER or self._space.full:
             self.synced = max(self.synced, position)
+        if not self.writing:
+            self._forget_synced()
         needless = min(position, self.synced, self._keep_from)
         trim = partial(self._space.attempt, partial(self._log.trim, needless))
         self._worker.submit(trim, self._trimmed)

@@ -123,7 +123,7 @@ class Store:
         shared = (
             self.pager.unwritten_bytes,
             self.maintenance.flushing_bytes,
-            self.committer.unsynced_bytes(),
+            self.committer.held_bytes(),
         )
         return max(shared) + self.pager.read_bytes()
 

@@ -7,6 +7,7 @@ import pytest
 
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Workers
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import CorruptionError, StorageError
 from leveret.storage.formats.checkpoint import read_checkpoint
 from leveret.storage.formats.log import Segment
@@ -15,6 +16,7 @@ from leveret.storage.formats.packfile import read_pages
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 from simulation.disk import SimulatedDisk
+from support.engine import ManualWorker
 
 LOG = files.numbered(files.LOG, 0)
 SIZES = Sizes(reserve_bytes=16)
@@ -218,3 +220,15 @@ def test_small_packs_are_merged_only_if_there_is_room_to_gain_by_it(disk, free_b
     opened.tick()
     assert len(files.numbers(disk, files.PACK)) == packs_left
     assert Opened(disk).bodies() == bodies
+
+
+def test_a_message_counts_while_the_log_writes_it_though_a_checkpoint_was_quicker():
+    log, others = ManualWorker(), ManualWorker()
+    workers = Workers(log=log, maintenance=others, reader=others)
+    store = Store(MemoryDisk(), workers, Sizes(checkpoint_bytes=1000))
+    store.lane(1, durable=True).append(Message(b"\0\0", b"\0\0", bytes(5000), 0), durable=True)
+    store.advance(0)
+    others.run()
+    assert (store.committed() > 5000, store.message_bytes() > 5000) == (True, True)
+    log.run()
+    assert store.message_bytes() == 0

@@ -93,3 +93,12 @@ def test_a_stream_must_be_durable_and_shared(plain, flags):
 def test_an_argument_that_a_stream_cannot_take_is_406(plain, argument):
     with plain.fails(406):
         plain.queue({"x-queue-type": "stream", **argument}, durable=True)
+
+
+def test_a_filter_passes_its_values_and_if_asked_the_messages_without_one(conn, ch, stream):
+    for value in ("red", "blue", "red"):
+        ch.put(stream, value, headers={"x-stream-filter-value": value})
+    arguments = {"x-stream-offset": "first", "x-stream-filter": ["red"]}
+    assert texts(reader(conn, stream, arguments).deliveries(2)) == ["red", "red"]
+    arguments["x-stream-match-unfiltered"] = True
+    assert texts(reader(conn, stream, arguments).deliveries(5)) == [*"abc", "red", "red"]

@@ -21,8 +21,10 @@ from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.host import QueueHost
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.queues.stream_filter import StreamFilter, filter_for
 from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
 from leveret.protocol.content.tables import Timestamp
+from leveret.storage.formats.message import Message
 from leveret.storage.lanes.cursor import LaneCursor
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
@@ -35,6 +37,7 @@ class _Reader:
     def __init__(self, lane: Lane, offset: int, not_before_ms: int = 0) -> None:
         self.cursor = LaneCursor(lane, offset)
         self.not_before_ms = not_before_ms
+        self.filter: StreamFilter | None = None
 
 
 @final
@@ -53,6 +56,7 @@ class Stream(Queue):
         if consumer.prefetch_count == 0:
             raise precondition_failed(f"consumer prefetch count is not set for {self.describe()}")
         reader = self._seek(consumer.arguments.get(_OFFSET, "next"))
+        reader.filter = filter_for(consumer.arguments, self.describe())
         super().subscribe(consumer)
         self._readers[consumer] = reader
 
@@ -105,11 +109,10 @@ class Stream(Queue):
                 return
             slot = reader.cursor.seq - page.first_seq
             message = page.messages[slot]
-            if message is not None and message.time_ms >= reader.not_before_ms:
+            if message is not None and self._is_wanted(message, reader):
                 if not consumer.accepts(len(message.body)):
                     consumer.pause()
                     return
-                reader.not_before_ms = 0
                 delivery = Delivery(self, page, slot, len(message.body))
                 self.scheduler.budget -= (
                     parsing_cost(message) + len(message.body) // costs.COPIED_BYTES_PER_UNIT
@@ -121,6 +124,15 @@ class Stream(Queue):
             if self.scheduler.budget <= 0:
                 break
         self.wake()
+
+    def _is_wanted(self, message: Message, reader: _Reader) -> bool:
+        if message.time_ms < reader.not_before_ms:
+            return False
+        reader.not_before_ms = 0
+        if reader.filter is None:
+            return True
+        self.scheduler.budget -= parsing_cost(message)
+        return reader.filter.matches(message)
 
     def _page_for(self, reader: _Reader) -> Page | None:
         """The resident page of a reader's next message, moving it past any that are gone."""

@@ -125,3 +125,43 @@ def test_offsets_outlast_a_restart(rig, restart):
     expected = [(offset, offset) for offset in range(101)]
     assert read(rig, 70, 999) == expected[70:]
     assert read(rig, "1h", 999) == expected
+
+
+@pytest.mark.parametrize(
+    ("wanted", "unfiltered", "expected"),
+    [("red", False, [0]), (["blue", "red"], False, [0, 1]), ("blue", True, [1, 2, 3, 4])],
+)
+def test_a_filter_picks_messages_by_their_header(rig, restart, wanted, unfiltered, expected):
+    rig.declare("log", STREAM)
+    for number, value in enumerate(["red", "blue", None, "", ["red"]]):
+        headers = {} if value is None else {"x-stream-filter-value": value}
+        rig.publish("log", [number], headers=headers)
+    restart()
+    arguments = {"x-stream-filter": wanted, "x-stream-match-unfiltered": unfiltered}
+    found = rig.subscribe("log", arguments | {"x-stream-offset": "first"}, prefetch=9).take()
+    assert [each.number for each in found] == expected
+    assert [each.headers["x-stream-offset"] for each in found] == expected
+
+
+def test_what_a_filter_skips_uses_no_prefetch_and_is_passed_in_slices(rig):
+    rig.declare("log", STREAM)
+    rig.publish("log", range(3000))
+    rig.publish("log", [3000], headers={"x-stream-filter-value": "red"})
+    rig.settle()
+    rig.subscribe("log", {"x-stream-filter": "red", "x-stream-offset": "first"}, prefetch=1)
+    rig.turn(2)
+    assert rig.vhost.traffic.deliver == 0
+    rig.settle()
+    assert rig.vhost.traffic.deliver == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"x-stream-filter": value} for value in (5, [], ["a", {}])]
+    + [{"x-stream-filter": "a", "x-stream-match-unfiltered": "yes"}],
+)
+def test_a_filter_that_makes_no_sense_is_refused(rig, arguments):
+    stream = rig.declare("log", STREAM)
+    with refusal(406, "invalid arg 'x-stream-"):
+        rig.subscribe("log", arguments, prefetch=1)
+    assert not stream.consumers.all

@@ -1,8 +1,9 @@
 """Applying a transaction, whole or not at all, however large it is.
 
 Most fit in one operation, and so in one batch of the log. Of one that does not, the rest is stored
-in that first batch: its messages in a lane of their own, the *spool*, and its outcomes in a catalog
-entry. From then on it cannot be undone, and goes on in slices, also after a restart.
+in that first batch: its messages in a lane of their own, the *spool*, and their routes and its
+outcomes in a catalog entry. From then on it cannot be undone, and goes on in slices, also after a
+restart.
 """
 
 from __future__ import annotations
@@ -17,15 +18,14 @@ from leveret.broker.engine.core.catalog import COMMIT, Entry, make_key
 from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.messages import derive
-from leveret.broker.engine.messages.cc_headers import routing_keys
-from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.messages.x_death import REJECTED
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE, LOGGED, REFUSED, BaseQueue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, Delivery, read_listed, take_listed
 from leveret.broker.engine.queues.queue import Queue
-from leveret.protocol.content.strings import split_address
+from leveret.broker.engine.vhosts.spooled_routes import RouteReader, RouteWriter
 from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
+from leveret.storage.formats.states import READY
 from leveret.storage.lanes.lane import Lane
 
 if TYPE_CHECKING:
@@ -36,9 +36,13 @@ OPERATION_BYTES: Final = 100
 
 @final
 class Publish:
-    def __init__(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> None:
-        self.message: Message | None = message
+    def __init__(
+        self, message: Message | None, queues: list[BaseQueue], seq: int, *, mandatory: bool
+    ) -> None:
+        self.message = message
         """None once it is in the spool."""
+        self.seq = seq
+        """Its number there."""
         self.queues = queues
         self.mandatory = mandatory
 
@@ -79,7 +83,7 @@ class Commit(Task):
         return f"a transaction in vhost '{self._vhost.name}'"
 
     def add_publish(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> None:
-        self.publishes.append(Publish(message, queues, mandatory=mandatory))
+        self.publishes.append(Publish(message, queues, 0, mandatory=mandatory))
         self.count(OPERATION_BYTES + message.footprint_bytes())
         if self.spool is not None:
             self._write(self.publishes[-1], self.spool)
@@ -121,20 +125,40 @@ class Commit(Task):
         self._finish()
 
     def run(self) -> None:
-        if self.is_done or self._vhost.shared.stopping or self.scheduler.must_wait_for_disk(self):
+        if self.is_done or self._vhost.shared.stopping:
+            return
+        if self._adds_messages() and self.scheduler.must_wait_for_disk(self):
             return
         if self._apply():
             self._finish()
             self._listener.release()
 
-    def restore(self, entry: Entry, queues: dict[int, Queue]) -> None:
-        """`queues` are by id. Its messages are routed afresh, as their client has had no answer."""
+    def reject_now(self, queue: Queue) -> None:
+        """Before a queue is deleted, hand it the dead letters that are still to come from here."""
+        outcomes, self.outcomes = self.outcomes, deque()
+        self.scheduler.budget -= len(outcomes) // costs.ROUTING_STEPS_PER_UNIT
+        queue.pause()  # The letters are then only listed, which is quick.
+        for delivery, outcome in outcomes:
+            if delivery.queue is queue and queue.may_dead_letter(outcome):
+                _resolve(delivery, outcome)
+            else:
+                self.outcomes.append((delivery, outcome))
+        queue.resume()
+
+    def restore(self, entry: Entry, queues: dict[int, BaseQueue]) -> None:
+        """`queues` are by id."""
         lanes = self._vhost.store.contents.lanes
         self.spool = self._vhost.store.lane(entry["id"] * LANES_PER_QUEUE, durable=True)
+        routes = RouteReader(entry, queues)
+        for page in self.spool.pages:
+            for seq, state in enumerate(page.copy_states(), page.first_seq):
+                if state & READY:
+                    self.publishes.append(Publish(None, routes.find(seq), seq, mandatory=False))
+                    self.count(OPERATION_BYTES)
         for lane_id, seq, body_bytes, outcome in read_listed(entry["outcomes"]):
             queue = queues.get(lane_id // LANES_PER_QUEUE)
             if (
-                queue is not None
+                isinstance(queue, Queue)
                 and lane_id in lanes
                 and (delivery := take_listed(queue, lanes[lane_id], seq, body_bytes))
             ):
@@ -143,26 +167,36 @@ class Commit(Task):
         self.wake()
 
     def save(self) -> None:
-        """A requeue is not listed, as a restart does that by itself."""
-        listed = BytesWriter()
+        """A restart requeues by itself, and no outcome changes a stream: neither is listed."""
+        listed, routes = BytesWriter(), RouteWriter(self._current)
         for delivery, outcome in self.outcomes:
-            if outcome in (ACK, REJECT):
+            if outcome in (ACK, REJECT) and not delivery.queue.type.is_log:
                 delivery.write(listed, outcome)
         number = self.open_spool().id // LANES_PER_QUEUE
+        for publish in self.publishes:
+            routes.add(publish.seq, publish.queues)
         entry: Table = {"vhost": self._vhost.name, "id": number, "outcomes": listed.getvalue()}
-        self._vhost.catalog.save(make_key(COMMIT, str(number)), entry)
+        self._vhost.catalog.save(make_key(COMMIT, str(number)), entry | routes.fields())
         self._vhost.commits[self] = None
         self._is_logged = True
 
     def _write(self, publish: Publish, spool: Lane) -> None:
         message, publish.message = publish.message, None
         assert message is not None
+        publish.seq = spool.next_seq
         spool.append(message, durable=any(queue.keeps(message) for queue in publish.queues))
         self.count(-message.footprint_bytes())
 
+    def _adds_messages(self) -> bool:
+        """Acknowledgements do not, and may be what lets the disk catch up."""
+        if self.publishes or not self.outcomes:
+            return bool(self.publishes)
+        delivery, outcome = self.outcomes[0]
+        return delivery.queue.may_dead_letter(outcome)
+
     def _apply(self) -> bool:
         """Go on while the budget lasts, and nothing need be read back. True once all is done."""
-        while self.publishes or self.outcomes or (self.spool is not None and self.spool.ready):
+        while self.publishes or self.outcomes:
             if self.scheduler.budget <= 0:
                 return False
             self.scheduler.budget -= 1
@@ -183,19 +217,18 @@ class Commit(Task):
             self._vhost.store.pager.load(page, self.wake)
             return False
         message = derive.retimed(spool.remove(page, page.cursor), 0)
-        self._enqueue(message, self.publishes.popleft() if self.publishes else self._route(message))
+        self._enqueue(message, self.publishes.popleft())
         return True
 
-    def _route(self, message: Message) -> Publish:
-        lazy, name = LazyProperties(message.properties), split_address(message.address)[0]
-        queues = self._vhost.route(name, routing_keys(message, lazy.open()), lazy)
-        return Publish(message, queues, mandatory=False)
+    def _current(self, queues: list[BaseQueue]) -> list[BaseQueue]:
+        """A queue may have gone since, or been replaced by another of its name."""
+        if not any(queue.deleted for queue in queues):
+            return queues
+        current = [self._vhost.queues.get(each.name) if each.deleted else each for each in queues]
+        return [queue for queue in current if queue is not None]
 
     def _enqueue(self, message: Message, publish: Publish) -> None:
-        vhost, queues = self._vhost, publish.queues
-        if any(queue.deleted for queue in queues):  # Another of its name may have replaced it.
-            current = [vhost.queues.get(queue.name) if queue.deleted else queue for queue in queues]
-            queues = [queue for queue in current if queue is not None]
+        vhost, queues = self._vhost, self._current(publish.queues)
         message.time_ms = self.scheduler.now_ms
         self.scheduler.budget -= len(message.body) // costs.COPIED_BYTES_PER_UNIT
         flags = vhost.routes.enqueue(message, queues, returned=publish.mandatory)
@@ -213,14 +246,7 @@ class Commit(Task):
                 self._vhost.store.pager.load(delivery.page, self.wake)
                 return False
         self.outcomes.popleft()
-        delivery.note_move()
-        if delivery.consumer is not None:
-            delivery.resolve(outcome)
-        elif not delivery.queue.deleted:
-            if outcome == ACK:
-                delivery.settle()
-            else:
-                delivery.queue.discard(delivery, REJECTED)
+        _resolve(delivery, outcome)
         return True
 
     def _finish(self) -> None:
@@ -233,3 +259,15 @@ class Commit(Task):
         self.count(-self.memory_bytes)
         self.is_done = True
         self.position = store.barrier() if self._is_logged else 0
+
+
+def _resolve(delivery: Delivery, outcome: int) -> None:
+    """After a restart it has no consumer."""
+    delivery.note_move()
+    if delivery.consumer is not None:
+        delivery.resolve(outcome)
+    elif not delivery.queue.deleted:
+        if outcome == ACK:
+            delivery.settle()
+        else:
+            delivery.queue.discard(delivery, REJECTED)

@@ -85,6 +85,11 @@ class VirtualHost(QueueHost):
             raise ChannelError(Reply.NOT_FOUND, "no " + describe("queue", name, self.name))
         return queue
 
+    def queues_and_delays(self) -> list[BaseQueue]:
+        """All that a message can be routed to, apart from reply queues."""
+        delays = [each.delay_queue for each in self.exchanges.values() if each.delay_queue]
+        return [*self.queues.values(), *delays]
+
     def bindings_to(self, destination: Resource) -> list[Binding]:
         return list(self._incoming.get(destination, {}))
 
@@ -156,6 +161,9 @@ class VirtualHost(QueueHost):
             self._remove_bindings([existing])
 
     def delete_queue(self, queue: Queue) -> None:
+        if queue.options.dead_letter_exchange is not None:
+            for commit in self.commits:
+                commit.reject_now(queue)
         if self.reply_queues.pop(queue.name, None) is None:
             del self.queues[queue.name]
             self.shared.churn.queue_deleted += 1

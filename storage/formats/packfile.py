@@ -18,7 +18,6 @@ from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk, File
 from leveret.storage.errors import CorruptionError
 from leveret.storage.formats.blocks import (
-    REFERENCES,
     Block,
     PageEncoder,
     Place,
@@ -173,7 +172,6 @@ def find_pages(data: bytes) -> tuple[list[dict[int, Message]], list[Entry] | Non
     pages, offset = [], len(files.HEADER)
     while found := _page_at(data, offset):
         page, offset = found
-        page.pop(REFERENCES, None)
         pages.append(page)
     if len(data) >= _FOOTER.size:
         stated_offset, checksum = _FOOTER.unpack(data[-_FOOTER.size :])

@@ -15,6 +15,7 @@ from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import CorruptionError, StorageError
+from leveret.storage.formats.blocks import REFERENCES
 from leveret.storage.formats.checkpoint import (
     Checkpoint,
     PackState,
@@ -157,7 +158,9 @@ class DamageScan:
         pages, entries = find_pages(read_what_remains(self.disk, name))
         if entries is not None:
             return entries
-        if state is not None and len(pages) == len(state.alive):  # So each has one table row.
+        references = [page.pop(REFERENCES) for page in pages if REFERENCES in page]
+        # With no shared blocks among them, and none missing, each has one table row.
+        if state is not None and not references and len(pages) == len(state.alive):
             pages = [
                 {slot: page[slot] for slot in page if _is_live(state, index, slot)}
                 for index, page in enumerate(pages)

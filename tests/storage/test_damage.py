@@ -23,6 +23,7 @@ from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 from support.amqp_client import TIMEOUT
 from support.daemon import LEVERET
+from support.rig import Rig
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1"
 
@@ -342,3 +343,16 @@ class TestCommands:
             assert refused.returncode == 1
             assert cause in refused.stderr
         assert list(tmp_path.iterdir()) == []
+
+
+def test_shared_messages_are_not_taken_for_a_settled_page_when_a_table_is_lost():
+    rig = Rig(sizes=Sizes())
+    rig.declare("drained"), rig.declare("kept")
+    rig.publish("drained", range(5), headers={"CC": ["kept"]})
+    rig.spill()
+    rig.purge("drained")
+    rig.spill()
+    [name] = [name for name in rig.disk.names() if name.endswith(".pack")]
+    rig.disk.open(name).truncate(rig.disk.size(name) - 20)
+    repair(rig.disk)
+    assert sorted(bodies(held(rig.disk))) == [b"0", b"1", b"2", b"3", b"4"]

@@ -71,6 +71,8 @@ class Maintenance:
         self._short_of_space = short_of_space
 
     def request_checkpoint(self, position: int) -> None:
+        """One that holds the log up to this position, or all of it if it is shorter."""
+        position = min(position, self._contents.journal.position())
         self._wanted_position = max(self._wanted_position, position)
 
     def request_spill(self) -> None:

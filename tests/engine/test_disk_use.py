@@ -167,3 +167,14 @@ def test_a_policy_for_many_queues_is_stored_only_once_all_have_noted_their_old_t
         rig.settle()
         assert ("short" in rig.vhost.parameters.of("policy")) == (turns == 10)
         assert all(rig.numbers(name) == [1] for name in names)
+
+
+def test_a_checkpoint_that_is_wanted_past_the_logs_end_is_written_once():
+    """A pack that a stuck log let go is noted at a position that a crash may then undo."""
+    rig = Rig(sizes=Sizes())
+    rig.declare("q")
+    rig.store.maintenance.request_checkpoint(rig.store.barrier() + 1000)
+    rig.turn(2)
+    assert rig.store.maintenance.checkpoint.position == rig.store.barrier()
+    rig.turn(disk=False)
+    assert not rig.worker.jobs

@@ -118,6 +118,9 @@ class Store:
         unsynced_bytes = min(self.committer.unsynced_bytes(), 2 * self._unsynced_limit_bytes)
         return self.pager.memory_bytes() + unsynced_bytes + self._disk.memory_bytes()
 
+    def has_files_in_memory(self) -> bool:
+        return self._disk.memory_bytes() > 0
+
     def message_bytes(self) -> int:
         """About what the messages themselves take, which pages, the log and a flush may share."""
         shared = (

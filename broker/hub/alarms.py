@@ -23,6 +23,8 @@ class Alarms:
         self.cluster = False
         self.reason = ""
         """What connection.blocked tells clients, or empty while all is well."""
+        self.excess_file_bytes = 0
+        """How much smaller the store's files must get for an alarm of their making to clear."""
         self._store = store
         self._memory = memory
         self._limits = limits
@@ -64,6 +66,9 @@ class Alarms:
             _announce("Memory", memory, f"{used_bytes} bytes are in use")
         self._watch_index(is_lasting=memory and self.memory)
         self.disk, self.memory = disk, memory
+        self.excess_file_bytes = max(0, floor - space.free_bytes)
+        if memory and self._store.has_files_in_memory():
+            self.excess_file_bytes = used_bytes - self._memory.held_bytes - ceiling
         short = [name for name, is_short in (("disk", disk), ("memory", memory)) if is_short]
         other = _TOO_FEW_NODES if self.cluster else self._imposed
         self.reason = "low on " + " & ".join(short) if short else other

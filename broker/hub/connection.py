@@ -221,7 +221,8 @@ class ClientConnection(Client):
     def flush(self) -> None:
         self._touched = False
         if self.state >= READ_CLOSED:
-            self.outbox.send(even_if_full=True)
+            if self.state != CLOSED:  # Or its outbox would be counted again, and for ever.
+                self.outbox.send(even_if_full=True)
             return
         self.outbox.send()
         self._allowance = self.hub.read_share
@@ -303,6 +304,11 @@ class ClientConnection(Client):
             + max(self.unfinished_bytes, self._admitted_bytes)
             + self.outbox.memory_bytes()
         )
+
+    def spooled_bytes(self) -> int:
+        """What its open transactions keep in the store's files."""
+        transactions = [each.transaction for each in self.list_channels()]
+        return sum([each.size_bytes for each in transactions if each and each.is_spooled()])
 
     def has_unacknowledged(self) -> bool:
         return any(each.deliveries.unacked for each in self.list_channels())

@@ -39,6 +39,7 @@ class Relief:
         if self._ticks % GRACE_TICKS == 0:
             stalled = [each for each in self._hub.connections if self._has_stalled(each)]
             self._close_unheard(stalled)
+            self._close_spoolers(stalled)
             if lacks_memory:
                 self._drop_hoarders(stalled)
             self._moved_bytes = {each: _moved_bytes(each) for each in self._hub.connections}
@@ -64,6 +65,22 @@ class Relief:
                     "acknowledgements behind its publishes; use one connection for each"
                 )
                 connection.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
+
+    def _close_spoolers(self, stalled: list[ClientConnection]) -> None:
+        """If that ends the alarm. It blocks their transactions, and no purge can reach those."""
+        sizes = {connection: connection.spooled_bytes() for connection in stalled}
+        excess_bytes = self._hub.alarms.excess_file_bytes
+        if excess_bytes > sum(sizes.values()):
+            return
+        for connection in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if excess_bytes <= 0:
+                return
+            excess_bytes -= sizes[connection]
+            reason = (
+                f"the broker is {self._hub.alarms.reason}, and has no room for this connection's "
+                f"open transaction of {sizes[connection]} bytes"
+            )
+            connection.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
     def _drop_hoarders(self, stalled: list[ClientConnection]) -> None:
         sizes = {connection: connection.memory_bytes() for connection in stalled}

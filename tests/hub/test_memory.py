@@ -4,11 +4,17 @@ import pytest
 
 from leveret.broker.hub.limits import SLICE_BYTES
 from leveret.broker.hub.relief import GRACE_TICKS
+from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.sizes import MIB
 from support.sockless import SocklessBroker, publish_frames
 
 LIMIT = 32 * MIB
 PATIENCE_MS = (2 * GRACE_TICKS + 2) * 1000
+
+
+class SmallDisk(MemoryDisk):
+    def free_bytes(self):
+        return 40 * MIB - self.memory_bytes()
 
 
 @pytest.fixture
@@ -214,3 +220,46 @@ def test_the_brokers_own_fan_out_waits_for_room_and_loses_nothing(broker, way):
     broker.clear_alarm()
     broker.wait(1100)
     assert {broker.ready(name) for name in names} == {400}
+
+
+def test_a_stalled_client_that_goes_as_it_is_written_to_leaves_nothing_counted(broker, memory):
+    publisher, reader = declared(broker, "q"), stall(broker, "q")
+    publisher.write(publish_frames(1, "q", bytes(100_000)))
+    reader.connection.touch()
+    reader.close()
+    broker.settle()
+    assert memory.output_bytes == 0
+
+
+@pytest.mark.parametrize("shortage", ["disk", "memory"])
+def test_an_open_transaction_that_keeps_an_alarm_on_is_closed(shortage):
+    if shortage == "disk":
+        broker = SocklessBroker(SmallDisk(), disk_free_bytes=10 * MIB)
+    else:  # As with no data folder, its files are in memory.
+        broker = SocklessBroker(memory_bytes=LIMIT)
+    large, small = broker.connect(), broker.connect()
+    large.send(1, "queue.declare", queue="q", durable=True)
+    for client, megabytes in ((small, 2), (large, 35)):
+        client.send(1, "tx.select")
+        for _ in range(megabytes):
+            client.write(publish_frames(1, "q", bytes(MIB), delivery_mode=2))
+            broker.wait(100)
+    large.send(1, "tx.commit")
+    assert shortage in broker.hub.alarms.reason
+    broker.wait(PATIENCE_MS)
+    assert "open transaction" in large.methods()[-1].reply_text
+    assert not broker.hub.alarms.reason
+    small.send(1, "tx.commit")
+    assert broker.ready("q") == 2
+
+
+def test_an_open_transaction_is_left_if_the_alarm_would_outlast_it():
+    disk = SmallDisk()
+    broker = SocklessBroker(disk, disk_free_bytes=10 * MIB)
+    client = broker.connect()
+    client.send(1, "queue.declare", queue="q", durable=True, nowait=True)
+    client.send(1, "tx.select")
+    client.write(publish_frames(1, "q", bytes(2 * MIB), delivery_mode=2))
+    disk.open("ballast").write(0, [bytes(35 * MIB)])
+    broker.wait(PATIENCE_MS)
+    assert (broker.hub.alarms.disk, client.names()) == (True, ["tx.select-ok"])

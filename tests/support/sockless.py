@@ -30,11 +30,11 @@ def publish_frames(channel, key, body=b"", mandatory=False, exchange="", **prope
 class SocklessBroker:
     """Its keyword arguments are those of `Limits`."""
 
-    def __init__(self, **limits):
+    def __init__(self, disk=None, **limits):
         self.clients = []
         self._worker = ManualWorker()
         self._is_disk_stalled = False
-        self.node = idle_node(worker=self._worker, now_ms=1)
+        self.node = idle_node(disk, self._worker, now_ms=1)
         add_guest(self.node)
         self.hub = Hub(self.node, Limits(**limits), {}, 1)
 

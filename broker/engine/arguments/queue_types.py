@@ -28,6 +28,8 @@ class QueueType:
     dead_letters_refused: bool = True
     """Whether it honours reject-publish-dlx. If not, that means drop-head, as in RabbitMQ."""
     allows_global_prefetch: bool = True
+    allows_local_random: bool = True
+    """Whether it can be bound to an x-local-random exchange."""
     allows_exclusive_consumer: bool = True
     """If not, the flag is ignored."""
     allows_get_beside_single_active: bool = True
@@ -45,11 +47,18 @@ QUEUE_TYPES: Final = {
         default_priority=4,
         dead_letters_refused=False,
         allows_global_prefetch=False,
+        allows_local_random=False,
         allows_exclusive_consumer=False,
         allows_get_beside_single_active=False,
         prefers_newcomer=True,
     ),
-    STREAM: QueueType(STREAM, stores_all=True, is_log=True, allows_global_prefetch=False),
+    STREAM: QueueType(
+        STREAM,
+        stores_all=True,
+        is_log=True,
+        allows_global_prefetch=False,
+        allows_local_random=False,
+    ),
 }
 
 

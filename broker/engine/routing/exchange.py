@@ -21,6 +21,7 @@ from leveret.broker.engine.routing.routers.base import Router
 from leveret.broker.engine.routing.routers.federation import FederationRouter
 from leveret.broker.engine.routing.routers.hashing import ConsistentHashRouter, ModulusHashRouter
 from leveret.broker.engine.routing.routers.headers import HeadersRouter
+from leveret.broker.engine.routing.routers.random import LocalRandomRouter, RandomRouter
 from leveret.broker.engine.routing.routers.simple import DirectRouter, FanoutRouter
 from leveret.broker.engine.routing.routers.topic import TopicRouter
 from leveret.protocol.content.tables import Table
@@ -36,6 +37,8 @@ _ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
     "headers": lambda _: HeadersRouter(),
     _CONSISTENT_HASH: ConsistentHashRouter,
     "x-modulus-hash": lambda _: ModulusHashRouter(),
+    "x-random": lambda _: RandomRouter(),
+    "x-local-random": lambda _: LocalRandomRouter(),
     FEDERATION_UPSTREAM: FederationRouter,
 }
 TYPES: Final = (*_ROUTERS, DELAYED)

@@ -90,7 +90,7 @@ class Routes:
         if queues is None:
             lazy = LazyProperties(properties)
             queues = self.walk(route.exchange, [route.key], lazy)
-            if not lazy.was_opened():
+            if lazy.is_cacheable:
                 route.queues = queues
                 self._count(_POINTER_BYTES * len(queues))
         return queues

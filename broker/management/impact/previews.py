@@ -224,7 +224,7 @@ def _possible_matches(exchange: Exchange, key: str | None) -> tuple[list[Binding
     lazy = LazyProperties(_NO_PROPERTIES)
     if key is not None:
         exchange.router.match(key, lazy, found)
-    if key is None or lazy.was_opened():  # It depends on the message.
+    if key is None or not lazy.is_cacheable:  # It differs between messages.
         return list(exchange.bindings.values()), True
     return found, not found
 

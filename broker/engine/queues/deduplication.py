@@ -203,7 +203,7 @@ class _QueuedKeys(Keys):
 
 
 @final
-class Key:
+class DeduplicationKey:
     def __init__(self, keys: Keys, value: object) -> None:
         self._keys = keys
         text = value if isinstance(value, (str, bytes)) else repr(value)
@@ -232,18 +232,18 @@ class Deduplicator:
         yield from self.window.load()
         yield from self.queued.load()
 
-    def key_of(self, message: Message) -> Key | None:
+    def key_of(self, message: Message) -> DeduplicationKey | None:
         """An empty key is none, as some clients send those by default."""
         self._queue.scheduler.budget -= costs.DEDUPLICATION + parsing_cost(message)
         properties, options = Properties(message.properties), self._queue.options
         header = properties.header("x-deduplication-header")
         if header is None or header in ("", b""):
             message_id = properties.get("message_id")
-            return Key(self.window, message_id) if message_id else None
+            return DeduplicationKey(self.window, message_id) if message_id else None
         is_freed = self._queue.frees_header_keys and not (
             options.sets_window or options.type.is_log
         )
-        return Key(self.queued if is_freed else self.window, header)
+        return DeduplicationKey(self.queued if is_freed else self.window, header)
 
     def count_repeat(self) -> None:
         self.repeats += 1

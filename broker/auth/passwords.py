@@ -20,8 +20,9 @@ ALGORITHMS: Final = {
 _SALT_BYTES: Final = 4
 
 
-def hash_password(password: str, algorithm: str = DEFAULT_ALGORITHM) -> str:
-    return base64.b64encode(_salted(secrets.token_bytes(_SALT_BYTES), password, algorithm)).decode()
+def hash_password(password: str) -> str:
+    salt = secrets.token_bytes(_SALT_BYTES)
+    return base64.b64encode(_salted(salt, password, DEFAULT_ALGORITHM)).decode()
 
 
 def chosen_hash(

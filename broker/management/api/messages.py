@@ -87,7 +87,7 @@ async def get(call: Call) -> object:
         raise bad_request("a quorum queue with a single active consumer does not support get")
     getter, outcome = GetConsumer(queue), REQUEUE
     try:
-        await _take(call, getter, min(wanted.count, _GET_COUNT))
+        await _take(getter, min(wanted.count, _GET_COUNT))
         if call.request.transport is not None:  # Else the client has gone, and would lose them.
             outcome = _OUTCOMES[wanted.ackmode]
     finally:
@@ -139,7 +139,7 @@ def _describe_outcomes(outcomes: dict[BaseQueue, int]) -> Json:
     }
 
 
-async def _take(call: Call, getter: GetConsumer, count: int) -> None:
+async def _take(getter: GetConsumer, count: int) -> None:
     queue, may_retry = getter.queue, asyncio.Event()
     async for taken in paced(range(count)):
         while not queue.deleted and not queue.get(getter, may_retry.set):

@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 def qos(channel: Channel, method: Basic.Qos) -> None:
     deliveries = channel.deliveries
     if method.global_:
-        deliveries.shared_count = method.prefetch_count
-        deliveries.shared_bytes = method.prefetch_size
-        deliveries.resume_consumers()
+        deliveries.global_prefetch.set_limits(method.prefetch_count, method.prefetch_size)
     else:
         deliveries.prefetch_count = method.prefetch_count
         deliveries.prefetch_bytes = method.prefetch_size
@@ -61,7 +59,7 @@ def consume(channel: Channel, method: Basic.Consume) -> None:
 def _consumed_queue(channel: Channel, method: Basic.Consume) -> Queue:
     queue = channel.session.queue_to_read(queue_name(channel, method.queue))
     check_arguments(CONSUMER_RULES, dict(method.arguments), queue.describe())
-    if not queue.type.allows_global_prefetch and channel.deliveries.shared_count:
+    if not queue.type.allows_global_prefetch and channel.deliveries.global_prefetch.count:
         raise ConnectionFault(
             Reply.NOT_IMPLEMENTED, f"{queue.describe()} does not support global qos"
         )

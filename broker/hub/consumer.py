@@ -24,6 +24,8 @@ class ClientConsumer(Consumer):
         self.channel = channel
         self.meters.append(channel.traffic)
         self.ack_timeout_ms = _ack_timeout_ms(queue, arguments, channel.connection.hub.limits)
+        self.is_in_line = False
+        """Whether it is paused until its turn under the channel's global prefetch."""
         self._deliveries = channel.deliveries
 
     def write_message(self, message: Message, tag: int, *, redelivered: bool) -> None:
@@ -39,14 +41,18 @@ class ClientConsumer(Consumer):
     def deliver(self, message: Message, delivery: Delivery | None, *, redelivered: bool) -> None:
         tag = self._deliveries.issue_tag(delivery, self.ack_timeout_ms)
         if delivery is not None and not self.polls:
-            self._deliveries.take_prefetch(delivery.body_bytes)
+            self._deliveries.global_prefetch.take(delivery.body_bytes)
         self.write_message(message, tag, redelivered=redelivered)
         self.channel.connection.touch()
 
     def released(self, body_bytes: int) -> None:
-        super().released(body_bytes)
         if not self.polls:
-            self._deliveries.free_prefetch(body_bytes)
+            self._deliveries.global_prefetch.free(body_bytes)
+        super().released(body_bytes)
+
+    def resume(self) -> None:
+        if not self.is_in_line:
+            super().resume()
 
     def cancel_by_broker(self) -> None:
         self._deliveries.forget(self)

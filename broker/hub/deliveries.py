@@ -17,6 +17,7 @@ from leveret.broker.engine.queues.delivery import (
 )
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.consumer import ClientConsumer
+from leveret.broker.hub.global_prefetch import GlobalPrefetch
 from leveret.protocol.content.errors import ChannelError, precondition_failed
 from leveret.storage.sizes import NEVER
 
@@ -34,11 +35,7 @@ class Deliveries:
         # What each consumer that starts from now on may have unacknowledged.
         self.prefetch_count = 0
         self.prefetch_bytes = 0
-        # What all the channel's consumers may have between them.
-        self.shared_count = 0
-        self.shared_bytes = 0
-        self._prefetched = 0
-        self._prefetched_bytes = 0
+        self.global_prefetch = GlobalPrefetch(channel.scheduler)
         self._paused: dict[ClientConsumer, None] = {}
         self._last_tag = 0
         self._oldest_tag = 1  # No tag below this is unacknowledged.
@@ -65,6 +62,7 @@ class Deliveries:
         del self.consumers[consumer.tag]
         self._memory.client_bytes -= CONSUMER_BYTES + table_bytes(consumer.arguments)
         self._paused.pop(consumer, None)
+        self.global_prefetch.forget(consumer)
         if consumer is self.reply_consumer:
             self.reply_consumer = None
 
@@ -74,8 +72,10 @@ class Deliveries:
             self._outbox.waiting[self] = None
         elif not (consumer.no_ack or self._memory.may_deliver(len(self.unacked))):
             self._hub.short_of_memory[self] = None
-        elif self.flowing and (consumer.no_ack or self._fits_shared_prefetch(body_bytes)):
-            return True
+        elif self.flowing:
+            # As in RabbitMQ, a full window holds up no-ack consumers too, but not direct replies.
+            is_free = not self.global_prefetch.is_set or consumer is self.reply_consumer
+            return is_free or self.global_prefetch.admits(consumer, body_bytes)
         self._paused[consumer] = None
         return False
 
@@ -83,16 +83,6 @@ class Deliveries:
         paused, self._paused = self._paused, {}
         for consumer in paused:
             consumer.resume()
-
-    def take_prefetch(self, body_bytes: int) -> None:
-        self._prefetched += 1
-        self._prefetched_bytes += body_bytes
-
-    def free_prefetch(self, body_bytes: int) -> None:
-        self._prefetched -= 1
-        self._prefetched_bytes -= body_bytes
-        if (self.shared_count or self.shared_bytes) and self._paused:
-            self.resume_consumers()
 
     def issue_tag(self, delivery: Delivery | None, timeout_ms: int) -> int:
         self._last_tag += 1
@@ -155,12 +145,6 @@ class Deliveries:
             elif consumer.tag in self.consumers:
                 self.cancel(consumer)
         yield from resolve_each(self._scheduler, self._take_each(list(self.unacked)), outcome)
-
-    def _fits_shared_prefetch(self, body_bytes: int) -> bool:
-        if 0 < self.shared_count <= self._prefetched:
-            return False
-        wanted_bytes = self._prefetched_bytes + body_bytes
-        return self._prefetched == 0 or not 0 < self.shared_bytes < wanted_bytes
 
     def _take(self, tag: int) -> Delivery | None:
         delivery = self.unacked.pop(tag, None)

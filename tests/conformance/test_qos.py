@@ -49,3 +49,14 @@ def test_prefetch_limits_neither_get_nor_no_ack_consumers(ch):
     assert texts([ch.get(queue), ch.get(queue)]) == ["a", "b"]
     ch.consume(queue, no_ack=True)
     assert texts(ch.deliveries(4)) == list("cdef")
+
+
+def test_a_full_global_window_holds_up_a_no_ack_consumer_which_takes_none_of_it(ch):
+    first, second = filled(ch, "a"), filled(ch, "bcd")
+    ch.qos(1, shared=True)
+    ch.consume(first)
+    held = ch.delivery()
+    ch.consume(second, no_ack=True)
+    ch.assert_quiet(first, second)
+    ch.ack(held)
+    assert texts(ch.deliveries(3)) == list("bcd")

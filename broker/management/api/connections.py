@@ -222,7 +222,7 @@ def _describe_channel(call: Call, channel: ClientChannel) -> Json:
         "transactional": channel.transaction is not None,
         "consumer_count": len(deliveries.consumers),
         "prefetch_count": deliveries.prefetch_count,
-        "global_prefetch_count": deliveries.shared_count,
+        "global_prefetch_count": deliveries.global_prefetch.count,
         "messages_unacknowledged": len(deliveries.unacked),
         "messages_unconfirmed": confirms.unconfirmed() if confirms else 0,
         **message_stats(call.context.rates, channel.traffic, CLIENT_STATS),

@@ -178,3 +178,32 @@ def test_a_checkpoint_that_is_wanted_past_the_logs_end_is_written_once():
     assert rig.store.maintenance.checkpoint.position == rig.store.barrier()
     rig.turn(disk=False)
     assert not rig.worker.jobs
+
+
+def test_delayed_messages_that_wait_for_a_full_queue_keep_to_their_share_of_memory():
+    rig = Rig()
+    memory = rig.node.memory
+    memory.quarter_bytes = 3200
+    rig.declare_exchange("later", "x-delayed-message", {"x-delayed-type": "fanout"})
+    rig.declare("full", {"x-max-length": 40, "x-overflow": "reject-publish"})
+    rig.bind("later", "full")
+    rig.publish("", range(200), "later", headers={"x-delay": 10})
+    arrived = []
+    for _ in range(5):
+        rig.wait(1000)
+        assert memory.delivery_bytes <= memory.quarter_bytes // 2
+        arrived += rig.drain("full")
+    assert (arrived, memory.delivery_bytes) == (list(range(200)), 0)
+
+
+def test_a_delayed_message_that_falls_due_passes_none_that_wait_for_its_queue():
+    rig = Rig()
+    rig.declare_exchange("later", "x-delayed-message", {"x-delayed-type": "fanout"})
+    rig.declare("full", {"x-max-length": 2, "x-overflow": "reject-publish"})
+    rig.bind("later", "full")
+    rig.publish("", range(3), "later", headers={"x-delay": 10})
+    rig.publish("", [3], "later", headers={"x-delay": 100})
+    rig.wait(20)
+    assert rig.drain("full") == [0, 1]
+    rig.wait(100)
+    assert rig.drain("full") == [2, 3]

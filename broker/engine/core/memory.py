@@ -34,6 +34,7 @@ CHANNEL_BYTES: Final = 2000
 CONSUMER_BYTES: Final = 600
 DELIVERY_BYTES: Final = 200
 RETRY_BYTES: Final = 300
+IN_LINE_BYTES: Final = 32
 
 _FEW_DELIVERIES: Final = 100
 _LEAST_SHARED_BYTES: Final = 32 * MIB
@@ -95,6 +96,10 @@ class Memory:
     def may_deliver(self, outstanding: int) -> bool:
         """To a channel, or from a queue, that has this many deliveries in memory already."""
         return outstanding < _FEW_DELIVERIES or self.delivery_bytes < self.quarter_bytes
+
+    def may_line_up(self, waiting: int) -> bool:
+        """For a delayed exchange that has this many messages waiting for full queues."""
+        return 2 * waiting * IN_LINE_BYTES < self.quarter_bytes
 
     def is_output_high(self) -> bool:
         return 2 * self.output_bytes > self.quarter_bytes

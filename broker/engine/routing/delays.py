@@ -8,6 +8,7 @@ and reading one for each message falls behind, their messages are dealt out to n
 
 A message that is due, but that a full queue refuses, is taken out of its page and waits in line for
 that queue. Only the first of each line is tried again, and nothing is written until it is taken.
+While the lines have used their share of memory, no more messages fall due.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from collections import deque
 from typing import Final, final
 
 from leveret.broker.engine.core import costs
-from leveret.broker.engine.core.memory import DELIVERY_BYTES
+from leveret.broker.engine.core.memory import IN_LINE_BYTES
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages import delay_header, derive
 from leveret.broker.engine.messages.cc_headers import routing_keys
@@ -41,6 +42,15 @@ _CROWD: Final = 16384
 
 
 @final
+class _Line:
+    """Each message is a page and a slot, kept apart since a pair would take four times as much."""
+
+    def __init__(self) -> None:
+        self.pages: deque[Page] = deque()
+        self.slots: deque[int] = deque()
+
+
+@final
 class DelayQueue(BaseQueue):
     def __init__(self, exchange: Exchange, routes: Routes, number: int) -> None:
         named = Declaration(f"amq.delayed.{exchange.name}", {}, exchange.durable)
@@ -50,7 +60,7 @@ class DelayQueue(BaseQueue):
         # An entry is stale unless its time is still the page's in `_due_ms`.
         self._heap: list[tuple[int, int, int, Page]] = []
         self._due_ms: dict[Page, int] = {}
-        self._lines: dict[BaseQueue, deque[tuple[Page, int]]] = {}
+        self._lines: dict[BaseQueue, _Line] = {}
         self._in_line = 0
         self._retry_ms: int = NEVER
         self._untried: list[BaseQueue] = []
@@ -105,6 +115,8 @@ class DelayQueue(BaseQueue):
             elif due_ms > self.scheduler.now_ms:
                 self.wake_by(due_ms)
                 return
+            elif not self.vhost.memory.may_line_up(self._in_line):
+                return  # It is woken to try the lines again.
             elif self.scheduler.must_wait_for_room(self):
                 return
             elif not page.is_resident():
@@ -166,16 +178,28 @@ class DelayQueue(BaseQueue):
         for queue in queues:
             if not queue.dead_letters_refused() and queue.refuses(message):
                 if queue is not line:  # Its publisher has had a confirm, so it waits for room.
-                    self._lines.setdefault(queue, deque()).append((page, slot))
-                    self._retry_ms = min(self._retry_ms, self.scheduler.now_ms + _RETRY_MS)
-                    self.wake_by(self._retry_ms)
+                    self._line_up(queue, page, slot)
                 return queue is not line
+        for queue in queues if line is None and self._lines else ():
+            if queue in self._lines:  # There is room again, and those before it go first.
+                self._line_up(queue, page, slot)
+                if queue not in self._untried:
+                    self._untried.append(queue)
+                    self.wake()
+                return True
         page.lane.note_move(page)
         page.lane.settle(page, slot, size)
         self._count_in_line(-1)
         is_new = not lazy.open().header_items("x-death")
         self._routes.enqueue(message, queues, returned=False, deduplicate=is_new)
         return True
+
+    def _line_up(self, queue: BaseQueue, page: Page, slot: int) -> None:
+        line = self._lines[queue] = self._lines.get(queue) or _Line()
+        line.pages.append(page)
+        line.slots.append(slot)
+        self._retry_ms = min(self._retry_ms, self.scheduler.now_ms + _RETRY_MS)
+        self.wake_by(self._retry_ms)
 
     def _retry_lines(self) -> None:
         now_ms = self.scheduler.now_ms
@@ -185,7 +209,7 @@ class DelayQueue(BaseQueue):
         while self._untried and self.scheduler.budget > 0:
             queue = self._untried[-1]
             line = self._lines[queue]
-            page, slot = line[0]
+            page, slot = line.pages[0], line.slots[0]
             if self.scheduler.must_wait_for_room(self):
                 return
             if not page.has(slot):
@@ -194,8 +218,9 @@ class DelayQueue(BaseQueue):
             self.scheduler.budget -= costs.DELAYED_MESSAGE
             if not self._release(page, slot, queue):
                 self._untried.pop()
-            elif len(line) > 1:
-                line.popleft()
+            elif len(line.pages) > 1:
+                line.pages.popleft()
+                line.slots.popleft()
             else:
                 del self._lines[self._untried.pop()]
         if not self._untried:
@@ -203,7 +228,7 @@ class DelayQueue(BaseQueue):
 
     def _count_in_line(self, change: int) -> None:
         self._in_line += change
-        self.vhost.memory.delivery_bytes += change * DELIVERY_BYTES
+        self.vhost.memory.delivery_bytes += change * IN_LINE_BYTES
 
 
 def _earliest(page: Page) -> int:

@@ -287,7 +287,8 @@ def _binding(node: Node, entry: schema.BindingEntry) -> None:
 def _session(node: Node, entry: schema.ScopedEntry) -> Session:
     if entry.vhost is None:
         raise precondition_failed("it names no vhost, as in the export of a single one")
-    return Session(admin.find_vhost(node, entry.vhost), definitions_user(entry.vhost))
+    vhost = admin.find_vhost(node, entry.vhost)
+    return Session(vhost, definitions_user(entry.vhost), keeps_names=True)
 
 
 def definitions_user(vhost: str) -> User:

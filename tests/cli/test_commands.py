@@ -54,9 +54,11 @@ def test_queues_are_added_purged_and_deleted(leveret):
     assert leveret.json("queues") == []
 
 
-def test_tables_line_up_and_show_names_as_text(leveret):
-    for name in ("前端任务", "plain", "e\u0301🐇", "\x1b[2J\n\x9b"):
-        leveret("queues", "add", name)
+def test_tables_line_up_and_show_names_as_text(leveret, tmp_path):
+    odd = ("前端任务", "plain", "e\u0301🐇", "\x1b[2J\n\x9b")  # Only an import keeps a line break.
+    file = tmp_path / "queues.json"
+    file.write_text(json.dumps({"queues": [{"vhost": "/", "name": name} for name in odd]}))
+    leveret("definitions", "import", str(file))
     heading, *rows = leveret("queues").splitlines()
     assert len(rows) == 4
     assert {wcswidth(row[: row.index("classic")]) for row in rows} == {heading.index("TYPE")}

@@ -28,7 +28,8 @@ def scrape(api, path="/metrics"):
 
 def test_the_figures_are_real(embedded, api):
     channel = embedded.connect().channel(confirm=True)
-    queue = channel.queue(name='a "b" \\n\n队')
+    queue = 'a "b" \\n\n队'  # Only an import keeps a line break.
+    api.post("definitions", {"queues": [{"vhost": "/", "name": queue}]})
     channel.put(queue, "x" * 100, "x" * 101, "x")
     channel.ack(channel.fetch(queue))
     channel.fetch(queue)

@@ -51,13 +51,14 @@ class Pending(Generic[T]):
 
 @final
 class Session:
-    def __init__(self, vhost: VirtualHost, user: User) -> None:
+    def __init__(self, vhost: VirtualHost, user: User, *, keeps_names: bool = False) -> None:
         """Raises ChannelError if the user may not enter the virtual host."""
         user.check_entry(vhost.name)
         self.vhost = vhost
         self.access = Access(user, vhost.name)
         self.producer = Producer(vhost, self.access)
         self.owner = ExclusiveOwner()
+        self._keeps_names = keeps_names
 
     def close(self) -> None:
         if self.owner.queues:
@@ -80,6 +81,7 @@ class Session:
         auto_delete: bool,
         internal: bool,
     ) -> Pending[Exchange]:
+        name = self._tidy("exchange", name)
         if type_name not in TYPES:
             raise precondition_failed(f"unknown exchange type '{type_name}'")
         _refuse_default(name)
@@ -107,11 +109,13 @@ class Session:
 
     def look_up_exchange(self, name: str) -> Exchange:
         """For a passive declare."""
+        name = self._tidy("exchange", name)
         _refuse_default(name)
         self.access.check_any("exchange", name)
         return self.vhost.exchange(name)
 
     def delete_exchange(self, name: str, *, if_unused: bool) -> Pending[None]:
+        name = self._tidy("exchange", name)
         _refuse_default(name)
         if name.startswith(_RESERVED):
             subject = describe("exchange", name, self.vhost.name)
@@ -128,6 +132,7 @@ class Session:
         self, name: str, arguments: Table, *, durable: bool, exclusive: bool, auto_delete: bool
     ) -> Pending[Queue]:
         """An empty name asks the broker to make one up."""
+        name = self._tidy("queue", name)
         _refuse_reserved("queue", name)
         server_named = not name
         name = name or random_name("amq.gen-")
@@ -160,6 +165,7 @@ class Session:
 
     def look_up_queue(self, name: str) -> Queue:
         """For a passive declare, which counts as using it."""
+        name = self._tidy("queue", name)
         self.access.check_any("queue", name)
         queue = self._find_queue(name)
         queue.note_use()
@@ -178,6 +184,7 @@ class Session:
         return Pending(count, self.vhost.store.barrier() if queue.stored else 0)
 
     def delete_queue(self, name: str, *, if_unused: bool, if_empty: bool) -> Pending[int]:
+        name = self._tidy("queue", name)
         self.access.check(CONFIGURE, "queue", name)
         if name not in self.vhost.queues:
             return self._pending(0, lasting=True)
@@ -194,6 +201,7 @@ class Session:
         self, source: str, kind: str, destination: str, key: str, arguments: Table
     ) -> Pending[Binding]:
         """Bind a destination of this kind, "queue" or "exchange", to a source exchange."""
+        source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
         self._check_binding(source, kind, destination, key)
         binding = self._binding(source, kind, destination, key, arguments)
         if binding.id() not in binding.source.bindings:
@@ -204,6 +212,7 @@ class Session:
     def unbind(
         self, source: str, kind: str, destination: str, key: str, arguments: Table
     ) -> Pending[None]:
+        source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
         self._check_binding(source, kind, destination, key)
         names = self.vhost.queues if kind == "queue" else self.vhost.exchanges
         lasting = True
@@ -222,6 +231,16 @@ class Session:
                 except ChannelError as error:
                     log.warning("unbinding exclusive queue %r: %r", queue.name, error.reason)
                     self.vhost.unbind(binding)
+
+    def _tidy(self, kind: str, name: str) -> str:
+        """As in RabbitMQ, declares, bindings and deletions take a name without its line breaks.
+
+        An import keeps them, and a name that has them must not be taken for another.
+        """
+        existing = self.vhost.queues if kind == "queue" else self.vhost.exchanges
+        if self._keeps_names or name in existing:
+            return name
+        return name.replace("\r", "").replace("\n", "")
 
     def _find_queue(self, name: str) -> Queue:
         queue = self.vhost.queue(name)

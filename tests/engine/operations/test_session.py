@@ -2,6 +2,7 @@
 
 import pytest
 
+from leveret.broker.engine.core.resource import Declaration
 from support.rig import refusal
 
 
@@ -116,3 +117,11 @@ def test_a_durable_declare_waits_for_the_log_even_if_another_made_the_queue(rig)
     assert [wait_for("q", True), wait_for("q", True), wait_for("t", False)] == [True, True, False]
     rig.settle()
     assert not wait_for("q", True)
+
+
+def test_a_stored_name_with_a_line_break_is_not_taken_for_another(rig):
+    rig.vhost.add_queue(Declaration("dead\n", {}, durable=True), rig.node.new_id())
+    rig.restart()
+    assert rig.declare("dead\n").name == "dead\n"
+    rig.delete("dead\n")
+    assert list(rig.vhost.queues) == ["dead"]

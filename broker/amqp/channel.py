@@ -53,6 +53,7 @@ class Channel(ClientChannel):
         """The last one declared, which an empty name stands for."""
         self.backlog = Backlog(connection, self)
         self.publisher = Publisher(self)
+        self._held_cancels: list[str] | None = None
 
     # Input.
 
@@ -110,10 +111,20 @@ class Channel(ClientChannel):
         vhost = self.session.vhost
         payload = encode_method(spec, **fields)
         if position <= vhost.store.committed():
-            self.amqp.send(self.number, payload)
+            self._send_answer(payload)
         else:
             self.backlog.hold()
             vhost.scheduler.after_commit(position, partial(self._send_and_release, payload))
+
+    def send_cancel(self, consumer_tag: str) -> None:
+        if self._held_cancels is None:
+            self.send(commands.Basic.Cancel, consumer_tag=consumer_tag, nowait=True)
+        else:
+            self._held_cancels.append(consumer_tag)
+
+    def hold_cancels(self) -> None:
+        """Until the next `send_after` has sent. kombu fails on one that precedes its delete-ok."""
+        self._held_cancels = []
 
     def send_message(self, spec: type[Method], message: Message, **fields: Any) -> None:
         exchange, key = split_address(message.address)
@@ -193,7 +204,13 @@ class Channel(ClientChannel):
         elif index == CHANNEL_CLOSE_OK:
             del self.amqp.channels[self.number]
 
+    def _send_answer(self, payload: bytes) -> None:
+        self.amqp.send(self.number, payload)
+        held, self._held_cancels = self._held_cancels, None
+        for consumer_tag in held or ():
+            self.send_cancel(consumer_tag)
+
     def _send_and_release(self, payload: bytes) -> None:
         if self.is_open:
-            self.amqp.send(self.number, payload)
+            self._send_answer(payload)
             self.release()

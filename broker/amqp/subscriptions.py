@@ -31,7 +31,7 @@ class Subscription(ClientConsumer):
 
     def write_cancel(self) -> None:
         if self._channel.amqp.handshake.client_can("consumer_cancel_notify"):
-            self._channel.send(Basic.Cancel, consumer_tag=self.tag, nowait=True)
+            self._channel.send_cancel(self.tag)
 
 
 @final

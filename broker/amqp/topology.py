@@ -121,6 +121,8 @@ def queue_purge(channel: Channel, method: Queue.Purge) -> bool:
 
 
 def queue_delete(channel: Channel, method: Queue.Delete) -> None:
+    if not method.nowait:
+        channel.hold_cancels()
     done = channel.session.delete_queue(
         queue_name(channel, method.queue), if_unused=method.if_unused, if_empty=method.if_empty
     )

@@ -86,3 +86,17 @@ def test_a_purge_waits_for_what_overflowed_before_it_to_be_dead_lettered():
     client.write(publish_frames(1, "q") * 1000 + wire.method_frame(1, "queue.purge", queue="q"))
     assert client.methods()[-1].message_count == 10
     assert (broker.ready("q"), broker.ready("dead")) == (0, 990)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize("nowait", [False, True])
+def test_a_channel_that_deletes_its_own_queue_is_answered_before_it_is_cancelled(durable, nowait):
+    client = SocklessBroker().connect()
+    client.send(1, "queue.declare", queue="q", durable=durable, nowait=True)
+    for _ in range(2):
+        client.send(1, "basic.consume", queue="q", nowait=True)
+    client.connection.handshake.client_properties["capabilities"] = {"consumer_cancel_notify": True}
+    delete = wire.method_frame(1, "queue.delete", queue="q", nowait=nowait)
+    client.write(delete + wire.method_frame(1, "basic.qos"))
+    expected = ["queue.delete-ok", "basic.cancel", "basic.cancel", "basic.qos-ok"]
+    assert client.names() == expected[nowait:]

@@ -195,7 +195,7 @@ class Channel(ClientChannel):
     def _may_block(self) -> bool:
         """A small transaction may finish, since its acknowledgements may clear the alarm."""
         transaction = self.transaction
-        return transaction is None or transaction.operations() == 0 or transaction.is_spooled()
+        return transaction is None or transaction.operations() == 0 or transaction.is_large()
 
     def _await_close(self, index: int) -> None:
         self.scheduler.budget -= 1

@@ -263,3 +263,17 @@ def test_an_open_transaction_is_left_if_the_alarm_would_outlast_it():
     disk.open("ballast").write(0, [bytes(35 * MIB)])
     broker.wait(PATIENCE_MS)
     assert (broker.hub.alarms.disk, client.names()) == (True, ["tx.select-ok"])
+
+
+def test_a_small_transaction_may_finish_under_an_alarm_that_has_spooled_it(broker):
+    client = declared(broker, "q", "results")
+    client.write(publish_frames(1, "q"))
+    client.send(1, "tx.select")
+    client.send(1, "basic.get", queue="q")
+    broker.raise_alarm()
+    client.send(1, "basic.ack", delivery_tag=1)
+    client.write(publish_frames(1, "results"))
+    broker.wait(2000)
+    client.write(publish_frames(1, "results"))
+    client.send(1, "tx.commit")
+    assert (client.names()[-1], broker.ready("results")) == ("tx.commit-ok", 2)

@@ -36,6 +36,9 @@ class Transaction:
     def memory_bytes(self) -> int:
         return self._open.memory_bytes
 
+    def is_large(self) -> bool:
+        return self.size_bytes > _SPOOL_BYTES
+
     def is_spooled(self) -> bool:
         return self._open.spool is not None
 
@@ -48,7 +51,7 @@ class Transaction:
         self._open.add_publish(message, self._last_route, mandatory=mandatory)
         if self.is_spooled():
             self._note_claim(message)
-        elif self.size_bytes > _SPOOL_BYTES:
+        elif self.is_large():
             self.spool()
         self._session.producer.note_feeding(None if self.is_spooled() else queues)
 

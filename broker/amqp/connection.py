@@ -120,8 +120,7 @@ class Connection(ClientConnection):
         self.method_index = method_index(data, start, end) if kind == METHOD else 0
         if self.state == CLOSING:
             if self.method_index == commands.Connection.Close.index:
-                self.write_close_ok()
-                self.hang_up()
+                self.answer_close()
             elif self.method_index == commands.Connection.CloseOk.index:
                 self.hang_up()
         elif kind == HEARTBEAT:

@@ -334,11 +334,19 @@ class ClientConnection(Client):
         """Whether its silence may be the broker's doing."""
         return not self._reading and not self.outbox.is_overrun()
 
+    def answer_close(self) -> None:
+        """Leave the socket for the client to close, as one that is still writing would be reset."""
+        self.write_close_ok()
+        self._stop_talking()
+
     def hang_up(self) -> None:
         """Close the socket once what is written has gone."""
+        self._stop_talking()
+        self.transport.close()
+
+    def _stop_talking(self) -> None:
         self.state = READ_CLOSED
         self.outbox.send(even_if_full=True)
-        self.transport.close()
         self._watchdog.closing()
 
     def _work(self) -> None:
@@ -359,8 +367,7 @@ class ClientConnection(Client):
                 self.state = READ_CLOSED
         if self.state == DRAINING and not self._has_waiting_channels():
             self._leave_engine()
-            self.write_close_ok()
-            self.hang_up()
+            self.answer_close()
         self._update_reading()
 
     def _use_allowance(self) -> None:

@@ -107,3 +107,12 @@ def test_close_is_answered_with_close_ok_and_the_socket_is_closed(conn):
     conn.control.call("connection.close", reply_code=200, reply_text="done")
     conn.socket.shutdown(socket.SHUT_WR)
     assert conn.read_until_eof() == b""
+
+
+def test_a_client_that_is_still_writing_after_close_ok_is_not_reset(conn, plain):
+    conn.control.call("connection.close", reply_code=200)
+    conn.is_open = False
+    for _ in range(200):
+        plain.put("nowhere", "x" * 10_000)
+    conn.socket.shutdown(socket.SHUT_WR)
+    assert conn.read_until_eof() == b""

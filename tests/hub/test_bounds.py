@@ -170,3 +170,16 @@ def test_churn_leaves_no_objects_behind(caplog):
     growth = (second - first) & (third - second)
     assert {kind: count for kind, count in growth.items() if count >= 50} == {}
     assert broker.node.memory.input_bytes == 0
+
+
+def test_after_close_ok_input_is_discarded_until_the_client_leaves_or_time_is_up():
+    broker = SocklessBroker()
+    client = broker.connect()
+    client.send(1, "queue.declare", queue="q", nowait=True)
+    client.send(0, "connection.close")
+    client.write(publish_frames(1, "q"))
+    broker.wait(CLOSE_TIMEOUT_MS - 100)
+    assert client.names() == ["connection.close-ok"]
+    assert (client.is_gone, len(client.unsent), broker.ready("q")) == (False, 0, 0)
+    broker.wait(100)
+    assert not broker.hub.connections

@@ -174,6 +174,7 @@ def _parse_url(url: str) -> SplitResult:
 
 def _reason(status: int, content: bytes) -> str:
     try:
-        return str(json.loads(content)["reason"])
+        refusal = json.loads(content)
+        return str(refusal["detail" if "detail" in refusal else "reason"])
     except (ValueError, LookupError, TypeError):
         return f"HTTP status {status}, and not from a management API"

@@ -72,7 +72,7 @@ async def _is_leading(context: Context, request: web.Request) -> web.StreamRespo
 
 
 async def _scrape(context: Context, request: web.Request) -> web.StreamResponse:
-    guard.check_origin(context, request)
+    guard.check_origin(context, request, needs_login=False)
     path = request.path
     if context.server.settings.metrics_per_object and path == "/metrics":
         path = "/metrics/per-object"

@@ -155,7 +155,22 @@ def test_a_forwarded_request_is_not_local(shared_api, logins, name):
     assert (refusal.status, "only connect via localhost" in refusal.body["reason"]) == (401, True)
     assert logins["admin"].request("GET", "whoami", headers=forwarded).status == 200
     rebound = forwarded | {"Host": "rebound.example"}
-    assert logins["admin"].request("GET", "whoami", headers=rebound).status == 403
+    assert shared_api.request("GET", "whoami", headers=rebound).status == 403
+
+
+def test_behind_a_sidecar_only_a_real_password_may_use_any_name(api):
+    named = {"Host": "rabbitmq.messaging"}
+    ops = api.add_user("ops", "administrator", "%2F")
+    assert ops.request("PUT", "queues/%2F/q", {}, named).status == 201
+    assert api.as_user("ops:wrong").request("GET", "queues", None, named).status == 401
+    # .NET's client sends its password only once it has been asked for it.
+    assert "WWW-Authenticate" in api.as_user("").request("GET", "queues", None, named).headers
+
+    api.put("users/other", {"password": "guest", "tags": "administrator"})
+    for login in ("guest:guest", "other:guest"):
+        assert api.as_user(login).request("GET", "queues", None, named).status == 403
+    from_page = named | {"Origin": "http://rabbitmq.messaging"}
+    assert ops.request("DELETE", "queues/%2F/q", None, from_page).status == 403
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 A page on another origin has two ways to use an operator's browser. It can send a request that
 the browser adds a remembered login to, but the browser then says where the request came from. Or
 it can point its own name at the broker (DNS rebinding) and try a password, but the Host header
-then holds a name that the broker does not answer to.
+then holds a name that the broker does not answer to. Such a page cannot be told from a tool when it
+only reads, so it is refused wherever it would need no secret.
 """
 
 import base64
@@ -54,7 +55,7 @@ def _connected_peer(context: Context, request: web.Request) -> Peer:
     return Peer(host, bool(host) and is_loopback(host))
 
 
-def check_origin(context: Context, request: web.Request) -> None:
+def check_origin(context: Context, request: web.Request, *, needs_login: bool = True) -> None:
     hosts = context.server.settings.management_hosts.lower().replace(",", " ").split()
     origin, host = request.headers.get("Origin"), request.headers.get("Host", "")
     try:
@@ -67,13 +68,12 @@ def check_origin(context: Context, request: web.Request) -> None:
         request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     ):
         raise Refusal(403, "forbidden", "requests from another origin's pages are refused")
-    # Under TLS the browser has checked the name. Other remote clients may use any, if they
-    # cannot be a page that is changing something or guessing the password.
-    may_be_rebound = not request.secure and (
-        origin is not None
-        or _connected_peer(context, request).is_loopback  # A page can add forwarding headers.
-        or _credentials(request)[1] == GUEST
-    )
+    if needs_login:
+        needs_no_secret = _credentials(request)[1] == GUEST
+    else:  # Forwarding headers count for nothing here, as a page can add them.
+        needs_no_secret = _connected_peer(context, request).is_loopback
+    # Under TLS the browser has checked the name. A page that changes something sends its origin.
+    may_be_rebound = not request.secure and (origin is not None or needs_no_secret)
     if may_be_rebound and not (name in hosts or _is_private(name)):
         problem = f"this broker does not answer to '{name}'; add it to the management_hosts setting"
         raise Refusal(403, "forbidden", problem)

@@ -11,14 +11,13 @@ _REPORT = "return=representation"
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, error: str, reason: str) -> None:
+    def __init__(self, status: int, error: str, reason: str, **more: str) -> None:
         super().__init__(reason)
         self.status = status
-        self.error = error
-        self.reason = reason
+        self.body = {"error": error, "reason": reason, **more}
 
     def response(self) -> web.Response:
-        return reply({"error": self.error, "reason": self.reason}, self.status)
+        return reply(self.body, self.status)
 
 
 def bad_request(reason: str) -> Refusal:
@@ -29,8 +28,9 @@ def not_authorised(reason: str) -> Refusal:
     return Refusal(401, "not_authorised", reason)
 
 
-def not_found(reason: str) -> Refusal:
-    return Refusal(404, "Object Not Found", reason)
+def not_found(detail: str) -> Refusal:
+    """Clients compare both of RabbitMQ's phrases, so what is missing has a field of its own."""
+    return Refusal(404, "Object Not Found", "Not Found", detail=detail)
 
 
 def precondition_failed(reason: str) -> Refusal:

@@ -40,7 +40,8 @@ async function exchange(method, target, body, more) {
   // A proxy that compresses a reply marks its ETag as weak, and If-Match takes only strong ones.
   if (response.ok) return { text, etag: response.headers.get("ETag")?.replace(/^W\//, "") };
   const isJson = response.headers.get("Content-Type")?.includes("json");
-  throw new ApiError(response.status, isJson ? parseJson(text).reason : response.statusText);
+  const { detail, reason } = isJson ? parseJson(text) : { reason: response.statusText };
+  throw new ApiError(response.status, detail ?? reason);
 }
 
 /** Make a request and return the reply's text. */

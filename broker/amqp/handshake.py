@@ -5,7 +5,7 @@ from typing import Any, Final, final
 
 from pamqp.commands import Connection
 
-from leveret.broker.auth.login import log_in, mechanisms
+from leveret.broker.auth.login import LoginRefused, log_in, mechanisms
 from leveret.broker.auth.users import User
 from leveret.broker.hub.connection import ClientConnection, Negotiated
 from leveret.protocol.amqp.frames import FRAME_MAX, MIN_FRAME_MAX
@@ -79,7 +79,13 @@ class Handshake:
         self.client_properties = dict(method.client_properties)
         self.mechanism = method.mechanism
         users, allowed = self._hub.node.users, self._hub.limits.mechanisms
-        self.user = log_in(users, self._peer, allowed, method.mechanism, method.response)
+        attempts, host = self._hub.login_attempts, self._peer.host()
+        try:
+            self.user = log_in(users, self._peer, allowed, method.mechanism, method.response)
+        except LoginRefused as refusal:
+            attempts.count("amqp091", host, refusal.user, succeeded=False)
+            raise
+        attempts.count("amqp091", host, self.user.name, succeeded=True)
         return encode_method(
             Connection.Tune,
             channel_max=self.channel_max,

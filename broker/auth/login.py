@@ -24,6 +24,16 @@ class Peer(NamedTuple):
     """Whom it acts for, if it is a link inside this very process."""
     is_tls: bool = False
 
+    def host(self) -> str:
+        remote, arrow, _ = self.name.partition(" -> ")
+        return remote.rpartition(":")[0].strip("[]") if arrow else remote
+
+
+class LoginRefused(ConnectionFault):
+    def __init__(self, user: str, reason: str) -> None:
+        super().__init__(Reply.ACCESS_REFUSED, reason)
+        self.user = user
+
 
 def mechanisms(peer: Peer, allowed: tuple[str, ...]) -> list[str]:
     """Those to offer. A link in this process has no secret to show, whatever is allowed."""
@@ -77,14 +87,14 @@ def _credentials(mechanism: str, response: str) -> tuple[str, str]:
 
 def _admit(user: User | None, name: str, peer: Peer, mechanism: str) -> User:
     if user is None:
-        raise ConnectionFault(
-            Reply.ACCESS_REFUSED,
+        raise LoginRefused(
+            name,
             f"Login was refused using authentication mechanism {mechanism}: "
             f"invalid credentials for user '{name}'",
         )
     if user.loopback_only and not peer.is_loopback:
-        raise ConnectionFault(
-            Reply.ACCESS_REFUSED,
+        raise LoginRefused(
+            name,
             f"user '{name}' can only connect via localhost. For other hosts, start the "
             "broker with LEVERET_DEFAULT_USER and LEVERET_DEFAULT_PASS set, even to guest and "
             "guest. In Docker, RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS also work",

@@ -36,6 +36,7 @@ class ClientChannel(CommitListener):
         self.evicted = False
         """Whether it is closing for its user's loss of a right, which is no message's fault."""
         self.traffic = Traffic()
+        self.since_ms = self.scheduler.now_ms
         self.confirms: Confirms | None = None
         self.transaction: Transaction | None = None
         self.deliveries = Deliveries(self)

@@ -69,6 +69,7 @@ class ClientConnection(Client):
         self.session: Session | None = None
         self.since_ms = hub.node.scheduler.now_ms
         self.received_bytes = 0
+        self.reads = 0
         self.outbox = Outbox(transport, output, hub.node.memory)
         self.scheduler = hub.node.scheduler
         """While its input is being handled, the budget here is this connection's allowance."""
@@ -142,6 +143,7 @@ class ClientConnection(Client):
         """Raises a bug that must stop the broker."""
         self._watchdog.silent_beats = 0
         self.received_bytes += len(data)
+        self.reads += 1
         if self.state < READ_CLOSED and data:
             self._allowance -= len(data) // costs.SOCKET_BYTES_PER_UNIT
             self._unhandled_bytes += len(data)

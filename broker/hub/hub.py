@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, Final, final
 
+from leveret.broker.auth.attempts import LoginAttempts
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.incidents import KEPT, ProtocolError
 from leveret.broker.engine.core.timers import Timer, Timers
@@ -57,6 +58,7 @@ class Hub:
         self.short_of_memory: dict[Deliveries, None] = {}
         """Channels that get no more until they, or others, have fewer unacknowledged."""
         self.errors: deque[ProtocolError] = deque(maxlen=KEPT)
+        self.login_attempts = LoginAttempts()
         self.faults: Faults | None = None
         self._relief = Relief(self)
         self._ticker = Timer(self.timers, self._tick)

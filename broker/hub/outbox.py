@@ -37,6 +37,7 @@ class Outbox:
         self.buffer = buffer
         self.is_full = False
         self.sent_bytes = 0
+        self.writes = 0
         self.waiting: dict[Deliveries, None] = {}
         """The channels with consumers that are paused until there is room."""
         self._transport = transport
@@ -76,6 +77,7 @@ class Outbox:
             chunks = buffer.take() if is_whole else buffer.take_front(SLICE_BYTES)
             self._last_write_bytes = size - buffer.size()
             self.sent_bytes += self._last_write_bytes
+            self.writes += 1
             if self._transport.is_closing():
                 self.is_full = True
             else:

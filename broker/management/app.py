@@ -7,6 +7,7 @@ from functools import partial
 
 from aiohttp import web
 
+from leveret.broker import RABBITMQ_VERSION
 from leveret.broker.management.api import (
     bindings,
     browsing,
@@ -14,11 +15,14 @@ from leveret.broker.management.api import (
     definitions,
     exchanges,
     explaining,
+    features,
     health,
     jobs,
     links,
+    logins,
     messages,
     metrics,
+    nodes,
     overview,
     parameters,
     queues,
@@ -30,13 +34,15 @@ from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.dispatch import dispatch, middleware
 from leveret.broker.management.http.routes import ApiRoute
 from leveret.broker.management.http.site import serving, ui_file
-from leveret.broker.management.monitoring.metrics import PATHS, of_broker
+from leveret.broker.management.monitoring.metrics import PATHS
 
 _MODULES = (
-    *(bindings, browsing, connections, definitions, exchanges, explaining, health, jobs, links),
-    *(messages, metrics, overview, parameters, queues, users, vhosts),
+    *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
+    *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
 )
 ROUTES: list[ApiRoute] = [route for module in _MODULES for route in module.routes]
+_PUBLIC = {"/api/version": RABBITMQ_VERSION, "/api/auth": {"oauth_enabled": False}}
+"""As in RabbitMQ, these need no login. AMQP's handshake tells anyone as much."""
 
 
 @asynccontextmanager
@@ -50,9 +56,11 @@ async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.
         app.router.add_get("/", ui_file)
         app.router.add_get("/ui/{file:.+}", ui_file)
         app.router.add_get("/api/health/checks/leader", partial(_is_leading, context))
+        for path, answer in _PUBLIC.items():
+            app.router.add_get(path, partial(_tell, answer))
         for route in ROUTES:
             for path in _spellings(route.path):
-                app.router.add_route(route.method, path, partial(dispatch, context, route))
+                app.add_routes([web.route(route.method, path, partial(dispatch, context, route))])
     async with serving(app) as protocol:
         yield protocol
 
@@ -62,6 +70,10 @@ def _spellings(path: str) -> tuple[str, str]:
     path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path)
     path = path.replace("{exchange:[^/]+}/", "{exchange:[^/]*}/")
     return path, path + "/"
+
+
+async def _tell(answer: object, request: web.Request) -> web.StreamResponse:
+    return web.json_response(answer)
 
 
 async def _is_leading(context: Context, request: web.Request) -> web.StreamResponse:
@@ -76,4 +88,4 @@ async def _scrape(context: Context, request: web.Request) -> web.StreamResponse:
     path = request.path
     if context.server.settings.metrics_per_object and path == "/metrics":
         path = "/metrics/per-object"
-    return metrics.as_response(of_broker(context, path, request.query.getall("vhost", [])))
+    return metrics.answer_scrape(context, request, path)

@@ -1,5 +1,6 @@
 import pytest
 
+from support.amqp_client import eventually
 from support.daemon import Daemon
 from support.management import Management
 
@@ -26,3 +27,17 @@ def shared_daemon(tmp_path_factory):
 @pytest.fixture(scope="module")
 def shared_api(shared_daemon):
     return Management(shared_daemon.management_port)
+
+
+@pytest.fixture
+def reference(rabbitmq):
+    api = Management(rabbitmq.management_port)
+
+    def answers():
+        try:
+            return api.request("GET", "whoami").status == 200
+        except ConnectionError:
+            return False
+
+    eventually(answers, "RabbitMQ's management plugin")
+    return api

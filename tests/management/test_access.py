@@ -28,7 +28,10 @@ TAGGED = USERS.keys() - {"untagged"}
 # The first pattern that matches "METHOD path" says who is let in. It is written apart from the
 # levels that routes declare, and a route that no pattern matches fails the test.
 RULES = {
-    r"POST /api/vhosts/{vhost}/deletion/protection": ADMINS,
+    r"POST /api/(vhosts/{vhost}/(deletion/protection|start)|rebalance)": ADMINS,
+    r"\w+ /api/(all-configuration|reset|auth/hash_password|feature-flags/.*/enable)": ADMINS,
+    r"\w+ /api/auth/attempts": MONITORS,
+    r"GET /api/(feature-flags|deprecated-features|extensions)": TAGGED,
     r"\w+ /api/(users|user-limits|(topic-)?permissions|definitions|global-parameters)": ADMINS,
     r"GET /api/vhosts/{vhost}/(topic-)?permissions": ADMINS,
     r"(PUT|DELETE) /api/(vhosts|vhost-limits|operator-policies|cluster-name)": ADMINS,

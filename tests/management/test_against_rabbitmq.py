@@ -2,26 +2,11 @@
 
 import pytest
 
-from support.amqp_client import Connection, eventually, unique
-from support.management import Management
+from support.amqp_client import Connection, unique
 
 pytestmark = pytest.mark.rabbitmq
 
 MESSAGE = {"properties": {"priority": 1}, "payload": "订单", "payload_encoding": "string"}
-
-
-@pytest.fixture
-def reference(rabbitmq):
-    api = Management(rabbitmq.management_port)
-
-    def answers():
-        try:
-            return api.request("GET", "whoami").status == 200
-        except ConnectionError:
-            return False
-
-    eventually(answers, "RabbitMQ's management plugin")
-    return api
 
 
 def furnishing(name):
@@ -81,7 +66,7 @@ def test_replies_are_the_same(api, reference):
         ("GET", f"queues/{name}/absent", None),
         ("GET", f"queues/{name}?page=3", None),
         ("GET", f"aliveness-test/{name}", None),
-        ("GET", "health/checks/protocol-listener/amqp", None),
+        ("GET", "health/checks/virtual-hosts", None),
         ("DELETE", f"bindings/{name}/e/x/q/q/a.%2523", None),
         ("DELETE", f"queues/{name}/q/contents", None),
         ("DELETE", f"queues/{name}/q", None),

@@ -252,6 +252,30 @@ def one_message(shared_api):
 def test_bad_input_is_refused_and_changes_nothing(shared_api, status, method, path, body):
     before = shared_api.get("definitions")
     answer = shared_api.request(method, path, body)
-    assert (answer.status, answer.body.keys()) == (status, {"error", "reason"})
+    fields = {"error", "reason", "detail"} if status == 404 else {"error", "reason"}
+    assert (answer.status, answer.body.keys()) == (status, fields)
     assert shared_api.get("definitions") == before
     assert shared_api.get("queues/%2F/kept")["messages"] == 1
+
+
+def test_a_404_is_in_rabbitmqs_words_and_says_what_is_missing(api):
+    detail = "no queue 'absent' in vhost '/'"
+    refusal = {"error": "Object Not Found", "reason": "Not Found", "detail": detail}
+    assert api.request("GET", "queues/%2F/absent").body == refusal
+    assert api.request("HEAD", "queues/%2F/absent").status == 404
+    assert api.request("HEAD", "queues").status == 200
+    assert api.get("bindings/%2F/e/amq.topic/q/absent") == []
+
+
+def test_definitions_can_be_uploaded_as_a_form(api):
+    def upload(field, content, end=b"\r\n--edge--\r\n", path="definitions"):
+        head = f'--edge\r\nContent-Disposition: form-data; name="{field}"; filename="d"\r\n\r\n'
+        kind = {"Content-Type": "multipart/form-data; boundary=edge"}
+        return api.request("POST", path, head.encode() + content + end, kind).status
+
+    document = b'{"vhosts": [{"name": "shop"}]}'
+    assert (upload("other", document), upload("file", document[:9], end=b"")) == (400, 400)
+    assert upload("file", bytes(1_100_000), path="users/bulk-delete") == 413
+    assert len(api.get("vhosts")) == 1
+    assert upload("file", document) == 204
+    assert api.get("vhosts/shop")["name"] == "shop"

@@ -86,7 +86,8 @@ def test_bad_input_is_refused_and_moves_nothing(guest):
         (400, "POST", "exchanges/%2F/amq.topic/explain", {"headers": {"CC": "not a list"}}),
     ]:
         answer = guest(method, path, body)
-        assert (answer[0], set(answer[1])) == (status, {"error", "reason"}), (path, body)
+        fields = {"error", "reason", "detail"} if status == 404 else {"error", "reason"}
+        assert (answer[0], set(answer[1])) == (status, fields), (path, body)
     assert (guest("GET", "jobs")[1], guest("GET", f"{QUEUE}/messages")[1]["total"]) == ([], 1)
 
 

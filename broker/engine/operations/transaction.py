@@ -33,6 +33,9 @@ class Transaction:
     def operations(self) -> int:
         return len(self._open.publishes) + len(self._open.outcomes)
 
+    def publish_count(self) -> int:
+        return len(self._open.publishes)
+
     def memory_bytes(self) -> int:
         return self._open.memory_bytes
 

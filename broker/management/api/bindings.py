@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import quote
 
 from aiohttp import web
@@ -22,6 +22,7 @@ from leveret.broker.management.http.tables import Arguments, to_table
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
 from leveret.broker.management.pacing import paced
+from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.strings import short_string, to_bytes
 
 routes = ApiRoutes()
@@ -47,23 +48,25 @@ async def list_bindings(call: Call) -> object:
 
 @routes.get("/api/exchanges/{vhost}/{exchange}/bindings/source", Level.MANAGEMENT)
 async def list_outgoing(call: Call) -> object:
-    return await _listing(call, _outgoing(call.exchange()))
+    return await _listing_if_any(call, lambda: _outgoing(call.exchange()))
 
 
 @routes.get("/api/exchanges/{vhost}/{exchange}/bindings/destination", Level.MANAGEMENT)
 async def list_incoming(call: Call) -> object:
-    return await _listing(call, call.vhost().bindings_to(call.exchange()))
+    return await _listing_if_any(call, lambda: call.vhost().bindings_to(call.exchange()))
 
 
 @routes.get("/api/queues/{vhost}/{queue}/bindings", Level.MANAGEMENT)
 async def list_for_queue(call: Call) -> object:
-    return await _listing(call, [call.queue(), *call.vhost().bindings_to(call.queue())])
+    return await _listing_if_any(
+        call, lambda: [call.queue(), *call.vhost().bindings_to(call.queue())]
+    )
 
 
 @routes.get(_TO_QUEUE, Level.MANAGEMENT)
 @routes.get(_TO_EXCHANGE, Level.MANAGEMENT)
 async def list_between(call: Call) -> object:
-    return await _listing(call, _between(call))
+    return await _listing_if_any(call, lambda: _between(call))
 
 
 @routes.post(_TO_QUEUE, Level.MANAGEMENT)
@@ -109,6 +112,17 @@ async def preview_unbinding(call: Call) -> object:
 
 async def _listing(call: Call, bindings: Iterable[_Shown]) -> object:
     return await listing(call, bindings, _describe, lambda b: _as_binding(b).destination.name)
+
+
+async def _listing_if_any(call: Call, find: Callable[[], Iterable[_Shown]]) -> object:
+    """As in RabbitMQ, what does not exist has no bindings, so that tools can tidy up after it."""
+    try:
+        bindings = find()
+    except ChannelError as error:
+        if error.reply != Reply.NOT_FOUND:
+            raise
+        bindings = []
+    return await _listing(call, bindings)
 
 
 def _outgoing(exchange: Exchange) -> Iterable[_Shown]:

@@ -1,6 +1,8 @@
 """Connections, channels and consumers. Without the monitoring tag, a user sees only its own."""
 
+import asyncio
 from functools import partial
+from typing import cast
 
 from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.operations.session import Session
@@ -14,7 +16,14 @@ from leveret.broker.management.http.replies import not_authorised, not_found
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
-from leveret.broker.management.monitoring.figures import CLIENT_STATS, figures, message_stats
+from leveret.broker.management.monitoring.certificates import describe_tls
+from leveret.broker.management.monitoring.figures import (
+    CHANNEL_STATS,
+    by_partner,
+    figures,
+    idle_since,
+    message_stats,
+)
 from leveret.broker.management.monitoring.rates import OCTETS, octet_counts
 from leveret.broker.management.pacing import paced
 from leveret.protocol.content.errors import ConnectionFault, Reply
@@ -76,6 +85,7 @@ async def show_channel(call: Call) -> object:
         if _channel_name(channel) == name:
             consumers = channel.deliveries.consumers.values()
             details = {"consumer_details": [describe_consumer(call, each) for each in consumers]}
+            details |= by_partner("publishes", "deliveries")
             return single(call, _describe_channel(call, channel) | details)
     raise not_found(f"no channel '{name}'")
 
@@ -119,7 +129,7 @@ def describe_consumer(call: Call, consumer: Consumer) -> Json:
     if isinstance(consumer, ClientConsumer):
         channel = consumer.channel
         described["consumer_timeout"] = consumer.ack_timeout_ms
-        described["channel_details"] = _connection_details(channel.connection) | {
+        described["channel_details"] = connection_details(channel.connection) | {
             "name": _channel_name(channel),
             "number": channel.number,
             "connection_name": channel.connection.peer.name,
@@ -167,7 +177,7 @@ def _ends(connection: ClientConnection) -> list[tuple[str, int]]:
     return [(host.strip("[]"), int(port)) for host, _, port in ends]
 
 
-def _connection_details(connection: ClientConnection) -> Json:
+def connection_details(connection: ClientConnection) -> Json:
     host, port = _ends(connection)[0]
     return {"name": connection.peer.name, "peer_host": host, "peer_port": port}
 
@@ -175,17 +185,20 @@ def _connection_details(connection: ClientConnection) -> Json:
 def _describe_connection(call: Call, connection: ClientConnection) -> Json:
     hub, agreed, session = connection.hub, connection.describe(), _session(connection)
     host, port = _ends(connection)[1]
+    transport = cast("asyncio.Transport", connection.transport)
     state = "blocking" if hub.alarms.reason else "flow" if connection.is_held_back() else "running"
-    described = _connection_details(connection) | {
+    described = connection_details(connection) | {
         "host": host,
         "port": port,
         "node": call.context.node_name,
         "vhost": session.vhost.name,
         "user": session.access.user.name,
+        "user_who_performed_action": session.access.user.name,
         "state": "blocked" if connection in hub.blocked else state,
         "type": "network",
         "protocol": agreed.protocol,
         "ssl": connection.peer.is_tls,
+        **describe_tls(transport.get_extra_info("ssl_object")),
         "auth_mechanism": agreed.mechanism,
         "connected_at": connection.since_ms,
         "channels": connection.count_channels(),
@@ -193,8 +206,12 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
         "frame_max": agreed.frame_max,
         "timeout": agreed.heartbeat_s,
         "client_properties": to_json(agreed.client_properties),
-        **figures(OCTETS, octet_counts(connection), call.context.rates.of(connection, len(OCTETS))),
     }
+    if not call.wanted_stats.disable_stats:
+        rates = call.context.rates.of(connection, len(OCTETS))
+        described |= figures(OCTETS, octet_counts(connection), rates)
+        described |= {"recv_cnt": connection.reads, "send_cnt": connection.outbox.writes}
+        described["send_pend"] = connection.outbox.memory_bytes()
     if isinstance(name := agreed.client_properties.get("connection_name"), str):
         described["user_provided_name"] = name
     return described
@@ -205,25 +222,30 @@ def _channel_name(channel: ClientChannel) -> str:
 
 
 def _describe_channel(call: Call, channel: ClientChannel) -> Json:
-    deliveries, confirms = channel.deliveries, channel.confirms
+    deliveries, confirms, transaction = channel.deliveries, channel.confirms, channel.transaction
+    uncommitted = transaction.publish_count() if transaction else 0
     return {
         "name": _channel_name(channel),
         "number": channel.number,
         "node": call.context.node_name,
         "vhost": channel.session.vhost.name,
         "user": channel.session.access.user.name,
+        "user_who_performed_action": channel.session.access.user.name,
         "state": "closing"
         if not channel.is_open
         else "flow"
         if channel.is_blocked()
         else "running",
-        "connection_details": _connection_details(channel.connection),
+        "connection_details": connection_details(channel.connection),
         "confirm": confirms is not None,
-        "transactional": channel.transaction is not None,
+        "transactional": transaction is not None,
+        "messages_uncommitted": uncommitted,
+        "acks_uncommitted": transaction.operations() - uncommitted if transaction else 0,
         "consumer_count": len(deliveries.consumers),
         "prefetch_count": deliveries.prefetch_count,
         "global_prefetch_count": deliveries.global_prefetch.count,
         "messages_unacknowledged": len(deliveries.unacked),
         "messages_unconfirmed": confirms.unconfirmed() if confirms else 0,
-        **message_stats(call.context.rates, channel.traffic, CLIENT_STATS),
+        **message_stats(call.context.rates, channel.traffic, CHANNEL_STATS),
+        **idle_since(call.context.rates, channel.traffic, channel.since_ms),
     }

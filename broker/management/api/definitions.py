@@ -25,6 +25,7 @@ _DOCUMENT_BYTES = 32 * MIB
 
 
 @routes.get("/api/definitions", Level.ADMINISTRATOR)
+@routes.get("/api/all-configuration", Level.ADMINISTRATOR)
 async def export_node(call: Call) -> object:
     return streamed(_document(exporting.node_sections(call.node)))
 
@@ -35,6 +36,7 @@ async def export_vhost(call: Call) -> object:
 
 
 @routes.post("/api/definitions", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
+@routes.post("/api/all-configuration", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 @routes.post("/api/definitions/{vhost}", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
 async def import_definitions(call: Call) -> object:
     async with call.context.import_lock:

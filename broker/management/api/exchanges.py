@@ -6,7 +6,8 @@ from msgspec import Struct, field
 
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.management.api.queues import current_resource, describe_resource
+from leveret.broker.management.api.queue_figures import describe_resource
+from leveret.broker.management.api.queues import current_resource
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import listing, single
 from leveret.broker.management.http.replies import stored
@@ -14,7 +15,7 @@ from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.http.tables import Arguments, to_table
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
-from leveret.broker.management.monitoring.figures import figures
+from leveret.broker.management.monitoring.figures import by_partner, figures
 from leveret.broker.management.monitoring.rates import TRAFFIC
 
 routes = ApiRoutes()
@@ -43,7 +44,8 @@ async def list_exchanges(call: Call) -> object:
 async def show_exchange(call: Call) -> object:
     exchange = call.exchange()
     current = current_resource("exchange", exchange.name, exchange)
-    return current.show(single(call, _describe(call, exchange)))
+    described = _describe(call, exchange) | by_partner("incoming", "outgoing")
+    return current.show(single(call, described))
 
 
 @routes.put("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
@@ -92,7 +94,7 @@ def _describe(call: Call, exchange: Exchange) -> Json:
     if exchange.delay_queue is not None:
         described["messages_delayed"] = exchange.delay_queue.ready_count()
     traffic = exchange.traffic
-    if traffic.publish:
+    if traffic.publish and not call.wanted_stats.disable_stats:
         rates = dict(zip(TRAFFIC, call.context.rates.of(traffic, len(TRAFFIC)), strict=True))
         described["message_stats"] = figures(
             ("publish_in", "publish_out"),

@@ -1,17 +1,26 @@
 """Health checks: 200 and `{"status": "ok"}`, or 503 and the reason."""
 
-from leveret.broker.management.api.overview import alarms, listeners
+import re
+
+from leveret.broker.definitions.exporting import Json
+from leveret.broker.management.api.nodes import check_node
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.replies import bad_request, reply
 from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.monitoring.monitor import queues_of
+from leveret.broker.management.monitoring.node import alarms, listeners
+from leveret.broker.management.pacing import paced
 
 routes = ApiRoutes()
 
 _CHECKS = "/api/health/checks/"
+_LEADERLESS = _CHECKS + "quorum-queues-without-elected-leaders/"
 _OK = {"status": "ok"}
+_DAY_S = 86_400
+_UNIT_DAYS = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 _PROTOCOL_ALIASES = {
-    "amqp091": "amqp",
-    "amqp0-9-1": "amqp",
+    **dict.fromkeys(("amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1"), "amqp"),
+    **dict.fromkeys(("http1", "http1.1", "http_api", "management", "management_ui", "ui"), "http"),
     "amqps": "amqp/ssl",
     "prometheus": "http/prometheus",
 }
@@ -26,18 +35,37 @@ async def check_alarms(call: Call) -> object:
 
 @routes.get(_CHECKS + "is-in-service", Level.MANAGEMENT)
 @routes.get(_CHECKS + "virtual-hosts", Level.MANAGEMENT)
+@routes.get(_CHECKS + "metadata-store/initialized", Level.MANAGEMENT)
+@routes.get(_LEADERLESS + "all-vhosts", Level.MANAGEMENT)
+@routes.get(_LEADERLESS + "all-vhosts/pattern/{pattern}", Level.MANAGEMENT)
+@routes.get(_LEADERLESS + "vhost/{vhost}", Level.MANAGEMENT)
+@routes.get(_LEADERLESS + "vhost/{vhost}/pattern/{pattern}", Level.MANAGEMENT)
 @routes.get("/api/healthchecks/node", Level.MANAGEMENT)
 async def check_running(call: Call) -> object:
-    """Virtual hosts share one store, so they run and fail together."""
+    """Definitions and queues share one store and one leader, so they run and fail together."""
     if call.runtime.failure is not None:
         return _failed("the store has failed")
     return _failed("the node is stopping") if call.node.stopping else _OK
+
+
+@routes.get("/api/healthchecks/node/{node}", Level.MANAGEMENT)
+async def check_member(call: Call) -> object:
+    check_node(call)
+    members = call.context.members()
+    if any(each.name == call.path["node"] and not each.is_connected for each in members):
+        return _failed("the node is not linked to the leader")
+    return await check_running(call)
 
 
 @routes.get("/api/aliveness-test/{vhost}", Level.MANAGEMENT)
 async def check_vhost(call: Call) -> object:
     call.vhost()
     return await check_running(call)
+
+
+@routes.get(_CHECKS + "metadata-store/initialized/with-data", Level.MANAGEMENT)
+async def check_definitions(call: Call) -> object:
+    return await check_running(call) if call.node.vhosts else _failed("there is no virtual host")
 
 
 @routes.get(_CHECKS + "ready-to-serve-clients", Level.MANAGEMENT)
@@ -49,26 +77,73 @@ async def check_room(call: Call) -> object:
     return await check_running(call)
 
 
+@routes.get(_CHECKS + "node-is-quorum-critical", Level.MANAGEMENT)
+async def check_successors(call: Call) -> object:
+    """Whether the other nodes could confirm publishes if this one stopped."""
+    members, needed = call.context.members(), call.context.server.settings.min_in_sync
+    if not members:
+        return {**_OK, "reason": "single node cluster"}
+    if sum(each.is_in_sync and each.is_connected for each in members[1:]) >= needed:
+        return _OK
+    queues = [
+        {"name": q.name, "virtual_host": q.vhost.name, "readable_name": q.describe()}
+        | {"type": q.type.name}
+        async for q in paced(queues_of(call.vhosts()))
+        if q.stored
+    ]
+    return _failed(f"without this node, fewer than {needed} would be in sync", queues=queues)
+
+
+@routes.get(_CHECKS + "reached-target-cluster-size", Level.MANAGEMENT)
+async def check_size(call: Call) -> object:
+    members, target = call.context.members(), call.context.server.settings.min_in_sync
+    online = sum(each.is_connected for each in members)
+    if members and online < target:
+        return _failed(f"{online} of {target} nodes are online", online=online, target=target)
+    return _OK
+
+
 @routes.get(_CHECKS + "port-listener/{port}", Level.MANAGEMENT)
 async def check_port(call: Call) -> object:
-    try:
-        port = int(call.path["port"])
-    except ValueError:
-        raise bad_request("the port must be a number") from None
-    return _check_listener(call, "port", port)
+    port, active = _number(call, "port"), _active(call, "port")
+    if port not in active:
+        return _failed("No active listener", missing=port, ports=active)
+    return {**_OK, "port": port}
 
 
-@routes.get(_CHECKS + "protocol-listener/{protocol}", Level.MANAGEMENT)
-async def check_protocol(call: Call) -> object:
-    protocol = call.path["protocol"].lower()
-    return _check_listener(call, "protocol", _PROTOCOL_ALIASES.get(protocol, protocol))
+@routes.get(_CHECKS + "protocol-listener/{protocols}", Level.MANAGEMENT)
+async def check_protocols(call: Call) -> object:
+    wanted = {_PROTOCOL_ALIASES.get(p, p) for p in call.path["protocols"].lower().split(",")}
+    active = _active(call, "protocol")
+    if missing := sorted(wanted.difference(active)):
+        return _failed("No active listener", missing=missing, protocols=active)
+    return {**_OK, "protocols": active}
 
 
-def _check_listener(call: Call, field: str, wanted: object) -> object:
-    active = sorted({listener[field] for listener in listeners(call.context)})
-    if wanted in active:
-        return {**_OK, field: wanted}
-    return _failed("No active listener", missing=wanted, **{f"{field}s": active})
+@routes.get(_CHECKS + "certificate-expiration/{within}/{unit}", Level.MANAGEMENT)
+async def check_certificates(call: Call) -> object:
+    """Those that were loaded, whatever their files hold by now."""
+    days = _UNIT_DAYS.get(call.path["unit"].lower())
+    if days is None:
+        raise bad_request(f"the unit must be one of {', '.join(_UNIT_DAYS)}")
+    within_s = _number(call, "within") * days * _DAY_S
+    expired: list[Json] = []
+    for file in call.context.certificates:
+        if ends := file.ends_of_invalid(within_s):
+            kind = "cacertfile" if file.setting.endswith("_ca") else "certfile"
+            place = {"node": call.context.node_name, "setting": file.setting}
+            expired.append(place | {kind: str(file.path), f"{kind}_expires_on": ends})
+    return _failed("Certificates expiring", expired=expired) if expired else _OK
+
+
+def _number(call: Call, part: str) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,9}", call.path[part]):
+        raise bad_request(f"'{part}' in the path must be a number of up to nine digits")
+    return int(call.path[part])
+
+
+def _active(call: Call, field: str) -> list[object]:
+    return sorted({listener[field] for listener in listeners(call.context)})
 
 
 def _failed(reason: str, **details: object) -> object:

@@ -28,7 +28,13 @@ async def list_shovels(call: Call) -> object:
 
 @routes.get(_SHOVEL, Level.MANAGEMENT)
 async def show_shovel(call: Call) -> object:
-    return _describe_shovel(call, _shovel(call))
+    """Its definition may hold passwords, so only those who could read that as a parameter do."""
+    shovel = _shovel(call)
+    described = _describe_shovel(call, shovel) | {"component": "shovel"}
+    may_read = Level.POLICYMAKER.admits(call.user) and call.user.may_enter(shovel.vhost.name)
+    if may_read or Level.ADMINISTRATOR.admits(call.user):
+        described["value"] = shovel.vhost.parameters.of("shovel").get(shovel.name)
+    return described
 
 
 @routes.delete(_SHOVEL, Level.POLICYMAKER)
@@ -112,6 +118,7 @@ def _describe_shovel(call: Call, shovel: Shovel) -> Json:
     described = _describe(call, shovel) | {
         "name": shovel.name,
         "type": "dynamic",
+        "blocked_status": "blocked" if shovel.relay.hindrance else "running",
         "state": "flow" if shovel.relay.hindrance else shovel.state.value,
         "src_protocol": "amqp091",
         "src_uri": _source_uri(shovel),
@@ -132,6 +139,13 @@ def _describe_federation(call: Call, link: FederationLink) -> Json:
         "upstream_exchange": link.upstream_exchange,
         "uri": _source_uri(link),
         "status": link.state.value,
+        "local_channel": {
+            "messages_unconfirmed": link.pending,
+            "message_stats": {
+                "publish": link.relay.forwarded + link.pending,
+                "confirm": link.relay.forwarded,
+            },
+        },
     }
     if link.state is LinkState.DOWN:
         described |= {"status": "error", "error": link.last_error}

@@ -49,7 +49,7 @@ async def list_parameters(call: Call) -> object:
         _describe_parameter(vhost, component, name)
         for vhost in _vhosts(call)
         for component, values in vhost.parameters.values.items()
-        if component == wanted or (wanted is None and component not in (POLICY, OPERATOR_POLICY))
+        if component == wanted or (wanted is None and component != POLICY)
         for name in sorted(values)
     ]
     return await rows(call, parameters)

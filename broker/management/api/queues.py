@@ -1,18 +1,15 @@
 """Queues."""
 
-from datetime import UTC, datetime
 from functools import partial
 from operator import attrgetter
 
 from msgspec import Struct, field
 
-from leveret.broker.definitions.exporting import Json, resource_entry, to_json
+from leveret.broker.definitions.exporting import to_json
 from leveret.broker.engine.core.resource import Resource
-from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
-from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
-from leveret.broker.engine.vhosts.vhost import host_of
 from leveret.broker.management.api.connections import describe_consumer
+from leveret.broker.management.api.queue_figures import QueueFigures
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
 from leveret.broker.management.http.listing import listing, single
@@ -21,13 +18,7 @@ from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.http.tables import Arguments, to_table
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
-from leveret.broker.management.monitoring.figures import QUEUE_STATS, depth_figures, message_stats
-from leveret.broker.management.monitoring.rates import (
-    DEPTH,
-    INTERVAL_S,
-    depth_counts,
-    traffic_counts,
-)
+from leveret.broker.management.monitoring.figures import by_partner
 from leveret.broker.management.pacing import paced
 
 routes = ApiRoutes()
@@ -45,20 +36,25 @@ class _QueueConditions(Struct):
 
 
 @routes.get("/api/queues", Level.MANAGEMENT)
+@routes.get("/api/queues/detailed", Level.MANAGEMENT)
 @routes.get("/api/queues/{vhost}", Level.MANAGEMENT)
 async def list_queues(call: Call) -> object:
     by_name = partial(sorted, key=attrgetter("name"))
     queues = [queue for vhost in call.vhosts() for queue in by_name(vhost.queues.values())]
-    return await listing(call, queues, partial(describe_queue, call))
+    figures = QueueFigures(call)
+    return await listing(call, queues, figures.describe, costly=figures.costly)
 
 
 @routes.get("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def show_queue(call: Call) -> object:
-    queue = call.queue()
-    described = describe_queue(call, queue)
-    described["consumer_details"] = [
-        describe_consumer(call, consumer) async for consumer in paced(list(queue.consumers.all))
-    ]
+    queue, figures = call.queue(), QueueFigures(call)
+    described = figures.describe(queue)
+    if figures.costly.is_shown(call):
+        described |= await figures.costly.read(queue)
+    if not call.wanted_stats.disable_stats:
+        consumers = paced(list(queue.consumers.all))
+        described["consumer_details"] = [describe_consumer(call, each) async for each in consumers]
+        described |= by_partner("incoming", "deliveries")
     return current_resource("queue", queue.name, queue).show(single(call, described))
 
 
@@ -119,6 +115,11 @@ async def preview_purge(call: Call) -> object:
     return await previews.of_deletion(Loss.of_purge(queue))
 
 
+@routes.post("/api/rebalance/queues", Level.ADMINISTRATOR)
+async def rebalance(call: Call) -> None:
+    """One node leads every queue, so as on a single RabbitMQ node there is none to move."""
+
+
 def current_resource(kind: str, name: str, resource: Resource | None) -> Current:
     """Neither a queue nor an exchange can be changed, but one can be deleted and declared anew."""
     if resource is None:
@@ -127,53 +128,3 @@ def current_resource(kind: str, name: str, resource: Resource | None) -> Current
     if isinstance(resource, Exchange):
         declared += [resource.type_name, resource.internal]
     return Current(f"{kind} '{name}'", declared)
-
-
-def describe_resource(resource: Resource, target: str) -> Json:
-    """What queues and exchanges have in common. `target` is as for `Policies.match`."""
-    policies = host_of(resource).policies
-    described = resource_entry(resource)
-    described |= {"vhost": resource.vhost.name, "arguments": to_json(resource.arguments)}
-    for component in (POLICY, OPERATOR_POLICY) if resource.name else ():
-        if policy := policies.match(component, resource.name, target):
-            described[component] = policy.name
-    return described
-
-
-def describe_queue(call: Call, queue: Queue) -> Json:
-    rates, kind = call.context.rates, queue.type.name
-    consumers, ready_bytes = queue.consumers.all, queue.ready_bytes()
-    first = next(iter(consumers), None)
-    described = {
-        "policy": None,
-        "operator_policy": None,
-        **describe_resource(queue, kind),
-        "type": kind,
-        "node": call.context.node_name,
-        "state": "running",
-        "exclusive": queue.owner is not None,
-        "effective_policy_definition": host_of(queue).policies.definition(queue.name, kind),
-        "consumers": len(consumers),
-        "exclusive_consumer_tag": first.tag if first is not None and first.exclusive else None,
-        "single_active_consumer_tag": _single_active_tag(queue),
-        "message_bytes": ready_bytes + queue.unacked_bytes,
-        "message_bytes_ready": ready_bytes,
-        "message_bytes_unacknowledged": queue.unacked_bytes,
-        **depth_figures(depth_counts(queue), rates.of(queue, len(DEPTH))),
-        **message_stats(rates, queue.traffic, QUEUE_STATS),
-    }
-    if queue.retries is not None or queue.options.retry_delay_ms > 0:
-        described["messages_retrying"] = queue.retrying_count()
-    if queue.options.at_least_once:
-        described["messages_dlx"] = queue.refused_letter_count()
-    if queue.deduplicator is not None or queue.options.deduplicates:
-        described["messages_deduplicated"] = queue.deduplicator.repeats if queue.deduplicator else 0
-    used_s = rates.changed_s(queue.traffic, traffic_counts(queue.traffic)) or queue.since_ms / 1000
-    if datetime.now(UTC).timestamp() - used_s > 2 * INTERVAL_S:
-        described["idle_since"] = datetime.fromtimestamp(used_s, UTC).isoformat("T", "milliseconds")
-    return described
-
-
-def _single_active_tag(queue: Queue) -> str | None:
-    consumers = queue.consumers.all if queue.options.single_active else ()
-    return next((consumer.tag for consumer in consumers if consumer.is_active()), None)

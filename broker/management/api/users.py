@@ -117,7 +117,7 @@ async def list_limits(call: Call) -> object:
 
 @routes.put("/api/user-limits/{user}/{limit}", Level.ADMINISTRATOR)
 async def set_limit(call: Call) -> None:
-    user, value = _user(call), call.body(Limit).value
+    user, value = _grantee(call), call.body(Limit).value
     admin.set_user_limits(call.node, user.name, user.limits | {call.path["limit"]: value})
 
 
@@ -142,7 +142,7 @@ async def show_permissions(call: Call) -> object:
 
 @routes.put("/api/permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def set_permissions(call: Call) -> object:
-    user, vhost, given = _user(call), call.vhost().name, call.body(_Permissions)
+    user, vhost, given = _grantee(call), call.vhost().name, call.body(_Permissions)
     _current_access(call, _permissions).check(call)
     is_new = not user.may_enter(vhost)
     admin.set_permissions(
@@ -172,7 +172,7 @@ async def show_topic_permissions(call: Call) -> object:
 
 @routes.put("/api/topic-permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def set_topic_permissions(call: Call) -> object:
-    user, vhost, given = _user(call), call.vhost().name, call.body(_TopicPermissions)
+    user, vhost, given = _grantee(call), call.vhost().name, call.body(_TopicPermissions)
     _current_access(call, _topic_permissions).check(call)
     is_new = given.exchange not in user.topic_permissions.get(vhost, {})
     admin.set_topic_permissions(
@@ -192,6 +192,14 @@ async def clear_topic_permissions(call: Call) -> None:
 
 def _user(call: Call) -> User:
     return admin.find_user(call.node, call.path["user"])
+
+
+def _grantee(call: Call) -> User:
+    """RabbitMQ answers 400, and not 404, to setting what belongs to a missing user or host."""
+    for kind, known in (("user", call.node.users), ("vhost", call.node.vhosts)):
+        if kind in call.path and call.path[kind] not in known:
+            raise bad_request(f"vhost_or_user_not_found: no {kind} '{call.path[kind]}'")
+    return _user(call)
 
 
 def _users(call: Call) -> list[User]:

@@ -9,21 +9,23 @@ from leveret.broker.engine.operations import admin
 from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.api import protection
+from leveret.broker.management.api.nodes import check_node
 from leveret.broker.management.api.users import Limit
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
 from leveret.broker.management.http.listing import rows, single
-from leveret.broker.management.http.replies import Refusal, bad_request, stored
+from leveret.broker.management.http.replies import bad_request, stored
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
 from leveret.broker.management.monitoring.figures import (
-    CLIENT_STATS,
+    VHOST_STATS,
     depth_figures,
     depth_of,
+    figures,
     message_stats,
 )
-from leveret.broker.management.monitoring.rates import DEPTH
+from leveret.broker.management.monitoring.rates import DEPTH, OCTETS, octet_counts, total
 from leveret.broker.management.pacing import paced
 
 routes = ApiRoutes()
@@ -87,12 +89,16 @@ async def preview_deletion(call: Call) -> object:
     return await previews.of_deletion(Loss.of_vhost(call.node, call.vhost()))
 
 
+@routes.post("/api/vhosts/{vhost}/start/{node}", Level.ADMINISTRATOR)
+async def start_vhost(call: Call) -> None:
+    """A virtual host runs for as long as its node does, so it has been started."""
+    call.vhost()
+    check_node(call)
+
+
 @routes.post(_PROTECTION, Level.ADMINISTRATOR)
 async def protect(call: Call) -> None:
-    name = call.path["vhost"]
-    if name not in call.node.vhosts:  # RabbitMQ names this error unlike its other 404s.
-        raise Refusal(404, "not_found", f"no vhost '{name}'")
-    admin.put_vhost(call.node, name, protected_from_deletion=True)
+    admin.put_vhost(call.node, call.vhost().name, protected_from_deletion=True)
 
 
 @routes.delete(_PROTECTION, Level.ADMINISTRATOR)
@@ -137,12 +143,23 @@ def _current(call: Call) -> Current:
 
 async def _describe(call: Call, vhost: VirtualHost) -> Json:
     rates, metadata = call.context.rates, vhost_metadata(vhost)
-    return {
+    described = {
         "name": vhost.name,
         **metadata,
         "metadata": metadata,
         "tracing": False,
         "cluster_state": {call.context.node_name: "running"},
+    }
+    if call.wanted_stats.disable_stats:
+        return described
+    clients = list(call.node.clients.of(vhost))
+    octets = [(octet_counts(each), rates.of(each, len(OCTETS))) async for each in paced(clients)]
+    return described | {
+        **figures(
+            OCTETS,
+            total((counts for counts, _ in octets), len(OCTETS)),
+            total((changes for _, changes in octets), len(OCTETS)),
+        ),
         **depth_figures(await depth_of(vhost), rates.of(vhost, len(DEPTH))),
-        **message_stats(rates, vhost.traffic, CLIENT_STATS),
+        **message_stats(rates, vhost.traffic, VHOST_STATS),
     }

@@ -14,11 +14,17 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.http.context import Context
-from leveret.broker.management.http.replies import bad_request
+from leveret.broker.management.http.replies import CHANGES, bad_request, not_found_to_change
 from leveret.broker.management.http.routes import Level
 from leveret.protocol.content.strings import short_string
 
 T = TypeVar("T")
+
+
+class WantedStats(msgspec.Struct):
+    disable_stats: bool = False
+    enable_queue_totals: bool = False
+    """Keep the depths of queues even so."""
 
 
 class Call:
@@ -55,11 +61,18 @@ class Call:
         return self.path[part]
 
     @cached_property
+    def wanted_stats(self) -> WantedStats:
+        return self.query(WantedStats)
+
+    @cached_property
     def sees_all(self) -> bool:
         return Level.MONITORING.admits(self.user)
 
     def vhost(self) -> VirtualHost:
-        return find_vhost(self.node, self.path["vhost"])
+        name = self.path["vhost"]
+        if name not in self.node.vhosts and self.request.method in CHANGES:
+            raise not_found_to_change(f"no vhost '{name}'", "vhost_not_found")
+        return find_vhost(self.node, name)
 
     def vhosts(self) -> list[VirtualHost]:
         """The one in the path, or else all that the user can see."""

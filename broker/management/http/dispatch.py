@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from aiohttp import web
+from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
@@ -41,6 +41,7 @@ def middleware(runtime: Runtime) -> Middleware:
 async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> web.StreamResponse:
     guard.check_origin(context, request)
     user = guard.log_in(context, request)
+    guard.count_login(context, request, user.name, succeeded=True)
     guard.authorise(user, route, request.match_info.get("vhost"))
     context.acceptor.note_login(request.transport)
     data = b""
@@ -67,11 +68,28 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
 async def _read(context: Context, request: web.Request) -> bytes:
     try:
         async with asyncio.timeout(context.server.settings.body_timeout / 1000):
-            return await request.read()
+            is_form = request.content_type == "multipart/form-data"
+            return await (_read_file_field(request) if is_form else request.read())
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
         raise web.HTTPBadRequest from None
+
+
+async def _read_file_field(request: web.Request) -> bytes:
+    """Definitions may be uploaded as a form, as by `curl -F file=@definitions.json`."""
+    data = bytearray()
+    try:
+        async for part in await request.multipart():
+            if isinstance(part, BodyPartReader) and part.name == "file":
+                while chunk := await part.read_chunk():
+                    data += chunk
+                    if len(data) > request.client_max_size:
+                        raise web.HTTPRequestEntityTooLarge(request.client_max_size, len(data))
+                return bytes(data)
+    except (ValueError, AssertionError, RuntimeError) as error:  # aiohttp raises all three.
+        raise bad_request(f"invalid form: {error}") from None
+    raise bad_request("the form has no field named 'file'")
 
 
 async def _answer_errors(
@@ -87,7 +105,7 @@ async def _answer_errors(
     except Refusal as refusal:
         return refusal.response()
     except AmqpError as error:
-        return refusal_for(error).response()
+        return refusal_for(error, request.method).response()
     except DefinitionsError as error:
         return bad_request(str(error)).response()
     except web.HTTPNotFound:

@@ -88,7 +88,13 @@ def log_in(context: Context, request: web.Request) -> User:
         return log_in_with_password(context.server.runtime.node.users, peer, name, password, "HTTP")
     except AmqpError as error:
         log.warning("%s: %s", peer.name, printable(error.reason))
+        count_login(context, request, name, succeeded=False)
         raise LoginFailed(error.reason) from None
+
+
+def count_login(context: Context, request: web.Request, name: str, *, succeeded: bool) -> None:
+    host = _connected_peer(context, request).host()
+    context.server.runtime.hub.login_attempts.count("http", host, name, succeeded=succeeded)
 
 
 def authorise(user: User, route: ApiRoute, vhost: str | None) -> None:

@@ -1,9 +1,10 @@
 """Lists with RabbitMQ's filters, sorting, paging and `columns`, described and sent in slices."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from operator import attrgetter, itemgetter
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from aiohttp import web
 from msgspec import Meta, Struct
@@ -33,11 +34,25 @@ class _Query(Struct):
     columns: _Text = ""
 
 
+@dataclass(frozen=True)
+class Costly(Generic[T]):
+    """Figures that may take many slices, and are read only if a request shows or sorts them."""
+
+    fields: frozenset[str]
+    read: Callable[[T], Awaitable[Json]]
+
+    def is_shown(self, call: Call) -> bool:
+        paths = _paths(call.query(_Query).columns)
+        is_chosen = not paths or any(path[0] in self.fields for path in paths)
+        return is_chosen and not call.wanted_stats.disable_stats
+
+
 async def listing(
     call: Call,
     items: Iterable[T],
     describe: Callable[[T], Json],
     name: Callable[[T], str] = attrgetter("name"),
+    costly: Costly[T] | None = None,
 ) -> object:
     """Unless they must be sorted by a figure, only the items that are sent are described."""
     query = call.query(_Query)
@@ -46,20 +61,23 @@ async def listing(
         chosen = await _filtered(everything, name, query)
     if query.sort:
         path = query.sort.split(".")
-        keyed = [(_rank(describe(item), path), item) async for item in paced(chosen)]
-        chosen = [item for _, item in sorted(keyed, key=itemgetter(0))]
+        source = costly if costly and path[0] in costly.fields else None
+        ranks = [_rank(row, path) async for row in _described(chosen, describe, source)]
+        chosen = [item for _, item in sorted(zip(ranks, chosen, strict=True), key=itemgetter(0))]
     if query.sort_reverse:
         chosen = chosen[::-1]
     select = _selector(query.columns)
+    shown = costly if costly and costly.is_shown(call) else None
     if query.page is None:
-        return streamed(json_array(select(describe(item)) for item in chosen))
+        return streamed(_chunks(select(row) async for row in _described(chosen, describe, shown)))
 
     page_count = -(-len(chosen) // query.page_size)
     if query.page > max(1, page_count):
         problem = f"there is no page {query.page} of {len(chosen)} items, {query.page_size} a page"
         raise Refusal(400, "page_out_of_range", problem)
     start = (query.page - 1) * query.page_size
-    page = [select(describe(item)) async for item in paced(chosen[start : start + query.page_size])]
+    on_page = chosen[start : start + query.page_size]
+    page = [select(row) async for row in _described(on_page, describe, shown)]
     return {
         "items": page,
         "item_count": len(page),
@@ -84,9 +102,20 @@ def streamed(chunks: AsyncIterator[bytes]) -> web.Response:
     return web.Response(body=chunks, content_type=JSON_TYPE)
 
 
-async def json_array(values: Iterable[object]) -> AsyncIterator[bytes]:
+def json_array(values: Iterable[object]) -> AsyncIterator[bytes]:
+    return _chunks(paced(values))
+
+
+async def _described(
+    items: list[T], describe: Callable[[T], Json], costly: Costly[T] | None
+) -> AsyncIterator[Json]:
+    async for item in paced(items):
+        yield describe(item) | await costly.read(item) if costly else describe(item)
+
+
+async def _chunks(values: AsyncIterator[object]) -> AsyncIterator[bytes]:
     chunk, separator = bytearray(b"["), b""
-    async for value in paced(values):
+    async for value in values:
         chunk += separator + encode(value)
         separator = b","
         if len(chunk) >= _CHUNK_BYTES:
@@ -120,8 +149,12 @@ def _rank(value: Any, path: list[str]) -> tuple[int, Any]:
     return (1, value) if isinstance(value, (int, float)) else (2, str(value))
 
 
+def _paths(columns: str) -> list[list[str]]:
+    return [column.strip().split(".") for column in columns.split(",") if column.strip()]
+
+
 def _selector(columns: str) -> Callable[[Json], Json]:
-    paths = [column.strip().split(".") for column in columns.split(",") if column.strip()]
+    paths = _paths(columns)
     return (lambda row: _select(row, paths)) if paths else (lambda row: row)
 
 

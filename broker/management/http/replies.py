@@ -7,6 +7,7 @@ from leveret.broker.definitions.exporting import Json, to_json
 from leveret.protocol.content.errors import AmqpError, Reply
 
 JSON_TYPE = "application/json"
+CHANGES = ("PUT", "POST")
 _REPORT = "return=representation"
 
 
@@ -33,13 +34,19 @@ def not_found(detail: str) -> Refusal:
     return Refusal(404, "Object Not Found", "Not Found", detail=detail)
 
 
+def not_found_to_change(detail: str, reason: str = "") -> Refusal:
+    """RabbitMQ words the 404 of a PUT or a POST unlike its others."""
+    return Refusal(404, "not_found", reason or detail, detail=detail)
+
+
 def precondition_failed(reason: str) -> Refusal:
     return Refusal(412, "precondition_failed", reason)
 
 
-def refusal_for(error: AmqpError) -> Refusal:
-    kinds = {Reply.ACCESS_REFUSED: not_authorised, Reply.NOT_FOUND: not_found}
-    return kinds.get(error.reply, bad_request)(error.reason)
+def refusal_for(error: AmqpError, method: str) -> Refusal:
+    if error.reply == Reply.NOT_FOUND:
+        return not_found_to_change(error.reason) if method in CHANGES else not_found(error.reason)
+    return (not_authorised if error.reply == Reply.ACCESS_REFUSED else bad_request)(error.reason)
 
 
 def encode(value: object) -> bytes:

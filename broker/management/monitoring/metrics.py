@@ -1,44 +1,22 @@
-"""Prometheus's text format, under RabbitMQ's metric names.
+"""The metrics of the node as a whole, under RabbitMQ's names."""
 
-It is written here, and not by prometheus-client, so that a scrape of many queues goes in slices.
-"""
-
-import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import accumulate
 from operator import attrgetter
-from typing import NamedTuple
 
 from leveret.broker import RABBITMQ_VERSION, __version__
-from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.auth.attempts import Tally
 from leveret.broker.links.link import Link, LinkState
+from leveret.broker.management.monitoring.exposition import Metric, Sample, exposition, one
 from leveret.broker.management.monitoring.monitor import Monitor
 from leveret.broker.management.monitoring.node import describe_node
+from leveret.broker.management.monitoring.object_metrics import of_objects
 from leveret.broker.management.monitoring.rates import DELIVERED, TRAFFIC, node_traffic
 from leveret.broker.management.pacing import paced
 from leveret.broker.server.runtime import PLATFORM
 from leveret.broker.server.server import Member
 
 PATHS = ("/metrics", "/metrics/per-object", "/metrics/detailed")
-
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_LINES_PER_CHUNK = 1000
-
-
-class Sample(NamedTuple):
-    value: float
-    labels: dict[str, str] = {}  # noqa: RUF012
-    suffix: str = ""
-
-
-class Metric(NamedTuple):
-    name: str
-    """Without `rabbitmq_`. One that ends in `_total` is a counter."""
-    about: str
-    samples: Iterable[Sample]
-    kind: str = "gauge"
-
 
 _OF_THE_NODE = {
     # Dashboards compare this with the limit, so it is the alarm's figure, as it is in RabbitMQ.
@@ -49,6 +27,8 @@ _OF_THE_NODE = {
     "disk_space_available_limit_bytes": ("disk_free_limit", "Free space that must remain"),
     "process_open_fds": ("fd_used", "Open file descriptors"),
     "process_max_fds": ("fd_total", "The limit on file descriptors"),
+    "erlang_gc_runs_total": ("gc_num", "Garbage collections"),
+    "erlang_scheduler_run_queue": ("run_queue", "Tasks that are waiting to run"),
     "process_open_tcp_sockets": ("sockets_used", "Open AMQP sockets"),
     "process_max_tcp_sockets": ("sockets_total", "The limit on AMQP sockets"),
     "alarms_memory_used_watermark": ("mem_alarm", "1 during a memory alarm"),
@@ -78,24 +58,31 @@ _MESSAGES = {
     "redelivered": ("Messages redelivered", "redeliver"),
     "acknowledged": ("Messages acknowledged", "ack"),
     "get_empty": ("Gets that found nothing", "get_empty"),
+    # As in RabbitMQ, these four count whether or not there is a dead-letter exchange.
+    "dead_lettered_expired": ("Messages that expired", "expired"),
+    "dead_lettered_maxlen": ("Messages pushed out by a length limit", "dropped"),
+    "dead_lettered_rejected": ("Messages rejected without a requeue", "rejected"),
+    "dead_lettered_delivery_limit": ("Messages past a delivery limit", "delivery_limit"),
+    "refused": ("Publishes that a full queue did not take", "refused"),
 }
-_OF_QUEUES: dict[str, tuple[str, Callable[[Queue], int]]] = {
-    "queue_messages_ready": ("Messages ready", lambda queue: queue.reported_count()),
-    "queue_messages_unacked": ("Messages unacknowledged", attrgetter("unacked")),
-    "queue_messages": ("Ready and unacknowledged", lambda q: q.reported_count() + q.unacked),
-    "queue_messages_ready_bytes": ("Size of ready bodies", lambda queue: queue.ready_bytes()),
-    "queue_messages_unacked_bytes": ("Size of unacknowledged bodies", attrgetter("unacked_bytes")),
-    "queue_messages_retrying": ("Messages waiting for a retry", lambda q: q.retrying_count()),
-    "queue_consumers": ("Consumers", lambda queue: len(queue.consumers.all)),
+_OLDER_NAMES = {
+    "channel_messages_published": "received",
+    "channel_messages_confirmed": "confirmed",
+    "channel_messages_unroutable_dropped": "unroutable_dropped",
+    "channel_messages_unroutable_returned": "unroutable_returned",
+    "channel_messages_delivered_ack": "delivered_consume_manual_ack",
+    "channel_messages_delivered": "delivered_consume_auto_ack",
+    "channel_messages_redelivered": "redelivered",
+    "channel_messages_acked": "acknowledged",
+    "channel_get_ack": "delivered_get_manual_ack",
+    "channel_get": "delivered_get_auto_ack",
+    "channel_get_empty": "get_empty",
 }
-# Summed, these would fall when a queue is deleted.
-_OF_EACH_QUEUE: dict[str, tuple[str, Callable[[Queue], int]]] = {
-    "queue_messages_published_total": ("Messages enqueued", attrgetter("traffic.publish")),
-    "queue_messages_acked_total": ("Messages acknowledged", attrgetter("traffic.ack")),
-    "queue_messages_deduplicated_total": (
-        "Repeats dropped",
-        lambda queue: queue.deduplicator.repeats if queue.deduplicator else 0,
-    ),
+"""Alert rules still use these. Unlike RabbitMQ's, they do not fall when a channel closes."""
+_OF_LOGINS: dict[str, tuple[str, Callable[[Tally], int]]] = {
+    "auth_attempts_total": ("Logins tried", lambda tally: tally.succeeded + tally.failed),
+    "auth_attempts_succeeded_total": ("Logins accepted", attrgetter("succeeded")),
+    "auth_attempts_failed_total": ("Logins refused", attrgetter("failed")),
 }
 _OF_MEMBERS = {
     "cluster_node_leader": ("is_leader", "1 for the leader, and 0 for a follower"),
@@ -103,7 +90,6 @@ _OF_MEMBERS = {
     "cluster_node_in_sync": ("is_in_sync", "1 if confirms wait for it, and it may be elected"),
     "cluster_node_lag_bytes": ("lag_bytes", "Bytes of the leader's log that it has yet to sync"),
 }
-_DELAYED = "exchange_messages_delayed", "Messages that are not yet due"
 _OF_LINKS: dict[str, tuple[str, Callable[[Link], int]]] = {
     "link_up": ("1 while a link is connected", lambda link: int(link.state is LinkState.RUNNING)),
     "link_held_up": (
@@ -116,17 +102,17 @@ _OF_LINKS: dict[str, tuple[str, Callable[[Link], int]]] = {
 }
 
 
-def _one(name: str, about: str, value: float) -> Metric:
-    return Metric(name, about, [Sample(value)])
-
-
 def _node(monitor: Monitor) -> Iterator[Metric]:
     versions = {"rabbitmq_version": RABBITMQ_VERSION, "erlang_version": PLATFORM}
     yield Metric("build_info", "Versions", [Sample(1, versions | {"leveret_version": __version__})])
     described = describe_node(monitor)
-    yield _one("erlang_uptime_seconds", "Time since the start", described["uptime"] / 1000)
+    yield one("erlang_uptime_seconds", "Time since the start", described["uptime"] / 1000)
     for name, (field, about) in _OF_THE_NODE.items():
-        yield _one(name, about, int(described[field]))
+        yield one(name, about, int(described[field]))
+    is_full = described["sockets_used"] >= described["sockets_total"]
+    yield one("alarms_file_descriptor_limit", "1 while no more clients fit", int(is_full))
+    absent = sum(not member.is_connected for member in monitor.members())
+    yield one("unreachable_cluster_peers_count", "Nodes that are not linked to this one", absent)
 
 
 def _clients(monitor: Monitor) -> Iterator[Metric]:
@@ -134,22 +120,34 @@ def _clients(monitor: Monitor) -> Iterator[Metric]:
     channels = [channel for each in hub.connections for channel in each.list_channels()]
     consumers = sum(len(channel.deliveries.consumers) for channel in channels)
     publishers = sum(channel.traffic.publish > 0 for channel in channels)
-    yield _one("connections", "Open connections", len(hub.connections))
-    yield _one("channels", "Open channels", len(channels))
-    yield _one("consumers", "Consumers", consumers)
-    yield _one("global_consumers", "Consumers", consumers)
-    yield _one("global_publishers", "Open channels that have published", publishers)
-    yield _one("queues", "Queues", sum(len(vhost.queues) for vhost in hub.node.vhosts.values()))
+    yield one("connections", "Open connections", len(hub.connections))
+    yield one("channels", "Open channels", len(channels))
+    yield one("consumers", "Consumers", consumers)
+    yield one("global_consumers", "Consumers", consumers)
+    yield one("global_publishers", "Open channels that have published", publishers)
+    unacked = sum(len(channel.deliveries.unacked) for channel in channels)
+    unconfirmed = sum(channel.confirms.unconfirmed() for channel in channels if channel.confirms)
+    yield one("channel_messages_unacked", "Deliveries that await an acknowledgement", unacked)
+    yield one("channel_messages_unconfirmed", "Publishes that await a confirm", unconfirmed)
+    yield one("queues", "Queues", sum(len(vhost.queues) for vhost in hub.node.vhosts.values()))
     for name, field in _CHURN.items():
         about = name.replace("_", " ").capitalize()
-        yield _one(f"{name}_total", about, getattr(hub.node.churn, field))
+        yield one(f"{name}_total", about, getattr(hub.node.churn, field))
+
+
+def _logins(monitor: Monitor) -> Iterator[Metric]:
+    tallies = list(monitor.server.runtime.hub.login_attempts.by_protocol.items())
+    for name, (about, read) in _OF_LOGINS.items():
+        yield Metric(name, about, [Sample(read(each), {"protocol": key}) for key, each in tallies])
 
 
 def _messages(monitor: Monitor) -> Iterator[Metric]:
     node = monitor.server.runtime.node
     counts = dict(zip(TRAFFIC, node_traffic(node), strict=True))
-    for name, (about, *fields) in _MESSAGES.items():
-        yield _one(f"global_messages_{name}_total", about, sum(counts[each] for each in fields))
+    names = {f"global_messages_{key}": key for key in _MESSAGES} | _OLDER_NAMES
+    for name, key in names.items():
+        about, *fields = _MESSAGES[key]
+        yield one(f"{name}_total", about, sum(counts[each] for each in fields))
     sizes = node.body_sizes
     within = accumulate(bucket.count for bucket in sizes.buckets)
     bounds = {str(b.limit_bytes): count for b, count in zip(sizes.buckets, within, strict=True)}
@@ -179,21 +177,26 @@ SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
     _node,
     lambda monitor: _of_members(monitor.members()),
     _clients,
+    _logins,
     _messages,
     _links,
 ]
 
 
-def of_broker(monitor: Monitor, path: str, vhosts: list[str]) -> AsyncIterator[bytes]:
+def of_broker(
+    monitor: Monitor, path: str, vhosts: list[str], families: list[str]
+) -> AsyncIterator[bytes]:
     view = path.removeprefix("/metrics").strip("/") or "aggregated"
-    return _text(_gather(monitor, view, vhosts))
+    return exposition(_gather(monitor, view, vhosts, families))
 
 
 def of_follower(member: Member) -> AsyncIterator[bytes]:
-    return _text(paced(_of_members([member])))
+    return exposition(paced(_of_members([member])))
 
 
-async def _gather(monitor: Monitor, view: str, vhosts: list[str]) -> AsyncIterator[Metric]:
+async def _gather(
+    monitor: Monitor, view: str, vhosts: list[str], families: list[str]
+) -> AsyncIterator[Metric]:
     identity = {
         "rabbitmq_node": monitor.node_name,
         "rabbitmq_cluster": monitor.server.runtime.hub.cluster_name(),
@@ -203,43 +206,5 @@ async def _gather(monitor: Monitor, view: str, vhosts: list[str]) -> AsyncIterat
     for source in SOURCES if view != "detailed" else []:
         for metric in source(monitor):
             yield metric
-    known = monitor.server.runtime.node.vhosts
-    chosen = [vhost for name, vhost in known.items() if not vhosts or name in vhosts]
-    queues = [queue for vhost in chosen for queue in vhost.queues.values()]
-    delayed = [
-        Sample(each.delay_queue.ready_count(), {"vhost": vhost.name, "exchange": each.name})
-        for vhost in chosen
-        for each in vhost.exchanges.values()
-        if each.delay_queue is not None
-    ]
-    if view == "aggregated":
-        yield _one(*_DELAYED, sum(sample.value for sample in delayed))
-        for name, (about, read) in _OF_QUEUES.items():
-            yield _one(name, about, sum([read(queue) async for queue in paced(queues)]))
-        return
-    prefix = "detailed_" if view == "detailed" else ""
-    yield Metric(prefix + _DELAYED[0], _DELAYED[1], delayed)
-    for name, (about, read) in (_OF_QUEUES | _OF_EACH_QUEUE).items():
-        samples = (Sample(read(q), {"vhost": q.vhost.name, "queue": q.name}) for q in queues)
-        yield Metric(prefix + name, about, samples)
-
-
-async def _text(metrics: AsyncIterator[Metric]) -> AsyncIterator[bytes]:
-    lines = []
-    async for metric in metrics:
-        name = f"rabbitmq_{metric.name}"
-        kind = "counter" if name.endswith("_total") else metric.kind
-        lines += [f"# HELP {name} {metric.about}\n", f"# TYPE {name} {kind}\n"]
-        async for value, labels, suffix in paced(metric.samples):
-            pairs = ",".join(f'{key}="{text.translate(_ESCAPES)}"' for key, text in labels.items())
-            lines.append(f"{name}{suffix}{pairs and '{' + pairs + '}'} {value}\n")
-            if len(lines) >= _LINES_PER_CHUNK:
-                yield _encode(lines)
-                lines = []
-    yield _encode(lines)
-
-
-def _encode(lines: list[str]) -> bytes:
-    """A name that is not UTF-8 stays distinct, or Prometheus would find duplicate series."""
-    text = "".join(lines)
-    return _STRAY_BYTE.sub(lambda match: rf"\\x{ord(match[0]) & 0xFF:02x}", text).encode()
+    async for metric in of_objects(monitor, view, vhosts, families):
+        yield metric

@@ -2,10 +2,19 @@
 
 import socket
 import time
+from collections.abc import Iterable
 
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.service import Links
+from leveret.broker.management.monitoring.certificates import read_certificates
+from leveret.broker.management.monitoring.contents import Heads
 from leveret.broker.management.monitoring.rates import Rates
 from leveret.broker.server.server import Member, Server
+
+
+def queues_of(vhosts: Iterable[VirtualHost]) -> list[Queue]:
+    return [queue for vhost in vhosts for queue in vhost.queues.values()]
 
 
 class Monitor:
@@ -16,6 +25,9 @@ class Monitor:
         self.node_name = settings.node_name or (host if settings.etcd else f"leveret@{host}")
         self.started_s = time.monotonic()
         self.rates = Rates(server.runtime.hub)
+        self.heads = Heads(server.runtime)
+        self.certificates = read_certificates(settings)
+        """Read now, as the listeners have just done, since a renewed file is not in use."""
 
     def members(self) -> list[Member]:
         """A cluster's nodes, the leader first. A wiped node hides the member that it once was."""

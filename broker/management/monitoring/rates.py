@@ -23,7 +23,8 @@ Counts = tuple[int, ...]
 DELIVERED = ("deliver", "deliver_no_ack", "get", "get_no_ack")
 OUTGOING = (*DELIVERED, "get_empty", "redeliver", "ack")
 ANSWERS = ("confirm", "return_unroutable", "drop_unroutable")
-TRAFFIC = ("publish", "publish_out", "publish_confirmed", *ANSWERS, *OUTGOING)
+DISCARDS = ("expired", "dropped", "refused", "rejected", "delivery_limit", "dead_lettered")
+TRAFFIC = ("publish", "publish_out", "publish_confirmed", *ANSWERS, *OUTGOING, *DISCARDS)
 CHURN = (
     "connection_created",
     "connection_closed",
@@ -35,6 +36,7 @@ CHURN = (
 )
 DEPTH = ("messages_ready", "messages_unacknowledged")
 OCTETS = ("recv_oct", "send_oct")
+USAGE = ("mem_used", "disk_free", "sockets_used")
 
 traffic_counts = attrgetter(*TRAFFIC)
 churn_counts = attrgetter(*CHURN)
@@ -43,6 +45,10 @@ octet_counts = attrgetter("received_bytes", "outbox.sent_bytes")
 
 def depth_counts(queue: Queue) -> Counts:
     return queue.reported_count(), queue.unacked
+
+
+def usage_counts(hub: Hub) -> Counts:
+    return hub.node.memory.used_bytes(), hub.node.store.space.free_bytes, len(hub.connections)
 
 
 def total(parts: Iterable[Sequence[N]], width: int) -> tuple[N, ...]:
@@ -67,6 +73,10 @@ class Rates:
         """The changes a second in each of its counts."""
         return self._rates.get(holder) or (0.0,) * width
 
+    def reset(self) -> None:
+        """Every rate is zero until the next sample."""
+        self._rates = {}
+
     def changed_s(self, holder: object, counts: Counts) -> float | None:
         """When its counts last changed, on the wall clock, or None if they never have."""
         if any(counts) and counts != self._counts.get(holder):
@@ -83,7 +93,7 @@ class Rates:
             if activity != before:
                 await self._sample(sampled_s - before_s)
             if activity == before or before is None:
-                self._rates = {}
+                self.reset()
             await asyncio.sleep(INTERVAL_S)
 
     async def _sample(self, elapsed_s: float) -> None:
@@ -101,6 +111,7 @@ class Rates:
     def _readings(self) -> Iterator[tuple[object, Counts]]:
         node = self._hub.node
         yield node, node_traffic(node)
+        yield self._hub, usage_counts(self._hub)
         yield node.churn, churn_counts(node.churn)
         for vhost in list(node.vhosts.values()):
             yield vhost.traffic, traffic_counts(vhost.traffic)

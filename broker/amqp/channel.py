@@ -13,7 +13,7 @@ from leveret.broker.amqp.handlers import dispatch
 from leveret.broker.amqp.publisher import Publisher
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.operations.session import Session
-from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY
+from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY, RETURN
 from leveret.broker.hub.channel import ClientChannel
 from leveret.protocol.amqp import fast_path
 from leveret.protocol.amqp.frames import METHOD
@@ -174,7 +174,7 @@ class Channel(ClientChannel):
         if index == BASIC_REJECT:
             outcome = RETRY if flags & fast_path.REJECT_REQUEUE else REJECT
         elif index == BASIC_NACK:
-            outcome = RETRY if flags & fast_path.NACK_REQUEUE else REJECT
+            outcome = RETURN if flags & fast_path.NACK_REQUEUE else REJECT
         else:
             outcome = ACK
         self.scheduler.budget -= 1 if outcome == ACK else 1 + costs.METHOD

@@ -48,6 +48,13 @@ class Lane:
             self.logged_seq = self.next_seq + 1
         self._put(message, DURABLE | READY if durable else READY)
 
+    def append_again(self, message: Message, failures: int, *, durable: bool) -> None:
+        """Append a message that has been delivered before."""
+        self.append(message, durable=durable)
+        page = self.pages[-1]
+        page.states[-1] |= SEEN
+        self.set_failures(page, page.slots() - 1, failures)
+
     def front(self) -> Page:
         """The page of the first ready message, which must exist.
 
@@ -106,14 +113,12 @@ class Lane:
         if page.pack is not None:
             page.pack.moved_by = self._pager.moved_by
 
-    def count_failure(self, page: Page, slot: int) -> int:
-        """Add one to a message's failed deliveries, and return their number."""
+    def set_failures(self, page: Page, slot: int, failures: int) -> None:
         seq = page.first_seq + slot
-        failures = self.failures[seq] = self.failures.get(seq, 0) + 1
+        self.failures[seq] = failures
         self._recount_failures()
         if page.states[slot] & DURABLE:
             self._journal.count(self.id, seq, failures)
-        return failures
 
     def defer(self, page: Page, slot: int, due_ms: int) -> None:
         """Note when a failed message is due again. The owner removes the note when it is."""

@@ -74,3 +74,14 @@ def test_the_count_and_the_wait_outlast_a_kill(daemon, spill, spilled):
     assert ch.fetch(soon).headers["x-delivery-count"] == 1
     assert time.monotonic() - started >= 2
     assert ch.drain(late) == ["fresh"]
+
+
+@pytest.mark.parametrize(("kind", "prompt"), [("failed", "nacked"), ("returned", "rejected")])
+def test_delayed_retry_tells_a_nack_from_a_reject(ch, kind, prompt):
+    delayed = {"x-delayed-retry-type": kind, "x-delayed-retry-min": 3_600_000}
+    queue = ch.queue({"x-queue-type": "quorum"} | delayed, durable=True)
+    ch.put(queue, "nacked", "rejected")
+    nacked, rejected = ch.get(queue), ch.get(queue)
+    ch.nack(nacked, requeue=True)
+    ch.reject(rejected, requeue=True)
+    assert ch.drain(queue) == [prompt]

@@ -72,3 +72,26 @@ def test_at_least_once_keeps_a_letter_whose_only_route_is_a_cycle(ch):
         outcomes += ch.put(queue, "m")
         ch.assert_count(queue, 0)
     assert (outcomes[0], outcomes[-1]) == (True, False)
+
+
+def deliveries_until_the_next_message(ch, queue):
+    ch.put(queue, "poison", "next")
+    ch.qos(1)
+    ch.consume(queue)
+    for count in range(100):
+        if (message := ch.delivery()).text == "next":
+            return count
+        ch.reject(message, requeue=True)
+    return None
+
+
+def test_the_default_delivery_limit_is_twenty(ch):
+    queue, dead = ch.queue_with_dlq(QUORUM, durable=True)
+    assert deliveries_until_the_next_message(ch, queue) == 21
+    assert ch.fetch(dead).headers["x-first-death-reason"] == "delivery_limit"
+
+
+def test_with_no_delivery_limit_a_requeued_message_goes_to_the_back(ch):
+    queue = ch.queue(QUORUM | {"x-delivery-limit": -1}, durable=True)
+    assert deliveries_until_the_next_message(ch, queue) == 1
+    ch.assert_count(queue, 1)

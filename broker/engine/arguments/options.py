@@ -41,9 +41,22 @@ class QueueOptions:
         self.retry_delay_ms = number(arguments, "x-retry-delay")
         self.retry_multiplier = float(str(arguments.get("x-retry-multiplier", 1)))
         self.retry_max_delay_ms = number(arguments, "x-retry-max-delay", MAX_DELAY_MS)
+        self.delayed_retry = _delayed_retry(arguments) if self.type.counts_failures else ""
+        """Which requeues wait under RabbitMQ's delayed retry, if that is on."""
+        if self.delayed_retry:
+            self.retry_delay_ms = min(number(arguments, "x-delayed-retry-min"), MAX_DELAY_MS)
+            most_ms = min(number(arguments, "x-delayed-retry-max"), MAX_DELAY_MS)
+            self.retry_max_delay_ms = most_ms if most_ms > 0 else self.retry_delay_ms
         self.counts_failures = self.type.counts_failures or self.retry_delay_ms != UNSET
         self.delivery_limit = (
             limit(arguments, "x-delivery-limit") if self.counts_failures else UNSET
+        )
+        is_unlimited = number(arguments, "x-delivery-limit", 0) < 0
+        has_default = self.type.default_delivery_limit != UNSET and self.delivery_limit == UNSET
+        self._poison_limit = self.type.default_delivery_limit if has_default else UNSET
+        self.requeues_to_back = has_default and is_unlimited
+        self.dead_letters_poison = (
+            has_default and not is_unlimited and self.dead_letter_exchange is not None
         )
         self.deduplicates = arguments.get("x-message-deduplication") is True
         self.cache_ttl_ms = number(arguments, "x-cache-ttl", _CACHE_TTL_MS)
@@ -67,7 +80,13 @@ class QueueOptions:
             ttl_ms = queue_ttl_ms
         return NEVER if ttl_ms < 0 else time_ms + ttl_ms
 
+    def is_poison(self, failures: int) -> bool:
+        """Whether a message has failed too often for a queue that sets no limit of its own."""
+        return 0 <= self._poison_limit < failures
+
     def retry_delay_after(self, failures: int) -> int:
+        if self.delayed_retry:
+            return min(self.retry_delay_ms * max(1, failures), self.retry_max_delay_ms)
         if (failures - 1) * math.log2(self.retry_multiplier) > 64:  # Far past any maximum.
             return self.retry_max_delay_ms
         delay_ms = self.retry_delay_ms * math.pow(self.retry_multiplier, failures - 1)
@@ -75,6 +94,13 @@ class QueueOptions:
 
     def is_exceeded_by(self, count: int, body_bytes: int) -> bool:
         return 0 <= self.max_length < count or 0 <= self.max_bytes < body_bytes
+
+
+def _delayed_retry(arguments: Table) -> str:
+    """It needs a minimum, which a policy may give later. Our own retry delay goes before it."""
+    kind = text(arguments, "x-delayed-retry-type") or ""
+    has_delay = number(arguments, "x-delayed-retry-min") > 0 and "x-retry-delay" not in arguments
+    return kind if has_delay and kind in ("all", "failed", "returned") else ""
 
 
 _PLAIN: Final = QueueOptions({})

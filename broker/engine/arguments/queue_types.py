@@ -22,6 +22,8 @@ class QueueType:
     """Consumers read from an offset and take nothing. Only retention removes messages."""
     counts_failures: bool = False
     """Even without a retry delay."""
+    default_delivery_limit: int = -1
+    """Unlike a limit that is set, it drops no message."""
     priorities: int = 0
     """The highest, if that is not for an argument to say."""
     default_priority: int = 0
@@ -43,6 +45,7 @@ QUEUE_TYPES: Final = {
         QUORUM,
         stores_all=True,
         counts_failures=True,
+        default_delivery_limit=20,
         priorities=31,
         default_priority=4,
         dead_letters_refused=False,

@@ -16,7 +16,7 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.messages.cc_headers import blind_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
-from leveret.broker.engine.messages.x_death import MAXLEN, DeadLetter
+from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, MAXLEN, DeadLetter
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.feature import Feature
@@ -152,7 +152,8 @@ def forward(
 ) -> bool:
     """Publish a message's successor. False if it must wait at its source, and nothing was done."""
     letter, targets = _prepare(source, options, message, reason, was_stored=was_stored)
-    if options.at_least_once and (not targets or any(each.refuses(letter) for each in targets)):
+    is_poison = reason == DELIVERY_LIMIT and options.dead_letters_poison
+    if (options.at_least_once or is_poison) and not _all_take(targets, letter):
         return False
     # A full target may dead-letter the letter in turn. Each queue does that once, so this ends.
     pending = [(source, target, letter, 0) for target in targets]
@@ -174,6 +175,15 @@ def forward(
     for sender in senders:
         sender.count_dead_letter()
     return True
+
+
+def would_be_taken(source: Queue, message: Message, reason: str) -> bool:
+    letter, targets = _prepare(source, source.options, message, reason, was_stored=True)
+    return _all_take(targets, letter)
+
+
+def _all_take(targets: list[BaseQueue], letter: Message) -> bool:
+    return bool(targets) and not any(each.refuses(letter) for each in targets)
 
 
 def _prepare(

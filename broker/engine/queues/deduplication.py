@@ -32,6 +32,7 @@ _WINDOW_LANE: Final = 1023
 _QUEUED_LANE: Final = 1022
 KEY_LANES: Final = (_WINDOW_LANE, _QUEUED_LANE)
 
+_HEADER: Final = "x-deduplication-header"
 _DIGEST_BYTES: Final = 16
 _NO_ADDRESS: Final = make_address("", "")
 _SWEEP_MS: Final = 1000
@@ -170,8 +171,10 @@ class _QueuedKeys(Keys):
         return state != SETTLED and (state & DURABLE != 0 or not self.queue.keeps(message))
 
     def add(self, digest: bytes, message: Message) -> None:
+        self.add_at(digest, message, self.queue.options.rank(message))
+
+    def add_at(self, digest: bytes, message: Message, priority: int) -> None:
         options = self.queue.options
-        priority = options.rank(message)
         deadline_ms = options.deadline_ms(message.time_ms, message.ttl_ms, options.ttl_ms)
         place = _PLACE.pack(priority, self.queue.lane(priority).next_seq - 1, deadline_ms)
         token = Message(_NO_ADDRESS, NO_PROPERTIES, digest + place, self.scheduler.now_ms)
@@ -202,13 +205,17 @@ class _QueuedKeys(Keys):
         return SETTLED if state & DEAD or deadline_ms < self.scheduler.now_ms else state
 
 
+def _digest(value: object) -> bytes:
+    text = value if isinstance(value, (str, bytes)) else repr(value)
+    raw = to_bytes(text) if isinstance(text, str) else text
+    return blake2b(raw, digest_size=_DIGEST_BYTES).digest()
+
+
 @final
 class DeduplicationKey:
     def __init__(self, keys: Keys, value: object) -> None:
         self._keys = keys
-        text = value if isinstance(value, (str, bytes)) else repr(value)
-        raw = to_bytes(text) if isinstance(text, str) else text
-        self._digest = blake2b(raw, digest_size=_DIGEST_BYTES).digest()
+        self._digest = _digest(value)
 
     def is_in_use(self, message: Message) -> bool:
         return self._keys.has(self._digest, message)
@@ -236,7 +243,7 @@ class Deduplicator:
         """An empty key is none, as some clients send those by default."""
         self._queue.scheduler.budget -= costs.DEDUPLICATION + parsing_cost(message)
         properties, options = Properties(message.properties), self._queue.options
-        header = properties.header("x-deduplication-header")
+        header = properties.header(_HEADER)
         if header is None or header in ("", b""):
             message_id = properties.get("message_id")
             return DeduplicationKey(self.window, message_id) if message_id else None
@@ -244,6 +251,14 @@ class Deduplicator:
             options.sets_window or options.type.is_log
         )
         return DeduplicationKey(self.queued if is_freed else self.window, header)
+
+    def note_move(self, message: Message, priority: int) -> None:
+        """A message has just gone to the back of a lane, and takes along any key that it held."""
+        self._queue.scheduler.budget -= costs.DEDUPLICATION + parsing_cost(message)
+        digest = _digest(Properties(message.properties).header(_HEADER))
+        is_known = self.queued.index.get(digest[:KEY_BYTES]) is not None
+        if is_known and not self.queued.has(digest, message):
+            self.queued.add_at(digest, message, priority)
 
     def count_repeat(self) -> None:
         self.repeats += 1

@@ -24,7 +24,9 @@ REJECT: Final = 1
 REQUEUE: Final = 2
 RETRY: Final = 3
 """A requeue that the consumer asked for this message, which a queue may delay."""
-RECALL: Final = 4
+RETURN: Final = 4
+"""The same by basic.nack, which RabbitMQ's delayed retry tells from basic.reject."""
+RECALL: Final = 5
 """A requeue that is the broker's doing, and so is no failure of the message."""
 
 _LISTED: Final = struct.Struct("<QQIB")  # lane, sequence number, body size, code
@@ -52,6 +54,9 @@ class Delivery:
 
     def seq(self) -> int:
         return self.page.first_seq + self.slot
+
+    def failures(self) -> int:
+        return self.page.lane.failures.get(self.seq(), 0)
 
     def is_stored(self) -> bool:
         return self.page.states[self.slot] & DURABLE != 0

@@ -16,17 +16,18 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages.derive import with_header
 from leveret.broker.engine.messages.lazy_properties import parsing_cost
-from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
-from leveret.broker.engine.queues import expiry, intake
+from leveret.broker.engine.messages.x_death import EXPIRED, MAXLEN, REJECTED
+from leveret.broker.engine.queues import expiry, intake, requeues
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.consumers import Consumer, Consumers
 from leveret.broker.engine.queues.dead_letters import DeadLetters
 from leveret.broker.engine.queues.deduplication import KEY_LANES, Deduplicator
 from leveret.broker.engine.queues.deletion import Deletion
-from leveret.broker.engine.queues.delivery import ACK, RECALL, REJECT, RETRY, Delivery
+from leveret.broker.engine.queues.delivery import ACK, RECALL, REJECT, Delivery
 from leveret.broker.engine.queues.feature import Feature
 from leveret.broker.engine.queues.host import ExclusiveOwner, QueueHost
 from leveret.broker.engine.queues.idle_expiry import IdleExpiry
+from leveret.broker.engine.queues.requeues import Requeues
 from leveret.broker.engine.queues.retries import Retries
 from leveret.broker.engine.queues.ttl_history import PastTtl, TtlHistory
 from leveret.protocol.content.errors import ChannelError, Reply
@@ -67,6 +68,7 @@ class Queue(BaseQueue):
         self.dead_letters: DeadLetters | None = None
         self.deduplicator: Deduplicator | None = None
         self.retries: Retries | None = None
+        self._requeues: Requeues | None = None
         self._idle_expiry: IdleExpiry | None = None
         self._features: list[Feature] = []
         self._waiters: list[Callable[[], None]] = []
@@ -82,7 +84,7 @@ class Queue(BaseQueue):
         if deleted:
             return
         if any(lane.deferred for lane in self.lanes):
-            self.retries = Retries(self)
+            self.open_retries()
         if any(self.has_stored_lane(number) for number in KEY_LANES):
             self.open_deduplicator()
         if self.options.expires_ms != UNSET:
@@ -176,7 +178,8 @@ class Queue(BaseQueue):
         return self.ready_count() > 0 or self.unacked_bytes > MIB or self.retrying_count() > 0
 
     def retrying_count(self) -> int:
-        return 0 if self.retries is None else self.retries.count()
+        count = 0 if self.retries is None else self.retries.count()
+        return count if self._requeues is None else count + len(self._requeues.due)
 
     def refused_letter_count(self) -> int:
         """The dead letters that wait, under at-least-once, for a queue that will take them."""
@@ -203,6 +206,14 @@ class Queue(BaseQueue):
     def open_deduplicator(self) -> Deduplicator:
         self.deduplicator = self.deduplicator or Deduplicator(self)
         return self.deduplicator
+
+    def open_retries(self) -> Retries:
+        self.retries = self.retries or Retries(self)
+        return self.retries
+
+    def open_requeues(self) -> Requeues:
+        self._requeues = self._requeues or Requeues(self)
+        return self._requeues
 
     def open_dead_letters(self, options: QueueOptions) -> DeadLetters:
         self.dead_letters = self.dead_letters or DeadLetters(self, options)
@@ -314,9 +325,10 @@ class Queue(BaseQueue):
         elif outcome == REJECT:
             self.discard(delivery, REJECTED)
         elif outcome == RECALL or self.host.shared.stopping or not self.options.counts_failures:
-            self._requeue(delivery)
+            delivery.restore()
+            self.wake()
         else:
-            self._count_failure(delivery, may_wait=outcome == RETRY)
+            requeues.count_failure(self, delivery, outcome)
         if self.deduplicator is not None:
             self.deduplicator.note_departures()
 
@@ -341,7 +353,8 @@ class Queue(BaseQueue):
                 meter.delivery_limit += 1
 
     def may_dead_letter(self, outcome: int) -> bool:
-        fatal = outcome == REJECT or (outcome != ACK and self.options.delivery_limit != UNSET)
+        is_limited = self.options.delivery_limit != UNSET or self.options.dead_letters_poison
+        fatal = outcome == REJECT or (outcome != ACK and is_limited)
         return fatal and self.options.dead_letter_exchange is not None and not self.deleted
 
     def _cancel_consumers(self) -> Iterator[None]:
@@ -385,20 +398,6 @@ class Queue(BaseQueue):
             self.unacked += 1
             self.unacked_bytes += size
             consumer.take(message, Delivery(self, page, slot, size), redelivered=redelivered)
-
-    def _count_failure(self, delivery: Delivery, *, may_wait: bool) -> None:
-        failures = delivery.page.lane.count_failure(delivery.page, delivery.slot)
-        if 0 <= self.options.delivery_limit < failures:
-            self.discard(delivery, DELIVERY_LIMIT)
-        elif may_wait and self.options.retry_delay_ms > 0:
-            self.retries = self.retries or Retries(self)
-            self.retries.postpone(delivery, failures)
-        else:
-            self._requeue(delivery)
-
-    def _requeue(self, delivery: Delivery) -> None:
-        delivery.restore()
-        self.wake()
 
     def _is_behind(self) -> bool:
         """While a target refuses its letters, or the disk is full, they may never leave."""

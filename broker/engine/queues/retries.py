@@ -40,8 +40,8 @@ class Retries(Feature):
     def count(self) -> int:
         return len(self._heap)
 
-    def postpone(self, delivery: Delivery, failures: int) -> None:
-        due_ms = self.scheduler.due_after(self.queue.options.retry_delay_after(failures))
+    def postpone(self, delivery: Delivery) -> None:
+        due_ms = self.scheduler.due_after(self.queue.options.retry_delay_after(delivery.failures()))
         delivery.page.lane.defer(delivery.page, delivery.slot, due_ms)
         self._hold(delivery)
 

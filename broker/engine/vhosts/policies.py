@@ -43,6 +43,10 @@ def lower(own: Any, given: Any, target: str) -> object:
     return given if not isinstance(own, int) or own < 0 or 0 <= given < own else own
 
 
+def higher(own: Any, given: Any, target: str) -> object:
+    return max(own, given)
+
+
 def argument_wins(own: Any, given: Any, target: str) -> object:
     return own
 
@@ -71,6 +75,9 @@ KEYS: Final = {
     "dead-letter-exchange": Key("x-dead-letter-exchange", argument_wins),
     "dead-letter-routing-key": Key("x-dead-letter-routing-key", argument_wins),
     "dead-letter-strategy": Key("x-dead-letter-strategy", argument_wins),
+    "delayed-retry-max": Key("x-delayed-retry-max", lower, lower),
+    "delayed-retry-min": Key("x-delayed-retry-min", lower, higher),
+    "delayed-retry-type": Key("x-delayed-retry-type", policy_wins, policy_wins),
     "delivery-limit": Key("x-delivery-limit", lower, lower),
     "expires": Key("x-expires", lower, lower),
     "max-age": Key("x-max-age", policy_wins),
@@ -244,6 +251,15 @@ def _check_policy(vhost: VirtualHost, name: str, value: object) -> None:
             rules.check_arguments({key: rule}, {key: setting}, f"policy '{name}'")
         elif key not in _TUNING_KEYS:
             raise precondition_failed(f"'{key}' is not a recognised policy setting")
+    _check_delayed_retry(definition)
+
+
+def _check_delayed_retry(definition: Table) -> None:
+    least_ms = rules.number(definition, "delayed-retry-min")
+    if definition.get("delayed-retry-type", "disabled") != "disabled" and least_ms == rules.UNSET:
+        raise precondition_failed("a policy that sets delayed-retry-type needs delayed-retry-min")
+    if rules.number(definition, "delayed-retry-max", least_ms) < least_ms:
+        raise precondition_failed("delayed-retry-max cannot be less than delayed-retry-min")
 
 
 def _check_operator_policy(vhost: VirtualHost, name: str, value: object) -> None:

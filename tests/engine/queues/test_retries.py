@@ -110,7 +110,9 @@ def test_a_queue_with_a_waiting_message_is_not_empty(rig, declare):
 
 
 def test_a_huge_backoff_stops_at_the_maximum(rig, declare):
-    declare([1], {"x-retry-multiplier": 1000, "x-retry-max-delay": MINUTE_MS})
+    declare(
+        [1], {"x-retry-multiplier": 1000, "x-retry-max-delay": MINUTE_MS, "x-delivery-limit": 200}
+    )
     for _ in range(110):  # Past the largest float.
         rig.resolve(rig.get("jobs"), RETRY)
         rig.wait(DUE_MS)

@@ -10,6 +10,15 @@ const LIMITS = {
   "x-overflow": [["drop-head", "reject-publish", "reject-publish-dlx"], "What to do when full"],
 };
 
+const DELAYED_RETRY = {
+  "x-delayed-retry-type": [
+    ["all", "failed", "returned", "disabled"],
+    "Which requeues wait, on a quorum queue: failed is by reject, and returned by nack",
+  ],
+  "x-delayed-retry-min": ["number", "Wait this many ms for each failure so far"],
+  "x-delayed-retry-max": ["number", "The longest wait, in ms"],
+};
+
 const BY_ARGUMENT_OR_POLICY = {
   Limits: LIMITS,
   "Dead letters": {
@@ -26,10 +35,11 @@ const BY_ARGUMENT_OR_POLICY = {
     "x-retry-max-delay": ["number", "The longest delay, in ms"],
     "x-delivery-limit": [
       "number",
-      "Dead-letter after this many returns; a classic queue needs a retry delay",
+      "Dead-letter after this many returns, or -1 for never; a classic queue needs a retry delay",
     ],
     "x-consumer-timeout": ["number", "How many ms a consumer has to acknowledge"],
   },
+  "Delayed retry": DELAYED_RETRY,
   "De-duplication": {
     "x-message-deduplication": ["boolean", "Drop repeats, by x-deduplication-header or message id"],
     "x-cache-ttl": ["number", "Remember a key for this many ms"],
@@ -51,7 +61,16 @@ export const QUEUE_ARGUMENTS = {
   },
 };
 
-const ROUTERS = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-modulus-hash"];
+const ROUTERS = [
+  "direct",
+  "topic",
+  "fanout",
+  "headers",
+  "x-consistent-hash",
+  "x-modulus-hash",
+  "x-random",
+  "x-local-random",
+];
 export const EXCHANGE_TYPES = [...ROUTERS, "x-delayed-message"];
 export const EXCHANGE_ARGUMENTS = {
   Routing: ROUTING,
@@ -83,12 +102,14 @@ export const OPERATOR_POLICY_KEYS = {
     ...LIMITS,
     "x-delivery-limit": BY_ARGUMENT_OR_POLICY.Retries["x-delivery-limit"],
   }),
+  "Delayed retry": asPolicyKeys(DELAYED_RETRY),
 };
 
 export const HEADERS = {
   Headers: {
     "x-delay": ["number", "A delayed exchange holds the message for this many ms"],
     "x-deduplication-header": ["text", "The key for a queue that drops repeats"],
+    "x-stream-filter-value": ["text", "What a stream’s consumers can filter by"],
   },
 };
 

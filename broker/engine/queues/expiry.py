@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, EXPIRED, MAXLEN
 from leveret.broker.engine.queues.delivery import take_out
-from leveret.storage.formats.states import READY
+from leveret.storage.formats.states import READY, SEEN
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
 
@@ -29,10 +29,10 @@ def first_page(queue: Queue) -> Page | None:
     return None
 
 
-def next_page(queue: Queue) -> Page | None:
+def next_page(queue: Queue, *, polled: bool = False) -> Page | None:
     """Like `first_page`, but past any messages that must not be delivered."""
     while (page := first_page(queue)) is not None:
-        reason = cause_of_death(queue, page)
+        reason = cause_of_death(queue, page, polled=polled)
         if reason is None:
             return page
         if not _may_drop(queue):
@@ -41,9 +41,10 @@ def next_page(queue: Queue) -> Page | None:
     return None
 
 
-def cause_of_death(queue: Queue, page: Page) -> str | None:
-    # Not `<=`: a TTL of zero allows delivery in the turn that brought the message.
-    if queue.deadline_ms(page, page.cursor) < queue.scheduler.now_ms:
+def cause_of_death(queue: Queue, page: Page, *, polled: bool = False) -> str | None:
+    """At its very deadline, a message may still go to a subscriber once: that is a TTL of zero."""
+    due_ms, now_ms = queue.deadline_ms(page, page.cursor), queue.scheduler.now_ms
+    if due_ms <= now_ms and (due_ms < now_ms or polled or page.states[page.cursor] & SEEN):
         return EXPIRED
     return DELIVERY_LIMIT if 0 <= queue.options.delivery_limit < failures_at(page) else None
 

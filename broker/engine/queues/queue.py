@@ -286,7 +286,7 @@ class Queue(BaseQueue):
         """
         self.note_use()
         if self.pauses == 0 and expiry.drop_overflow(self):
-            page = expiry.next_page(self)
+            page = expiry.next_page(self, polled=True)
             if page is not None:
                 self._deliver_next(page, consumer)
                 self.wake()

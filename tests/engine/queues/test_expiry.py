@@ -2,7 +2,8 @@
 
 import pytest
 
-from leveret.broker.engine.queues.delivery import REQUEUE
+from leveret.broker.engine.queues.delivery import REQUEUE, RETRY
+from leveret.broker.engine.queues.get_consumer import GetConsumer
 from support.rig import TO_DEAD
 
 
@@ -131,3 +132,26 @@ def test_a_lease_starts_when_the_last_consumer_leaves(rig):
     assert "idle" in rig.vhost.queues
     rig.wait(1)
     assert "idle" not in rig.vhost.queues
+
+
+@pytest.fixture(params=["queue", "message"])
+def publish_with_no_ttl_left(request, rig, either_type):
+    """The clock stands still throughout, as it may for a client that is quick."""
+    is_queues = request.param == "queue"
+    rig.declare("q", either_type | TO_DEAD | ({"x-message-ttl": 0} if is_queues else {}))
+    return lambda: rig.publish("q", [1], **({} if is_queues else {"expiration": "0"}))
+
+
+def test_a_ttl_of_zero_allows_no_get(rig, publish_with_no_ttl_left):
+    publish_with_no_ttl_left()
+    getter = GetConsumer(rig.vhost.queues["q"])
+    assert getter.queue.get(getter, lambda: None)
+    assert (getter.messages, rig.drain("dead")) == ([], [1])
+
+
+def test_a_ttl_of_zero_allows_one_delivery(rig, publish_with_no_ttl_left):
+    consumer = rig.subscribe("q")
+    publish_with_no_ttl_left()
+    rig.answer(*consumer.take(), RETRY)
+    assert consumer.take() == []
+    assert rig.fetch("dead").headers["x-first-death-reason"] == "expired"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pamqp.commands import Exchange, Queue
 
 from leveret.broker.engine.operations.session import REPLY_TO, Pending
+from leveret.broker.engine.routing.binding import Binding
 from leveret.protocol.amqp.methods import Method
 from leveret.protocol.content.errors import ChannelError, Reply
 
@@ -25,6 +26,13 @@ def _answer(
 ) -> None:
     if not getattr(method, "nowait", False):
         channel.send_after(position, spec, **fields)
+
+
+def _answer_bind(channel: Channel, method: Any, done: Pending[Binding], spec: type[Method]) -> bool:
+    if not done.value.is_bound():
+        return False
+    _answer(channel, method, done.position, spec)
+    return True
 
 
 def _has_caught_up(channel: Channel) -> bool:
@@ -55,10 +63,12 @@ def exchange_delete(channel: Channel, method: Exchange.Delete) -> bool:
     return True
 
 
-def exchange_bind(channel: Channel, method: Exchange.Bind) -> None:
-    key, arguments = method.routing_key, method.arguments
-    done = channel.session.bind(method.source, "exchange", method.destination, key, dict(arguments))
-    _answer(channel, method, done.position, Exchange.BindOk)
+def exchange_bind(channel: Channel, method: Exchange.Bind) -> bool:
+    source, key, retry = method.source, method.routing_key, channel.release
+    done = channel.session.bind(
+        source, "exchange", method.destination, key, dict(method.arguments), retry
+    )
+    return _answer_bind(channel, method, done, Exchange.BindOk)
 
 
 def exchange_unbind(channel: Channel, method: Exchange.Unbind) -> bool:
@@ -94,11 +104,13 @@ def queue_declare(channel: Channel, method: Queue.Declare) -> None:
     _answer(channel, method, done.position, Queue.DeclareOk, queue=queue.name, **counts)
 
 
-def queue_bind(channel: Channel, method: Queue.Bind) -> None:
+def queue_bind(channel: Channel, method: Queue.Bind) -> bool:
     name = queue_name(channel, method.queue)
     key = method.routing_key if method.routing_key or method.queue else name
-    done = channel.session.bind(method.exchange, "queue", name, key, dict(method.arguments))
-    _answer(channel, method, done.position, Queue.BindOk)
+    done = channel.session.bind(
+        method.exchange, "queue", name, key, dict(method.arguments), channel.release
+    )
+    return _answer_bind(channel, method, done, Queue.BindOk)
 
 
 def queue_unbind(channel: Channel, method: Queue.Unbind) -> bool:

@@ -10,7 +10,7 @@ from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.memory import CHANNEL_BYTES
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.operations.transaction import Transaction
-from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.base import UNROUTED, BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.vhosts.commit import Commit, CommitListener
 from leveret.broker.hub.confirms import Confirms
@@ -96,9 +96,10 @@ class ClientChannel(CommitListener):
             self.enqueue(message, queues, mandatory=mandatory)
 
     def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
-        if not queues:
+        outcome = self.session.producer.enqueue(message, queues, mandatory=mandatory)
+        if outcome & UNROUTED:
             self.note_unroutable(message, mandatory=mandatory)
-        return self.session.producer.enqueue(message, queues, mandatory=mandatory)
+        return outcome
 
     def resolve(self, tag: int, delivery: Delivery, outcome: int) -> None:
         if self.transaction is None:

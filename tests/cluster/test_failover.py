@@ -47,6 +47,17 @@ def test_amqp_and_http_report_one_cluster_name_across_a_failover(cluster, rename
     assert cluster_names(cluster.leader()) == {name}
 
 
+def test_an_exchanges_recent_history_outlasts_a_failover(cluster):
+    leader = cluster.leader()
+    channel = leader.connect().channel(confirm=True)
+    channel.exchange("x-recent-history", {"x-recent-history-length": 2}, "news", durable=True)
+    for body in "abc":
+        channel.publish("news", "", body)
+    leader.kill()
+    channel = cluster.leader().connect().channel()
+    assert channel.drain(channel.bound_queue("news")) == ["b", "c"]
+
+
 def test_a_rolling_restart_keeps_everything(cluster):
     for node in cluster.nodes * 2:
         fill(cluster.leader(), node.name)

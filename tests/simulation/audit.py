@@ -109,7 +109,7 @@ def check_timers(machine):
 def _holders(machine):
     vhost = machine.node.vhosts["/"]
     return vhost.queues | {
-        name: x.delay_queue for name, x in vhost.exchanges.items() if x.delay_queue
+        name: x.own_queue() for name, x in vhost.exchanges.items() if x.own_queue()
     }
 
 

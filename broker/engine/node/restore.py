@@ -64,7 +64,7 @@ def restore(node: Node) -> Iterator[None]:
     for entry in commits:
         vhost = node.add_vhost(entry["vhost"])
         commit = Commit(vhost)
-        commit.restore(entry, {queue.id: queue for queue in vhost.queues_and_delays()})
+        commit.restore(entry, {queue.id: queue for queue in vhost.all_queues()})
         commit.save()  # Without what is gone, whose ids may be used again.
         yield
     for key in needless:
@@ -113,7 +113,7 @@ def _drop_unowned_lanes(node: Node) -> Iterator[None]:
     """Such as the spools of transactions that were still open."""
     owners: set[int] = set()
     for vhost in node.vhosts.values():
-        owners.update([queue.id for queue in [*vhost.queues_and_delays(), *vhost.deleted_queues]])
+        owners.update([queue.id for queue in [*vhost.all_queues(), *vhost.deleted_queues]])
         owners.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])
         yield
     for lane in list(node.store.contents.lanes.values()):

@@ -9,7 +9,7 @@ from leveret.broker.auth.access import Access
 from leveret.broker.auth.users import WRITE
 from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
-from leveret.broker.engine.queues.base import LOGGED, BaseQueue
+from leveret.broker.engine.queues.base import LOGGED, BaseQueue, is_routed
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.properties import Properties, Summary
@@ -95,9 +95,9 @@ class Producer:
             self._access.check_topic(WRITE, claim.exchange, key)
 
     def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
-        """Returns LOGGED, REFUSED and REPEATED, as they apply.
+        """Returns LOGGED, REFUSED, REPEATED and UNROUTED, as they apply.
 
-        If there are no queues and it is `mandatory`, the caller tells its client.
+        If it is unrouted and `mandatory`, the caller tells its client.
         """
         outcome = self._routes.enqueue(message, queues, returned=mandatory)
         if queues is not self._last_fed:
@@ -105,6 +105,15 @@ class Producer:
         if outcome & LOGGED:
             self._logged = True
         return outcome
+
+    def enqueue_each(self, message: Message, queues: list[BaseQueue]) -> dict[BaseQueue, int]:
+        """For a client that is told what each queue did, and of a message that reached none."""
+        if not is_routed(queues):
+            return dict.fromkeys(queues, self.enqueue(message, queues, mandatory=True))
+        outcomes = {queue: queue.offer(message, deduplicate=True) for queue in queues}
+        self.note_feeding(queues)
+        self._logged = self._logged or any(outcome & LOGGED for outcome in outcomes.values())
+        return outcomes
 
     def note_feeding(self, queues: list[BaseQueue] | None) -> None:
         """None stands for a spool, which nobody consumes from."""

@@ -6,7 +6,9 @@ that raises has changed nothing. One that returns gives a `Pending` result.
 
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Final, Generic, TypeVar, final
 
 from leveret.broker.auth.access import Access
@@ -198,15 +200,27 @@ class Session:
         return self._pending(count, lasting=queue.stored)
 
     def bind(
-        self, source: str, kind: str, destination: str, key: str, arguments: Table
+        self,
+        source: str,
+        kind: str,
+        destination: str,
+        key: str,
+        arguments: Table,
+        retry: Callable[[], None] = lambda: None,
     ) -> Pending[Binding]:
-        """Bind a destination of this kind, "queue" or "exchange", to a source exchange."""
+        """Bind a destination of this kind, "queue" or "exchange", to a source exchange.
+
+        If the result is not `is_bound`, the exchange is replaying its history, and calls `retry`.
+        """
         source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
         self._check_binding(source, kind, destination, key)
         binding = self._binding(source, kind, destination, key, arguments)
-        if binding.id() not in binding.source.bindings:
+        if not binding.is_bound():
             self.vhost.memory.check_definition("a binding")
-        self.vhost.bind(binding)
+            if binding.source.history is None:
+                self.vhost.bind(binding)
+            else:
+                binding.source.history.replay(binding, partial(self._bind_late, binding), retry)
         return self._pending(binding, lasting=binding.is_stored())
 
     def unbind(
@@ -270,6 +284,13 @@ class Session:
             _refuse_default(destination)
         _refuse_default(source)
         self._check_source(source, key)
+
+    def _bind_late(self, binding: Binding) -> None:
+        """Unless the user has lost a right meanwhile, which a retry then reports."""
+        to = binding.destination
+        with suppress(ChannelError):
+            self._check_binding(binding.source.name, to.kind, to.name, binding.key)
+            self.vhost.bind(binding)
 
     def _check_source(self, source: str, key: str) -> None:
         self.access.check(READ, "exchange", source)

@@ -1,4 +1,4 @@
-"""What routing can put a message into: a queue, or where a delayed exchange keeps it."""
+"""What routing can put a message into: a queue, or where an exchange delays or remembers it."""
 
 from typing import Final
 
@@ -17,6 +17,8 @@ REFUSED: Final = 2
 """At least one queue was full."""
 REPEATED: Final = 4
 """At least one queue dropped it as a repeat."""
+UNROUTED: Final = 8
+"""It reached no queue."""
 
 
 class BaseQueue(Resource):
@@ -27,6 +29,8 @@ class BaseQueue(Resource):
     ) -> None:
         super().__init__(vhost, "queue", declaration, stored=stored)
         self.id = number
+        self.is_history = False
+        """If so it comes last in a route, and a message that reaches nothing else is unroutable."""
         self.lanes: list[Lane] = []
         """Highest number first."""
         self._numbered: list[Lane | None] = [None] * lanes
@@ -104,3 +108,7 @@ class BaseQueue(Resource):
     def drop_lanes(self) -> None:
         for lane in self.lanes:
             self.vhost.store.drop(lane)
+
+
+def is_routed(queues: list[BaseQueue]) -> bool:
+    return len(queues) > 0 and not queues[0].is_history

@@ -17,7 +17,7 @@ from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.messages.cc_headers import blind_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, MAXLEN, DeadLetter
-from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.base import BaseQueue, is_routed
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.feature import Feature
 from leveret.storage.formats.message import Message
@@ -164,7 +164,8 @@ def forward(
         source.scheduler.budget -= 1
         if not target.refuses(letter):
             target.enqueue(letter)
-            senders.add(sender)
+            if not target.is_history:
+                senders.add(sender)
             continue
         target.count_refusal()
         if target.dead_letters_refused() and target not in overflowed and hops < _MAX_OVERFLOWS:
@@ -183,7 +184,7 @@ def would_be_taken(source: Queue, message: Message, reason: str) -> bool:
 
 
 def _all_take(targets: list[BaseQueue], letter: Message) -> bool:
-    return bool(targets) and not any(each.refuses(letter) for each in targets)
+    return is_routed(targets) and not any(each.refuses(letter) for each in targets)
 
 
 def _prepare(

@@ -26,5 +26,9 @@ class Binding:
         """What tells it apart from the other bindings of its source."""
         return self.destination, self.key, self.sorted_arguments
 
+    def is_bound(self) -> bool:
+        """Whether it, or one that is equal, is in effect."""
+        return self.id() in self.source.bindings
+
     def is_stored(self) -> bool:
         return self.source.stored and self.destination.stored

@@ -17,6 +17,7 @@ from leveret.broker.engine.core.resource import Declaration, Resource
 from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.routing.binding import Binding, BindingId
+from leveret.broker.engine.routing.history import LENGTH, History
 from leveret.broker.engine.routing.routers.base import Router
 from leveret.broker.engine.routing.routers.federation import FederationRouter
 from leveret.broker.engine.routing.routers.hashing import ConsistentHashRouter, ModulusHashRouter
@@ -27,6 +28,7 @@ from leveret.broker.engine.routing.routers.topic import TopicRouter
 from leveret.protocol.content.tables import Table
 
 DELAYED: Final = "x-delayed-message"
+RECENT_HISTORY: Final = "x-recent-history"
 FEDERATION_UPSTREAM: Final = "x-federation-upstream"
 _CONSISTENT_HASH: Final = "x-consistent-hash"
 
@@ -41,10 +43,13 @@ _ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
     "x-local-random": lambda _: LocalRandomRouter(),
     FEDERATION_UPSTREAM: FederationRouter,
 }
-TYPES: Final = (*_ROUTERS, DELAYED)
+TYPES: Final = (*_ROUTERS, DELAYED, RECENT_HISTORY)
 
-_DELAYED_RULES: Final = {"x-delayed-type": one_of(*_ROUTERS)}
-_FEDERATION_RULES: Final = {"x-max-hops": integer(1)}
+_TYPE_RULES: Final = {
+    DELAYED: {"x-delayed-type": one_of(*_ROUTERS)},
+    FEDERATION_UPSTREAM: {"x-max-hops": integer(1)},
+    RECENT_HISTORY: {LENGTH: integer(1)},
+}
 _HASH_RULES: Final = {
     "hash-header": NAME,
     "hash-property": one_of("correlation_id", "message_id", "timestamp"),
@@ -52,13 +57,14 @@ _HASH_RULES: Final = {
 
 
 def _routing_type(type_name: str, arguments: Table) -> str:
+    if type_name == RECENT_HISTORY:
+        return "fanout"
     return str(arguments.get("x-delayed-type")) if type_name == DELAYED else type_name
 
 
 def rules_for(type_name: str, arguments: Table) -> dict[str, Rule]:
     """The arguments that mean something to an exchange of this type."""
-    rules = EXCHANGE_RULES | (_DELAYED_RULES if type_name == DELAYED else {})
-    rules |= _FEDERATION_RULES if type_name == FEDERATION_UPSTREAM else {}
+    rules = EXCHANGE_RULES | _TYPE_RULES.get(type_name, {})
     return rules | (_HASH_RULES if _routing_type(type_name, arguments) == _CONSISTENT_HASH else {})
 
 
@@ -85,9 +91,14 @@ class Exchange(Resource):
         self.router = _ROUTERS[routing_type](self.arguments)
         self.delay_queue: BaseQueue | None = None
         """Where a delayed exchange keeps messages until they are due."""
+        self.history: History | None = None
         self.bindings: dict[BindingId, Binding] = {}
         self.binding_watchers: list[Callable[[Binding], None]] = []
         """Each hears of a binding from it as that comes, and again as it goes."""
+
+    def own_queue(self) -> BaseQueue | None:
+        """Where it keeps messages, if it is of a type that keeps any."""
+        return self.delay_queue or self.history
 
     def announce_binding(self, binding: Binding) -> None:
         for watcher in self.binding_watchers:

@@ -10,7 +10,7 @@ from leveret.broker.engine.core.resource import Resource, describe
 from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.messages.delay_header import delay_ms
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
-from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.base import UNROUTED, BaseQueue, is_routed
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
@@ -104,9 +104,10 @@ class Routes:
     ) -> list[BaseQueue]:
         """Follow bindings and alternate exchanges. Each queue is found once, cycles or not.
 
-        Given `steps`, it notes each there, and looks past any delay.
+        Given `steps`, it notes each there, and looks past any delay or history.
         """
         queues: list[BaseQueue] = []
+        histories: list[BaseQueue] = []
         exchanges = [first]
         seen: set[Resource] = {first}
         for exchange in exchanges:  # It grows meanwhile.
@@ -117,6 +118,8 @@ class Routes:
                 destinations = self._match(exchange, keys, lazy, matched)
             if steps is not None:
                 steps.append(Step(exchange, matched, destinations))
+            elif exchange.history is not None:
+                histories.append(exchange.history)
             self._vhost.scheduler.budget -= 1 + len(destinations) // costs.ROUTING_STEPS_PER_UNIT
             for destination in destinations:
                 if destination not in seen:
@@ -126,7 +129,7 @@ class Routes:
                     elif isinstance(destination, BaseQueue):
                         queues.append(destination)
         self._vhost.scheduler.budget -= lazy.cost()
-        return queues
+        return queues + histories if histories else queues
 
     def enqueue(
         self, message: Message, queues: list[BaseQueue], *, returned: bool, deduplicate: bool = True
@@ -144,7 +147,8 @@ class Routes:
                 raise
         if len(queues) > _WARM_QUEUES:
             self._vhost.scheduler.budget -= len(queues) * costs.COLD_QUEUE
-        elif not queues:
+        if not is_routed(queues):
+            outcome |= UNROUTED
             self._vhost.traffic.count_unroutable(returned=returned)
             size = len(message.body)
             self.unrouted.append(

@@ -19,7 +19,7 @@ from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.x_death import REJECTED
-from leveret.broker.engine.queues.base import LANES_PER_QUEUE, LOGGED, REFUSED, BaseQueue
+from leveret.broker.engine.queues.base import LANES_PER_QUEUE, LOGGED, REFUSED, UNROUTED, BaseQueue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, Delivery, read_listed, take_listed
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.vhosts.spooled_routes import RouteReader, RouteWriter
@@ -234,7 +234,7 @@ class Commit(Task):
         flags = vhost.routes.enqueue(message, queues, returned=publish.mandatory)
         self._is_logged = self._is_logged or flags & LOGGED != 0
         self.is_partial = self.is_partial or flags & REFUSED != 0
-        if not queues:
+        if flags & UNROUTED:
             self._listener.note_unroutable(message, mandatory=publish.mandatory)
 
     def _resolve_next(self) -> bool:

@@ -71,8 +71,8 @@ def restore_vhost(vhost: VirtualHost, entry: Entry) -> None:
 
 def save_exchange(exchange: Exchange) -> None:
     particulars: Table = {"type": exchange.type_name, "internal": exchange.internal}
-    if exchange.delay_queue is not None:
-        particulars["id"] = exchange.delay_queue.id
+    if (queue := exchange.own_queue()) is not None:
+        particulars["id"] = queue.id
     _save_resource(exchange, particulars)
 
 
@@ -81,8 +81,8 @@ def restore_exchange(vhost: VirtualHost, entry: Entry) -> None:
     declaration = _declaration(entry, decode_table(entry["arguments"]))
     exchange = vhost.add_exchange(declaration, entry["type"], number, internal=internal)
     vhost.shared.note_id(number)
-    if exchange.delay_queue is not None:
-        exchange.delay_queue.recover()
+    if (queue := exchange.own_queue()) is not None:
+        queue.recover()
 
 
 def save_queue(queue: Queue) -> None:

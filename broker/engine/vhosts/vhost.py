@@ -26,7 +26,8 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.queues.stream import Stream
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.delays import DelayQueue
-from leveret.broker.engine.routing.exchange import DELAYED, Exchange
+from leveret.broker.engine.routing.exchange import DELAYED, RECENT_HISTORY, Exchange
+from leveret.broker.engine.routing.history import History
 from leveret.broker.engine.routing.routes import Routes
 from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
@@ -85,10 +86,10 @@ class VirtualHost(QueueHost):
             raise ChannelError(Reply.NOT_FOUND, "no " + describe("queue", name, self.name))
         return queue
 
-    def queues_and_delays(self) -> list[BaseQueue]:
+    def all_queues(self) -> list[BaseQueue]:
         """All that a message can be routed to, apart from reply queues."""
-        delays = [each.delay_queue for each in self.exchanges.values() if each.delay_queue]
-        return [*self.queues.values(), *delays]
+        kept = [each.own_queue() for each in self.exchanges.values()]
+        return [*self.queues.values(), *[each for each in kept if each is not None]]
 
     def bindings_to(self, destination: Resource) -> list[Binding]:
         return list(self._incoming.get(destination, {}))
@@ -100,6 +101,8 @@ class VirtualHost(QueueHost):
         exchange = Exchange(self, declaration, type_name, internal=internal)
         if type_name == DELAYED:
             exchange.delay_queue = DelayQueue(exchange, self.routes, number)
+        elif type_name == RECENT_HISTORY:
+            exchange.history = History(exchange, self.routes, number)
         self.exchanges[exchange.name] = exchange
         self._count(_resource_bytes(exchange))
         records.save_exchange(exchange)
@@ -221,8 +224,8 @@ class VirtualHost(QueueHost):
             self._count(-_resource_bytes(exchange))
         records.forget_resource(exchange)
         self.announce(exchange)
-        if exchange.delay_queue is not None:
-            exchange.delay_queue.destroy()
+        if (queue := exchange.own_queue()) is not None:
+            queue.destroy()
         return [*exchange.bindings.values(), *self.bindings_to(exchange)]
 
     def _remove_bindings(self, bindings: list[Binding]) -> None:

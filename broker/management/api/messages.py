@@ -61,14 +61,12 @@ async def publish(call: Call) -> object:
     if hub.alarms.reason:
         raise Refusal(503, "service_unavailable", f"publishers are blocked: {hub.alarms.reason}")
     producer = session.producer
-    queues = producer.admit(message, summary)
-    outcomes = {queue: producer.enqueue(message, [queue], mandatory=True) for queue in queues}
-    if not queues:
-        producer.enqueue(message, queues, mandatory=True)
+    outcomes = producer.enqueue_each(message, producer.admit(message, summary))
+    queues = {queue: outcome for queue, outcome in outcomes.items() if not queue.is_history}
     if any(outcome & LOGGED for outcome in outcomes.values()):
         await call.runtime.commit(vhost.store.barrier())
     await call.runtime.until(lambda: hub.alarms.reason or not producer.is_ahead_of_disk())
-    described = _describe_outcomes(outcomes)
+    described = _describe_outcomes(queues)
     is_partial = len(described["refused"]) < len(queues)
     if described["refused"] and not (is_partial and wants_report(call.request)):
         scope = " to every queue" if is_partial else ""

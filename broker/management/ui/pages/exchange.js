@@ -24,6 +24,7 @@ function settings(exchange) {
   return facts([
     ["Type", [badge(exchange.type), flags(exchange)]],
     ["Delayed messages", "messages_delayed" in exchange && count(exchange.messages_delayed)],
+    ["History", "messages_in_history" in exchange && count(exchange.messages_in_history)],
     ["Arguments", pairs(exchange.arguments)],
     ["Policy", exchange.policy || null],
   ]);

@@ -71,10 +71,13 @@ const ROUTERS = [
   "x-random",
   "x-local-random",
 ];
-export const EXCHANGE_TYPES = [...ROUTERS, "x-delayed-message"];
+export const EXCHANGE_TYPES = [...ROUTERS, "x-delayed-message", "x-recent-history"];
 export const EXCHANGE_ARGUMENTS = {
   Routing: ROUTING,
   "Delayed messages": { "x-delayed-type": [ROUTERS, "How messages are routed once due"] },
+  "Recent history": {
+    "x-recent-history-length": ["number", "How many messages a new binding gets; 20 by default"],
+  },
   "Consistent hash": {
     "hash-header": ["text", "Hash this header, not the routing key"],
     "hash-property": [["message_id", "correlation_id", "timestamp"], "Hash this property instead"],
@@ -109,6 +112,7 @@ export const HEADERS = {
   Headers: {
     "x-delay": ["number", "A delayed exchange holds the message for this many ms"],
     "x-deduplication-header": ["text", "The key for a queue that drops repeats"],
+    "x-recent-history-no-store": ["boolean", "Keep it out of an exchange’s history"],
     "x-stream-filter-value": ["text", "What a stream’s consumers can filter by"],
   },
 };

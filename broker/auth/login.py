@@ -23,6 +23,8 @@ class Peer(NamedTuple):
     user: User | None = None
     """Whom it acts for, if it is a link inside this very process."""
     is_tls: bool = False
+    only_queue: str | None = None
+    """Where all that it publishes goes, if it is a link that fills one queue."""
 
     def host(self) -> str:
         remote, arrow, _ = self.name.partition(" -> ")

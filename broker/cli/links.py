@@ -87,10 +87,16 @@ def delete_shovel(api: Api, name: str, yes: bool) -> None:
 @remote
 def federation(api: Api) -> None:
     """List federation links and their state, or set or delete an upstream or a set of them."""
-    fields = ("vhost", "exchange", "upstream", "uri", "status", "forwarded")
+    fields = ("upstream", "uri", "status", "forwarded")
     report_list(
         api.listing("federation-links"),
-        {**{field: field for field in fields}, "problem": _problem},
+        {
+            "vhost": "vhost",
+            "type": "type",
+            "name": lambda link: link[link["type"]],
+            **{field: field for field in fields},
+            "problem": _problem,
+        },
         empty="No links. Add an upstream with `leveret federation set NAME uri=URI`, and a policy.",
     )
 

@@ -272,6 +272,7 @@ class ClientConnection(Client):
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
         self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
+        session.producer.only_queue = self.peer.only_queue
         self.session, self.state = session, RUNNING
         self._watchdog.opened(heartbeat_s)
         log.info("%s: user %r opened vhost %r", self.peer.name, user.name, vhost)

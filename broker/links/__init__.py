@@ -1,1 +1,1 @@
-"""Shovels and federated exchanges: messages carried from one broker to another over plain AMQP."""
+"""Shovels and federation: messages carried from one broker to another over plain AMQP."""

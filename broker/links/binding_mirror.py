@@ -6,13 +6,18 @@ AMQP cannot list bindings, so after an outage nobody knows which copies are stal
 therefore builds the other internal exchange afresh, and only then deletes the last one. A message
 that passes through both meanwhile reaches the queue once.
 
+Nor does AMQP tell of a deleted exchange, which takes the copies with it. So they are all made
+again every few seconds, which changes nothing if they are there.
+
 A copy says in `x-bound-from` where it has been and how many hops it has left. If the upstream
 exchange is federated too, the copy is copied in turn.
 """
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from pamqp import commands
@@ -24,6 +29,8 @@ from leveret.broker.links.client import AmqpClient
 from leveret.protocol.content.tables import Table
 
 _BOUND_FROM = "x-bound-from"
+_REST_RATIO = 10
+"""Renewing many copies takes no more than about a tenth of the time."""
 
 
 class Layout(NamedTuple):
@@ -77,18 +84,39 @@ class BindingMirror:
         await self._switch(new, old)
 
     async def run(
-        self, declare: Callable[[str], Awaitable[None]], on_ready: Callable[[], None]
+        self,
+        declare: Callable[[str], Awaitable[None]],
+        on_ready: Callable[[], None],
+        renewal_s: float,
     ) -> None:
         """Rebuild, and then follow the bindings until cancelled."""
         self._exchange.binding_watchers.append(self._note)
         try:
             await self.rebuild(declare)
             on_ready()
+            rest_s = renewal_s
             while True:
-                await self._has_changes.wait()
-                await self._catch_up()
+                await self._follow_for(rest_s)
+                started_s = time.monotonic()
+                await self._renew()
+                rest_s = max(renewal_s, _REST_RATIO * (time.monotonic() - started_s))
         finally:
             self._exchange.binding_watchers.remove(self._note)
+
+    async def _follow_for(self, duration_s: float) -> None:
+        end_s = time.monotonic() + duration_s
+        while (left_s := end_s - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left_s):
+                    await self._has_changes.wait()
+            await self._catch_up()
+
+    async def _renew(self) -> None:
+        shares = {(binding.key, binding.sorted_arguments): binding for binding in self._copied}
+        for shared, binding in shares.items():
+            await self._catch_up()
+            if shared in self._sharers:
+                await self._send(commands.Exchange.Bind, binding)
 
     async def _switch(self, new: str, old: str) -> None:
         call, layout = self._client.call, self._layout

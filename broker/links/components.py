@@ -22,6 +22,6 @@ def _not_yet_serving(vhost: VirtualHost, name: str) -> None:
 
 
 COMPONENTS = {
-    name: Component(partial(_check, name), _not_yet_serving, acts_as_author=name != UPSTREAM_SET)
+    name: Component(partial(_check, name), _not_yet_serving, acts_as_author=True)
     for name in (SHOVEL, UPSTREAM, UPSTREAM_SET)
 }

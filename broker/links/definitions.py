@@ -54,11 +54,14 @@ class ShovelDefinition(_Definition):
     dest_add_timestamp_header: bool = False
     ack_mode: AckMode = "on-confirm"
     reconnect_delay: _Seconds = 1
+    migrate: bool = False
 
 
 class Upstream(_Definition):
     uri: str | list[str]
     exchange: str | None = None
+    queue: str | None = None
+    consumer_tag: str = ""
     max_hops: Annotated[int, Meta(ge=1, le=255)] = 1
     prefetch_count: _Prefetch = 1000
     ack_mode: AckMode = "on-confirm"
@@ -68,9 +71,7 @@ class Upstream(_Definition):
     message_ttl: Annotated[int, Meta(ge=0, le=MAX_TTL_MS)] | None = None
     queue_type: Literal["classic", "quorum"] = "classic"
     resource_cleanup_mode: Literal["default", "never"] = "default"
-    # These are for federated queues, or tune RabbitMQ's links, and mean nothing here.
-    queue: str = ""
-    consumer_tag: str = ""
+    # These tune RabbitMQ's links, and mean nothing here.
     ha_policy: str = ""
     bind_nowait: bool = False
     channel_use_mode: Literal["multiple", "single"] = "multiple"
@@ -100,6 +101,11 @@ def _check_shovel(shovel: ShovelDefinition) -> None:
         sources = parse_uris(shovel.src_uri, "/")
     with _checking("dest-uri"):
         destinations = parse_uris(shovel.dest_uri, "/")
+    if shovel.migrate:
+        if not (shovel.src_queue and shovel.dest_queue) or any(uri.host for uri in destinations):
+            raise ValueError("migrate takes a src-queue to a dest-queue in this broker")
+        if (shovel.ack_mode, shovel.src_delete_after) != ("on-confirm", "never"):
+            raise ValueError("migrate takes no other ack-mode, and no src-delete-after")
     is_circular = sources == destinations and shovel.src_queue == (shovel.dest_queue or "")
     if is_circular and shovel.src_delete_after == "never":
         raise ValueError("it would move a queue into itself for ever")
@@ -119,7 +125,8 @@ def read_upstream(value: object) -> Upstream:
     with _checking("upstream"):
         upstream = msgspec.convert(value, Upstream)
         parse_uris(upstream.uri, "/")
-        short_string(upstream.exchange or "")
+        for name in (upstream.exchange, upstream.queue, upstream.consumer_tag):
+            short_string(name or "")
     return upstream
 
 

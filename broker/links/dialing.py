@@ -30,13 +30,18 @@ class Dialer:
         self._author = author
 
     @asynccontextmanager
-    async def connect(self, uris: Sequence[Uri]) -> AsyncIterator[AmqpClient]:
-        """A client of the first broker that lets it in. Raises LinkError."""
+    async def connect(
+        self, uris: Sequence[Uri], only_queue: str | None = None
+    ) -> AsyncIterator[AmqpClient]:
+        """A client of the first broker that lets it in. Raises LinkError.
+
+        A local end can be given the `only_queue` that takes whatever it publishes.
+        """
         problems = []
         for uri in uris:
             try:
                 async with asyncio.timeout(uri.query.connection_timeout / 1000):
-                    client = await self._open(uri)
+                    client = await self._open(uri, only_queue)
                 break
             except LinkError as error:
                 problems.append(str(error))
@@ -56,12 +61,12 @@ class Dialer:
             raise LinkError(f"user '{self._author}', who defined this link, is deleted")
         return self._runtime.node.users[self._author]
 
-    async def _open(self, uri: Uri) -> AmqpClient:
+    async def _open(self, uri: Uri, only_queue: str | None) -> AmqpClient:
         user = self.user(uri.vhost)
         client = AmqpClient(uri, self._runtime.hub.limits.max_message_bytes)
         if uri.query.certfile is not None:
             _require_administrator(user, uri, "use a certificate of this machine")
-        transport = await (_dial(client) if uri.host else self._pair(client, user))
+        transport = await (_dial(client) if uri.host else self._pair(client, user, only_queue))
         try:
             # The default login is held to loopback, and the link's author may be anywhere.
             is_guest = (
@@ -79,9 +84,12 @@ class Dialer:
             raise
         return client
 
-    async def _pair(self, client: AmqpClient, user: User) -> asyncio.Transport:
+    async def _pair(
+        self, client: AmqpClient, user: User, only_queue: str | None
+    ) -> asyncio.Transport:
         loop = asyncio.get_running_loop()
-        peer = Peer(f"link:{next(_numbers)} -> local:0", is_loopback=True, user=user)
+        name = f"link:{next(_numbers)} -> local:0"
+        peer = Peer(name, is_loopback=True, user=user, only_queue=only_queue)
         near, far = socket.socketpair()
         assert AMQP.connection_type is not None
         broker_end = ClientProtocol(self._runtime, AMQP.connection_type, peer=peer)

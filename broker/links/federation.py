@@ -1,215 +1,157 @@
-"""A federation link: one exchange here, pulling what is bound to it from one upstream."""
+"""What federated exchanges and queues share: the upstreams that a policy chooses, and rights.
+
+A link has the rights of its upstream's author. Other policymakers can apply that upstream with
+policies and sets, but cannot aim it at something that it does not name.
+"""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
-
-from pamqp import commands
 
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.patterns import compile_pattern
-from leveret.broker.auth.users import WRITE
-from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, Exchange
-from leveret.broker.engine.routing.routers.federation import RECEIVED_FROM, may_travel
+from leveret.broker.engine.core.resource import Resource
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.engine.vhosts.policies import POLICY, Policy
 from leveret.broker.engine.vhosts.vhost import host_of
-from leveret.broker.links.binding_mirror import BindingMirror, Layout, remove_copies
-from leveret.broker.links.client import AmqpClient, LinkError, ReceivedMessage
+from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.components import UPSTREAM, UPSTREAM_SET
 from leveret.broker.links.definitions import Upstream, read_upstream, read_upstream_set
-from leveret.broker.links.link import PERSISTENT, Link, LinkConfig, ensure_queue, fitted
+from leveret.broker.links.link import PERSISTENT, Link, LinkConfig
 from leveret.broker.links.record import Record, SourceQueue
-from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.content.errors import Reply
 from leveret.protocol.content.properties import Properties
-from leveret.protocol.content.strings import short_string
-from leveret.protocol.content.tables import Table, encode_value
+from leveret.protocol.content.tables import Table
 
-_PURPOSE: Table = {"x-internal-purpose": "federation"}
-_UNKNOWN_TYPE = (Reply.COMMAND_INVALID, Reply.PRECONDITION_FAILED)
-"""How RabbitMQ 3 and 4 refuse an exchange type whose plugin is off."""
+_GUARDED_KEYS = ("exchange", "queue", "trust-user-id")
 
 
-def upstreams_of(exchange: Exchange) -> Iterator[tuple[str, Upstream]]:
+class Widening(NamedTuple):
+    """A use of an upstream beyond its definition, and the user who asked for it."""
+
+    what: str
+    author: str
+
+
+class Choice(NamedTuple):
+    """One upstream, as it applies to one exchange or queue."""
+
+    name: str
+    upstream: Upstream
+    source_name: str
+    """The exchange or queue there."""
+    set_name: str | None
+    widenings: list[Widening]
+
+
+def upstreams_of(resource: Resource) -> Iterator[Choice]:
     """Those that its policy names, and that are defined."""
-    if exchange.deleted or exchange.internal or not exchange.name:
+    policy, parameters = _policy_of(resource), host_of(resource).parameters
+    if policy is None:
         return
-    parameters = host_of(exchange).parameters
     defined: dict[str, Any] = parameters.of(UPSTREAM)
-    policy: dict[str, Any] = host_of(exchange).policies.definition(exchange.name, "exchange")
+    keys: dict[str, Any] = policy.definition
+    set_name, kind = keys.get(UPSTREAM_SET), resource.kind
     members: list[tuple[str, Table]] = []
-    if "federation-upstream" in policy:
-        members = [(policy["federation-upstream"], {})]
-    elif "federation-upstream-pattern" in policy:
-        pattern = compile_pattern(policy["federation-upstream-pattern"])
+    if UPSTREAM in keys:
+        members = [(keys[UPSTREAM], {})]
+    elif "federation-upstream-pattern" in keys:
+        pattern = compile_pattern(keys["federation-upstream-pattern"])
         members = [(name, {}) for name in defined if pattern.search(name)]
-    elif policy.get("federation-upstream-set") == "all":
-        members = [(name, {}) for name in defined]
-    elif "federation-upstream-set" in policy:
-        members = read_upstream_set(
-            parameters.of(UPSTREAM_SET).get(policy["federation-upstream-set"], [])
-        )
+    elif set_name == "all":
+        members, set_name = [(name, {}) for name in defined], None
+    elif set_name is not None:
+        members = read_upstream_set(parameters.of(UPSTREAM_SET).get(set_name, []))
     for name, overrides in members:
-        if name in defined:
-            yield name, read_upstream(defined[name] | overrides)
+        if name not in defined:
+            continue
+        given = defined[name] | overrides
+        widenings = [
+            Widening(f"override its {key}", parameters.author(UPSTREAM_SET, set_name or ""))
+            for key in _GUARDED_KEYS
+            if (given.get(key) or None) != (defined[name].get(key) or None)
+        ]
+        other = "exchange" if kind == "queue" else "queue"
+        if defined[name].get(other) and not given.get(kind):
+            what = f"apply it to {kind}s, as it names only its {other}"
+            widenings.append(Widening(what, parameters.author(POLICY, policy.name)))
+        source_name = given.get(kind) or resource.name
+        yield Choice(name, read_upstream(given), source_name, set_name, widenings)
+
+
+def _policy_of(resource: Resource) -> Policy | None:
+    """None too for what cannot be federated."""
+    if resource.deleted or not resource.name:
+        return None
+    if isinstance(resource, Exchange) and not resource.internal:
+        target = "exchange"
+    elif isinstance(resource, Queue) and _is_shared_work(resource):
+        target = resource.type.name
+    else:
+        return None
+    return host_of(resource).policies.match(POLICY, resource.name, target)
+
+
+def _is_shared_work(queue: Queue) -> bool:
+    is_private = queue.owner is not None or queue.name.startswith("amq.")
+    return not (is_private or queue.type.is_log or "x-internal-purpose" in queue.arguments)
 
 
 class FederationLink(Link):
     def __init__(
-        self, runtime: Runtime, record: Record, exchange: Exchange, name: str, upstream: Upstream
+        self, runtime: Runtime, record: Record, resource: Resource, choice: Choice
     ) -> None:
-        vhost = host_of(exchange)
-        self.exchange = exchange
-        self.name = name
+        vhost, upstream, is_queue = record.vhost, choice.upstream, isinstance(resource, Queue)
+        self.resource = resource
+        self.choice = choice
+        self.name = choice.name
         self.upstream = upstream
-        self.upstream_exchange = upstream.exchange or exchange.name
+        self.source_name = choice.source_name
         config = LinkConfig(
-            key=repr((name, self.upstream_exchange)),
-            title=f"federation of '{exchange.name}' from '{name}'",
-            author=vhost.parameters.author(UPSTREAM, name),
+            key=repr((self.name, self.source_name)),
+            title=f"federation of {'queue ' * is_queue}'{resource.name}' from '{self.name}'",
+            author=vhost.parameters.author(UPSTREAM, self.name),
             sources=parse_uris(upstream.uri, vhost.name),
             destinations=parse_uris(f"amqp:///{quote(vhost.name, safe='')}", vhost.name),
             ack_mode=upstream.ack_mode,
             prefetch=upstream.prefetch_count,
             delay_s=upstream.reconnect_delay or 1,
-            has_own_queue=True,
+            has_own_queue=not is_queue,
             cleans_up=upstream.resource_cleanup_mode != "never",
+            only_queue=resource.name if is_queue else None,
         )
         super().__init__(runtime, record, config)
-        self.plan = exchange, upstream, config.author
+        self.plan = resource, choice, config.author
 
     def labels(self) -> dict[str, str]:
         return {
             "type": "federation",
             "vhost": self.vhost.name,
             "name": self.name,
-            "exchange": self.exchange.name,
-            "upstream_exchange": self.upstream_exchange,
+            self.resource.kind: self.resource.name,
+            f"upstream_{self.resource.kind}": self.source_name,
         }
 
-    async def _attempt(self) -> bool:
+    def _check_rights(self, exchange: str) -> None:
+        """`exchange` is the one here that it publishes to."""
         vhost = self.vhost.name
-        Access(self._dialer.user(vhost), vhost).check(WRITE, "exchange", self.exchange.name)
-        async with self._dialer.connect(self.config.sources) as source:
-            layout = self._layout(source)
-            self._check_identity(source, layout)
-            await self._ensure_upstream_exchange(source)
-            await ensure_queue(source, layout.queue, self._queue_arguments())
-            queue = SourceQueue.at(
-                source, layout.queue, layout.source, kind=self.upstream.queue_type
-            )
-            self._choose(queue)
-            declare = partial(self._declare_internal, source, layout)
-            if self.own_queues.former:  # They are about to be unbound, so bind this one first.
-                await (await self._mirror(source, layout)).rebuild(declare)
-                await self._empty_former_queues()
-            mirror = await self._mirror(source, layout)
-            return await self._carry(
-                source,
-                queue,
-                alongside=partial(mirror.run, declare, self._note_running),
-                # Two sites with one cluster name would otherwise each get half of the messages.
-                exclusive=self.upstream.queue_type == "classic",
-            )
-
-    async def _mirror(self, source: AmqpClient, layout: Layout) -> BindingMirror:
-        mirror = BindingMirror(self.exchange, source, layout)
-        await mirror.find_existing()
-        return mirror
+        Access(self._dialer.user(vhost), vhost).check_publish(exchange)
+        for what, author in self.choice.widenings:
+            user = self._runtime.node.users.get(author)
+            is_administrator = user is not None and "administrator" in user.tags
+            if author not in ("", self.config.author) and not is_administrator:
+                raise LinkError(
+                    f"user '{author}' did not set upstream '{self.name}', "
+                    f"and is no administrator, so may not {what}"
+                )
 
     async def _prepare_destination(self, destination: AmqpClient) -> None:
-        """The exchange exists for as long as its links do."""
+        """An exchange or a queue exists for as long as its links do."""
 
-    async def _unbind(self, source: AmqpClient, queue: SourceQueue) -> None:
-        await remove_copies(source, queue.name)
-
-    def _own_queue(self, source: AmqpClient) -> str:
-        """Its internal exchange goes with it, and the copies with that."""
-        return self._layout(source).queue
-
-    def _layout(self, source: AmqpClient) -> Layout:
-        site, vhost, name = self._site_name(), self.vhost.name, self.exchange.name
-        queue = f"federation: {self.upstream_exchange} -> {site}"
-        if source.uri.vhost != vhost:
-            queue += f":{vhost}:{name}"
-        elif self.upstream_exchange != name:
-            queue += f":{name}"
-        return Layout(site, self.upstream_exchange, fitted(queue), self.upstream.max_hops)
-
-    def _check_identity(self, source: AmqpClient, layout: Layout) -> None:
-        """A message from a site of the same name would seem, at its second hop, to have looped."""
-        has_same_name = (source.cluster_name, source.uri.vhost) == (layout.site, self.vhost.name)
-        if has_same_name and layout.max_hops > 1 and source.uri.host:
-            raise LinkError(
-                f"{source.uri.shown} is named '{layout.site}' too: "
-                "give each site a cluster name of its own"
-            )
-
-    async def _ensure_upstream_exchange(self, source: AmqpClient) -> None:
-        exchange, declare = self.exchange, commands.Exchange.Declare
-        if not await source.exists(declare, exchange=self.upstream_exchange):
-            await source.call(
-                declare,
-                exchange=self.upstream_exchange,
-                exchange_type=exchange.type_name,
-                durable=exchange.durable,
-                auto_delete=exchange.auto_delete,
-                arguments=exchange.arguments,
-            )
-
-    def _queue_arguments(self) -> Table:
-        upstream = self.upstream
-        limits = {"x-expires": upstream.expires, "x-message-ttl": upstream.message_ttl}
-        given = {key: value for key, value in limits.items() if value is not None}
-        return _PURPOSE | {"x-queue-type": upstream.queue_type} | given
-
-    async def _declare_internal(self, source: AmqpClient, layout: Layout, name: str) -> None:
-        """The special type keeps at the upstream what would only be dropped here.
-
-        It is tried on a connection of its own, which a refusal closes.
-        """
-        fields = {"exchange": name, "durable": True, "internal": True, "auto_delete": True}
-        arguments = _PURPOSE | {
-            "x-max-hops": layout.max_hops,
-            "x-downstream-name": layout.site,
-            "x-downstream-vhost": self.vhost.name,
-        }
-        declare = commands.Exchange.Declare
-        try:
-            async with self._dialer.connect([source.uri]) as spare:
-                await spare.call(
-                    declare, exchange_type=FEDERATION_UPSTREAM, arguments=arguments, **fields
-                )
-        except LinkError as error:
-            if error.code not in _UNKNOWN_TYPE:
-                raise
-            await source.call(declare, exchange_type="fanout", arguments=_PURPOSE, **fields)
-
-    def _rewriter(self, source: AmqpClient, queue: SourceQueue, destination: AmqpClient) -> Rewrite:
-        exchange, vhost = short_string(self.exchange.name), self.vhost.name
-        max_hops, site = self.upstream.max_hops, self._site_name()
-        step = {
-            "uri": source.uri.shown,
-            "exchange": queue.exchange,
-            "cluster-name": source.cluster_name,
-            "vhost": source.uri.vhost,
-        }
-        steps = {flag: encode_value(step | {"redelivered": flag}) for flag in (False, True)}
-
-        def rewrite(delivery: ReceivedMessage) -> ReceivedMessage | None:
-            tag, redelivered, address, raw, body, _ = delivery
-            properties = Properties(raw)
-            if not may_travel(properties, max_hops, site, vhost):
-                return None
-            trail = [steps[redelivered], *properties.header_items(RECEIVED_FROM)]
-            properties.put_header_items(RECEIVED_FROM, trail)
-            if not self.upstream.trust_user_id:
-                properties.remove("user_id")
-            if queue.stores_all:
-                properties.put("delivery_mode", PERSISTENT)
-            address = exchange + address[1 + address[0] :]
-            return ReceivedMessage(tag, redelivered, address, properties.encode(), body)
-
-        return rewrite
+    def _adopt(self, properties: Properties, queue: SourceQueue) -> None:
+        if not self.upstream.trust_user_id:
+            properties.remove("user_id")
+        if queue.stores_all:
+            properties.put("delivery_mode", PERSISTENT)

@@ -2,12 +2,12 @@
 
 A message that is delivered and not wanted must go back, and that counts towards a delivery limit.
 So the consumer is cancelled before the connection closes, and acks are kept back while they would
-let the source send more than a quota.
+let the source send more than a quota, and for a moment before a pause.
 """
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pamqp.commands import Basic
@@ -17,6 +17,8 @@ from leveret.broker.links.definitions import AckMode
 
 _MAX_PREFETCH = 65535
 _IDLE_S = 1.0
+_PAUSE_S = 0.2
+"""Long enough for a quorum queue to send what the last acks allowed. A cancel would return that."""
 
 
 class Intake:
@@ -33,6 +35,7 @@ class Intake:
             prefetch = int(min(prefetch or _MAX_PREFETCH, quota))
         self._prefetch = prefetch
         self._acks_left = quota - prefetch
+        self._is_pausing = False
         self._unacked: dict[int, None] = {}
         self._settled: set[int] = set()
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -50,6 +53,20 @@ class Intake:
         await self.source.call(Basic.Qos, prefetch_count=self._prefetch)
         self._watch_for_idleness(math.inf)
         await self.source.consume(no_ack=self.ack_mode == "no-ack", **fields)
+
+    async def pause(self, unless: Callable[[], Awaitable[object]], *, cancels: bool = True) -> bool:
+        """Stop the flow. Says whether it had to cancel the consumer, or else `unless` returned."""
+        self._is_pausing = True
+        try:
+            async with asyncio.timeout(_PAUSE_S if cancels else None):
+                await unless()
+        except TimeoutError:
+            self.source.cancel()
+            return True
+        finally:
+            self._is_pausing = False
+            self.source.on_activity()
+        return False
 
     def take(self, tag: int) -> bool:
         """Says whether a delivery is within the quota."""
@@ -75,7 +92,7 @@ class Intake:
 
     def flush(self) -> int:
         """Send the acks that are due, and say how many messages they cover."""
-        tags = sorted(self._settled)
+        tags = [] if self._is_pausing else sorted(self._settled)
         if len(tags) > self._acks_left:
             del tags[int(self._acks_left) :]
         self._acks_left -= len(tags)

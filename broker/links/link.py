@@ -30,6 +30,7 @@ from leveret.broker.links.uris import Uri
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import cancel, spawn
 from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import MAX_SHORT_BYTES, printable, to_bytes
 from leveret.protocol.content.tables import Table
 
@@ -67,6 +68,8 @@ class LinkConfig(NamedTuple):
     """Before the first retry, or zero for none."""
     has_own_queue: bool
     cleans_up: bool = True
+    only_queue: str | None = None
+    """A queue here that takes each message as it is addressed, and refuses it if it is full."""
 
 
 class Link(ABC):
@@ -142,12 +145,13 @@ class Link(ABC):
         self, source: AmqpClient, queue: SourceQueue, destination: AmqpClient
     ) -> Rewrite: ...
 
-    @abstractmethod
-    def _own_queue(self, source: AmqpClient) -> str: ...
+    def _own_queue(self, source: AmqpClient) -> str:
+        """This and `_unbind` are for a kind of link that keeps a queue at its source."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def _unbind(self, source: AmqpClient, queue: SourceQueue) -> None:
         """Have no more messages come to a queue of its own."""
+        raise NotImplementedError
 
     def _quota(self) -> float:
         return math.inf
@@ -190,10 +194,11 @@ class Link(ABC):
 
     async def _empty_former_queues(self) -> None:
         for queue in await self.own_queues.unbind_former():
+            consume = partial(Intake.consume, queue=queue.name)
             while self._quota():
                 async with self.own_queues.connect(queue) as source:
                     acked = self.relay.acked
-                    await self._carry(source, queue, until_length=True)
+                    await self._carry(source, queue, consume, until_length=True)
                     if self.relay.acked == acked and await self.own_queues.delete_if_empty(queue):
                         break
 
@@ -208,12 +213,11 @@ class Link(ABC):
         self,
         source: AmqpClient,
         queue: SourceQueue,
+        consume: Callable[[Intake], Awaitable[None]],
         *,
         until_length: bool = False,
-        alongside: Callable[[], Awaitable[None]] | None = None,
-        **consume: object,
     ) -> bool:
-        """Deliver what is held and then consume, beside other work that marks the link running.
+        """Deliver what is held and then `consume`, which marks the link running if it goes on.
 
         Returns True once the quota is used up, and False to make way for a former queue.
         """
@@ -234,9 +238,7 @@ class Link(ABC):
             if self._hold is not None:
                 self._hold.queue = queue
             attached.enter_context(relay.taking_from(intake))
-            await intake.consume(queue=queue.name, **consume)
-            if alongside is not None:
-                await alongside()
+            await consume(intake)
             self._note_running()
             await relay.until(lambda: intake.is_cancelled and intake.has_ended and not relay.held)
 
@@ -265,8 +267,8 @@ class Link(ABC):
 
     async def _send(self, source: AmqpClient, queue: SourceQueue) -> bool:
         """For as long as one connection to the destination lasts. Raises LinkError."""
-        relay = self.relay
-        async with self._dialer.connect(self.config.destinations) as destination:
+        relay, config = self.relay, self.config
+        async with self._dialer.connect(config.destinations, config.only_queue) as destination:
             await self._prepare_destination(destination)
             await destination.call(Confirm.Select)
             forwarded, has_failed = relay.forwarded, destination.failure.done
@@ -337,6 +339,14 @@ def backoff(first_s: float) -> Iterator[float]:
     while True:
         yield delay_s
         delay_s = min(2 * delay_s, last_s)
+
+
+def disarm_copies(properties: Properties) -> None:
+    """For a message that is given a new route, which its old extra keys are no part of."""
+    if keys := properties.header_items("CC"):
+        properties.put_header_items("x-original-cc", keys)
+    properties.remove_header("CC")
+    properties.remove_header("BCC")
 
 
 async def ensure_queue(client: AmqpClient, name: str, arguments: Table) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
-from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.components import SHOVEL, UPSTREAM
-from leveret.broker.links.definitions import Upstream, read_shovel
-from leveret.broker.links.federation import upstreams_of
+from leveret.broker.links.definitions import read_shovel
+from leveret.broker.links.federation import Choice, upstreams_of
 from leveret.broker.links.uris import parse_uris
 
 
@@ -20,13 +20,13 @@ class PlannedLink(NamedTuple):
 
 
 def planned_links(node: Node) -> Iterator[list[PlannedLink]]:
-    """Those of one shovel or exchange at a time, so that the caller can pause between."""
+    """Those of one shovel, exchange or queue at a time, so that the caller can pause between."""
     for vhost in list(node.vhosts.values()):
         for name, value in list(vhost.parameters.of(SHOVEL).items()):
             yield [_shovel(vhost, name, value)]
         if vhost.parameters.of(UPSTREAM):
-            for exchange in list(vhost.exchanges.values()):
-                yield [_federation(exchange, *each) for each in upstreams_of(exchange)]
+            for resource in [*vhost.exchanges.values(), *vhost.queues.values()]:
+                yield [_federation(resource, choice) for choice in upstreams_of(resource)]
 
 
 def _shovel(vhost: VirtualHost, name: str, value: object) -> PlannedLink:
@@ -42,17 +42,18 @@ def _shovel(vhost: VirtualHost, name: str, value: object) -> PlannedLink:
     return PlannedLink((vhost.name, name), shovel, description)
 
 
-def _federation(exchange: Exchange, name: str, upstream: Upstream) -> PlannedLink:
-    vhost, source = host_of(exchange), upstream.exchange or exchange.name
+def _federation(resource: Resource, choice: Choice) -> PlannedLink:
+    vhost, name, source = host_of(resource), choice.name, choice.source_name
     description = {
         "kind": "federation link",
         "vhost": vhost.name,
         "name": name,
-        "from": _end(source, upstream.uri, vhost.name),
-        "to": exchange.name,
+        "from": _end(source, choice.upstream.uri, vhost.name),
+        "to": resource.name,
         "defined_by": vhost.parameters.author(UPSTREAM, name),
     }
-    return PlannedLink((vhost.name, name, exchange.name, source), upstream, description)
+    identity = vhost.name, name, resource.kind, resource.name, source
+    return PlannedLink(identity, choice.upstream, description)
 
 
 def _end(name: str | None, uris: str | list[str], default_vhost: str) -> str:

@@ -1,11 +1,12 @@
 """What links remember through edits, restarts and failovers, as one entry of the catalog.
 
-A record belongs to a shovel, or to a federated exchange with all its links. For each link it has:
+A record belongs to a shovel, or to what is federated, with all its links. For each link it has:
 
 - The queues that the link has declared for itself. After an edit, that is how a queue in which
   messages still wait is found again.
 - What the link holds. Only the message that it is stuck at is stored. That is enough to learn,
   after a start, whether the destination takes messages again, and to take no others until then.
+- How far it has come in a stream that it migrates.
 """
 
 from collections.abc import Collection
@@ -64,6 +65,7 @@ class Hold:
     author: str
     messages: HeldMessages = field(default_factory=HeldMessages)
     stuck: ReceivedMessage | None = None
+    offset: int | None = None
 
 
 class Record:
@@ -93,8 +95,12 @@ class Record:
 
     def note_stuck(self, hold: Hold, delivery: ReceivedMessage | None) -> None:
         hold.stuck = delivery
-        if any(hold is each for each in self.holds.values()):
-            self.save()
+        self._save_hold(hold)
+
+    def note_offset(self, hold: Hold, offset: int) -> None:
+        if offset != hold.offset:
+            hold.offset = offset
+            self._save_hold(hold)
 
     def pass_on(self, kept: Collection[str], successor: str) -> None:
         """Give one link whatever belongs to links that are not kept."""
@@ -125,10 +131,11 @@ class Record:
                 "queue": asdict(hold.queue),
                 "author": hold.author,
                 "may_return": hold.messages.may_return,
-                "message": hold.stuck._asdict(),
+                "message": hold.stuck and hold.stuck._asdict(),
+                "offset": hold.offset,
             }
             for link, hold in self.holds.items()
-            if hold.stuck is not None
+            if hold.stuck is not None or hold.offset is not None
         ]
         catalog = self.vhost.catalog  # A relay's callbacks come here straight from the loop.
         if queues or holds:
@@ -136,15 +143,20 @@ class Record:
         else:
             self._runtime.run(catalog.forget, self._key)
 
+    def _save_hold(self, hold: Hold) -> None:
+        if any(hold is each for each in self.holds.values()):
+            self.save()
+
     def _restore(self, stored: Table) -> None:
         entry: dict[str, Any] = stored
         for each in entry["queues"]:
             self.queues.setdefault(each["link"], []).append(SourceQueue(**each["queue"]))
         for each in entry["holds"]:
-            stuck = ReceivedMessage(**each["message"])
-            if 0 < stuck.oversize_bytes <= self._runtime.hub.limits.max_message_bytes:
-                continue  # The limit has been raised, so it can be taken whole.
-            hold = Hold(SourceQueue(**each["queue"]), each["author"], stuck=stuck)
-            hold.messages.add(stuck)
-            hold.messages.may_return = each["may_return"]
+            hold = Hold(SourceQueue(**each["queue"]), each["author"], offset=each.get("offset"))
             self.holds[each["link"]] = hold
+            stuck = each["message"] and ReceivedMessage(**each["message"])
+            # If the limit has been raised, one that was too large can be taken whole.
+            if stuck and not 0 < stuck.oversize_bytes <= self._runtime.hub.limits.max_message_bytes:
+                hold.stuck = stuck
+                hold.messages.add(stuck)
+                hold.messages.may_return = each["may_return"]

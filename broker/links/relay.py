@@ -24,6 +24,8 @@ from leveret.storage.sizes import MIB
 Rewrite = Callable[[ReceivedMessage], ReceivedMessage | None]
 """Gives what to publish for a delivery, or None to drop it."""
 
+REFUSING = "the destination refuses messages"
+
 _HELD_BYTES = 8 * MIB
 _FIRST_RETRY_S = 0.05
 _STUCK_RETRY_S = 0.4
@@ -63,7 +65,7 @@ class Relay:
             return f"the destination is blocked: {self.destination.blocked_by}"
         if (oldest := self.held.oldest()) and oldest.oversize_bytes:
             return f"a message of {oldest.oversize_bytes} bytes exceeds max_message_size"
-        return "the destination refuses messages" if self._retry_s else ""
+        return REFUSING if self._retry_s else ""
 
     @property
     def is_stalled(self) -> bool:

@@ -1,4 +1,4 @@
-"""Keeping the links that run in step with parameters, policies and exchanges.
+"""Keeping the links that run in step with parameters, policies, exchanges and queues.
 
 The code that runs a link is imported only once one is defined.
 """
@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from leveret.broker.engine.core.resource import Resource
+from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
 from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
@@ -17,6 +19,7 @@ from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import cancel, spawn
 
 if TYPE_CHECKING:
+    from leveret.broker.links.federation import Choice
     from leveret.broker.links.link import Link
     from leveret.broker.links.record import Record
 
@@ -24,7 +27,7 @@ _STOP_S = 5
 
 
 class _Owner(NamedTuple):
-    """A shovel's parameter, which has one link, or an exchange, which has one for each upstream."""
+    """A shovel's parameter, with one link, or an exchange or a queue, with one per upstream."""
 
     vhost: VirtualHost
     kind: str
@@ -47,23 +50,23 @@ class Links:
         node = self._runtime.node
         reviews = {
             SHOVEL: self._review_shovel,
-            UPSTREAM: self._review_exchanges,
-            UPSTREAM_SET: self._review_exchanges,
+            UPSTREAM: self._review_resources,
+            UPSTREAM_SET: self._review_resources,
         }
         for name, review in reviews.items():
             node.components[name] = COMPONENTS[name]._replace(changed=review)
-        node.exchange_watchers.append(self._review_exchange)
+        node.resource_watchers.append(self._review_resource)
         for vhost in node.vhosts.values():
             for name in vhost.parameters.of(SHOVEL):
                 self._review_shovel(vhost, name)
             if vhost.parameters.of(UPSTREAM):
-                self._review_exchanges(vhost)
+                self._review_resources(vhost)
 
     async def stop(self) -> None:
         """What the links keep at their sources stays there, for the next start."""
         self._runtime.node.stopping = True  # So what they give back here counts as no failure.
         self._runtime.node.components.update(COMPONENTS)
-        self._runtime.node.exchange_watchers.remove(self._review_exchange)
+        self._runtime.node.resource_watchers.remove(self._review_resource)
         for link in self:
             link.stop()
         self._links.clear()
@@ -77,31 +80,42 @@ class Links:
             if link in links.values():
                 if owner.kind == SHOVEL:
                     self._review_shovel(link.vhost, owner.name)
+                elif owner.kind == "queue":
+                    self._review_resource(link.vhost.queues[owner.name])
                 else:
-                    self._review_exchange(link.vhost.exchanges[owner.name])
+                    self._review_resource(link.vhost.exchanges[owner.name])
 
     def _review_shovel(self, vhost: VirtualHost, name: str) -> None:
+        from leveret.broker.links.definitions import read_shovel
+        from leveret.broker.links.migration import Migration
         from leveret.broker.links.shovel import Shovel
 
-        owner = _Owner(vhost, SHOVEL, name)
-        is_defined = name in vhost.parameters.of(SHOVEL)
-        wanted = [Shovel(self._runtime, self._record(owner), name)] if is_defined else []
+        owner, wanted = _Owner(vhost, SHOVEL, name), []
+        if (value := vhost.parameters.of(SHOVEL).get(name)) is not None:
+            kind = Migration if read_shovel(value).migrate else Shovel
+            wanted = [kind(self._runtime, self._record(owner), name)]
         self._reconcile(owner, wanted)
 
-    def _review_exchanges(self, vhost: VirtualHost, _changed: str = "") -> None:
-        for exchange in vhost.exchanges.values():
-            self._review_exchange(exchange)
+    def _review_resources(self, vhost: VirtualHost, _changed: str = "") -> None:
+        for resource in [*vhost.exchanges.values(), *vhost.queues.values()]:
+            self._review_resource(resource)
 
-    def _review_exchange(self, exchange: Exchange) -> None:
-        owner, wanted = _Owner(host_of(exchange), "exchange", exchange.name), []
-        if host_of(exchange).parameters.of(UPSTREAM):
-            from leveret.broker.links.federation import FederationLink, upstreams_of
+    def _review_resource(self, resource: Resource) -> None:
+        vhost = host_of(resource)
+        owner = _Owner(vhost, resource.kind, resource.name)
+        if vhost.parameters.of(UPSTREAM) or owner in self._links:
+            from leveret.broker.links.federation import upstreams_of
 
-            wanted = [
-                FederationLink(self._runtime, self._record(owner), exchange, name, upstream)
-                for name, upstream in upstreams_of(exchange)
-            ]
-        self._reconcile(owner, wanted)
+            self._reconcile(owner, [self._link(owner, resource, c) for c in upstreams_of(resource)])
+
+    def _link(self, owner: _Owner, resource: Resource, choice: Choice) -> Link:
+        from leveret.broker.links.exchange_federation import ExchangeLink
+        from leveret.broker.links.queue_federation import QueueLink
+
+        if isinstance(resource, Queue):
+            return QueueLink(self._runtime, self._record(owner), resource, choice)
+        assert isinstance(resource, Exchange)
+        return ExchangeLink(self._runtime, self._record(owner), resource, choice)
 
     def _record(self, owner: _Owner) -> Record:
         from leveret.broker.links.record import Record

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
 from pamqp.commands import Exchange, Queue
@@ -10,7 +12,15 @@ from leveret.broker.engine.arguments.queue_types import queue_type
 from leveret.broker.links.client import AmqpClient, LinkError, ReceivedMessage
 from leveret.broker.links.components import SHOVEL
 from leveret.broker.links.definitions import read_shovel
-from leveret.broker.links.link import PERSISTENT, Link, LinkConfig, ensure_queue, fitted
+from leveret.broker.links.intake import Intake
+from leveret.broker.links.link import (
+    PERSISTENT,
+    Link,
+    LinkConfig,
+    disarm_copies,
+    ensure_queue,
+    fitted,
+)
 from leveret.broker.links.record import Record, SourceQueue
 from leveret.broker.links.relay import Rewrite
 from leveret.broker.links.uris import parse_uris
@@ -55,22 +65,26 @@ class Shovel(Link):
             keys.remove("src-exchange-key")
         return {key: given[key] for key in keys if given[key] is not None}
 
+    def progress(self) -> Table:
+        """What its status says beyond that of any link."""
+        return {}
+
     async def _attempt(self) -> bool:
         shovel = self.definition
         async with self._dialer.connect(self.config.sources) as source:
             queue = await self._prepare_source(source)  # It fills even if the rest fails.
             self._choose(queue)
             await self._empty_former_queues()
-            is_done = await self._carry(
-                source,
-                queue,
-                until_length=shovel.src_delete_after == "queue-length",
-                consumer_tag=shovel.src_consumer_name,
-                arguments=shovel.src_consumer_args,
-            )
+            consume = partial(self._consume, queue)
+            until_length = shovel.src_delete_after == "queue-length"
+            is_done = await self._carry(source, queue, consume, until_length=until_length)
         if is_done:
             self.vhost.parameters.delete(SHOVEL, self.name)
         return is_done
+
+    async def _consume(self, queue: SourceQueue, intake: Intake) -> None:
+        tag, arguments = self.definition.src_consumer_name, self.definition.src_consumer_args
+        await intake.consume(queue=queue.name, consumer_tag=tag, arguments=arguments)
 
     async def _prepare_source(self, source: AmqpClient) -> SourceQueue:
         shovel = self.definition
@@ -120,6 +134,22 @@ class Shovel(Link):
         if shovel.dest_queue:
             names = "", shovel.dest_queue
         exchange, key = (None if name is None else short_string(name) for name in names)
+        edit = self._editor(source, queue, destination)
+
+        def rewrite(delivery: ReceivedMessage) -> ReceivedMessage:
+            tag, redelivered, old, properties, body, _ = delivery
+            address = (exchange or old[: 1 + old[0]]) + (key or old[1 + old[0] :])
+            if key is not None and b"CC" in properties:
+                disarm_copies(disarmed := Properties(properties))
+                properties = disarmed.encode()
+            return ReceivedMessage(tag, redelivered, address, edit(properties), body)
+
+        return rewrite
+
+    def _editor(
+        self, source: AmqpClient, queue: SourceQueue, destination: AmqpClient
+    ) -> Callable[[bytes], bytes]:
+        shovel = self.definition
         stamp = encode_value(
             {
                 "shovelled-by": self._runtime.hub.cluster_name(),
@@ -133,17 +163,11 @@ class Shovel(Link):
         )
         overrides: Table = {"delivery_mode": PERSISTENT} if queue.stores_all else {}
         overrides |= shovel.dest_publish_properties
-        edits = overrides or shovel.dest_add_forward_headers or shovel.dest_add_timestamp_header
+        if overrides or shovel.dest_add_forward_headers or shovel.dest_add_timestamp_header:
+            return partial(self._edit, overrides, stamp)
+        return bytes
 
-        def rewrite(delivery: ReceivedMessage) -> ReceivedMessage:
-            tag, redelivered, old, properties, body, _ = delivery
-            address = (exchange or old[: 1 + old[0]]) + (key or old[1 + old[0] :])
-            properties = self._edit(properties, overrides, stamp) if edits else properties
-            return ReceivedMessage(tag, redelivered, address, properties, body)
-
-        return rewrite
-
-    def _edit(self, raw: bytes, overrides: Table, stamp: bytes) -> bytes:
+    def _edit(self, overrides: Table, stamp: bytes, raw: bytes) -> bytes:
         shovel, properties = self.definition, Properties(raw)
         for name, value in overrides.items():
             properties.put(name, value)

@@ -68,3 +68,13 @@ def test_an_upstream_and_a_policy_make_a_link(ui):
     ui.submit("Save", {"Name": "p", "Pattern": "^amq.topic$"})
     ui.open("links")
     expect(ui.card("Federation links").get_by_role("row").last).to_contain_text("running")
+
+
+def test_a_federated_queue_shows_among_the_links(ui, api):
+    api.put("queues/%2F/jobs", {"durable": True})
+    upstream = {"uri": "amqp://", "queue": "theirs"}
+    api.put("parameters/federation-upstream/%2F/up", {"value": upstream})
+    api.put("policies/%2F/p", {"pattern": "^jobs$", "definition": {"federation-upstream": "up"}})
+    ui.open("links")
+    for text in ("queue", "theirs", "running"):
+        expect(ui.card("Federation links").get_by_role("row").last).to_contain_text(text)

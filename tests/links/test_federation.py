@@ -75,6 +75,17 @@ def test_messages_wait_upstream_and_bindings_catch_up_after_an_outage(near, far,
     far.await_keys("kept", "new")
 
 
+@pairs(rabbitmq_near=False)
+def test_bindings_come_back_when_the_upstream_exchange_is_declared_again(near, far):
+    inbox, upstream = subscribe(near, "k"), far.channel()
+    near.federate(far.uri())
+    upstream.call("exchange.delete", exchange="events")
+    upstream.exchange("topic", name="events", durable=True)
+    far.await_keys("k")
+    upstream.publish("events", "k", "m")
+    assert texts(inbox.take("inbox", 1)) == ["m"]
+
+
 def test_a_switch_that_was_cut_short_is_finished(near, far, cable):
     subscribe(near, "kept")
     near.federate(far.uri(cable.port))

@@ -66,6 +66,61 @@ def test_federation_needs_the_upstreams_author_to_write_to_the_exchange(near, fa
     assert far.queues() == []
 
 
+@pytest.mark.parametrize(
+    ("pattern", "override"),
+    [
+        ("^amq.topic$", {"exchange": "payroll"}),
+        ("^amq.topic$", {"exchange": None}),
+        ("^amq.topic$", {"trust-user-id": True}),
+        ("^own$", {"queue": "payroll"}),
+    ],
+)
+def test_a_set_cannot_aim_anothers_upstream_elsewhere(near, far, author, pattern, override):
+    near.channel().queue(name="own")
+    near.define("federation-upstream", "up", uri=far.uri(), exchange="public", queue="public")
+    path, members = f"parameters/federation-upstream-set/{near.path}/s", [{"upstream": "up"}]
+    author[1].put(path, {"value": [members[0] | override]})
+    near.policy(pattern, {"federation-upstream-set": "s"})
+    near.await_link(f"may not override its {next(iter(override))}", status="error")
+    assert far.queues() == []
+
+    near.api.post(f"definitions/{near.path}", near.api.get(f"definitions/{near.path}"))
+    failures = near.links()[0]["failures"]
+    eventually(lambda: near.links()[0]["failures"] > failures, "the import to lend no rights")
+
+    near.api.put(path, {"value": [members[0] | override]})
+    near.await_link(status="running")
+    author[1].put(path, {"value": [members[0] | {"max-hops": 2, "exchange": "public"}]})
+    near.await_link(status="running", failures=0)
+
+
+def test_an_upstream_for_one_exchange_opens_no_queue_to_other_policymakers(near, far, author):
+    near.channel().queue(name="own")
+    near.define("federation-upstream", "up", uri=far.uri(), exchange="public")
+    policy = {"pattern": "^own$", "definition": {"federation-upstream": "up"}}
+    author[1].put(f"policies/{near.path}/p", policy)
+    near.await_link("may not apply it to queues", status="error")
+    near.api.put(f"policies/{near.path}/p", policy)
+    near.await_link(status="running")
+
+
+def test_a_federated_queue_needs_the_upstreams_author_to_publish_to_it(near, far):
+    api = near.api.add_user(unique("user"), "policymaker", near.path, "^own")
+    near.channel().queue(name="own")
+    near.define("federation-upstream", "up", uri=far.uri(), api=api)
+    near.policy("^own$", {"federation-upstream": "up"})
+    near.await_link("write access to exchange 'amq.default'", status="error")
+    assert far.queues() == []
+
+
+def test_a_migrating_shovel_shows_only_exchanges_that_its_author_may_write_to(near, author):
+    channel = near.channel()
+    channel.bind(channel.queue(name="own"), "amq.topic", "#")
+    channel.publish("amq.topic", "k", "m")
+    near.shovel(src_queue="own", dest_queue="own too", migrate=True, api=author[1])
+    near.await_link("write access to exchange 'amq.topic'", forwarded=0)
+
+
 def test_a_link_that_the_importer_wrote_is_the_importers(near):
     parameter = {"component": "shovel", "name": "s", "value": SHOVEL | {"src-uri": near.here}}
     parameter["value"]["dest-uri"] = near.here
@@ -100,6 +155,8 @@ def test_passwords_stay_out_of_status_metrics_and_logs(near, far):
         ("shovel", SHOVEL | {"dest-queue": "q" * 256}, "longer than 255 bytes"),
         ("shovel", SHOVEL | {"ack-mode": "never"}, "ack-mode"),
         ("shovel", SHOVEL | {"ack-mode": "no-ack", "delete-after": 5}, "would lose"),
+        ("shovel", SHOVEL | {"migrate": True, "dest-uri": "amqp://h"}, "in this broker"),
+        ("shovel", SHOVEL | {"migrate": True, "ack-mode": "no-ack"}, "no other ack-mode"),
         ("shovel", SHOVEL | {"src-protocol": "amqp10"}, "src-protocol"),
         ("shovel", SHOVEL | {"prefetch": 5}, "unknown field `prefetch`"),
         ("shovel", SHOVEL | {"dest-queue-args": {"x-max-length": "a"}}, "x-max-length"),

@@ -204,3 +204,28 @@ def test_what_its_source_stored_is_published_as_persistent(near, far, kind, mode
     near.shovel(src_queue="in", src_consumer_args=offset, dest_uri=far.uri(), dest_queue="out")
     near.await_link(forwarded=1)
     assert far.channel().fetch("out").properties.get("delivery_mode") == mode
+
+
+@pairs(rabbitmq_near=False)
+@pytest.mark.parametrize("direction", ["push", "pull"])
+@pytest.mark.parametrize(
+    "route", [{"dest_queue": "out"}, {"dest_exchange": "amq.direct", "dest_exchange_key": "out"}]
+)
+def test_copy_keys_are_no_part_of_a_new_route(near, far, direction, route):
+    source, destination = (near, far) if direction == "push" else (far, near)
+    sender, reader = source.channel(), destination.channel()
+    for name in ("out", "open", "blind"):
+        reader.bind(reader.queue(name=name), "amq.direct", name)
+    sender.put(sender.queue(name="in"), "m", headers={"CC": ["open"], "BCC": ["blind"], "n": 1})
+    near.shovel(src_uri=source.uri(), src_queue="in", dest_uri=destination.uri(), **route)
+    assert reader.fetch("out").properties["headers"] == {"n": 1, "x-original-cc": ["open"]}
+    assert reader.count("open") == reader.count("blind") == 0
+
+
+def test_copy_keys_stay_with_a_messages_own_key(near, far):
+    sender, reader = near.channel(), far.channel()
+    for channel in (sender, reader):
+        channel.bind(channel.queue(name="q"), "amq.direct", "copy")
+    sender.publish("amq.direct", "unbound", "m", headers={"CC": ["copy"]})
+    near.shovel(src_queue="q", dest_uri=far.uri())
+    assert reader.fetch("q").routing_key == "unbound"

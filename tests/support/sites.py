@@ -36,9 +36,12 @@ class Site:
         return self
 
     def __exit__(self, *_):
-        for connection in self._connections:
-            connection.drop()
+        self.disconnect()
         self.api.request("DELETE", f"vhosts/{self.path}")
+
+    def disconnect(self):
+        while self._connections:
+            self._connections.pop().drop()
 
     def uri(self, port=None, login="guest:guest"):
         return f"amqp://{login}@127.0.0.1:{port or self.broker.port}/{self.path}"

@@ -8,11 +8,11 @@ from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments.queue_types import CLASSIC
 from leveret.broker.engine.core.catalog import NODE, make_key
 from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.core.scope import NodeScope
 from leveret.broker.engine.node.clients import Clients
 from leveret.broker.engine.node.restore import restore
 from leveret.broker.engine.node.user_records import user_entry, user_key
-from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts import policies, quotas
 from leveret.broker.engine.vhosts.parameters import Component, GlobalParameters
 from leveret.broker.engine.vhosts.records import save_vhost
@@ -33,8 +33,8 @@ class Node(NodeScope):
         self.global_parameters = GlobalParameters(self.catalog)
         self.components: dict[str, Component] = policies.COMPONENTS | quotas.COMPONENTS
         """One that is added later finds its restored parameters in each virtual host."""
-        self.exchange_watchers: list[Callable[[Exchange], None]] = []
-        """Each hears of an exchange that is added or deleted, or whose policy may have changed."""
+        self.resource_watchers: list[Callable[[Resource], None]] = []
+        """Each hears of a queue or an exchange that comes, goes, or may have a new policy."""
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
         self.is_new = not store.contents.definitions
@@ -43,7 +43,7 @@ class Node(NodeScope):
 
     def add_vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
-            vhost = VirtualHost(self, name, self.components, self.exchange_watchers)
+            vhost = VirtualHost(self, name, self.components, self.resource_watchers)
             vhost.default_queue_type = self.default_queue_type
             save_vhost(vhost)
             self.vhosts[name] = vhost

@@ -19,11 +19,11 @@ from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.x_death import last_death
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.intake import has_room
 from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.content.errors import ChannelError, precondition_failed
 from leveret.protocol.content.strings import make_address
 from leveret.protocol.content.tables import Table
-from leveret.storage.formats.message import Message
 from leveret.storage.formats.states import DURABLE, READY
 from leveret.storage.lanes.cursor import LaneCursor
 from leveret.storage.lanes.page import Page
@@ -181,7 +181,7 @@ class Move(Task):
 
         address = _address_before(death) or original.address
         message = derive.republished(original, address, now_ms, was_stored=is_safe)
-        if _has_room(target, message):
+        if has_room(target, message):
             page.lane.remove(page, slot)
             target.enqueue(message)
             self.source.wake()
@@ -245,14 +245,6 @@ class Move(Task):
 
     def _publish(self, state: str) -> None:
         self.state = state
-
-
-def _has_room(queue: Queue, message: Message) -> bool:
-    """A queue that would make room by dropping its oldest message has none."""
-    if queue.options.drops_head and not queue.type.is_log:
-        size = queue.ready_bytes() + len(message.body)
-        return not queue.options.is_exceeded_by(queue.ready_count() + 1, size)
-    return not queue.refuses(message)
 
 
 def _address_before(death: Table) -> bytes:

@@ -10,6 +10,7 @@ from leveret.broker.auth.users import WRITE
 from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.base import LOGGED, BaseQueue, is_routed
+from leveret.broker.engine.queues.intake import offer_if_room
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.properties import Properties, Summary
@@ -33,11 +34,19 @@ def claim_of(message: Message) -> Claim:
     return Claim(exchange, tuple(keys), summary.user_id)
 
 
+def _fill_in(message: Message, summary: Summary) -> None:
+    message.persistent = summary.persistent
+    message.priority = summary.priority
+    message.ttl_ms = summary.ttl_ms
+
+
 @final
 class Producer:
     """The publishing of one session."""
 
     def __init__(self, vhost: VirtualHost, access: Access) -> None:
+        self.only_queue: str | None = None
+        """If set, nothing is routed. Each message goes there under its address, if it has room."""
         self._vhost = vhost
         self._routes = vhost.routes
         self._access = access
@@ -49,6 +58,8 @@ class Producer:
 
     def admit(self, message: Message, summary: Summary) -> list[BaseQueue]:
         """Check that the user may publish a new message, fill it in, and find its queues."""
+        if self.only_queue is not None:
+            return self._admit_unrouted(message, summary, self.only_queue)
         routes, access = self._routes, self._access
         try:
             route = routes.find(message.address)
@@ -67,9 +78,7 @@ class Producer:
             access.check_user_id(to_text(summary.user_id))
 
         message.address = route.address  # Equal, but shared.
-        message.persistent = summary.persistent
-        message.priority = summary.priority
-        message.ttl_ms = summary.ttl_ms
+        _fill_in(message, summary)
         if summary.has_copies:
             keys = take_copy_keys(message)
             for key in keys if exchange.is_topic else []:
@@ -82,6 +91,17 @@ class Producer:
                 queue.check(message)
         exchange.traffic.count_publish(len(queues))
         self._vhost.traffic.count_publish(len(queues))
+        self._vhost.shared.body_sizes.add(len(message.body))
+        return queues
+
+    def _admit_unrouted(self, message: Message, summary: Summary, name: str) -> list[BaseQueue]:
+        """Consumers trust an address, so it takes the right to publish there, and to the queue."""
+        exchange, key = split_address(message.address)
+        self._access.check_publish("")
+        self.review(Claim(exchange, (key,), summary.user_id))
+        queues: list[BaseQueue] = [self._vhost.queue(name)]
+        _fill_in(message, summary)
+        self._vhost.traffic.count_publish(1)
         self._vhost.shared.body_sizes.add(len(message.body))
         return queues
 
@@ -99,7 +119,10 @@ class Producer:
 
         If it is unrouted and `mandatory`, the caller tells its client.
         """
-        outcome = self._routes.enqueue(message, queues, returned=mandatory)
+        if self.only_queue is None:
+            outcome = self._routes.enqueue(message, queues, returned=mandatory)
+        else:
+            outcome = offer_if_room(self._vhost.queue(self.only_queue), message)
         if queues is not self._last_fed:
             self.note_feeding(queues)
         if outcome & LOGGED:

@@ -179,6 +179,9 @@ class Consumers:
     def any_awake(self) -> bool:
         return any(ring.current is not None for ring in self._rings)
 
+    def any_awake_from(self, priority: int) -> bool:
+        return any(ring.current is not None and ring.priority >= priority for ring in self._rings)
+
     def choose(self, body_bytes: int) -> Consumer | None:
         """The consumer to take a message of this size, whose turn is then over."""
         for ring in self._rings:

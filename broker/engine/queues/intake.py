@@ -43,6 +43,23 @@ def offer_once(queue: Queue, message: Message) -> int:
     return outcome
 
 
+def offer_if_room(queue: Queue, message: Message) -> int:
+    """For a message that is safe where it is: nothing is dropped or dead-lettered for its sake."""
+    if not has_room(queue, message):
+        _run_now(queue)
+        if not has_room(queue, message):
+            return REFUSED
+    return LOGGED if queue.enqueue(message) else 0
+
+
+def has_room(queue: Queue, message: Message) -> bool:
+    """A queue that would make room by dropping its oldest message has none."""
+    if queue.options.drops_head and not queue.type.is_log:
+        size = queue.ready_bytes() + len(message.body)
+        return not queue.options.is_exceeded_by(queue.ready_count() + 1, size)
+    return not queue.refuses(message)
+
+
 def is_too_full(queue: Queue, message: Message) -> bool:
     count, size = queue.ready_count() + 1, queue.ready_bytes() + len(message.body)
     if queue.dead_letters is not None and queue.options.at_least_once:

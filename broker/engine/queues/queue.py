@@ -265,12 +265,19 @@ class Queue(BaseQueue):
 
     def unsubscribe(self, consumer: Consumer) -> None:
         self.consumers.remove(consumer)
+        if self._waiters:
+            self.wake()
         if self.consumers.all or self.deleted or self.host.shared.stopping:
             return
         if self.auto_delete:
             self.host.delete_queue(self)
         else:
             self._note_demand()
+
+    def after_next_run(self, waiter: Callable[[], None]) -> None:
+        """It runs whenever messages come, and whenever a consumer comes, goes or has room again."""
+        if waiter not in self._waiters:
+            self._waiters.append(waiter)
 
     def pause(self) -> None:
         self.pauses += 1

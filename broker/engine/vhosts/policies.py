@@ -90,7 +90,7 @@ KEYS: Final = {
     "retry-max-delay": Key("x-retry-max-delay", argument_wins),
     "retry-multiplier": Key("x-retry-multiplier", argument_wins),
 }
-# Each names the upstreams of a federated exchange in its own way. `broker/links` acts on them.
+# Each names the upstreams of a queue or an exchange in its own way. `broker/links` acts on them.
 _FEDERATION_KEYS: Final = (
     "federation-upstream",
     "federation-upstream-pattern",
@@ -227,6 +227,7 @@ class Policies:
                 if sort not in shared:
                     shared[sort] = self.options(name, queue.arguments)
                 queue.change_options(shared[sort])
+                self._vhost.announce(queue)
                 scheduler.budget -= costs.DEFINITION
         self._vhost.parameters.release_saves()
 

@@ -54,7 +54,7 @@ class VirtualHost(QueueHost):
         shared: NodeScope,
         name: str,
         components: dict[str, Component],
-        exchange_watchers: list[Callable[[Exchange], None]],
+        resource_watchers: list[Callable[[Resource], None]],
     ) -> None:
         super().__init__(shared, name)
         self.description = ""
@@ -71,7 +71,7 @@ class VirtualHost(QueueHost):
         self.policies = Policies(self)
         self.commits: dict[Commit, None] = {}
         """Those that are under way."""
-        self._exchange_watchers = exchange_watchers
+        self._resource_watchers = resource_watchers
         self._incoming: dict[Resource, dict[Binding, None]] = {}
         for standard, type_name in STANDARD_EXCHANGES.items():
             declaration, is_internal = Declaration(standard, {}, True), standard == _TRACE
@@ -110,10 +110,10 @@ class VirtualHost(QueueHost):
         self.routes.forget()
         return exchange
 
-    def announce(self, exchange: Exchange) -> None:
+    def announce(self, resource: Resource) -> None:
         """It has been added or deleted, or its policy may have changed."""
-        for watcher in self._exchange_watchers:
-            watcher(exchange)
+        for watcher in self._resource_watchers:
+            watcher(resource)
 
     def add_queue(
         self,
@@ -134,6 +134,7 @@ class VirtualHost(QueueHost):
             owner.queues[queue] = None
         self.shared.churn.queue_created += 1
         records.save_queue(queue)
+        self.announce(queue)
         self.routes.forget()
         return queue
 
@@ -175,6 +176,7 @@ class VirtualHost(QueueHost):
         self._count(-_resource_bytes(queue))
         records.forget_resource(queue)
         queue.destroy()
+        self.announce(queue)
         self._remove_bindings(self.bindings_to(queue))
 
     def delete_exchange(self, exchange: Exchange) -> None:

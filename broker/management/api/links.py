@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.links.exchange_federation import ExchangeLink
 from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link, LinkState
+from leveret.broker.links.queue_federation import QueueLink
 from leveret.broker.links.shovel import Shovel
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import rows
@@ -50,20 +52,20 @@ async def restart_shovel(call: Call) -> None:
 @routes.get("/api/federation-links", Level.MANAGEMENT)
 @routes.get("/api/federation-links/{vhost}", Level.MANAGEMENT)
 async def list_federation_links(call: Call) -> object:
-    links = _visible(call, FederationLink)
+    links = _federation_links(call)
     return await rows(call, [_describe_federation(call, each) for each in links])
 
 
 @routes.get("/api/federation-links/state/down", Level.MANAGEMENT)
 @routes.get("/api/federation-links/{vhost}/state/down", Level.MANAGEMENT)
 async def list_federation_links_that_are_down(call: Call) -> object:
-    links = [each for each in _visible(call, FederationLink) if each.state is not LinkState.RUNNING]
+    links = [each for each in _federation_links(call) if each.state is not LinkState.RUNNING]
     return await rows(call, [_describe_federation(call, each) for each in links])
 
 
 @routes.delete("/api/federation-links/vhost/{vhost}/{id}/{node}/restart", Level.POLICYMAKER)
 async def restart_federation_link(call: Call) -> None:
-    link = next((e for e in _visible(call, FederationLink) if _id(e) == call.path["id"]), None)
+    link = next((e for e in _federation_links(call) if _id(e) == call.path["id"]), None)
     if link is None:
         raise not_found(f"no federation link '{call.path['id']}'")
     call.context.links.restart(link)
@@ -78,6 +80,10 @@ def _visible(call: Call, kind: type[L]) -> list[L]:
     return [link for link in links if isinstance(link, kind) and link.vhost in vhosts]
 
 
+def _federation_links(call: Call) -> list[FederationLink]:
+    return [*_visible(call, ExchangeLink), *_visible(call, QueueLink)]
+
+
 def _shovel(call: Call) -> Shovel:
     for shovel in _visible(call, Shovel):
         if shovel.name == call.path["name"]:
@@ -86,8 +92,8 @@ def _shovel(call: Call) -> Shovel:
 
 
 def _id(link: FederationLink) -> str:
-    names = link.vhost.name, link.exchange.name, link.name, link.upstream_exchange
-    return hashlib.sha256(ascii(names).encode()).hexdigest()[:8]
+    names = link.labels().values()
+    return hashlib.sha256(ascii(list(names)).encode()).hexdigest()[:8]
 
 
 def _describe(call: Call, link: Link) -> Json:
@@ -127,16 +133,18 @@ def _describe_shovel(call: Call, shovel: Shovel) -> Json:
     }
     if shovel.state is LinkState.DOWN:
         described |= {"state": "terminated", "reason": shovel.last_error}
-    return described | {key.replace("-", "_"): name for key, name in shovel.ends().items()}
+    ends = {key.replace("-", "_"): name for key, name in shovel.ends().items()}
+    return described | ends | shovel.progress()
 
 
 def _describe_federation(call: Call, link: FederationLink) -> Json:
+    kind = link.resource.kind
     described = _describe(call, link) | {
         "id": _id(link),
-        "type": "exchange",
-        "exchange": link.exchange.name,
+        "type": kind,
+        kind: link.resource.name,
         "upstream": link.name,
-        "upstream_exchange": link.upstream_exchange,
+        f"upstream_{kind}": link.source_name,
         "uri": _source_uri(link),
         "status": link.state.value,
         "local_channel": {

@@ -42,8 +42,7 @@ async def of_parameter(call: Call, component: str, name: str) -> tuple[Loss, lis
 
 def _ends_with(link: Link, component: str, name: str) -> bool:
     if isinstance(link, FederationLink) and component == UPSTREAM_SET:
-        policy = link.vhost.policies.definition(link.exchange.name, "exchange")
-        return policy.get(UPSTREAM_SET) == name
+        return link.choice.set_name == name
     if isinstance(link, FederationLink):
         return (component, name) == (UPSTREAM, link.name)
     return isinstance(link, Shovel) and (component, name) == (SHOVEL, link.name)

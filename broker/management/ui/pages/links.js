@@ -60,6 +60,7 @@ const UPSTREAM = {
     Upstream: {
       uri: ["text", URI],
       exchange: ["text", "The exchange there, if its name differs"],
+      queue: ["text", "The queue there, if its name differs"],
       "max-hops": ["number", "The most links that a message may cross"],
       expires: ["number", "Delete the queue there after an outage of this many ms"],
       "message-ttl": ["number", "Expire messages that wait there for this many ms"],
@@ -67,7 +68,7 @@ const UPSTREAM = {
     },
     Delivery: DELIVERY,
   },
-  note: "Its links stop, and the messages that wait for them upstream are deleted.",
+  note: "Its links stop, and the messages that wait upstream for exchanges are deleted.",
 };
 
 const parameter = (kind, { vhost, name }) => path`parameters/${kind.component}/${vhost}/${name}`;
@@ -151,10 +152,11 @@ const SHOVELS = [
   changes(SHOVEL),
 ];
 const FEDERATION = [
-  { title: "Exchange", cell: ({ exchange }) => exchange },
+  { title: "Name", cell: (link) => link.exchange ?? link.queue },
+  { title: "Type", cell: ({ type }) => type },
   vhostColumn,
   { title: "Upstream", cell: ({ upstream }) => upstream },
-  { title: "From", cell: (link) => place(link.upstream_exchange, link.uri) },
+  { title: "From", cell: (link) => place(link.upstream_exchange ?? link.upstream_queue, link.uri) },
   ...PROGRESS,
 ];
 const UPSTREAMS = [
@@ -191,13 +193,13 @@ export default {
       "Federation links",
       "federation-links",
       FEDERATION,
-      "Add an upstream, and a policy that gives exchanges the key federation-upstream.",
+      "Add an upstream, and a policy that gives exchanges or queues the key federation-upstream.",
     ),
     section(
       "Upstreams",
       "parameters/federation-upstream",
       UPSTREAMS,
-      "An upstream is a broker that federated exchanges pull from.",
+      "An upstream is a broker that federated exchanges and queues pull from.",
     ),
   ],
 };

@@ -96,7 +96,7 @@ export const POLICY_KEYS = {
   ...mapEntries(BY_ARGUMENT_OR_POLICY, ([group, entries]) => [group, asPolicyKeys(entries)]),
   Exchanges: ROUTING,
   Federation: {
-    "federation-upstream": ["text", "The upstream that exchanges pull from"],
+    "federation-upstream": ["text", "The upstream that exchanges or queues pull from"],
     "federation-upstream-set": ["text", "Or a set of upstreams, such as all"],
   },
 };

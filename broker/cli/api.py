@@ -33,6 +33,10 @@ class ConditionFailed(click.ClickException):
 class Api:
     """It uses no proxy and follows no redirect, so the password goes only where the URL says."""
 
+    login_advice = "check --user and LEVERET_PASSWORD, and the user's tags and permissions"
+    trust_option = "--ca-file"
+    absence_advice = "start one with `leveret serve`, or name another with --url or LEVERET_URL"
+
     def __init__(
         self,
         url: str = DEFAULT_URL,
@@ -109,7 +113,7 @@ class Api:
         if status == HTTPStatus.UNAUTHORIZED:
             raise click.ClickException(
                 f"{self.address} refused user '{self.user}' ({_reason(status, content)}); "
-                "check --user and LEVERET_PASSWORD, and the user's tags and permissions"
+                + self.login_advice
             )
         if status == HTTPStatus.PRECONDITION_FAILED:
             raise ConditionFailed(_reason(status, content))
@@ -133,14 +137,14 @@ class Api:
         except ssl.SSLCertVerificationError as error:
             raise click.ClickException(
                 f"cannot trust {self.address}: {error.verify_message}; "
-                "name its certificate's authority with --ca-file"
+                f"name its certificate's authority with {self.trust_option}"
             ) from None
         except (HTTPException, ssl.SSLError, ConnectionResetError):
             raise self._not_the_api() from None
         except OSError as error:
             raise click.ClickException(
                 f"no broker answers at {self.address} ({error.strerror or error}); "
-                "start one with `leveret serve`, or name another with --url or LEVERET_URL"
+                + self.absence_advice
             ) from None
 
     def _connect(self) -> HTTPConnection:

@@ -14,6 +14,7 @@ COMMANDS = {
     "definitions": ("definitions",),
     "links": ("federation", "shovels"),
     "messages": ("browse", "publish"),
+    "migrate": ("migrate",),
     "moves": ("jobs", "move", "replay"),
     "ping": ("ping",),
     "routes": ("explain", "unroutable"),

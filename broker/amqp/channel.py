@@ -12,6 +12,7 @@ from leveret.broker.amqp.backlog import BLOCKED, FLOWING, Backlog
 from leveret.broker.amqp.handlers import dispatch
 from leveret.broker.amqp.publisher import Publisher
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.events import THE_BROKER
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY, RETURN
 from leveret.broker.hub.channel import ClientChannel
@@ -189,7 +190,12 @@ class Channel(ClientChannel):
         if self.confirms is not None:
             self.confirms.run()
         self.scheduler.catch_up()
-        self.has_waited = not dispatch(self, method)
+        events = self.session.vhost.shared.events
+        events.actor = self.session.access.user.name
+        try:
+            self.has_waited = not dispatch(self, method)
+        finally:
+            events.actor = THE_BROKER
         return not self.has_waited
 
     def _may_block(self) -> bool:

@@ -7,6 +7,7 @@ from pamqp.commands import Connection
 
 from leveret.broker.auth.login import LoginRefused, log_in, mechanisms
 from leveret.broker.auth.users import User
+from leveret.broker.hub.client_events import login_event
 from leveret.broker.hub.connection import ClientConnection, Negotiated
 from leveret.protocol.amqp.frames import FRAME_MAX, MIN_FRAME_MAX
 from leveret.protocol.amqp.methods import Method, encode_method, method_name
@@ -84,8 +85,10 @@ class Handshake:
             self.user = log_in(users, self._peer, allowed, method.mechanism, method.response)
         except LoginRefused as refusal:
             attempts.count("amqp091", host, refusal.user, succeeded=False)
+            login_event(self._connection, refusal.user, refusal.reason)
             raise
         attempts.count("amqp091", host, self.user.name, succeeded=True)
+        login_event(self._connection, self.user.name)
         return encode_method(
             Connection.Tune,
             channel_max=self.channel_max,

@@ -8,6 +8,7 @@ from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
 from leveret.broker.engine.core.resource import Resource
+from leveret.broker.engine.node.event_exchange import EVENT_EXCHANGE
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
@@ -139,7 +140,7 @@ def vhost_sections(vhost: VirtualHost) -> Sections:
         "exchanges": (
             resource_entry(exchange) | {"type": exchange.type_name, "internal": exchange.internal}
             for exchange in exchanges
-            if exchange.name not in STANDARD_EXCHANGES
+            if exchange.name not in (*STANDARD_EXCHANGES, EVENT_EXCHANGE)
         ),
         "bindings": (binding_entry(each) for each in bindings if _is_portable(each.destination)),
     }

@@ -32,6 +32,7 @@ def copy_topology(node: Node) -> Generator[None, None, Node]:
     store = Store(MemoryDisk(), Workers(_Idle(), _Idle(), _Idle()), Sizes())
     copy = Node(store, node.scheduler.now_ms)
     copy.default_queue_type = node.default_queue_type
+    copy.publish_events(node.event_vhost)
     for name, component in node.components.items():
         # Those added from outside the engine must not act on a rehearsal.
         copy.components.setdefault(name, component._replace(changed=lambda _vhost, _name: None))

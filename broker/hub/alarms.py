@@ -3,6 +3,7 @@
 import logging
 from typing import Final, final
 
+from leveret.broker.engine.core.events import Events
 from leveret.broker.engine.core.memory import Memory
 from leveret.broker.hub.limits import Limits
 from leveret.storage.store import Store
@@ -17,7 +18,7 @@ _TOO_FEW_NODES: Final = "too few cluster nodes are in sync"
 class Alarms:
     """Memory is what the broker accounts for. Its resident size may not fall when that is freed."""
 
-    def __init__(self, store: Store, memory: Memory, limits: Limits) -> None:
+    def __init__(self, store: Store, memory: Memory, limits: Limits, events: Events) -> None:
         self.memory = False
         self.disk = False
         self.cluster = False
@@ -28,6 +29,7 @@ class Alarms:
         self._store = store
         self._memory = memory
         self._limits = limits
+        self._events = events
         self._measure_ms = 0
         self._imposed = ""
         self._most_index_bytes = 0
@@ -61,9 +63,9 @@ class Alarms:
         used_bytes = self._memory.used_bytes()
         memory = used_bytes - self._memory.held_bytes > ceiling  # Held input waits for its end.
         if disk != self.disk:
-            _announce("Disk", disk, f"{space.free_bytes} bytes are free")
+            _announce(self._events, "Disk", disk, f"{space.free_bytes} bytes are free")
         if memory != self.memory:
-            _announce("Memory", memory, f"{used_bytes} bytes are in use")
+            _announce(self._events, "Memory", memory, f"{used_bytes} bytes are in use")
         self._watch_index(is_lasting=memory and self.memory)
         self.disk, self.memory = disk, memory
         self.excess_file_bytes = max(0, floor - space.free_bytes)
@@ -81,7 +83,8 @@ class Alarms:
         self._store.is_index_full = index_bytes > self._most_index_bytes
 
 
-def _announce(resource: str, is_set: bool, detail: str) -> None:
+def _announce(events: Events, resource: str, is_set: bool, detail: str) -> None:
+    events.emit("alarm.set" if is_set else "alarm.cleared", {"source": resource.lower()})
     if is_set:
         log.warning("%s alarm set, and publishers are blocked: %s", resource, detail)
     else:

@@ -13,6 +13,7 @@ from leveret.broker.engine.operations.transaction import Transaction
 from leveret.broker.engine.queues.base import UNROUTED, BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.vhosts.commit import Commit, CommitListener
+from leveret.broker.hub.client_events import channel_event
 from leveret.broker.hub.confirms import Confirms
 from leveret.broker.hub.deliveries import Deliveries
 from leveret.broker.hub.faults import FaultyConfirms
@@ -43,6 +44,10 @@ class ClientChannel(CommitListener):
         self._commit: Commit | None = None  # From a commit's start until it is answered.
         connection.memory.client_bytes += CHANNEL_BYTES
         session.vhost.shared.churn.channel_created += 1
+        channel_event("channel.created", self)
+
+    def name(self) -> str:
+        return f"{self.connection.peer.name} ({self.number})"
 
     # What a protocol supplies.
 
@@ -163,6 +168,7 @@ class ClientChannel(CommitListener):
                 self.roll_back(self.transaction)
             self.connection.memory.client_bytes -= CHANNEL_BYTES
             self.deliveries.stop(evicted=self.evicted)
+            channel_event("channel.closed", self)
 
     def _check_transaction(self, transaction: Transaction) -> None:
         limits = self.connection.hub.limits

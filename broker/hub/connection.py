@@ -21,6 +21,7 @@ from leveret.broker.engine.core.failures import is_fatal
 from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
 from leveret.broker.engine.node.clients import Client
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.hub.client_events import connection_event
 from leveret.broker.hub.limits import BACKLOG_BYTES, SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Outbox, Transport
 from leveret.broker.hub.watchdog import Watchdog
@@ -169,6 +170,7 @@ class ClientConnection(Client):
         self.hub.connections.pop(self, None)
         self.hub.node.churn.connection_closed += 1
         self._leave_engine()
+        connection_event("connection.closed", self)
         # The cycle collector counts objects, not bytes, so it may leave these for a long time.
         self.outbox.buffer.take()
         self._chunks.clear()
@@ -275,6 +277,7 @@ class ClientConnection(Client):
         session.producer.only_queue = self.peer.only_queue
         self.session, self.state = session, RUNNING
         self._watchdog.opened(heartbeat_s)
+        connection_event("connection.created", self)
         log.info("%s: user %r opened vhost %r", self.peer.name, user.name, vhost)
         return session
 

@@ -16,6 +16,7 @@ from leveret.broker.engine.queues.delivery import (
     resolve_each,
 )
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.hub.client_events import consumer_event
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.hub.global_prefetch import GlobalPrefetch
 from leveret.protocol.content.errors import ChannelError, precondition_failed
@@ -53,6 +54,7 @@ class Deliveries:
         consumer.queue.subscribe(consumer)
         self.consumers[consumer.tag] = consumer
         self._memory.client_bytes += CONSUMER_BYTES + table_bytes(consumer.arguments)
+        consumer_event("consumer.created", consumer)
 
     def cancel(self, consumer: ClientConsumer) -> None:
         self.forget(consumer)
@@ -63,6 +65,7 @@ class Deliveries:
         self._memory.client_bytes -= CONSUMER_BYTES + table_bytes(consumer.arguments)
         self._paused.pop(consumer, None)
         self.global_prefetch.forget(consumer)
+        consumer_event("consumer.deleted", consumer)
         if consumer is self.reply_consumer:
             self.reply_consumer = None
 

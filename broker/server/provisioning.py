@@ -9,11 +9,13 @@ import msgspec
 
 from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
+from leveret.broker.engine.node.event_exchange import EVENT_EXCHANGE
 from leveret.broker.engine.node.node import Node
 from leveret.broker.server.first_user import provision_users
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.settings import Settings, SettingsError
+from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")
 
@@ -24,6 +26,7 @@ _LOADED = "loaded_definitions_hash"
 async def provision(node: Node, settings: Settings) -> None:
     """Raises SettingsError."""
     node.default_queue_type = settings.default_queue_type
+    _publish_events(node, settings.event_exchange)
     path, skip = settings.definitions, settings.skip_unchanged_definitions
     try:
         loaded = await _load_definitions(node, path, skip_unchanged=skip) if path else []
@@ -34,6 +37,14 @@ async def provision(node: Node, settings: Settings) -> None:
         node.global_parameters.put("cluster_name", settings.cluster_name)
     elif settings.etcd and "cluster_name" not in node.global_parameters.values:
         node.global_parameters.put("cluster_name", default_cluster_name())  # For every leader.
+
+
+def _publish_events(node: Node, wanted: str | None) -> None:
+    node.publish_events(wanted)
+    for name, vhost in node.vhosts.items():
+        exchange = vhost.exchanges.get(EVENT_EXCHANGE)
+        if exchange is not None and exchange.bindings and name != wanted:
+            log.warning("%s gets no events: set event_exchange", printable(exchange.describe()))
 
 
 async def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:

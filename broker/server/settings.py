@@ -88,6 +88,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["classic", "quorum", "stream"],
         _about("That of new virtual hosts: classic, quorum or stream."),
     ] = "classic"
+    event_exchange: Annotated[
+        Name | None, _about("The virtual host in which amq.rabbitmq.event tells of all changes.")
+    ] = None
     default_user: Annotated[Name, _about("The administrator made on first start.")] = "guest"
     default_pass: Annotated[
         str | None, _about("Its password. Unset, it is guest, and works only over loopback.")

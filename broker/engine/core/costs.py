@@ -22,6 +22,7 @@ DEDUPLICATION: Final = 8
 DEFINITION: Final = 24
 """Adding, changing or removing a queue, an exchange or a binding."""
 DELAYED_MESSAGE: Final = 8
+EVENT: Final = 32
 METHOD: Final = 24
 MOVED_MESSAGE: Final = 8
 PATTERN: Final = 4

@@ -3,6 +3,7 @@
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.catalog import Catalog
 from leveret.broker.engine.core.counters import BodySizes, Churn, Traffic
+from leveret.broker.engine.core.events import Events
 from leveret.broker.engine.core.memory import Memory
 from leveret.broker.engine.core.scheduler import Scheduler
 from leveret.storage.store import Store
@@ -17,6 +18,7 @@ class NodeScope:
         self.memory = Memory(store)
         self.catalog = Catalog(store)
         self.churn = Churn()
+        self.events = Events()
         self.body_sizes = BodySizes()
         self.stopping = False
         """While set, consumers leave only because the broker does."""

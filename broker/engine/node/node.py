@@ -11,6 +11,7 @@ from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.core.scope import NodeScope
 from leveret.broker.engine.node.clients import Clients
+from leveret.broker.engine.node.event_exchange import EventExchange
 from leveret.broker.engine.node.restore import restore
 from leveret.broker.engine.node.user_records import user_entry, user_key
 from leveret.broker.engine.vhosts import policies, quotas
@@ -30,13 +31,14 @@ class Node(NodeScope):
         self.clients = Clients()
         self.past_traffic = Traffic()
         """That of deleted virtual hosts, so that the node's totals never fall."""
-        self.global_parameters = GlobalParameters(self.catalog)
+        self.global_parameters = GlobalParameters(self.catalog, self.events)
         self.components: dict[str, Component] = policies.COMPONENTS | quotas.COMPONENTS
         """One that is added later finds its restored parameters in each virtual host."""
         self.resource_watchers: list[Callable[[Resource], None]] = []
         """Each hears of a queue or an exchange that comes, goes, or may have a new policy."""
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
+        self.event_vhost: str | None = None
         self.is_new = not store.contents.definitions
         if restored:
             deque(restore(self), maxlen=0)
@@ -49,7 +51,15 @@ class Node(NodeScope):
             self.vhosts[name] = vhost
             # So that the node is never taken for new again, even with everything deleted.
             self.catalog.save(make_key(NODE), {})
+            if name == self.event_vhost:
+                EventExchange(vhost)
         return self.vhosts[name]
+
+    def publish_events(self, vhost: str | None) -> None:
+        """In the virtual host of this name, for as long as there is one. Call it only once."""
+        self.event_vhost = vhost
+        if vhost in self.vhosts:
+            EventExchange(self.vhosts[vhost])
 
     def save_user(self, user: User) -> None:
         """Add a user, or record the changes made to one."""

@@ -20,6 +20,7 @@ from leveret.broker.engine.vhosts.records import save_vhost
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 from leveret.protocol.content.strings import short_string
+from leveret.protocol.content.tables import Table
 
 _GUEST: Final = "guest"
 
@@ -51,6 +52,12 @@ def put_user(
     if user is None:
         user = User(name)
         user.loopback_only = name == _GUEST
+        node.events.emit("user.created", {"name": name})
+    elif password_hash is not None and password_hash != user.password_hash:
+        node.events.emit(
+            f"user.password.{'changed' if password_hash else 'cleared'}", {"name": name}
+        )
+    node.events.emit("user.tags.set", {"name": name, "tags": tags})
     has_lost_tags = not set(user.tags) <= set(tags)
     user.tags = tags
     if password_hash is not None:
@@ -78,6 +85,7 @@ def delete_user(node: Node, name: str) -> None:
     user.permissions.clear()  # For a client that has logged in, and is yet to open a virtual host.
     del node.users[name]
     node.catalog.forget(user_key(name))
+    node.events.emit("user.deleted", {"name": name})
 
 
 def set_permissions(
@@ -87,12 +95,15 @@ def set_permissions(
     find_vhost(node, vhost)
     user.permissions[vhost] = _checked_permissions({CONFIGURE: configure, WRITE: write, READ: read})
     node.save_user(user)
+    rights: Table = {"configure": configure, "write": write, "read": read}
+    node.events.emit("permission.created", {"user": name, "vhost": vhost} | rights)
     node.clients.review(user, vhost)
 
 
 def clear_permissions(node: Node, name: str, vhost: str) -> None:
     user = find_user(node, name)
-    user.permissions.pop(vhost, None)
+    if user.permissions.pop(vhost, None) is not None:
+        node.events.emit("permission.deleted", {"user": name, "vhost": vhost})
     node.save_user(user)
     node.clients.review(user, vhost)
 
@@ -106,6 +117,8 @@ def set_topic_permissions(
     permissions = _checked_permissions({WRITE: write, READ: read})
     user.topic_permissions.setdefault(vhost, {})[exchange] = permissions
     node.save_user(user)
+    rights: Table = {"exchange": exchange, "write": write, "read": read}
+    node.events.emit("topic.permission.created", {"user": name, "vhost": vhost} | rights)
     node.clients.review(user, vhost)
 
 
@@ -113,6 +126,10 @@ def clear_topic_permissions(node: Node, name: str, vhost: str, exchange: str | N
     """For one exchange, or for all."""
     user = find_user(node, name)
     exchanges = user.topic_permissions.get(vhost, {})
+    for each in exchanges:
+        if exchange in (None, each):
+            fields: Table = {"user": name, "vhost": vhost, "exchange": each}
+            node.events.emit("topic.permission.deleted", fields)
     if exchange is not None:
         exchanges.pop(exchange, None)
     if exchange is None or not exchanges:
@@ -134,7 +151,7 @@ def put_vhost(
     rule = QUEUE_RULES["x-queue-type"]
     if default_queue_type is not None and not rule.allows(default_queue_type):
         raise precondition_failed(f"default_queue_type must be {rule.expected}")
-    vhost = node.add_vhost(name)
+    is_new, vhost = name not in node.vhosts, node.add_vhost(name)
     if description is not None:
         vhost.description = description
     if tags is not None:
@@ -144,12 +161,16 @@ def put_vhost(
     if protected_from_deletion is not None:
         vhost.protected_from_deletion = protected_from_deletion
     save_vhost(vhost)
+    if is_new:
+        fields: Table = {"name": name, "description": vhost.description, "tags": vhost.tags}
+        node.events.emit("vhost.created", fields | {"default_queue_type": vhost.default_queue_type})
     return vhost
 
 
 def delete_vhost(node: Node, name: str) -> None:
     vhost = find_vhost(node, name)
     _shut_out(node, vhost)
+    node.events.emit("vhost.deleted", {"name": name})
     node.scheduler.start(node.catalog.saving(_remove_vhost(node, vhost)))
 
 

@@ -68,13 +68,15 @@ class History(BaseQueue):
         self.wake()
         return self.stored
 
-    def replay(self, binding: Binding, bind: Callable[[], None], done: Callable[[], None]) -> None:
+    def replay(self, binding: Binding, bind: Callable[[], None], done: Callable[[], None] | None) -> None:
         """Send it to a destination, then `bind`. Unless that is at once, call `done` after it."""
         if binding.id() not in self.replays:
             Replay(self, binding, bind).run()
-        if binding.id() in self.replays:
-            self.replays[binding.id()].waiters.append(done)
-            self.replays[binding.id()].wake()
+        unfinished = self.replays.get(binding.id())
+        if unfinished is not None:
+            unfinished.wake()
+            if done is not None:
+                unfinished.waiters.append(done)
 
     def destroy(self) -> None:
         self.deleted = True

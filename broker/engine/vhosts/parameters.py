@@ -7,14 +7,25 @@ and a virtual host's limits are parameters too.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, final
+from typing import TYPE_CHECKING, Final, NamedTuple, final
 
 from leveret.broker.engine.core.catalog import GLOBAL_PARAMETER, PARAMETER, Catalog, Entry, make_key
+from leveret.broker.engine.core.events import Events
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.tables import Table, encode_table
 
 if TYPE_CHECKING:
     from leveret.broker.engine.vhosts.vhost import VirtualHost
+
+
+_TOLD_FIELDS: Final = (
+    "pattern",
+    "definition",
+    "priority",
+    "apply-to",
+    "max-connections",
+    "max-queues",
+)
 
 
 class Component(NamedTuple):
@@ -24,6 +35,8 @@ class Component(NamedTuple):
     """Called once the named parameter is set or deleted, and as it is restored at a start."""
     acts_as_author: bool = False
     """Whether its parameters set something to work, with the rights of whoever set them."""
+    event: str = ""
+    """If set, its changes are told under this name too, with the value's `_TOLD_FIELDS`."""
 
 
 @final
@@ -58,6 +71,7 @@ class Parameters:
         encode_table({name: value})  # What cannot be stored is refused before it takes effect.
         self.adopt(component, name, value, author)
         self._save(component, name)
+        self._emit(component, name, "set", value)
 
     def restore(self, entry: Entry) -> None:
         self.adopt(entry["component"], entry["name"], entry["value"], entry.get("author", ""))
@@ -77,6 +91,7 @@ class Parameters:
         del self.values[component][name], self._authors[component, name]
         self._announce(component, name)
         self._save(component, name)
+        self._emit(component, name, "cleared", None)
         return True
 
     def clear(self) -> None:
@@ -114,6 +129,15 @@ class Parameters:
                 entry["author"] = author
             self._vhost.catalog.save(self._key(component, name), entry)
 
+    def _emit(self, component: str, name: str, change: str, value: object) -> None:
+        events, known = self._vhost.shared.events, self._components.get(component)
+        fields: Table = {"vhost": self._vhost.name, "name": name}
+        events.emit(f"parameter.{change}", fields | {"component": component})
+        if known is not None and known.event:
+            own: Table = value if isinstance(value, dict) else {}
+            told = {key: own[key] for key in _TOLD_FIELDS if key in own}
+            events.emit(f"{known.event}.{change}", fields | told)
+
     def _announce(self, component: str, name: str) -> None:
         listener = self._components.get(component)
         if listener is not None:
@@ -122,13 +146,15 @@ class Parameters:
 
 @final
 class GlobalParameters:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, events: Events) -> None:
         self.values: Table = {}
         self._catalog = catalog
+        self._events = events
 
     def put(self, name: str, value: object) -> None:
         self._catalog.save(make_key(GLOBAL_PARAMETER, name), {"name": name, "value": value})
         self.values[name] = value
+        self._events.emit("parameter.set", {"component": "global", "name": name})
 
     def delete(self, name: str) -> bool:
         """Says whether there was one."""
@@ -136,4 +162,5 @@ class GlobalParameters:
             return False
         self._catalog.forget(make_key(GLOBAL_PARAMETER, name))
         del self.values[name]
+        self._events.emit("parameter.cleared", {"component": "global", "name": name})
         return True

@@ -16,7 +16,9 @@ from leveret.broker.engine.arguments.options import QueueOptions, options_for
 from leveret.broker.engine.arguments.queue_types import CLASSIC, QUORUM, STREAM, queue_type
 from leveret.broker.engine.arguments.rules import Rule
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.vhosts.parameters import Component
+from leveret.broker.engine.vhosts.topology_events import queue_event
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.tables import Table
 
@@ -226,10 +228,26 @@ class Policies:
                 sort = self.matching(name, target), repr(queue.arguments)
                 if sort not in shared:
                     shared[sort] = self.options(name, queue.arguments)
+                if self._vhost.shared.events.listener is not None:
+                    self._tell_of_policy(queue, versions)
                 queue.change_options(shared[sort])
                 self._vhost.announce(queue)
                 scheduler.budget -= costs.DEFINITION
         self._vhost.parameters.release_saves()
+
+    def _tell_of_policy(self, queue: Queue, versions: list[Policy]) -> None:
+        if not any(queue.type.name in each.targets for each in versions):
+            return
+        policy, operator = self.matching(queue.name, queue.type.name)
+        if policy is None and operator is None:
+            queue_event("queue.policy.cleared", queue)
+        else:
+            details: Table = {
+                "policy": policy.name if policy else "",
+                "operator_policy": operator.name if operator else "",
+                "effective_policy_definition": self.definition(queue.name, queue.type.name),
+            }
+            queue_event("queue.policy.updated", queue, details)
 
 
 def _rank(policy: Policy) -> tuple[int, str]:
@@ -279,6 +297,8 @@ def _operator_policy_changed(vhost: VirtualHost, name: str) -> None:
 
 
 COMPONENTS: Final = {
-    POLICY: Component(_check_policy, _policy_changed),
-    OPERATOR_POLICY: Component(_check_operator_policy, _operator_policy_changed),
+    POLICY: Component(_check_policy, _policy_changed, event="policy"),
+    OPERATOR_POLICY: Component(
+        _check_operator_policy, _operator_policy_changed, event="operator.policy"
+    ),
 }

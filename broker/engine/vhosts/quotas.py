@@ -43,4 +43,4 @@ def _changed(vhost: VirtualHost, name: str) -> None:
     vhost.max_queues = number(limits, MAX_QUEUES) if isinstance(limits, dict) else UNSET
 
 
-COMPONENTS: Final = {VHOST_LIMITS: Component(_check, _changed)}
+COMPONENTS: Final = {VHOST_LIMITS: Component(_check, _changed, event="vhost.limits")}

@@ -33,6 +33,7 @@ from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
 from leveret.broker.engine.vhosts.parameters import Component, Parameters
 from leveret.broker.engine.vhosts.policies import Policies
+from leveret.broker.engine.vhosts.topology_events import binding_event, exchange_event, queue_event
 from leveret.protocol.content.errors import ChannelError, Reply
 
 _TRACE: Final = "amq.rabbitmq.trace"
@@ -108,6 +109,7 @@ class VirtualHost(QueueHost):
         records.save_exchange(exchange)
         self.policies.apply_to_exchange(exchange)
         self.routes.forget()
+        exchange_event("exchange.created", exchange)
         return exchange
 
     def announce(self, resource: Resource) -> None:
@@ -136,6 +138,7 @@ class VirtualHost(QueueHost):
         records.save_queue(queue)
         self.announce(queue)
         self.routes.forget()
+        queue_event("queue.created", queue)
         return queue
 
     def add_reply_queue(self, name: str) -> Queue:
@@ -157,6 +160,7 @@ class VirtualHost(QueueHost):
             records.save_binding(binding)
             source.announce_binding(binding)
             self.routes.forget()
+            binding_event("binding.created", binding)
 
     def unbind(self, binding: Binding) -> None:
         """Remove the binding equal to this one, if there is one."""
@@ -171,6 +175,7 @@ class VirtualHost(QueueHost):
         if self.reply_queues.pop(queue.name, None) is None:
             del self.queues[queue.name]
             self.shared.churn.queue_deleted += 1
+            queue_event("queue.deleted", queue)
         if queue.owner is not None:
             del queue.owner.queues[queue]
         self._count(-_resource_bytes(queue))
@@ -225,6 +230,7 @@ class VirtualHost(QueueHost):
         if exchange.name not in STANDARD_EXCHANGES:
             self._count(-_resource_bytes(exchange))
         records.forget_resource(exchange)
+        exchange_event("exchange.deleted", exchange)
         self.announce(exchange)
         if (queue := exchange.own_queue()) is not None:
             queue.destroy()
@@ -245,6 +251,7 @@ class VirtualHost(QueueHost):
                 del self._incoming[binding.destination]
             records.forget_binding(binding)
             source.announce_binding(binding)
+            binding_event("binding.deleted", binding)
             if source.auto_delete and not source.bindings and not source.deleted:
                 bindings += self._retire(source)
 

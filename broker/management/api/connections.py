@@ -82,7 +82,7 @@ async def list_channels_of_connection(call: Call) -> object:
 async def show_channel(call: Call) -> object:
     name = call.path["channel"]
     for channel in _find(call, name.rpartition(" (")[0]).list_channels():
-        if _channel_name(channel) == name:
+        if channel.name() == name:
             consumers = channel.deliveries.consumers.values()
             details = {"consumer_details": [describe_consumer(call, each) for each in consumers]}
             details |= by_partner("publishes", "deliveries")
@@ -130,7 +130,7 @@ def describe_consumer(call: Call, consumer: Consumer) -> Json:
         channel = consumer.channel
         described["consumer_timeout"] = consumer.ack_timeout_ms
         described["channel_details"] = connection_details(channel.connection) | {
-            "name": _channel_name(channel),
+            "name": channel.name(),
             "number": channel.number,
             "connection_name": channel.connection.peer.name,
             "node": call.context.node_name,
@@ -168,7 +168,7 @@ def _close(call: Call, connection: ClientConnection) -> None:
 
 async def _list_channels(call: Call, owners: list[ClientConnection]) -> object:
     channels = [channel async for owner in paced(owners) for channel in owner.list_channels()]
-    return await listing(call, channels, partial(_describe_channel, call), _channel_name)
+    return await listing(call, channels, partial(_describe_channel, call), ClientChannel.name)
 
 
 def _ends(connection: ClientConnection) -> list[tuple[str, int]]:
@@ -217,15 +217,11 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
     return described
 
 
-def _channel_name(channel: ClientChannel) -> str:
-    return f"{channel.connection.peer.name} ({channel.number})"
-
-
 def _describe_channel(call: Call, channel: ClientChannel) -> Json:
     deliveries, confirms, transaction = channel.deliveries, channel.confirms, channel.transaction
     uncommitted = transaction.publish_count() if transaction else 0
     return {
-        "name": _channel_name(channel),
+        "name": channel.name(),
         "number": channel.number,
         "node": call.context.node_name,
         "vhost": channel.session.vhost.name,

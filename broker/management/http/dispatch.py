@@ -9,6 +9,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from leveret.broker.definitions.reading import DefinitionsError
 from leveret.broker.management.http import guard
+from leveret.broker.management.http.acting import Acting
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.replies import (
@@ -50,7 +51,7 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
         user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
         guard.authorise(user, route, request.match_info.get("vhost"))
     call = Call(context, request, user, data)
-    result = await route.handler(call)
+    result = await Acting(call.runtime, user.name, route.handler(call))
     if route.method != "GET":
         await call.runtime.until(lambda: not call.node.catalog.unsaved)
         await call.runtime.commit(call.node.catalog.position)

@@ -1,8 +1,8 @@
 """The route table. Every route says who may call it, and `guard.py` holds each caller to that."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from leveret.broker.auth.users import User
 from leveret.storage.sizes import MIB
@@ -10,7 +10,7 @@ from leveret.storage.sizes import MIB
 if TYPE_CHECKING:
     from leveret.broker.management.http.call import Call
 
-Handler = Callable[["Call"], Awaitable[object]]
+Handler = Callable[["Call"], Coroutine[Any, Any, object]]
 """Returns a response, or a value to send as JSON, or None for 204."""
 H = TypeVar("H", bound=Handler)
 

@@ -11,9 +11,9 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.outcomes import Action, Outcome, compare, state_of
-from leveret.broker.definitions.reading import Definition, DefinitionsError
+from leveret.broker.definitions.reading import Definition, DefinitionsError, Writer
 from leveret.broker.definitions.rehearsal import copy_topology
-from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
+from leveret.broker.engine.arguments.queue_types import CLASSIC
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
@@ -28,8 +28,10 @@ CheckUserChange = Callable[[Node, User, list[str], str | None, str], None]
 """Takes a user's new tags, password hash and algorithm, and raises AmqpError to refuse them."""
 
 _RESERVED = "amq."
-_UNDEFINED = "undefined"
-"""What some versions of RabbitMQ export for a queue type that was never set."""
+_FEDERATION = "federation: "
+"""How the names of a link's queue and exchange begin, on its upstream."""
+_OBJECT_KEYS = ("definition", "-args", "-properties")
+"""How those of a parameter's keys end whose values are objects."""
 
 
 class _Skipped(Exception):
@@ -104,9 +106,10 @@ class Import:
                     node, user, vhost, entry.exchange, write=write, read=read
                 )
             case schema.GlobalParameterEntry():
-                node.global_parameters.put(entry.name, entry.value)
+                value = _table(entry.value) if entry.name == "cluster_tags" else entry.value
+                node.global_parameters.put(entry.name, value)
             case schema.ParameterEntry():
-                _parameter(node, entry, self._author(node, entry, definition.is_exported))
+                _parameter(node, entry, self._author(node, entry, definition.writer))
             case schema.PolicyEntry():
                 _policy(node, entry)
             case schema.ExchangeEntry():
@@ -114,11 +117,11 @@ class Import:
             case schema.QueueEntry():
                 _queue(node, entry)
             case schema.BindingEntry():
-                _binding(node, entry)
+                _binding(node, entry, definition.writer)
             case _:
                 raise TypeError(f"no import for {type(entry).__name__}")
 
-    def _author(self, node: Node, entry: schema.ParameterEntry, is_exported: bool) -> str:
+    def _author(self, node: Node, entry: schema.ParameterEntry, writer: Writer) -> str:
         """With whose rights a link is to run. The importer's are never lent to another's link."""
         parameters, named = _session(node, entry).vhost.parameters, entry.defined_by
         if not parameters.acts_as_author(entry.component):
@@ -131,7 +134,7 @@ class Import:
         author = parameters.author(entry.component, entry.name)
         if existing == entry.value:
             return author
-        if named is None and is_exported:
+        if named is None and writer is Writer.LEVERET:
             raise _Skipped("this export does not say with whose rights it ran; add 'defined_by'")
         return author if named is None and author else self._importer
 
@@ -185,13 +188,12 @@ def _password(entry: schema.UserEntry, existing: User | None) -> tuple[str | Non
 
 def _vhost(node: Node, entry: schema.VhostEntry) -> None:
     for metadata in filter(None, (entry, entry.metadata)):
-        default_type = metadata.default_queue_type
         vhost = admin.put_vhost(
             node,
             entry.name,
             description=metadata.description,
             tags=None if metadata.tags is None else split_tags(metadata.tags),
-            default_queue_type=None if default_type == _UNDEFINED else default_type,
+            default_queue_type=schema.type_name(metadata.default_queue_type),
             protected_from_deletion=metadata.protected_from_deletion,
         )
     if entry.limits:
@@ -202,8 +204,8 @@ def _parameter(node: Node, entry: schema.ParameterEntry, author: str) -> None:
     value = entry.value
     if entry.component in (POLICY, OPERATOR_POLICY, VHOST_LIMITS):
         value = _table(value)
-        if "definition" in value:
-            value["definition"] = _table(value["definition"])
+    if isinstance(value, dict):
+        value = value | {key: _table(value[key]) for key in value if key.endswith(_OBJECT_KEYS)}
     _session(node, entry).vhost.parameters.put(entry.component, entry.name, value, author)
 
 
@@ -238,12 +240,11 @@ def _exchange(node: Node, entry: schema.ExchangeEntry) -> None:
 
 def _queue(node: Node, entry: schema.QueueEntry) -> None:
     session, arguments = _session(node, entry), _table(entry.arguments)
-    if arguments.get("x-queue-type") == _UNDEFINED:
+    if arguments.get("x-queue-type") == schema.UNDEFINED:
         del arguments["x-queue-type"]
-    kind = queue_type({"x-queue-type": entry.type} | arguments)
-    is_implied = kind == CLASSIC == session.vhost.default_queue_type
-    if entry.type not in (None, _UNDEFINED) and not is_implied:
-        arguments["x-queue-type"] = kind
+    kind = schema.type_name(entry.type)
+    if kind is not None and not kind == CLASSIC == session.vhost.default_queue_type:
+        arguments.setdefault("x-queue-type", kind)
     _declare(
         entry,
         session.vhost.queues.get(entry.name),
@@ -271,15 +272,24 @@ def _declare(
         raise _Skipped(f"the one that exists is kept: {error.reason}") from None
 
 
-def _binding(node: Node, entry: schema.BindingEntry) -> None:
+def _binding(node: Node, entry: schema.BindingEntry, writer: Writer) -> None:
     session, kind, name = _session(node, entry), entry.destination_type, entry.destination
     if not entry.source:
         raise _Skipped("the default exchange takes no bindings")
     vhost = session.vhost
     destinations = vhost.queues if kind == "queue" else vhost.exchanges
     for end, known in ((entry.source, vhost.exchanges), (name, destinations)):
-        if end.startswith(_RESERVED) and end not in known:
+        if end in known:
+            continue
+        if end.startswith((_RESERVED, _FEDERATION)):
             raise _Skipped(f"there is no '{end}' here")
+        if writer is Writer.RABBITMQCTL and known is vhost.queues:
+            raise _Skipped(f"there is no queue '{end}', as when it was an exclusive one")
+        if writer is Writer.RABBITMQCTL:
+            raise precondition_failed(
+                f"there is no exchange '{end}'; rabbitmqctl exports no internal exchanges, "
+                "so add it, or export through the HTTP API"
+            )
     short_string(entry.routing_key)
     session.bind(entry.source, kind, name, entry.routing_key, _table(entry.arguments))
 

@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,11 +34,18 @@ class DefinitionsError(ValueError):
         super().__init__(printable(f"{place}: {problem}"))
 
 
+class Writer(Enum):
+    LEVERET = auto()
+    """A link in its export may be the work of any policymaker."""
+    RABBITMQCTL = auto()
+    """It leaves out exclusive queues and internal exchanges, but not their bindings."""
+    OTHER = auto()
+
+
 class Definition(NamedTuple):
     place: str
     entry: BaseEntry
-    is_exported: bool = False
-    """Whether Leveret wrote it. If so, a link in it may be the work of any policymaker."""
+    writer: Writer = Writer.OTHER
 
 
 def read_path(path: Path) -> list[Definition]:
@@ -55,18 +63,12 @@ def read_path(path: Path) -> list[Definition]:
 
 def parse(data: bytes, origin: str, vhost: str | None = None) -> Iterator[Definition]:
     """With a `vhost`, it must be the definitions of a single one, and they are put in that."""
-    try:
-        text = data.removeprefix(BOM_UTF8).decode()
-        document = msgspec.json.decode(text, type=dict[str, Any])
-    except UnicodeDecodeError:
-        raise DefinitionsError(origin, "it is not saved as UTF-8") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise DefinitionsError(origin, str(error)) from None
+    document = _decode(data.removeprefix(BOM_UTF8), origin)
     _refuse_misspellings(document, SECTIONS, origin)
     if not document.keys() & SECTIONS:
         raise DefinitionsError(origin, f"it has none of {', '.join(SECTIONS)}")
     uses_md5 = re.match(r"3\.[0-5]\.", str(document.get("rabbit_version"))) is not None
-    is_exported = document.get("product_name") == HEADING["product_name"]
+    writer = _writer(document)
 
     for section, kind in SECTIONS.items():
         items = document.get(section) or []
@@ -84,7 +86,29 @@ def parse(data: bytes, origin: str, vhost: str | None = None) -> Iterator[Defini
             if isinstance(entry, UserEntry) and uses_md5 and entry.hashing_algorithm is None:
                 entry.hashing_algorithm = "rabbit_password_hashing_md5"
             if not (isinstance(entry, GlobalParameterEntry) and entry.name == _WRITERS_ID):
-                yield Definition(place, entry, is_exported)
+                yield Definition(place, entry, writer)
+
+
+def _decode(data: bytes, origin: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(data.decode(), type=dict[str, Any])
+    except UnicodeDecodeError as error:
+        problem, offset = "it is not saved as UTF-8", error.start
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise DefinitionsError(origin, str(error)) from None
+    except msgspec.DecodeError as error:
+        problem, _, byte = str(error).removesuffix(")").partition(" (byte ")
+        offset = int(byte) if byte else len(data.rstrip())
+    line = data.count(b"\n", 0, offset) + 1
+    column = len(data[data.rfind(b"\n", 0, offset) + 1 : offset].decode(errors="ignore")) + 1
+    raise DefinitionsError(f"{origin}, line {line}, column {column}", problem)
+
+
+def _writer(document: dict[str, Any]) -> Writer:
+    if document.get("product_name") == HEADING["product_name"]:
+        return Writer.LEVERET
+    is_bare = "rabbitmq_version" in document and "product_name" not in document
+    return Writer.RABBITMQCTL if is_bare else Writer.OTHER
 
 
 def _of_whole_broker(place: str, evidence: str, vhost: str) -> DefinitionsError:

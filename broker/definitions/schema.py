@@ -1,5 +1,6 @@
 """The entries of a definitions file, in every form that RabbitMQ has written or accepts."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -7,6 +8,16 @@ from msgspec import Struct, field
 Tags = str | list[str]
 Object = dict[str, Any] | list[Any] | None
 """Erlang may write an object as a list, of pairs or of nothing."""
+
+UNDEFINED = "undefined"
+"""What some versions of RabbitMQ export for a queue type that was never set."""
+
+
+def type_name(written: str | None) -> str | None:
+    """A queue type, which RabbitMQ may also call by its Erlang module."""
+    if written in (None, UNDEFINED):
+        return None
+    return re.sub(r"^rabbit_(\w+)_queue$", r"\1", str(written))
 
 
 class BaseEntry(Struct, kw_only=True):

@@ -107,7 +107,7 @@ class Dialer:
 async def _dial(client: AmqpClient) -> asyncio.Transport:
     uri = client.uri
     context = await asyncio.to_thread(uri.tls_context) if uri.uses_tls else None
-    name = (uri.query.server_name_indication or uri.host) if uri.uses_tls else None
+    name = uri.server_name if uri.uses_tls else None
     transport, _ = await asyncio.get_running_loop().create_connection(
         lambda: client, uri.host, uri.port, ssl=context, server_hostname=name
     )

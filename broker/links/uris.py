@@ -30,6 +30,7 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True):
     frame_max: str = ""
     depth: str = ""
     fail_if_no_peer_cert: str = ""
+    customize_hostname_check: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Uri:
     query: Query = field(repr=False)
     text: str = field(repr=False, compare=False)
 
+    @property
+    def server_name(self) -> str:
+        """The name to ask for under TLS, and to check. If it is empty, neither is done."""
+        name = self.query.server_name_indication or self.host
+        return "" if self.query.server_name_indication == "disable" else name
+
     def tls_context(self) -> ssl.SSLContext:
         """Reads files. Raises OSError."""
         query = self.query
@@ -54,8 +61,8 @@ class Uri:
             if (path := getattr(query, key)) and not Path(path).is_file():
                 raise OSError(f"its {key} is not a file")
         context = ssl.create_default_context(cafile=query.cacertfile)
+        context.check_hostname = query.verify == "verify_peer" and bool(self.server_name)
         if query.verify == "verify_none":
-            context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         if query.certfile is not None:
             context.load_cert_chain(query.certfile, query.keyfile, query.password)
@@ -87,7 +94,7 @@ def _parse(text: str, default_vhost: str) -> Uri:
     if len(to_bytes(vhost)) > MAX_SHORT_BYTES:
         raise ValueError(f"the URI's virtual host is longer than {MAX_SHORT_BYTES} bytes")
     try:
-        query = msgspec.convert(dict(parse_qsl(parts.query)), Query, strict=False)
+        query = msgspec.convert(dict(reversed(parse_qsl(parts.query))), Query, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"in the URI's query: {error}") from None
     if not uses_tls and (query.cacertfile or query.certfile):

@@ -190,6 +190,8 @@ def test_tls_is_verified_unless_the_uri_says_otherwise(near, make_daemon, tmp_pa
     for query, refusal in [
         (f"cacertfile={ca}&server_name_indication=far.test", ""),
         ("verify=verify_none", ""),
+        (f"cacertfile={ca}&server_name_indication=disable", ""),
+        ("server_name_indication=disable", "certificate verify failed"),
         ("server_name_indication=far.test", "certificate verify failed"),
         (f"cacertfile={ca}", "IP address mismatch"),
     ]:

@@ -75,7 +75,7 @@ AGE: Final = Rule("a number and one of Y, M, D, h, m, s", _is_age)
 NAME: Final = Rule(f"a string of at most {MAX_SHORT_BYTES} bytes", _is_name)
 STRING: Final = Rule("a string", lambda value: isinstance(value, str))
 BOOLEAN: Final = Rule("a boolean", lambda value: isinstance(value, bool))
-_LOCATOR: Final = one_of("client-local", "balanced", "random", "least-leaders")
+_LOCATOR: Final = one_of("client-local", "balanced", "random", "least-leaders", "min-masters")
 
 QUEUE_RULES: Final = {
     "x-queue-type": one_of(CLASSIC, QUORUM, STREAM),

@@ -61,7 +61,7 @@ class Handshake:
             version_major=0,
             version_minor=9,
             server_properties=properties,
-            mechanisms=" ".join(mechanisms(self._peer, self._hub.limits.mechanisms)),
+            mechanisms=" ".join(mechanisms(self._peer, self._hub.limits.logins)),
             locales="en_US",
         )
 
@@ -79,10 +79,10 @@ class Handshake:
     def on_start_ok(self, method: Connection.StartOk) -> bytes:
         self.client_properties = dict(method.client_properties)
         self.mechanism = method.mechanism
-        users, allowed = self._hub.node.users, self._hub.limits.mechanisms
+        users, rules = self._hub.node.users, self._hub.limits.logins
         attempts, host = self._hub.login_attempts, self._peer.host()
         try:
-            self.user = log_in(users, self._peer, allowed, method.mechanism, method.response)
+            self.user = log_in(users, self._peer, rules, method.mechanism, method.response)
         except LoginRefused as refusal:
             attempts.count("amqp091", host, refusal.user, succeeded=False)
             login_event(self._connection, refusal.user, refusal.reason)

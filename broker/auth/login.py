@@ -9,7 +9,18 @@ from leveret.protocol.content.strings import to_bytes
 from leveret.protocol.content.tables import decode_table
 
 EXTERNAL: Final = "EXTERNAL"
-MECHANISMS: Final = ("PLAIN", "AMQPLAIN", EXTERNAL)
+ANONYMOUS: Final = "ANONYMOUS"
+MECHANISMS: Final = ("PLAIN", "AMQPLAIN", EXTERNAL, ANONYMOUS)
+
+
+class LoginRules(NamedTuple):
+    """What the settings say of logging in."""
+
+    mechanisms: tuple[str, ...] = MECHANISMS
+    loopback_users: tuple[str, ...] = ()
+    anonymous_user: str | None = None
+    """Whom ANONYMOUS logs in as. Without one, that mechanism is not offered."""
+    anonymous_password: str = ""
 
 
 class Peer(NamedTuple):
@@ -37,18 +48,19 @@ class LoginRefused(ConnectionFault):
         self.user = user
 
 
-def mechanisms(peer: Peer, allowed: tuple[str, ...]) -> list[str]:
+def mechanisms(peer: Peer, rules: LoginRules) -> list[str]:
     """Those to offer. A link in this process has no secret to show, whatever is allowed."""
     if peer.user is not None:
         return [EXTERNAL]
-    return [name for name in allowed if name != EXTERNAL or peer.certificate_name]
+    needs = {EXTERNAL: peer.certificate_name, ANONYMOUS: rules.anonymous_user}
+    return [name for name in rules.mechanisms if name not in needs or needs[name]]
 
 
 def log_in(
-    users: dict[str, User], peer: Peer, allowed: tuple[str, ...], mechanism: str, response: str
+    users: dict[str, User], peer: Peer, rules: LoginRules, mechanism: str, response: str
 ) -> User:
     """Check a SASL response, or raise ConnectionFault."""
-    if mechanism not in mechanisms(peer, allowed):
+    if mechanism not in mechanisms(peer, rules):
         raise ConnectionFault(
             Reply.COMMAND_INVALID, f"unknown authentication mechanism '{mechanism}'"
         )
@@ -56,13 +68,21 @@ def log_in(
         return peer.user
     if mechanism == EXTERNAL:
         name = peer.certificate_name or ""
-        return _admit(users.get(name), name, peer, mechanism)
-    name, password = _credentials(mechanism, response)
-    return log_in_with_password(users, peer, name, password, mechanism)
+        return _admit(users.get(name), name, peer, rules, mechanism)
+    if mechanism == ANONYMOUS:
+        name, password = rules.anonymous_user or "", rules.anonymous_password
+    else:
+        name, password = _credentials(mechanism, response)
+    return log_in_with_password(users, peer, rules, name, password, mechanism)
 
 
 def log_in_with_password(
-    users: dict[str, User], peer: Peer, name: str, password: str, mechanism: str = "PLAIN"
+    users: dict[str, User],
+    peer: Peer,
+    rules: LoginRules,
+    name: str,
+    password: str,
+    mechanism: str = "PLAIN",
 ) -> User:
     user = users.get(name)
     # As in RabbitMQ, a blank password never logs in, even if it is the one that was hashed.
@@ -70,7 +90,7 @@ def log_in_with_password(
         password and passwords.matches(password, user.password_hash, user.hashing_algorithm)
     ):
         user = None
-    return _admit(user, name, peer, mechanism)
+    return _admit(user, name, peer, rules, mechanism)
 
 
 def _credentials(mechanism: str, response: str) -> tuple[str, str]:
@@ -87,13 +107,15 @@ def _credentials(mechanism: str, response: str) -> tuple[str, str]:
     return texts[0], texts[1]
 
 
-def _admit(user: User | None, name: str, peer: Peer, mechanism: str) -> User:
+def _admit(user: User | None, name: str, peer: Peer, rules: LoginRules, mechanism: str) -> User:
     if user is None:
         raise LoginRefused(
             name,
             f"Login was refused using authentication mechanism {mechanism}: "
             f"invalid credentials for user '{name}'",
         )
+    if name in rules.loopback_users and not peer.is_loopback:
+        raise LoginRefused(name, f"user '{name}' can only connect via localhost")
     if user.loopback_only and not peer.is_loopback:
         raise LoginRefused(
             name,

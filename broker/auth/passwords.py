@@ -20,20 +20,20 @@ ALGORITHMS: Final = {
 _SALT_BYTES: Final = 4
 
 
-def hash_password(password: str) -> str:
+def hash_password(password: str, algorithm: str = DEFAULT_ALGORITHM) -> str:
     salt = secrets.token_bytes(_SALT_BYTES)
-    return base64.b64encode(_salted(salt, password, DEFAULT_ALGORITHM)).decode()
+    return base64.b64encode(_salted(salt, password, algorithm)).decode()
 
 
 def chosen_hash(
-    password: str | None, password_hash: str | None, algorithm: str | None
+    password: str | None, password_hash: str | None, algorithm: str | None, usual: str
 ) -> tuple[str | None, str]:
     """The hash and algorithm for a user who is given either. An empty password is none at all."""
     if password and password_hash:
         raise precondition_failed("give either password or password_hash, not both")
     if password is None or password_hash:
-        return password_hash, algorithm or DEFAULT_ALGORITHM
-    return hash_password(password) if password else "", DEFAULT_ALGORITHM
+        return password_hash, algorithm or usual
+    return hash_password(password, usual) if password else "", usual
 
 
 def check_hash(password_hash: str, algorithm: str) -> None:

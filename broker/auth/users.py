@@ -55,9 +55,11 @@ class User:
             raise ChannelError(Reply.ACCESS_REFUSED, problem)
 
 
-def administrator(name: str, password: str, vhost: str, *, loopback_only: bool) -> User:
+def administrator(
+    name: str, password: str, vhost: str, *, loopback_only: bool, algorithm: str = DEFAULT_ALGORITHM
+) -> User:
     user = User(name)
-    user.password_hash = hash_password(password)
+    user.password_hash, user.hashing_algorithm = hash_password(password, algorithm), algorithm
     user.tags = ["administrator"]
     user.loopback_only = loopback_only
     user.permissions[vhost] = full_permissions()

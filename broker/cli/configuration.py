@@ -12,8 +12,8 @@ from typing import Any, get_args
 import click
 import platformdirs
 
-from leveret.broker.cli.rabbitmq_conf import read_text
-from leveret.broker.cli.rabbitmq_settings import rabbitmq_settings
+from leveret.broker.cli.rabbitmq.files import read_text
+from leveret.broker.cli.rabbitmq.settings import rabbitmq_settings
 from leveret.broker.server.settings import FIELDS, Settings, SettingsError, Size, check_setting
 from leveret.storage.disks.files import CHECKPOINT
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from leveret.broker.auth.passwords import hash_password
+from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
 from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import config_option, gather
 from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
@@ -69,13 +69,14 @@ def repair(config: Path | None, **flags: object) -> None:
 def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: object) -> None:
     """Add an administrator, or make a user one. Asks for its password, or reads standard input."""
     if as_definitions:
-        user = {"name": name, "password_hash": _new_hash(), "tags": [_ADMINISTRATOR]}
+        user = {"name": name, "tags": [_ADMINISTRATOR], "hashing_algorithm": DEFAULT_ALGORITHM}
+        user["password_hash"] = hash_password(ask_new_password())
         click.echo(json.dumps({"users": [user]}))
         return
 
-    def change(node: Node, password_hash: str) -> None:
-        tags = node.users[name].tags if name in node.users else []
-        admin.put_user(node, name, list(dict.fromkeys([*tags, _ADMINISTRATOR])), password_hash)
+    def change(node: Node, password_hash: str, algorithm: str) -> None:
+        tags = [*(node.users[name].tags if name in node.users else []), _ADMINISTRATOR]
+        admin.put_user(node, name, list(dict.fromkeys(tags)), password_hash, algorithm)
 
     _change_user(gather(flags, os.environ, config), change)
     _say(f"'{name}' is an administrator, with the new password.")
@@ -88,14 +89,14 @@ def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: obj
 def set_password(name: str, config: Path | None, **flags: object) -> None:
     """Replace a user's password. Asks for the new one, or reads standard input."""
 
-    def change(node: Node, password_hash: str) -> None:
-        admin.put_user(node, name, admin.find_user(node, name).tags, password_hash)
+    def change(node: Node, password_hash: str, algorithm: str) -> None:
+        admin.put_user(node, name, admin.find_user(node, name).tags, password_hash, algorithm)
 
     _change_user(gather(flags, os.environ, config), change)
     _say(f"'{name}' has the new password.")
 
 
-def _change_user(settings: Settings, change: Callable[[Node, str], None]) -> None:
+def _change_user(settings: Settings, change: Callable[[Node, str, str], None]) -> None:
     with _opened(settings) as disk:
         if CHECKPOINT not in disk.names():
             raise StorageError(f"{settings.data_dir} holds no broker's data")
@@ -106,17 +107,14 @@ def _change_user(settings: Settings, change: Callable[[Node, str], None]) -> Non
                 "the output of `leveret data add-admin NAME --as-definitions` on every node, and "
                 "restart them in turn with --definitions naming it"
             )
-        password_hash = _new_hash()
+        algorithm = settings.hashing_algorithm()
+        password_hash = hash_password(ask_new_password(), algorithm)
         try:
-            change_offline(disk, settings, lambda node: change(node, password_hash))
+            change_offline(disk, settings, lambda node: change(node, password_hash, algorithm))
         except ChannelError as error:
             raise click.ClickException(error.reason) from None
     if settings.definitions is not None:
         _say(f"If {settings.definitions} has this user, the next start undoes the change.")
-
-
-def _new_hash() -> str:
-    return hash_password(ask_new_password())
 
 
 def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) -> None:

@@ -11,6 +11,7 @@ import click
 from pamqp.commands import Connection
 
 from leveret.broker.cli.configuration import config_option, gather
+from leveret.broker.server.listeners import client_listener
 from leveret.broker.server.proxies import Proxies, header_for
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.sockets import format_address, reachable_host
@@ -38,7 +39,8 @@ def ping(config: Path | None, timeout: float, wait: bool, alarms: bool, **flags:
     """Exit with 0 if the broker that these settings describe is serving, or is a follower."""
     logging.disable(logging.WARNING)  # Remarks on the settings are in the broker's own log.
     settings = gather(flags, os.environ, config)
-    address = reachable_host(settings.bind), settings.port if settings.plain else settings.tls_port
+    listener = client_listener(settings)
+    address = reachable_host(listener.addresses(settings)), getattr(settings, listener.port_setting)
     place = format_address(address)
     deadline = time.monotonic() + timeout
     while True:

@@ -8,8 +8,7 @@ from leveret.broker.auth import passwords
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import DefinitionsError, read_path
 from leveret.broker.engine.core.catalog import USER, Catalog
-from leveret.broker.server.first_user import GUEST
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.settings import GUEST, Settings, SettingsError
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.strings import printable
 from leveret.storage.store import Store
@@ -26,7 +25,8 @@ def refuse_built_in_password(settings: Settings, store: Store, host: str) -> Non
     if not users and settings.definitions is None:
         holders.add(settings.default_user)
     for user in _defined_users(settings):
-        if user.name == GUEST and _is_built_in(user.password_hash, user.hashing_algorithm):
+        algorithm = user.hashing_algorithm or settings.hashing_algorithm()
+        if user.name == GUEST and _is_built_in(user.password_hash or "", algorithm):
             holders.add(user.name)
         elif user.password is not None or user.password_hash is not None:
             holders.discard(user.name)
@@ -49,8 +49,7 @@ def _defined_users(settings: Settings) -> list[schema.UserEntry]:
     return [each.entry for each in definitions if isinstance(each.entry, schema.UserEntry)]
 
 
-def _is_built_in(password_hash: str | None, algorithm: str | None) -> bool:
-    password_hash, algorithm = password_hash or "", algorithm or passwords.DEFAULT_ALGORITHM
+def _is_built_in(password_hash: str, algorithm: str) -> bool:
     try:
         passwords.check_hash(password_hash, algorithm)
     except ChannelError:  # Importing it will say so.

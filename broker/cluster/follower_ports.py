@@ -13,7 +13,7 @@ from leveret.broker.management.http.ports import http_acceptor, serving_http
 from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS, of_follower
 from leveret.broker.server.listeners import (
-    PROMETHEUS,
+    SCRAPED,
     Listener,
     announce,
     bind_listeners,
@@ -28,11 +28,11 @@ _PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="refresh" content="5">
 <title>Follower · Leveret</title>
-<link rel="icon" href="/ui/logo.svg">
-<link rel="stylesheet" href="/ui/css/base.css">
-<link rel="stylesheet" href="/ui/css/shell.css">
+<link rel="icon" href="{prefix}/ui/logo.svg">
+<link rel="stylesheet" href="{prefix}/ui/css/base.css">
+<link rel="stylesheet" href="{prefix}/ui/css/shell.css">
 <main class="login">
-  <img src="/ui/logo.svg" alt="" width="52" height="52">
+  <img src="{prefix}/ui/logo.svg" alt="" width="52" height="52">
   <h1>Node {name} is a follower</h1>
   <p>{news}</p>
   <p class="muted">This node serves no clients. Its copy is {copy}.</p>
@@ -76,13 +76,13 @@ class FollowerPorts:
     def _site(self, listener: Listener) -> AbstractAsyncContextManager[web.Server]:
         site = web.Application()
         site.on_response_prepare.append(_say_close)
-        if listener is PROMETHEUS:
+        if listener in SCRAPED:
             site.add_routes(web.get(path, self._scrape) for path in PATHS)
-        else:
-            site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
-            site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
-            site.router.add_route("*", "/{path:.*}", self._show_page)
-        return serving(site)
+            return serving(site)
+        site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
+        site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
+        site.router.add_route("*", "/{path:.*}", self._show_page)
+        return serving(site, self.settings.path_prefix())
 
     async def _scrape(self, request: web.Request) -> web.Response:
         return as_response(of_follower(self._status()))
@@ -103,6 +103,7 @@ class FollowerPorts:
             link = f', at <a href="{url}">{url}</a>' if url.startswith("http") else ""
             news = f"The leader is {name}{link}."
         page = _PAGE.format(
+            prefix=self.settings.path_prefix(),
             name=html.escape(me.name),
             news=news,
             copy="in sync, so it may take over" if me.is_in_sync else "not in sync",

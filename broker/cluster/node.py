@@ -35,11 +35,11 @@ from leveret.broker.cluster.registry import (
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.collector import uncollected
+from leveret.broker.server.listeners import management_address
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.broker.server.sockets import format_address
 from leveret.broker.server.tasks import Waking, cancel, first_of, spawn
 from leveret.broker.serving import Promotion, serve
 from leveret.protocol.content.strings import printable
@@ -225,14 +225,8 @@ class _ClusterNode:
         if state is None:
             return None
         settings, host = self._ports.settings, self._peer_port.host
-        url = None
-        if settings.management:
-            scheme, port = (
-                ("http", settings.management_port)
-                if settings.plain
-                else ("https", settings.management_tls_port)
-            )
-            url = f"{scheme}://{format_address((host, port))}/"
+        address = management_address(settings, host)
+        url = address and f"{address}/"
         leader = Leader(self._me, self._name, state.epoch, host, self._peer_port.port, url)
         term = await self._registry.elect(view.revision, state, leader)
         if term is not None:

@@ -162,7 +162,7 @@ def _in_order(node: Node, definitions: list[Definition]) -> list[Definition]:
 
 def _user(node: Node, entry: schema.UserEntry, check_change: CheckUserChange) -> None:
     existing, tags = node.users.get(entry.name), _tags(entry)
-    password_hash, algorithm = _password(entry, existing)
+    password_hash, algorithm = _password(entry, existing, node.hashing_algorithm)
     if existing is not None:
         keeps_password = password_hash in (None, existing.password_hash)
         if not keeps_password or set(tags) != set(existing.tags):
@@ -176,10 +176,10 @@ def _tags(entry: schema.UserEntry) -> list[str]:
     return split_tags(entry.tags) or (["administrator"] if entry.administrator else [])
 
 
-def _password(entry: schema.UserEntry, existing: User | None) -> tuple[str | None, str]:
+def _password(entry: schema.UserEntry, existing: User | None, usual: str) -> tuple[str | None, str]:
     """Its hash and algorithm. One that the user has already is not salted anew."""
     password = entry.password
-    chosen = passwords.chosen_hash(password, entry.password_hash, entry.hashing_algorithm)
+    chosen = passwords.chosen_hash(password, entry.password_hash, entry.hashing_algorithm, usual)
     if existing and password:
         current = existing.password_hash, existing.hashing_algorithm
         return current if passwords.matches(password, *current) else chosen

@@ -33,6 +33,7 @@ def copy_topology(node: Node) -> Generator[None, None, Node]:
     copy = Node(store, node.scheduler.now_ms)
     copy.default_queue_type = node.default_queue_type
     copy.publish_events(node.event_vhost)
+    copy.hashing_algorithm = node.hashing_algorithm
     for name, component in node.components.items():
         # Those added from outside the engine must not act on a rehearsal.
         copy.components.setdefault(name, component._replace(changed=lambda _vhost, _name: None))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from leveret.broker.auth.login import MECHANISMS
+from leveret.broker.auth.login import LoginRules
 from leveret.storage.sizes import MIB
 
 WRITE_BYTES: Final = 256 * 1024
@@ -20,13 +20,14 @@ LARGE_BODY_BYTES: Final = 256 * 1024
 """A larger body is not read until there is memory for it."""
 
 CLOSE_TIMEOUT_MS: Final = 2000
+_ANY_LOGIN: Final = LoginRules()
 
 
 @dataclass(frozen=True)
 class Limits:
     """The limits that an operator can set."""
 
-    mechanisms: tuple[str, ...] = MECHANISMS
+    logins: LoginRules = _ANY_LOGIN
     max_connections: int = 65536
     channel_max: int = 2047
     heartbeat_s: int = 60

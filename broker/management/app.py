@@ -61,7 +61,8 @@ async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.
         for route in ROUTES:
             for path in _spellings(route.path):
                 app.add_routes([web.route(route.method, path, partial(dispatch, context, route))])
-    async with serving(app) as protocol:
+    prefix = "" if for_scrapers else context.server.settings.path_prefix()
+    async with serving(app, prefix) as protocol:
         yield protocol
 
 

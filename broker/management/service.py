@@ -12,19 +12,9 @@ from functools import partial
 from leveret.broker.links.service import Links
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.ports import serving_http
-from leveret.broker.server.listeners import HTTP, HTTPS, PROMETHEUS, Listener
+from leveret.broker.server.listeners import SCRAPED, Listener
 from leveret.broker.server.server import Server
-from leveret.broker.server.sockets import format_address, reachable_host
 from leveret.broker.server.tasks import Tasks
-
-
-def management_url(server: Server) -> str | None:
-    """Where the API and the UI are, or None if they are off."""
-    for listener, sockets, *_ in server.listeners:
-        if listener in (HTTP, HTTPS):
-            host, port = sockets[0].getsockname()[:2]
-            return f"{listener.name}://{format_address((reachable_host(host), port))}"
-    return None
 
 
 @asynccontextmanager
@@ -46,7 +36,7 @@ async def _site(
     def load() -> AbstractAsyncContextManager[Callable[[], asyncio.Protocol]]:
         from leveret.broker.management.app import running
 
-        return running(context, for_scrapers=listener is PROMETHEUS)
+        return running(context, for_scrapers=listener in SCRAPED)
 
     async with await asyncio.to_thread(load) as protocol:
         yield protocol

@@ -8,17 +8,16 @@ of it in a definitions file is no such choice, as every export of a new broker h
 import logging
 
 from leveret.broker.auth import passwords
-from leveret.broker.auth.users import User, administrator, full_permissions
+from leveret.broker.auth.patterns import check_pattern
+from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User, administrator
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import Definition
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
-from leveret.broker.server.settings import Settings
+from leveret.broker.server.settings import GUEST, Settings, SettingsError, split_list
+from leveret.protocol.content.errors import ChannelError
 
 log = logging.getLogger("leveret.server")
-
-GUEST = "guest"
-"""The built-in user's name, and its password."""
 
 
 def first_password(settings: Settings) -> str:
@@ -28,25 +27,43 @@ def first_password(settings: Settings) -> str:
 def first_user(settings: Settings) -> User:
     name, vhost = settings.default_user, settings.default_vhost
     is_built_in = settings.default_pass is None
-    return administrator(name, first_password(settings), vhost, loopback_only=is_built_in)
+    user = administrator(
+        name,
+        first_password(settings),
+        vhost,
+        loopback_only=is_built_in,
+        algorithm=settings.hashing_algorithm(),
+    )
+    user.tags = split_list(settings.default_tags)
+    user.permissions[vhost] = _first_permissions(settings)
+    return user
+
+
+def _first_permissions(settings: Settings) -> Permissions:
+    patterns = {right: getattr(settings, f"default_{right}") for right in (CONFIGURE, WRITE, READ)}
+    for right, pattern in patterns.items():
+        try:
+            check_pattern(pattern)
+        except ChannelError as error:
+            raise SettingsError(f"invalid value for default_{right}: {error.reason}") from None
+    return Permissions(patterns)
 
 
 def add_first_user(node: Node, settings: Settings) -> None:
+    user = first_user(settings)
     node.add_vhost(settings.default_vhost)
-    node.save_user(first_user(settings))
+    node.save_user(user)
 
 
 def provision_users(node: Node, settings: Settings, definitions: list[Definition]) -> None:
     """Call once the definitions, if there are any, have been imported."""
     guest = node.users.get(GUEST)
     if guest and guest.loopback_only and any(map(_spells_out_guests_password, definitions)):
-        _hold_to_loopback(node, guest, False)
+        _admit_from_anywhere(node, guest)
     if node.is_new and settings.definitions is None:
         add_first_user(node, settings)
     elif settings.default_pass is not None:
         _apply_late(node, settings)
-    if settings.local_guest and GUEST in node.users:
-        _hold_to_loopback(node, node.users[GUEST], True)
 
 
 def _spells_out_guests_password(definition: Definition) -> bool:
@@ -62,13 +79,16 @@ def _apply_late(node: Node, settings: Settings) -> None:
         add_first_user(node, settings)
     elif user and user.loopback_only:
         node.add_vhost(vhost)
-        user.permissions.setdefault(vhost, full_permissions())
-        admin.put_user(node, name, user.tags, passwords.hash_password(password))
-        _hold_to_loopback(node, user, False)
+        user.permissions.setdefault(vhost, _first_permissions(settings))
+        algorithm = settings.hashing_algorithm()
+        admin.put_user(
+            node, name, user.tags, passwords.hash_password(password, algorithm), algorithm
+        )
+        _admit_from_anywhere(node, user)
     elif not (user and passwords.matches(password, user.password_hash, user.hashing_algorithm)):
         log.warning("the default user and password are not applied: users were set up otherwise")
 
 
-def _hold_to_loopback(node: Node, user: User, is_held: bool) -> None:
-    user.loopback_only = is_held
+def _admit_from_anywhere(node: Node, user: User) -> None:
+    user.loopback_only = False
     node.save_user(user)

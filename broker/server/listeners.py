@@ -13,7 +13,7 @@ from leveret.broker.amqp.connection import Connection
 from leveret.broker.server.client_protocol import ConnectionType
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.settings import Settings, SettingsError
-from leveret.broker.server.sockets import bind_sockets, format_address
+from leveret.broker.server.sockets import bind_sockets, format_address, reachable_host
 from leveret.broker.server.tls import server_context
 
 log = logging.getLogger("leveret.server")
@@ -31,27 +31,63 @@ class Listener(NamedTuple):
     is_tls: bool = False
     """If so, it is on only when there is a certificate."""
     takes_proxies: bool = True
+    bind_settings: tuple[str, ...] = ()
+    """The first of these that is set stands in for `bind`."""
+
+    def addresses(self, settings: Settings) -> str:
+        return next(filter(None, (getattr(settings, n) for n in self.bind_settings)), settings.bind)
 
 
 def _has_plain_http(settings: Settings) -> bool:
-    return settings.management and (settings.plain or settings.management_plain)
+    is_secured = settings.management_tls_cert is not None or not settings.plain
+    return settings.management and (settings.management_plain or not is_secured)
 
 
-def _has_metrics_port(settings: Settings) -> bool:
-    return settings.metrics_port is not None
-
-
-AMQP = Listener("amqp", "TCP", "port", lambda s: s.plain, Connection)
+AMQP = Listener("amqp", "TCP", "port", lambda s: s.plain, Connection, bind_settings=("plain_bind",))
 AMQPS = Listener("amqp/ssl", "TLS (SSL)", "tls_port", lambda _: True, Connection, is_tls=True)
-HTTP = Listener("http", "management", "management_port", _has_plain_http)
+HTTP = Listener(
+    "http", "management", "management_port", _has_plain_http, bind_settings=("management_bind",)
+)
 HTTPS = Listener(
-    "https", "management TLS", "management_tls_port", lambda s: s.management, is_tls=True
+    "https",
+    "management TLS",
+    "management_tls_port",
+    lambda s: s.management,
+    is_tls=True,
+    bind_settings=("management_tls_bind", "management_bind"),
 )
-# Scrapers go to each node directly, and log in as nobody.
 PROMETHEUS = Listener(
-    "http/prometheus", "metrics", "metrics_port", _has_metrics_port, takes_proxies=False
+    "http/prometheus",
+    "metrics",
+    "metrics_port",
+    lambda s: s.metrics_port is not None,
+    takes_proxies=False,  # Scrapers go to each node directly, and log in as nobody.
+    bind_settings=("metrics_bind",),
 )
-LISTENERS = AMQP, AMQPS, HTTP, HTTPS, PROMETHEUS
+PROMETHEUS_TLS = PROMETHEUS._replace(
+    name="https/prometheus",
+    title="metrics TLS",
+    port_setting="metrics_tls_port",
+    is_on=lambda s: s.metrics_tls_port is not None,
+    is_tls=True,
+)
+SCRAPED = PROMETHEUS, PROMETHEUS_TLS
+LISTENERS = AMQP, AMQPS, HTTP, HTTPS, *SCRAPED
+
+
+def client_listener(settings: Settings) -> Listener:
+    """The one to send AMQP clients to."""
+    return AMQP if settings.plain else AMQPS
+
+
+def management_address(settings: Settings, host: str | None = None) -> str | None:
+    """The URL of the API and the UI, by default for this machine. None if they are off."""
+    if not settings.management:
+        return None
+    listener = HTTP if HTTP.is_on(settings) else HTTPS
+    host = host or reachable_host(listener.addresses(settings))
+    address = format_address((host, getattr(settings, listener.port_setting)))
+    return f"{listener.name}://{address}{settings.path_prefix()}"
 
 
 class BoundListener(NamedTuple):
@@ -64,17 +100,16 @@ class BoundListener(NamedTuple):
 
 def bind_listeners(stack: AsyncExitStack, settings: Settings) -> list[BoundListener]:
     """Those that are on. Their sockets are closed with the stack. Raises SettingsError."""
-    tls = server_context(settings)
-    return [
-        BoundListener(
-            listener,
-            [stack.enter_context(each) for each in _bind(listener, settings)],
-            tls if listener.is_tls else None,
-            Proxies(settings.proxy_from if listener.takes_proxies else ""),
-        )
-        for listener in LISTENERS
-        if listener.is_on(settings) and (tls or not listener.is_tls)
-    ]
+    contexts = {tls: server_context(tls) for tls in {settings.tls(), settings.http_tls()}}
+    bound = []
+    for listener in LISTENERS:
+        tls = settings.tls() if listener.connection_type else settings.http_tls()
+        context = contexts[tls] if listener.is_tls else None
+        if listener.is_on(settings) and (context or not listener.is_tls):
+            sockets = [stack.enter_context(each) for each in _bind(listener, settings)]
+            proxies = Proxies(settings.proxy_from if listener.takes_proxies else "")
+            bound.append(BoundListener(listener, sockets, context, proxies))
+    return bound
 
 
 def announce(bound: list[BoundListener]) -> None:
@@ -94,7 +129,7 @@ def with_ports(settings: Settings, bound: list[BoundListener]) -> Settings:
 
 def _bind(listener: Listener, settings: Settings) -> list[socket.socket]:
     try:
-        return bind_sockets(settings.bind, getattr(settings, listener.port_setting))
+        return bind_sockets(listener.addresses(settings), getattr(settings, listener.port_setting))
     except SettingsError as error:
         if listener.connection_type is Connection:
             raise

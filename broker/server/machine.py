@@ -1,8 +1,8 @@
 """What the machine allows this process, and the limits that follow from that and the settings."""
 
 import os
-import resource
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -16,19 +16,38 @@ SPARE_DESCRIPTORS = 64
 MEMORY_SHARE = 0.4
 _MAX_HTTP_CONNECTIONS = 256
 
+if sys.platform == "win32":
+    import psutil
+
+    def descriptor_limit() -> int:
+        """The most sockets that `select` takes there."""
+        return 512
+
+    def _physical_memory_bytes() -> int:
+        return psutil.virtual_memory().total
+
+else:
+    import resource
+
+    def descriptor_limit() -> int:
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    def _physical_memory_bytes() -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
 
 def http_descriptors(settings: Settings) -> int:
     """Set aside for HTTP clients, so that they and AMQP's cannot crowd each other out."""
-    if not settings.management and settings.metrics_port is None:
+    if not settings.management and settings.metrics_port is settings.metrics_tls_port is None:
         return 0
-    return min(_MAX_HTTP_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 16)
+    return min(_MAX_HTTP_CONNECTIONS, descriptor_limit() // 16)
 
 
 def limits_for(settings: Settings) -> Limits:
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - http_descriptors(settings)
+    descriptors = descriptor_limit() - http_descriptors(settings)
     return Limits(
         max_connections=min(settings.max_connections, max(1, descriptors - SPARE_DESCRIPTORS)),
-        mechanisms=settings.mechanisms(),
+        logins=settings.logins(),
         channel_max=settings.channel_max,
         heartbeat_s=settings.heartbeat,
         max_message_bytes=int(settings.max_message_size),
@@ -44,7 +63,7 @@ def limits_for(settings: Settings) -> Limits:
 
 def available_memory_bytes(root: Path = Path("/")) -> int:
     """The machine's memory, or the tightest limit on this process's cgroups if that is less."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits = [_physical_memory_bytes()]
     for path in _cgroup_limit_files(root):
         with suppress(OSError, ValueError):  # Absent, or "max".
             limits.append(int(path.read_text()))

@@ -27,6 +27,7 @@ async def provision(node: Node, settings: Settings) -> None:
     """Raises SettingsError."""
     node.default_queue_type = settings.default_queue_type
     _publish_events(node, settings.event_exchange)
+    node.hashing_algorithm = settings.hashing_algorithm()
     path, skip = settings.definitions, settings.skip_unchanged_definitions
     try:
         loaded = await _load_definitions(node, path, skip_unchanged=skip) if path else []

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
-from leveret.broker.auth.login import EXTERNAL, MECHANISMS
+from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS, LoginRules
 from leveret.broker.hub.limits import Limits
 from leveret.broker.server.proxies import Proxies
 from leveret.storage.sizes import MIB
+
+GUEST = "guest"
+"""The built-in user's name, and its password."""
 
 _LIMITS = Limits()
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -41,6 +44,40 @@ def _about(description: str, **bounds: Any) -> Meta:
 
 Name = Annotated[str, Meta(min_length=1, max_length=255)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
+Addresses = Annotated[str, Meta(min_length=1)]
+
+TLS_VERSIONS = ("1.2", "1.3")
+_TLS_VERSIONS = ",".join(TLS_VERSIONS)
+
+
+class Tls(NamedTuple):
+    """One group of TLS settings, whose names are these fields' after `prefix`."""
+
+    prefix: str
+    cert: Path | None
+    key: Path | None
+    key_password: str | None
+    ca: Path | None
+    verify: bool
+    require_cert: bool
+    versions: str
+    ciphers: str
+
+    def check(self) -> None:
+        name = self.prefix
+        if self.cert is None and (self.key or self.ca or self.key_password or self.ciphers):
+            raise SettingsError(f"the other {name} settings need {name}cert")
+        if self.require_cert and not (self.ca and self.verify):
+            raise SettingsError(f"{name}require_cert needs {name}ca, and {name}verify on")
+        if not set(split_list(self.versions) or [""]) <= set(TLS_VERSIONS):
+            raise SettingsError(f"{name}versions takes one or both of {', '.join(TLS_VERSIONS)}")
+
+    def __repr__(self) -> str:
+        return "Tls(...)"  # It holds a password.
+
+
+def split_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,29 +90,62 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = ""
 
     plain: Annotated[bool, _about("Listen without TLS, on the AMQP port.")] = True
+    plain_bind: Annotated[Addresses | None, _about("Its addresses, if not those of bind.")] = None
     tls_port: Annotated[int, _about("The TLS port; 0 picks a free one.", ge=0, le=65535)] = 5671
     tls_cert: Annotated[Path | None, _about("The certificate chain, in PEM. Turns TLS on.")] = None
     tls_key: Annotated[Path | None, _about("Its private key, unless in the same file.")] = None
+    tls_key_password: Annotated[str | None, _about("The key's password, if it has one.")] = None
     tls_ca: Annotated[Path | None, _about("The authorities that sign client certificates.")] = None
     tls_verify: Annotated[bool, _about("Ask clients for a certificate, given a CA.")] = True
     tls_require_cert: Annotated[bool, _about("Refuse clients without a certificate.")] = False
+    tls_versions: Annotated[str, _about("The versions to accept.")] = _TLS_VERSIONS
+    tls_ciphers: Annotated[str, _about("The only cipher suites to accept, by OpenSSL's names.")] = (
+        ""
+    )
     tls_login_from: Annotated[
-        Literal["distinguished_name", "common_name"],
-        _about("The name that EXTERNAL logs in by: distinguished_name or common_name."),
+        Literal["distinguished_name", "common_name", "san_dns", "san_email", "san_ip", "san_uri"],
+        _about("The name that EXTERNAL logs in by, such as common_name or san_dns."),
     ] = "distinguished_name"
     auth_mechanisms: Annotated[
         str, _about("The ways that AMQP clients may log in, separated by commas.")
     ] = ",".join(MECHANISMS)
+    anonymous_user: Annotated[Name | None, _about("Whom ANONYMOUS logs in as, if anyone.")] = None
+    anonymous_pass: Annotated[str | None, _about("That user's password. Unset, guest.")] = None
+    password_hashing: Annotated[
+        Literal["sha256", "sha512"], _about("The hash for new passwords: sha256 or sha512.")
+    ] = "sha256"
+    loopback_users: Annotated[
+        str, _about("Users who may connect only over loopback, separated by commas.")
+    ] = ""
 
     management: Annotated[bool, _about("Serve the HTTP API and the web UI.")] = True
     management_port: Annotated[Port, _about("Their port; 0 picks a free one.")] = 15672
     management_tls_port: Annotated[Port, _about("Their port under TLS.")] = 15671
-    management_plain: Annotated[bool, _about("Keep plain HTTP when plain is off.")] = False
+    management_plain: Annotated[bool, _about("Keep plain HTTP where TLS would end it.")] = False
+    management_bind: Annotated[Addresses | None, _about("Their addresses, if not bind's.")] = None
+    management_tls_bind: Annotated[Addresses | None, _about("Their addresses under TLS.")] = None
+    management_path_prefix: Annotated[str, _about("A path to serve them under, like /mq.")] = ""
+    management_session_timeout: Annotated[
+        int, _about("Minutes until the web UI logs a user out; 0 for never.", ge=0)
+    ] = 0
     management_hosts: Annotated[
         str, _about("The DNS names that browsers reach them by, separated by commas.")
     ] = ""
     metrics_port: Annotated[Port | None, _about("A port for /metrics, with no login.")] = None
+    metrics_tls_port: Annotated[Port | None, _about("The same under management's TLS.")] = None
+    metrics_bind: Annotated[Addresses | None, _about("Their addresses, if not bind's.")] = None
     metrics_per_object: Annotated[bool, _about("There, /metrics is /metrics/per-object.")] = False
+
+    management_tls_cert: Annotated[
+        Path | None, _about("A certificate for HTTP, which then takes none of the tls settings.")
+    ] = None
+    management_tls_key: Annotated[Path | None, _about("As --tls-key, for HTTP.")] = None
+    management_tls_key_password: Annotated[str | None, _about("That key's password.")] = None
+    management_tls_ca: Annotated[Path | None, _about("As --tls-ca, for HTTP.")] = None
+    management_tls_verify: Annotated[bool, _about("As --tls-verify, for HTTP.")] = True
+    management_tls_require_cert: Annotated[bool, _about("As --tls-require-cert, for HTTP.")] = False
+    management_tls_versions: Annotated[str, _about("As --tls-versions, for HTTP.")] = _TLS_VERSIONS
+    management_tls_ciphers: Annotated[str, _about("As --tls-ciphers, for HTTP.")] = ""
 
     definitions: Annotated[
         Path | None, _about("A RabbitMQ definitions.json, or a folder of them, to load at start.")
@@ -96,6 +166,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         str | None, _about("Its password. Unset, it is guest, and works only over loopback.")
     ] = None
     default_vhost: Annotated[Name, _about("The virtual host made on first start.")] = "/"
+    default_tags: Annotated[str, _about("That user's tags.")] = "administrator"
+    default_configure: Annotated[str, _about("The names that it may configure there.")] = ".*"
+    default_write: Annotated[str, _about("The names that it may write to.")] = ".*"
+    default_read: Annotated[str, _about("The names that it may read from.")] = ".*"
     local_guest: Annotated[bool, _about("Hold guest to loopback, whatever its password.")] = False
 
     etcd: Annotated[str | None, _about("etcd's URLs, separated by commas. Makes a cluster.")] = None
@@ -163,14 +237,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             self._check_cluster()
         if self.default_pass == "":
             raise SettingsError("default_pass must not be empty")
-        if self.tls_cert is None and (self.tls_key or self.tls_ca or not self.plain):
-            raise SettingsError("tls_key, tls_ca and turning plain off all need tls_cert")
-        if self.tls_require_cert and not (self.tls_ca and self.tls_verify):
-            raise SettingsError("tls_require_cert needs tls_ca, and tls_verify on")
-        if not set(self.mechanisms()) <= set(MECHANISMS):
-            raise SettingsError(f"auth_mechanisms takes one or more of {', '.join(MECHANISMS)}")
-        if set(self.mechanisms()) == {EXTERNAL} and not (self.tls_ca and self.tls_verify):
-            raise SettingsError("auth_mechanisms of EXTERNAL alone needs tls_ca, and tls_verify on")
+        self._check_tls()
+        if not re.fullmatch(r"/?((?!\.)[\w.~-]+(/|$))*", self.management_path_prefix, re.ASCII):
+            raise SettingsError("management_path_prefix must be a plain path, such as /rabbitmq")
+        self._check_mechanisms()
         if not 1 <= self.max_message_size <= 512 * MIB:
             raise SettingsError("max_message_size must be from 1 byte to 512MiB")
         if self.memory_limit is not None and self.memory_limit < MIB:
@@ -180,11 +250,51 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         except ValueError as error:
             raise SettingsError(f"proxy_from takes addresses and networks: {error}") from None
 
-    def mechanisms(self) -> tuple[str, ...]:
-        return tuple(name.strip().upper() for name in self.auth_mechanisms.split(","))
+    def logins(self) -> LoginRules:
+        return LoginRules(
+            tuple(name.strip().upper() for name in self.auth_mechanisms.split(",")),
+            (*split_list(self.loopback_users), *([GUEST] if self.local_guest else [])),
+            self.anonymous_user,
+            self.anonymous_pass or GUEST,
+        )
+
+    def hashing_algorithm(self) -> str:
+        return f"rabbit_password_hashing_{self.password_hashing}"
+
+    def tls(self, prefix: str = "tls_") -> Tls:
+        return Tls(prefix, *(getattr(self, prefix + name) for name in Tls._fields[1:]))
+
+    def http_tls(self) -> Tls:
+        return self.tls("management_tls_" if self.management_tls_cert else "tls_")
+
+    def path_prefix(self) -> str:
+        """Empty, or with a slash at its start and none at its end."""
+        return f"/{self.management_path_prefix.strip('/')}".rstrip("/")
 
     def etcd_urls(self) -> list[str]:
         return [url.strip().rstrip("/") for url in (self.etcd or "").split(",")]
+
+    def _check_mechanisms(self) -> None:
+        chosen = set(self.logins().mechanisms)
+        if not chosen <= set(MECHANISMS):
+            raise SettingsError(f"auth_mechanisms takes one or more of {', '.join(MECHANISMS)}")
+        if self.anonymous_user is None:
+            chosen.discard(ANONYMOUS)
+        if not chosen:
+            raise SettingsError("auth_mechanisms of ANONYMOUS alone needs anonymous_user")
+        if chosen == {EXTERNAL} and not (self.tls_ca and self.tls_verify):
+            raise SettingsError("auth_mechanisms of EXTERNAL alone needs tls_ca, and tls_verify on")
+
+    def _check_tls(self) -> None:
+        self.tls().check()
+        own = self.tls("management_tls_")
+        own.check()
+        if own.cert is None and own.versions != _TLS_VERSIONS:
+            raise SettingsError("management_tls_versions needs management_tls_cert")
+        if not self.plain and self.tls_cert is None:
+            raise SettingsError("turning plain off needs tls_cert")
+        if self.metrics_tls_port is not None and self.http_tls().cert is None:
+            raise SettingsError("metrics_tls_port needs tls_cert or management_tls_cert")
 
     def _check_cluster(self) -> None:
         if not self.cluster_secret:

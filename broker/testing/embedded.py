@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from leveret.broker.server.first_user import first_password
+from leveret.broker.server.listeners import client_listener, management_address
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.settings import SettingsError, make_settings
 from leveret.broker.server.sockets import format_address, reachable_host
@@ -98,7 +99,7 @@ class Broker:
 
     @property
     def host(self) -> str:
-        return reachable_host(self._settings.bind)
+        return reachable_host(client_listener(self._settings).addresses(self._settings))
 
     @property
     def port(self) -> int:
@@ -126,7 +127,7 @@ class Broker:
     @property
     def management_url(self) -> str | None:
         """Where the HTTP API and the web UI are, given `management=True`."""
-        return self._parts()[1].management_url
+        return management_address(self._parts()[1].settings)
 
     def advance(self, seconds: float) -> None:
         """Move the clock by which messages and queues age, firing in order all that falls due."""

@@ -12,7 +12,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from leveret.broker.engine.core.incidents import KEPT
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.faults import Faults
-from leveret.broker.management.service import management_url
 from leveret.broker.server.first_user import add_first_user
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Server
@@ -34,7 +33,6 @@ class Host:
     def __init__(self, settings: Settings, has_input: Callable[[], bool]) -> None:
         self.settings = settings
         """Once started, with the ports that were picked."""
-        self.management_url: str | None = None
         self._has_input = has_input
         self._disk = None if settings.data_dir else MemoryDisk()
         self._server: Server | None = None
@@ -117,7 +115,6 @@ class Host:
             serve(settings, self._disk, clock_offset_ms, faults=Faults())
         )
         self.settings = server.settings
-        self.management_url = management_url(server)
         node = server.runtime.node
         # The daemon makes no user beside a definitions file, but the URL has to work.
         if settings.definitions is not None and settings.default_user not in node.users:

@@ -35,9 +35,10 @@ def make_ui(chromium, make_daemon):
     with chromium.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
 
-        def make(*options):
+        def make(*options, prefix=""):
+            options += ("--management-path-prefix", prefix)
             daemon = make_daemon(*options, management=True).start()
-            opened.append(WebUI(context.new_page(), daemon))
+            opened.append(WebUI(context.new_page(), daemon, prefix))
             return opened[-1]
 
         yield make

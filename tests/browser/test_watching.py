@@ -119,3 +119,23 @@ def test_no_page_is_wider_than_a_phone(ui, channel):
         ui.open(*address)
         expect(ui.page.locator("[aria-busy]")).to_have_count(0)
         assert ui.page.evaluate("document.documentElement.scrollWidth") == 380, address
+
+
+def test_the_ui_works_under_a_path_prefix(make_ui):
+    ui = make_ui(prefix="/ops/mq").log_in()
+    channel = ui.daemon.connect().channel()
+    channel.put(channel.queue(name=AWKWARD), "x")
+    ui.link("Queues").click()
+    ui.link(AWKWARD).click()
+    expect(ui.page.get_by_role("heading", level=1)).to_contain_text(AWKWARD)
+    assert ui.page.url.startswith(f"{ui.daemon.management_url}/ops/mq/#/")
+
+
+def test_a_session_ends_on_time_despite_a_reload(make_ui):
+    ui = make_ui("--management-session-timeout", 60)
+    ui.page.clock.install()
+    ui.log_in().page.clock.fast_forward("40:00")
+    ui.page.reload()
+    expect(ui.page.get_by_role("navigation")).to_be_visible()
+    ui.page.clock.fast_forward("21:00")
+    expect(ui.button("Log in")).to_be_visible()

@@ -99,6 +99,15 @@ def test_the_guest_in_an_export_is_the_built_in_one(broker, conf, outcome):
     assert outcome in log_in(broker.restart())
 
 
+def test_any_user_can_be_held_to_loopback_for_as_long_as_that_is_asked(broker):
+    broker.env |= {"RABBITMQ_DEFAULT_USER": "ops", "RABBITMQ_DEFAULT_PASS": "secret"}
+    (broker.home / "rabbitmq.conf").write_text("loopback_users.ops = true")
+    assert REFUSED in log_in(broker.start(), "ops", "secret")
+    assert log_in(broker, "ops", "secret", host="127.0.0.1") == ADMITTED
+    (broker.home / "rabbitmq.conf").unlink()
+    assert log_in(broker.restart(), "ops", "secret") == ADMITTED
+
+
 def write_guest(broker, **password):
     rights = dict.fromkeys(("configure", "write", "read"), ".*")
     definitions = {

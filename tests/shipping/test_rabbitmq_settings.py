@@ -1,50 +1,34 @@
 """rabbitmq.conf and RABBITMQ_* variables, as a source of settings."""
 
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from leveret.broker.cli.configuration import gather
-from leveret.broker.cli.rabbitmq_unsupported import BUILT_IN_PLUGINS
+from leveret.broker.cli.rabbitmq.unsupported import BUILT_IN_PLUGINS
 from leveret.broker.server.machine import available_memory_bytes
 from leveret.broker.server.settings import SettingsError
 from support.management import Management
 
 TLS = "listeners.ssl.default = 5671\nssl_options.certfile = /c.pem\n"
 TRUSTING = TLS + "ssl_options.cacertfile = /ca.pem\nssl_options.verify = verify_peer\n"
+HTTPS = "management.ssl.port = 443\nmanagement.ssl.certfile = /m.pem\n"
+SCRAPED = "prometheus.ssl.certfile = /m.pem\n"
 RELATIVE = "vm_memory_high_watermark.relative = 0.5\n"
 OVERRIDE = "total_memory_available_override_value = 1GB\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text="", **variables):
-        (tmp_path / "rabbitmq.conf").write_bytes(text.encode())
-        return gather({}, {"LEVERET_RABBITMQ_DIR": str(tmp_path), **variables}, None)
-
-    return read
-
-
-def test_settings_among_erlangs_arguments_are_honoured_or_refused(read):
-    def given(arguments):
-        return read("heartbeat = 1", RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=arguments)
-
-    logs = "log_levels [{connection,error},{default,error}]"
-    settings = given(f"+S 2:2 -rabbit {logs} disk_free_limit 2147483648 -rabbit heartbeat 7 +A 4")
-    assert (settings.disk_free_limit, settings.heartbeat) == (2**31, 7)
-    assert given("-rabbit log [{console,[{level,warning}]}]") == given("")
-    for rest in ("auth_backends [ldap]", "-rabbit loopback_users []", "heartbeat 5x"):
-        with pytest.raises(SettingsError, match="move them to rabbitmq"):
-            given(f"-rabbit {logs} {rest}")
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "num_acceptors.ssl = 10",
+        "cluster_formation.discovery_retry_limit = 10",
         "ssl_options.versions.1 = tlsv1.3\nssl_options.versions.2 = tlsv1.2",
         "ssl_options.honor_cipher_order = true\nssl_options.hibernate_after = 6000",
+        "ssl_options.client_renegotiation = false\nssl_options.dhfile = /dh.pem",
+        "management.ssl.idle_timeout = 1\nmanagement.listener.server.compress = true",
         "cluster_formation.peer_discovery_backend = classic_config",
     ],
 )
@@ -69,7 +53,38 @@ def test_nothing_of_rabbitmqs_is_read_unless_asked_for(tmp_path):
         ("default_user = app-$(STAGE)", "default_user", "app-test"),
         ("loopback_users.guest = false", "default_pass", "guest"),
         ("loopback_users = none\ndefault_pass = mine", "default_pass", "mine"),
-        ("loopback_users.guest = true", "local_guest", True),
+        ("loopback_users.guest = true", "default_pass", None),
+        ("loopback_users.a\\.b = true\nloopback_users.c = false", "loopback_users", "a.b"),
+        ("loopback_users.admin = true", "default_pass", None),
+        ("anonymous_login_user = kiosk", "anonymous_user", "kiosk"),
+        ("auth_mechanisms.1 = ANONYMOUS", "anonymous_user", "guest"),
+        ("default_user_tags.a = true\ndefault_user_tags.b = false", "default_tags", "a"),
+        ("default_queue_type = rabbit_quorum_queue", "default_queue_type", "quorum"),
+        ("ssl_cert_login_from = subject_alternative_name", "tls_login_from", "san_dns"),
+        ("management.tcp.ip = 127.0.0.1", "management_bind", "127.0.0.1"),
+        ("management.listener.port = 80\nmanagement.listener.ssl = false", "management_port", 80),
+        ("management.login_session_timeout = 60", "management_session_timeout", 60),
+        ("prometheus.tcp.ip = ::1", "metrics_bind", "::1"),
+        (TLS + "listeners.tcp.1 = 127.0.0.1:5672", "plain_bind", "127.0.0.1"),
+        (TLS + "listeners.tcp.1 = 127.0.0.1:5672", "bind", "*"),
+        (TLS + "ssl_options.versions.1 = tlsv1.3", "tls_versions", "1.3"),
+        (
+            TLS + "ssl_options.versions.1 = tlsv1.2\nssl_options.versions.2 = tlsv1",
+            "tls_versions",
+            "1.2",
+        ),
+        (TLS + "ssl_options.ciphers.10 = B\nssl_options.ciphers.9 = A", "tls_ciphers", "A,B"),
+        (HTTPS, "management_plain", False),
+        (HTTPS + "management.tcp.port = 80", "management_plain", True),
+        (HTTPS + "management.tcp.ip = 127.0.0.1", "management_tls_bind", "*"),
+        (HTTPS + "management.ssl.cacertfile = /ca.pem", "management_tls_verify", False),
+        (HTTPS + SCRAPED, "metrics_tls_port", 15691),
+        (SCRAPED, "management_plain", True),
+        (
+            "management.listener.ssl = true\nmanagement.listener.ssl_opts.certfile = /m.pem",
+            "management_tls_port",
+            15672,
+        ),
         ("management.load_definitions = /d.json", "definitions", Path("/d.json")),
         ("disk_free_limit.absolute = 2GB", "disk_free_limit", 2 * 10**9),
         ("vm_memory_high_watermark.relative = 0.5", "memory_limit", available_memory_bytes() // 2),
@@ -80,7 +95,7 @@ def test_nothing_of_rabbitmqs_is_read_unless_asked_for(tmp_path):
         (TLS + "listeners.tcp = none", "management_plain", True),
         (TLS + "ssl_options.cacertfile = /ca.pem", "tls_verify", False),
         (TLS + "ssl_options.cacertfile = /a\nssl_options.verify = verify_peer", "tls_verify", True),
-        (TRUSTING, "auth_mechanisms", "PLAIN,AMQPLAIN"),
+        (TRUSTING, "auth_mechanisms", "PLAIN,AMQPLAIN,ANONYMOUS"),
         (TRUSTING + "auth_mechanisms.1 = EXTERNAL", "auth_mechanisms", "EXTERNAL"),
         ("auth_mechanisms.1 = PLAIN", "auth_mechanisms", "PLAIN"),
         (OVERRIDE, "memory_limit", 4 * 10**8),
@@ -126,7 +141,9 @@ def test_what_is_ignored_is_named_without_its_value(read, caplog):
     [
         ("auth_backends.1 = ldap", "auth_backends.1 in .*conf:1"),
         ("auth_mechanisms.1 = EXTERNAL", "EXTERNAL alone needs tls_ca"),
-        ("auth_mechanisms.1 = ANONYMOUS", "auth_mechanisms.1 in .*Expected PLAIN"),
+        ("auth_mechanisms.1 = GSSAPI", "auth_mechanisms.1 in .*Expected PLAIN"),
+        ("auth_mechanisms.1 = ANONYMOUS\nanonymous_login_user = none", "needs anonymous_user"),
+        ("load_definitions = /a\nmanagement.load_definitions = /b", "name different files"),
         (TRUSTING + "auth_mechanisms.1 = EXTERNAL\nssl_options.depth = 0", "depth .*with EXTERNAL"),
         ("cluster_formation.peer_discovery_backend = k8s", "would run alone; set etcd"),
         ("cluster_formation.classic_config.nodes.1 = rabbit@a", "would run alone; set etcd"),
@@ -138,18 +155,19 @@ def test_what_is_ignored_is_named_without_its_value(read, caplog):
         ("prevent_startup_if_node_was_reset = true", "prevent_startup"),
         ("cluster_queue_limit = 10", "cluster_queue_limit"),
         ("message_interceptors.incoming.set_header_timestamp.overwrite = true", "interceptors"),
-        ("management.path_prefix = /mq", "path_prefix"),
+        ("management.path_prefix = /{mq}", "path_prefix must be a plain path"),
+        ("management.path_prefix = /a/../b", "path_prefix must be a plain path"),
+        ("management.cors.allow_origins.1 = *", "from one origin"),
         ("management.restrictions.operator_policy_changes.disabled = true", "restrictions"),
         ("mqtt.listeners.tcp.1 = 1883", "mqtt"),
         ("hearbeat = 5", "hearbeat in"),
         ("listeners.tcp = 5673", "Expected none"),
-        ("loopback_users.admin = true", "loopback_users.admin"),
-        ("default_permissions.read = ^a", "default_permissions.read"),
-        ("prometheus.tcp.ip = 127.0.0.1", "prometheus.tcp.ip"),
-        ("management.ssl.port = 15671", "management.ssl.port"),
-        (TLS + "ssl_options.versions.1 = tlsv1.3", "ssl_options.versions.1"),
+        ("loopback_users.admin = yes", "loopback_users.admin in .*Expected true or false"),
+        ("management.ssl.port = 15671", "needs management.ssl.certfile"),
+        (HTTPS + "prometheus.ssl.certfile = /other.pem", "make them the same"),
+        (TLS + "ssl_options.crl_check = true", "crl_check"),
+        (TLS + "ssl_options.versions.1 = tlsv1.1", "versions.1 in .* without tlsv1.2"),
         (TLS + "ssl_options.verify = yes", "verify_peer or verify_none"),
-        (TLS + "listeners.tcp.1 = 127.0.0.1:5672", "same addresses"),
         ("listeners.ssl.default = 5671", "needs ssl_options.certfile"),
         ("listeners.tcp.1 = 1\nlisteners.tcp.2 = 2", "second port"),
         ("default_pass = encrypted:abc", "is encrypted"),
@@ -163,14 +181,6 @@ def test_refusals(read, text, cause):
         read(text)
 
 
-def test_erlang_terms_are_refused_unless_empty(read, tmp_path):
-    (tmp_path / "advanced.config").write_text("%% nothing yet\n[ ].\n")
-    assert read("heartbeat = 7").heartbeat == 7
-    (tmp_path / "advanced.config").write_text("[{rabbit, [{auth_backends, []}]}].")
-    with pytest.raises(SettingsError, match="Erlang terms"):
-        read()
-
-
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -180,8 +190,8 @@ def test_erlang_terms_are_refused_unless_empty(read, tmp_path):
         ("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", "0.2"),
         ("RABBITMQ_DEFAULT_PASS_FILE", "/run/secrets/password"),
         ("RABBITMQ_MANAGEMENT_SSL_CERTFILE", "/c.pem"),
-        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit tcp_listeners [5673]"),
-        ("RABBITMQ_SERVER_START_ARGS", '-rabbitmq_management load_definitions "/d.json"'),
+        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit auth_backends [ldap]"),
+        ("RABBITMQ_SERVER_START_ARGS", "-rabbitmq_stream advertised_host localhost"),
         ("RABBITMQ_SERVER_ERL_ARGS", '-mnesia dir "/data"'),
         ("RABBITMQ_ENABLED_PLUGINS", "rabbitmq_management,rabbitmq_mqtt"),
     ],
@@ -197,6 +207,11 @@ def test_tuning_and_an_applications_variables_are_passed_over(read, caplog):
     variables = {"RABBITMQ_HOST": "mq", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 2:2 +sbwt none"}
     assert read(tuning + already_so, **variables) == read()
     assert len(caplog.messages) == 4
+
+
+def test_leverets_own_bind_is_not_widened(read):
+    settings = read(HTTPS + "management.tcp.ip = 0.0.0.0", LEVERET_BIND="127.0.0.1")
+    assert (settings.management_bind, settings.management_tls_bind) == (None, None)
 
 
 def test_a_key_is_moot_once_leverets_own_setting_is_given(read):
@@ -287,3 +302,60 @@ def test_unchanged_definitions_do_not_undo_what_was_done_since(broker):
     file.write_text('{"users": [{"name": "joiner"}]}')
     broker.restart()
     assert [user["name"] for user in api.get("users")] == ["joiner", "ops"]
+
+
+def test_keys_that_say_who_logs_in(broker):
+    (broker.home / "rabbitmq.conf").write_text(
+        "default_user = kiosk\ndefault_pass = secret\ndefault_permissions.configure = ^mine\n"
+        "default_user_tags.monitoring = true\nloopback_users.kiosk = true\n"
+        "anonymous_login_user = kiosk\nanonymous_login_pass = secret\n"
+    )
+    connection = broker.start().dial()
+    assert "ANONYMOUS" in connection.greet().mechanisms.split()
+    connection.login("ANONYMOUS", "")
+    api = Management(broker.management_port, "kiosk:secret")
+    assert api.get("whoami")["tags"] == ["monitoring"]
+    assert api.request("PUT", "queues/%2F/mine", {}).status == 201
+    assert api.request("PUT", "queues/%2F/other", {}).status == 401
+    assert api.request("GET", "whoami", headers={"X-Forwarded-For": "192.0.2.1"}).status == 401
+
+    broker.env["LEVERET_ANONYMOUS_PASS"] = "wrong"
+    connection = broker.restart().dial()
+    connection.greet()
+    with connection.fails(403):
+        connection.login("ANONYMOUS", "")
+
+
+def test_nobody_logs_in_anonymously_unless_that_is_asked_for(broker):
+    connection = broker.start().dial()
+    assert "ANONYMOUS" not in connection.greet().mechanisms.split()
+    with connection.fails(503):
+        connection.login("ANONYMOUS", "")
+
+
+def test_each_port_listens_where_its_keys_say(broker):
+    del broker.env["LEVERET_BIND"]
+    (broker.home / "rabbitmq.conf").write_text(
+        "listeners.tcp.1 = 127.0.0.1:5672\n"
+        "management.tcp.ip = 127.0.0.2\nprometheus.tcp.ip = 127.0.0.3"
+    )
+    assert re.findall(r"started (\w+) listener on (\S+):", broker.start().log) == [
+        ("TCP", "127.0.0.1"),
+        ("management", "127.0.0.2"),
+        ("metrics", "127.0.0.3"),
+    ]
+
+
+def test_passwords_are_hashed_as_the_key_says(broker):
+    sha512 = "rabbit_password_hashing_sha512"
+    (broker.home / "rabbitmq.conf").write_text(f"password_hashing_module = {sha512}")
+    api = Management(broker.start().management_port)
+    hashed = api.get("auth/hash_password/hashed")["ok"]
+    api.add_user("put", "management")
+    api.post(
+        "definitions",
+        {"users": [{"name": "hashed", "password_hash": hashed, "tags": "management"}]},
+    )
+    assert {user["hashing_algorithm"] for user in api.get("users")} == {sha512}
+    for name in ("put", "hashed"):
+        assert api.as_user(f"{name}:{name}").get("whoami")["name"] == name

@@ -7,10 +7,10 @@ AWKWARD = '订单 <img src="//img.invalid/x"> &amp; a/b?c#d%20'
 
 
 class WebUI:
-    def __init__(self, page, daemon):
+    def __init__(self, page, daemon, prefix=""):
         self.page = page
         self.daemon = daemon
-        self.url = f"{daemon.management_url}/"
+        self.url = f"{daemon.management_url}{prefix}/"
         self.dialog = page.get_by_role("dialog")
         self.warnings = self.dialog.get_by_role("status")
         self.toast = page.locator(".toast")

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import final
 
+from leveret.broker.auth.passwords import DEFAULT_ALGORITHM
 from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments.queue_types import CLASSIC
 from leveret.broker.engine.core.catalog import NODE, make_key
@@ -39,6 +40,8 @@ class Node(NodeScope):
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
         self.event_vhost: str | None = None
+        self.hashing_algorithm: str = DEFAULT_ALGORITHM
+        """For new passwords, and for hashes that name none."""
         self.is_new = not store.contents.definitions
         if restored:
             deque(restore(self), maxlen=0)

@@ -16,7 +16,9 @@ _ATTEMPTS = "/api/auth/attempts/{node}"
 @routes.get("/api/whoami", Level.MANAGEMENT)
 async def whoami(call: Call) -> object:
     is_internal = call.node.users.get(call.user.name) is call.user
-    return {"name": call.user.name, "tags": call.user.tags, "is_internal_user": is_internal}
+    user = {"name": call.user.name, "tags": call.user.tags, "is_internal_user": is_internal}
+    minutes = call.context.server.settings.management_session_timeout
+    return user | {"login_session_timeout": minutes} if minutes else user
 
 
 @routes.get(_ATTEMPTS, Level.MONITORING)
@@ -44,7 +46,7 @@ async def forget_attempts(call: Call) -> None:
 
 @routes.get("/api/auth/hash_password/{password}", Level.ADMINISTRATOR)
 async def show_hash(call: Call) -> object:
-    return {"ok": hash_password(call.path["password"])}
+    return {"ok": hash_password(call.path["password"], call.node.hashing_algorithm)}
 
 
 def _attempts(call: Call) -> LoginAttempts:

@@ -16,7 +16,7 @@ routes = ApiRoutes()
 @routes.get(PATHS[1], Level.MONITORING)
 @routes.get(PATHS[2], Level.MONITORING)
 async def scrape(call: Call) -> object:
-    return answer_scrape(call.context, call.request, call.request.path)
+    return answer_scrape(call.context, call.request, call.local_path())
 
 
 def answer_scrape(context: Context, request: web.Request, path: str) -> web.Response:

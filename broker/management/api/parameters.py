@@ -169,7 +169,7 @@ def _vhosts(call: Call) -> list[VirtualHost]:
 
 
 def _component(call: Call) -> str:
-    collection = call.request.rel_url.parts[2]
+    collection = call.local_path().split("/")[2]
     return call.path.get("component") or (POLICY if collection == "policies" else OPERATOR_POLICY)
 
 

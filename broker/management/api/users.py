@@ -75,7 +75,7 @@ async def put_user(call: Call) -> object:
     given, existing = call.body(_User), call.node.users.get(call.path["user"])
     _current_user(call).check(call)
     password_hash, algorithm = passwords.chosen_hash(
-        given.password, given.password_hash, given.hashing_algorithm
+        given.password, given.password_hash, given.hashing_algorithm, call.node.hashing_algorithm
     )
     if existing is None and password_hash is None:
         raise bad_request("a new user needs a password or a password_hash, which may be empty")

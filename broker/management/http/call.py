@@ -40,6 +40,10 @@ class Call:
         self.node = self.runtime.node
         self._session: Session | None = None
 
+    def local_path(self) -> str:
+        """The request's path, after any prefix."""
+        return self.request.path.removeprefix(self.context.server.settings.path_prefix())
+
     def body(self, kind: type[T]) -> T:
         """The request's JSON, checked. As in RabbitMQ, "true" and "5" pass for true and 5."""
         try:

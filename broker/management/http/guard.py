@@ -21,8 +21,8 @@ from leveret.broker.auth.users import User
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.replies import Refusal, bad_request, not_authorised
 from leveret.broker.management.http.routes import ApiRoute, Level
-from leveret.broker.server.first_user import GUEST
 from leveret.broker.server.proxies import is_loopback
+from leveret.broker.server.settings import GUEST
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.strings import printable, to_text
 
@@ -83,9 +83,9 @@ def log_in(context: Context, request: web.Request) -> User:
     name, password = _credentials(request)
     if not name:
         raise LoginFailed("log in with HTTP basic authentication")
-    peer = peer_of(context, request)
+    peer, hub = peer_of(context, request), context.server.runtime.hub
     try:
-        return log_in_with_password(context.server.runtime.node.users, peer, name, password, "HTTP")
+        return log_in_with_password(hub.node.users, peer, hub.limits.logins, name, password, "HTTP")
     except AmqpError as error:
         log.warning("%s: %s", peer.name, printable(error.reason))
         count_login(context, request, name, succeeded=False)

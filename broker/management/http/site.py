@@ -35,7 +35,9 @@ _server_log.addFilter(_is_our_fault)
 
 
 @asynccontextmanager
-async def serving(app: web.Application) -> AsyncIterator[web.Server]:
+async def serving(app: web.Application, prefix: str = "") -> AsyncIterator[web.Server]:
+    if prefix:
+        app = _under(prefix, app)
     app.on_response_prepare.append(_add_headers)
     runner = web.AppRunner(
         app,
@@ -51,6 +53,17 @@ async def serving(app: web.Application) -> AsyncIterator[web.Server]:
         yield runner.server
     finally:
         await runner.cleanup()
+
+
+def _under(prefix: str, app: web.Application) -> web.Application:
+    async def lead_in(request: web.Request) -> web.StreamResponse:
+        """The UI's links are relative, so its address must end in a slash."""
+        return web.Response(status=302, headers={"Location": f"{prefix}/"})
+
+    outer = web.Application()
+    outer.add_routes(web.get(path, lead_in) for path in ("/", prefix))
+    outer.add_subapp(prefix, app)
+    return outer
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:

@@ -2,8 +2,8 @@
 
 import gc
 import os
-import resource
 import ssl
+import sys
 import time
 
 import psutil
@@ -14,7 +14,8 @@ from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, TYPES
 from leveret.broker.management.monitoring.figures import churn_figures, figures
 from leveret.broker.management.monitoring.monitor import Monitor
 from leveret.broker.management.monitoring.rates import USAGE, usage_counts
-from leveret.broker.server.listeners import LISTENERS, PROMETHEUS
+from leveret.broker.server.listeners import LISTENERS, SCRAPED
+from leveret.broker.server.machine import descriptor_limit
 from leveret.broker.server.runtime import PLATFORM
 
 VERSIONS = {
@@ -31,6 +32,8 @@ _PLUGINS = [
     "rabbitmq_federation_management",
     "rabbitmq_management",
     "rabbitmq_prometheus",
+    "rabbitmq_random_exchange",
+    "rabbitmq_recent_history_exchange",
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
 ]
@@ -59,7 +62,9 @@ def describe_node(monitor: Monitor) -> Json:
         "applications": [{"name": "leveret", "description": "Leveret", "version": __version__}],
         "enabled_plugins": _PLUGINS,
         "exchange_types": exchange_types(),
-        "auth_mechanisms": [_offered(name, f"SASL {name}") for name in hub.limits.mechanisms],
+        "auth_mechanisms": [
+            _offered(name, f"SASL {name}") for name in hub.limits.logins.mechanisms
+        ],
         "contexts": contexts(monitor),
         "db_dir": settings.data_dir and str(settings.data_dir.absolute()),
         "log_files": ["<stderr>"],
@@ -71,8 +76,8 @@ def describe_node(monitor: Monitor) -> Json:
         "proc_total": process.num_threads(),
         "context_switches": sum(process.num_ctx_switches()),
         "gc_num": sum(generation["collections"] for generation in gc.get_stats()),
-        "fd_used": process.num_fds(),
-        "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        "fd_used": _descriptors(process),
+        "fd_total": descriptor_limit(),
         "sockets_total": hub.limits.max_connections,
         "mem_resident": process.memory_info().rss,
         "mem_limit": hub.limits.memory_bytes,
@@ -123,15 +128,23 @@ def listeners(monitor: Monitor) -> list[Json]:
     ]
 
 
+def _descriptors(process: psutil.Process) -> int:
+    if sys.platform == "win32":
+        return process.num_handles()
+    return process.num_fds()
+
+
 def contexts(monitor: Monitor) -> list[Json]:
     """The HTTP listeners. RabbitMQ gives their ports as text."""
     protocols = {listener.name for listener in LISTENERS if listener.connection_type is None}
+    scraped = {listener.name for listener in SCRAPED}
+    prefix = monitor.server.settings.path_prefix()
     return [
         {
             "node": monitor.node_name,
-            "description": "Metrics" if each["protocol"] == PROMETHEUS.name else "Management",
+            "description": "Metrics" if each["protocol"] in scraped else "Management",
             "protocol": each["protocol"],
-            "path": "/",
+            "path": "/" if each["protocol"] in scraped else prefix or "/",
             "ip": each["ip_address"],
             "port": str(each["port"]),
         }

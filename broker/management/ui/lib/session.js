@@ -6,6 +6,13 @@ const IMPLIED_BY = {
   monitoring: ["administrator"],
 };
 
+/** The time counts from the login, through reloads. It is polled, as timers stop during sleep. */
+function endAfter(lifetimeMs) {
+  const since = Number(sessionStorage.getItem("since") ?? Date.now());
+  sessionStorage.setItem("since", since);
+  setInterval(() => Date.now() >= since + lifetimeMs && session.end(), 1000);
+}
+
 export const session = {
   /** The reply to /api/whoami. */
   user: null,
@@ -39,6 +46,7 @@ export const session = {
   begin(authorization, user) {
     sessionStorage.setItem("authorization", authorization);
     this.user = user;
+    if (user.login_session_timeout) endAfter(user.login_session_timeout * 60_000);
   },
 
   end() {

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from leveret.broker.cli.rabbitmq_conf import ConfEntry
+from leveret.broker.cli.rabbitmq.entries import Entry
 from leveret.broker.server.settings import SettingsError
 from leveret.protocol.content.strings import printable
 
@@ -17,41 +17,41 @@ log = logging.getLogger("leveret.server")
 
 # Keys, and the values with which they ask for what Leveret does anyway.
 _ALREADY_SO = {
-    "*.tcp.ip": r"0\.0\.0\.0|::",
-    "anonymous_login_user": "none",
-    "anonymous_login_pass": "none",
-    "auth_backends.*": "internal|rabbit_auth_backend_internal",
+    "*auth_backends.*": "internal|rabbit_auth_backend_internal",
+    "*ssl*.client_renegotiation": "false",
+    "*ssl*.crl_check": "false",
+    "*ssl*.honor_*_order": "true",
+    "*ssl*.secure_renegotiate": "true",
     "channel_max_per_node": "infinity",
     "cluster_exchange_limit": "infinity",
+    "cluster_formation.*retr*": ".*",
+    "cluster_formation.classic_config.nodes": "none",
+    "cluster_formation.node_cleanup.*": ".*",
+    "cluster_formation.node_type": "dis[ck]",
     "cluster_formation.peer_discovery_backend": "(rabbit_peer_discovery_)?classic_config",
     "cluster_formation.target_cluster_size_hint": "1",
     "cluster_queue_limit": "infinity",
     "consumer_max_per_channel": "infinity",
     "credential_validator.validation_backend": "rabbit_credential_validator_accept_everything",
-    "default_permissions.*": r"\.\*",
-    "default_user_tags.administrator": "true",
     "definitions.import_backend": "local_filesystem",
     "deprecated_features.permit.*": "true",
     "listeners.ssl": "none",
     "log.console": "true",
     "log.file": "false",
-    "loopback_users.*": "false",
+    "management.cors.allow_origins": "none",
     "management.disable_basic_auth": "false",
-    "management.listener.ip": r"0\.0\.0\.0|::",
-    "management.listener.ssl": "false",
     "management.oauth_enabled": "false",
     "management.restrictions.*.disabled": "false",
-    "password_hashing_module": "rabbit_password_hashing_sha256",
     "prevent_startup_if_node_was_reset": "false",
     "prometheus.authentication.enabled": "false",
     "prometheus.path": "/metrics",
     "proxy_protocol": "false",
     "queue_types.*.enabled": "true",
     "quorum_queue.property_equivalence.*": "false",
-    "ranch_connection_max": "infinity",
     "shovel.topology.predeclared": "false",
-    "ssl_options.honor_*_order": "true",
-    "ssl_options.secure_renegotiate": "true",
+    "ssl_allow_poodle_attack": "false",
+    "ssl_cert_login_san_index": "0",
+    "ssl_options": "none",
     "vhost_max": "infinity",
     "RABBITMQ_*CONFIG_FILE*": ".*",
     "RABBITMQ_CONF_ENV_FILE": ".*",
@@ -59,31 +59,36 @@ _ALREADY_SO = {
     "RABBITMQ_NODE_IP_ADDRESS": r"0\.0\.0\.0|::",
 }
 
+_HTTP_TUNING = ("backlog", "compress", "max_*", "*_timeout")
 _HARMLESS = (
     # The Erlang runtime.
     *("background_gc_*", "default_worker_pool_size", "delegate_count", "erlang.*", "hipe_compile"),
     *("memory_monitor_interval", "socket_writer.*", "sysmon_handler.*", "vhost_restart_strategy"),
+    *("aws.*", "credentials_obfuscation.*", "distributed_cookie", "nodename"),
     *("vm_memory_calculation_strategy", "vm_memory_high_watermark_paging_ratio"),
     # RabbitMQ's stores.
     *("classic_queue.default_version", "message_store_*", "metadata_store.*", "mnesia_table_*"),
     *("queue_index_*", "quorum_queue.*", "raft.*", "stream.read_ahead*"),
+    *("*credit*", "lazy_queue_*", "msg_store_*", "queue_explicit_gc_*", "quorum_c*"),
     # How the nodes of a RabbitMQ cluster get on, once it is formed.
     *("cluster_keepalive_interval", "cluster_partition_handling*", "consumer_disconnected_timeout"),
     *("distribution.*", "mirroring_*", "net_ticktime", "queue_*_locator", "stream.replication.*"),
     # Sockets and frames, and AMQP 1.0.
     *("*frame_max", "num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
     *("tcp_listen_options*", "link_max_per_session", "session_max_per_connection"),
-    *("ssl_options.bypass_pem_cache", "ssl_options.hibernate_after", "ssl_options.reuse_sessions"),
+    # TLS sessions. No suite that takes a dhfile is offered, and HTTP logs nobody in by certificate.
+    *("*ssl*.bypass_pem_cache", "*ssl*.hibernate_after", "*ssl*.reuse_sessions", "*ssl*.dh*"),
+    *("*ssl*.honor_*_order", "*ssl*.*renegotiat*", "*.ssl.depth"),
     # Logs, which all go to standard error, labels and statistics.
     *("log.*", "management.http_log_dir", "motd_file", "product.*"),
-    *("ssl_options.log_*", "track_auth_attempt_source"),
+    *("*ssl*.log_*", "tracing.*", "track_auth_attempt_source"),
     *("cluster_tags.*", "node_tags.*", "collect_statistics*"),
     *("management.db_cache_multiplier", "management.delegate_count"),
     *("management.disable_stats", "management.enable_queue_totals", "management.rates_mode"),
     *("management.sample_retention_policies.*", "management_agent.*", "prometheus.filter_*"),
     # HTTP, where Leveret has strict headers and limits of its own.
     *("management.csp.*", "management.headers.*", "management.http.max_body_size"),
-    *("*.tcp.compress", "*.tcp.*_timeout", "*.tcp.max_*", "management.listener.server.*"),
+    *(f"*.{kind}.{key}" for kind in ("tcp", "ssl") for key in _HTTP_TUNING),
     # Switches for what Leveret either lacks, or is not about to lose.
     *("deprecated_features.permit.*", "exchange_types.local_random.enabled"),
     *("management.require_auth_for_api_reference", "management.restrictions.quorum_queue_*"),
@@ -106,16 +111,21 @@ _HARMFUL: dict[str, tuple[str, str]] = {
     "RABBITMQ_DEFAULT_PASS_FILE": ("set default_pass", "default_pass"),
     "RABBITMQ_*SSL_*": ("use the tls settings", ""),
     "RABBITMQ_NODE_ONLY": ("remove it", ""),
+    "channel_max_per_node": ("set channel_max, or the max-channels limit of each user", ""),
+    "cluster_queue_limit": ("set the max-queues limit of each virtual host", ""),
     "default_limits.*": ("put the limits in a definitions file", ""),
     "default_policies.*": ("put the operator policies in a definitions file", ""),
     "default_users.*": ("put the users in a definitions file", ""),
+    "definitions.https.url": ("download the file, and name it in definitions.local.path", ""),
+    "management.cors.*": ("serve the page and the API from one origin, through a proxy", ""),
+    "*.hsts.policy": ("have a proxy add the header", ""),
     "quorum_queue.property_equivalence.*": ("declare each queue as the type that it has", ""),
 }
 
-# Arguments for the Erlang runtime can carry any of RabbitMQ's settings.
+# Besides those that `terms` takes, these arguments can carry any of RabbitMQ's settings.
 _ERLANG_VARIABLES = "RABBITMQ_SERVER_*_ARGS"
 _ERLANG_SETTING = re.compile(
-    r"(^|[\s'\"])-(rabbit\w*|mnesia|ra|osiris|ssl|config|conf\w*|args_file|eval|run|s)\s"
+    r"(^|[\s'\"])-(rabbit\w*|mnesia|ra|osiris|ssl|conf\w*|args_file|eval|run|s)\s"
 )
 
 BUILT_IN_PLUGINS = (
@@ -127,17 +137,19 @@ BUILT_IN_PLUGINS = (
     "rabbitmq_management",
     "rabbitmq_management_agent",
     "rabbitmq_prometheus",
+    "rabbitmq_random_exchange",
+    "rabbitmq_recent_history_exchange",
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
 )
 # These only watch, or are parts of the above, or do nothing without keys that are judged here.
 _HARMLESS_PLUGINS = re.compile(
-    r"rabbitmq_(top|tracing|web_dispatch|\w+_prometheus|(exchange_)?federation(_common)?"
+    r"rabbitmq_(top|tracing|web_dispatch|\w+_prometheus|(exchange_|queue_)?federation(_common)?"
     r"|management_visualiser|message_deduplication|peer_discovery_\w+|auth_backend_\w+)"
 )
 
 
-def pass_over(entry: ConfEntry, own: Collection[str]) -> None:
+def pass_over(entry: Entry, own: Collection[str]) -> None:
     """Or raise SettingsError. `own` names the settings that were given in Leveret's own ways."""
     key = entry.key
     for keys, values in _ALREADY_SO.items():

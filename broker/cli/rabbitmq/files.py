@@ -1,34 +1,32 @@
-"""Finding and reading RabbitMQ's files. What they mean is for `rabbitmq_settings`."""
+"""Finding and reading RabbitMQ's files."""
 
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+from leveret.broker.cli.rabbitmq import terms
+from leveret.broker.cli.rabbitmq.entries import Entries, Entry
 from leveret.broker.server.settings import SettingsError
 
 _LINE = re.compile(r"([\w.\\$-]+)\s*=\s*(?:'(.*?)'|([^#]*?))\s*(?:#.*)?")
+_TERMS = re.compile(r"(?:\s|%.*)*+\[\s*[]{%]")
 _VARIABLE = re.compile(r"\$\((\w+)\)")
 _ASSIGNMENT = re.compile(
     r"""(?:export\s+)?(\w+)=(?:'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|<>()~]*))(?:\s+#.*)?"""
 )
 
 
-class ConfEntry(NamedTuple):
-    key: str
-    value: str
-    origin: str
-
-
-def read_entries(folder: Path, environment: Mapping[str, str]) -> list[ConfEntry]:
-    """From the main file and then conf.d. A later entry replaces an earlier one of its key."""
-    entries: dict[str, ConfEntry] = {}
-    for file in _files(folder, environment):
-        if file.suffix == ".config":
-            _refuse_erlang_terms(file)
-        else:
+def read_entries(folder: Path, environment: Mapping[str, str]) -> Entries:
+    """From the main file, conf.d and then the files in Erlang's terms. Each beats those before."""
+    texts = {file: read_text(file) for file in _files(folder, environment)}
+    in_terms = [file for file, text in texts.items() if _is_in_terms(file, text)]
+    entries: Entries = {}
+    for file in texts:
+        if file not in in_terms:
             entries |= {entry.key: entry for entry in _parse(file, environment)}
-    return list(entries.values())
+    for file in in_terms:
+        terms.add_file(entries, texts[file], str(file))
+    return entries
 
 
 def read_variables(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
@@ -76,10 +74,9 @@ def _files(folder: Path, environment: Mapping[str, str]) -> list[Path]:
     return [*files, advanced] if advanced.exists() else files
 
 
-def _refuse_erlang_terms(file: Path) -> None:
-    """They may say who can log in, so only an empty list can be passed over."""
-    if re.sub(r"%.*|\s", "", read_text(file)) not in ("", "[]."):
-        raise SettingsError(f"{file} is in Erlang terms; move its settings to rabbitmq.conf")
+def _is_in_terms(file: Path, text: str) -> bool:
+    """RabbitMQ goes by what a file holds, and an older one is often mounted as rabbitmq.conf."""
+    return file.suffix == ".config" or _TERMS.match(text) is not None
 
 
 def _lines(file: Path) -> Iterator[tuple[str, str]]:
@@ -89,7 +86,7 @@ def _lines(file: Path) -> Iterator[tuple[str, str]]:
             yield f"{file}:{number}", line
 
 
-def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[ConfEntry]:
+def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[Entry]:
     for place, line in _lines(file):
         match = _LINE.fullmatch(line)
         if match is None:  # The line is not quoted, as it may hold a password.
@@ -99,4 +96,4 @@ def _parse(file: Path, environment: Mapping[str, str]) -> Iterator[ConfEntry]:
             value = _VARIABLE.sub(lambda name: environment[name[1]], quoted or bare or "")
         except KeyError as error:
             raise SettingsError(f"{place} uses the variable {error}, which is not set") from None
-        yield ConfEntry(key, value, f"{key} in {place}")
+        yield Entry(key, value, f"{key} in {place}")

@@ -18,6 +18,7 @@ PYTEST := -m pytest --numprocesses 2
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
+.PHONY: test-windows
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
@@ -77,6 +78,9 @@ test-java: compiled ## Run the Java examples, and fail over under Java (needs a 
 
 test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites
 	$(COMPILED)/bin/python $(PYTEST) -m clients -rP tests/clients $(ARGS)
+
+test-windows: $(VENV)/.installed ## Test the embedded broker on Python for Windows (needs wine64 and micromamba)
+	tests/support/on-wine -m pytest -p no:cacheprovider tests/testing $(ARGS)
 
 docker-test: $(VENV)/.installed rabbitmq ## Build and run the image (needs podman or docker, a JDK, Maven, etcd)
 	$(VENV)/bin/python -m pytest -m docker tests/shipping $(ARGS)

@@ -1,7 +1,7 @@
 """Install three top-level folders under the `leveret` namespace, and compile the message path.
 
-Only wheels are compiled. An editable install, or a machine without a C compiler, runs the same
-source interpreted.
+Only wheels are compiled. An editable install, Windows, or a machine without a C compiler runs the
+same source interpreted.
 """
 
 import hashlib
@@ -49,6 +49,8 @@ def can_compile() -> bool:
     from distutils.ccompiler import new_compiler  # Provided by setuptools.
     from distutils.sysconfig import customize_compiler
 
+    if sys.platform == "win32":
+        return False
     with tempfile.TemporaryDirectory() as scratch:
         probe = Path(scratch, "probe.c")
         probe.write_text("#include <Python.h>\n")

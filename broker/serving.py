@@ -1,6 +1,7 @@
 """A whole broker on the running event loop, part by part. It changes nothing global."""
 
 import logging
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import NamedTuple
@@ -15,10 +16,9 @@ from leveret.broker.server.machine import limits_for
 from leveret.broker.server.provisioning import provision
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Members, Server, naming_the_folder, serving_clients
-from leveret.broker.server.settings import Settings
+from leveret.broker.server.settings import Settings, SettingsError
 from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
-from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.formats.member import refuse_member
 
@@ -76,6 +76,10 @@ async def serve(
 def _open_disk(stack: AsyncExitStack, settings: Settings) -> Disk:
     if settings.data_dir is None:
         return MemoryDisk()
+    if sys.platform == "win32":
+        raise SettingsError("data_dir needs Linux or macOS; on Windows, data stays in memory")
+    from leveret.storage.disks.local_disk import LocalDisk
+
     disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
     refuse_member(disk)
     return disk

@@ -3,12 +3,13 @@
 import asyncio
 import socket
 import struct
+import sys
 from typing import cast
 
 from leveret.broker.hub.faults import Faults
 from leveret.broker.server.runtime import Runtime
 
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # Linger for no time.
+_RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)  # No lingering.
 
 
 async def settle(runtime: Runtime) -> None:

@@ -9,6 +9,7 @@ from pamqp import commands, frame, header
 from pika.exceptions import ConnectionClosedByBroker, NackError, StreamLostError
 
 from leveret.broker import Broker, QueuedMessage
+from support.windows import not_on_windows, not_on_wine
 
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
 HOUR = 3600
@@ -29,7 +30,7 @@ def pump_until(channel, condition):
         channel.connection.process_data_events(0.01)
 
 
-@pytest.fixture(params=["memory", "disk"])
+@pytest.fixture(params=["memory", pytest.param("disk", marks=not_on_windows)])
 def spilling(request, tmp_path):
     """A broker that writes a backlog of a few megabytes out of its pages."""
     folder = tmp_path if request.param == "disk" else None
@@ -186,7 +187,10 @@ def test_a_wait_on_another_thread_outlasts_a_restart(amqp_broker, channel, conne
 
 @pytest.mark.parametrize(
     ("reset", "error", "text"),
-    [(False, ConnectionClosedByBroker, "320"), (True, StreamLostError, "ConnectionResetError")],
+    [
+        (False, ConnectionClosedByBroker, "320"),
+        pytest.param(True, StreamLostError, "ConnectionResetError", marks=not_on_wine),
+    ],
 )
 def test_dropped_connections_give_their_messages_back(amqp_broker, channel, reset, error, text):
     channel.basic_publish("", "q", b"one")
@@ -238,7 +242,7 @@ def test_later_confirms_do_not_cover_withheld_ones(amqp_broker, channel, propert
     assert acks[2:] == [(1, False), (2, False)]
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("on_disk", [False, pytest.param(True, marks=not_on_windows)])
 def test_a_restart_keeps_just_what_is_durable(tmp_path, connect, on_disk):
     with Broker(data_dir=tmp_path if on_disk else None) as broker:
         url, channel = broker.url, connect(broker)

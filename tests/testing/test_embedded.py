@@ -20,6 +20,7 @@ from leveret.broker import Broker
 from leveret.broker.engine.node.node import Node
 from leveret.broker.server.settings import SettingsError
 from leveret.storage.disks.memory_disk import MemoryDisk
+from support.windows import not_on_windows
 
 HOST_PROGRAM = """
 import asyncio, gc, logging, os, resource, signal, socket, sys, threading, psutil
@@ -49,6 +50,7 @@ assert state() == before
 """
 
 
+@not_on_windows
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_it_prints_changes_and_leaves_nothing(tmp_path, on_disk):
     home = tmp_path / "home"
@@ -106,6 +108,7 @@ async def test_a_cancelled_start_leaves_no_thread():
     assert set(threading.enumerate()) <= set(before)
 
 
+@not_on_windows
 def test_a_failed_start_says_why_and_leaves_nothing(amqp_broker):
     gc.collect()
     before = threading.enumerate(), psutil.Process().num_fds()
@@ -170,6 +173,7 @@ def test_the_http_api_is_served_on_request_and_keeps_its_port(amqp_broker, conne
     assert set(threading.enumerate()) <= set(before)
 
 
+@not_on_windows
 def test_a_data_folder_outlasts_its_broker(tmp_path, connect):
     with Broker(data_dir=tmp_path) as broker:
         channel = connect(broker)

@@ -1,0 +1,159 @@
+"""What RabbitMQ 4.2 exports with every built-in feature in use, and files that are not JSON.
+
+The two samples were exported by 4.2.5 after `support.every_feature`, through its HTTP API and by
+rabbitmqctl.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from leveret.broker.definitions.reading import DefinitionsError, parse
+from support.amqp_client import eventually
+from support.every_feature import PLUGINS, use_every_feature
+from support.management import Management
+from support.rabbitmq import RabbitMQ
+
+BY_API, BY_CTL = (Path(__file__).with_name(f"rabbitmq-4.2-{way}.json") for way in ("api", "ctl"))
+REPORT = {"Prefer": "return=representation"}
+INTERNAL = {"vhost": "shop", "name": "internal", "type": "fanout", "internal": True}
+MEANINGS = {
+    "users": ("name", "tags", "password_hash", "hashing_algorithm", "limits"),
+    "vhosts": ("name", "description", "tags", "default_queue_type"),
+    "vhost-limits": ("vhost", "value"),
+    "permissions": ("user", "vhost", "configure", "write", "read"),
+    "topic-permissions": ("user", "vhost", "exchange", "write", "read"),
+    "policies": ("vhost", "name", "pattern", "apply-to", "priority", "definition"),
+    "operator-policies": ("vhost", "name", "pattern", "apply-to", "priority", "definition"),
+    "parameters/shovel": ("vhost", "name", "value"),
+    "parameters/federation-upstream": ("vhost", "name", "value"),
+    "parameters/federation-upstream-set": ("vhost", "name", "value"),
+    "exchanges/shop": ("name", "type", "durable", "auto_delete", "internal", "arguments", "policy"),
+    "queues/shop": (
+        *("name", "type", "durable", "auto_delete", "arguments"),
+        *("policy", "operator_policy", "effective_policy_definition"),
+    ),
+    "bindings/shop": ("source", "destination", "destination_type", "routing_key", "arguments"),
+}
+"""The fields of each list in the HTTP API that say what the definitions came to."""
+
+
+@pytest.fixture
+def broker(host):
+    return host(management=True, management_port=0, event_exchange="/")
+
+
+@pytest.fixture
+def api(broker):
+    return Management(broker.server.settings.management_port)
+
+
+def imported(api, document, path="definitions"):
+    answer = api.request("POST", path, document, REPORT)
+    assert answer.status == 200, answer.body
+    return answer.body
+
+
+def meaning(api, path):
+    rows = [{field: row.get(field) or None for field in MEANINGS[path]} for row in api.get(path)]
+    return sorted(json.dumps(row, sort_keys=True) for row in rows)
+
+
+def test_all_of_the_apis_export_is_exported_again(api):
+    theirs = json.loads(BY_API.read_bytes())
+    assert imported(api, theirs)["skipped"] == []
+    ours = api.get("definitions")
+    ours["vhosts"] = api.get("vhosts")
+    for vhost in theirs["vhosts"]:
+        vhost.update(vhost.pop("metadata"))
+    lost = [
+        entry
+        for section, entries in theirs.items()
+        for entry in (entries if isinstance(entries, list) else [])
+        if not any(entry.items() <= each.items() for each in ours[section])
+    ]
+    assert [entry["name"] for entry in lost] == ["internal_cluster_id"]
+
+
+def test_what_was_imported_works(broker, api):
+    imported(api, BY_API.read_bytes())
+    for name in ("md5", "sha512"):
+        assert api.as_user(f"{name}:{name}").get("whoami")["name"] == name
+    shop = broker.connect("guest:guest", "shop").channel(confirm=True)
+    shop.put("outbox", "shovelled")
+    assert shop.fetch("inbox", no_ack=True).text == "shovelled"
+    shop.publish("direct", "order.new", "routed twice")
+    assert shop.fetch("quorum", no_ack=True).text == "routed twice"
+    broker.connect("guest:guest", "east").channel().publish("amq.topic", "order.old", "federated")
+    assert shop.fetch("quorum", no_ack=True).text == "federated"
+    broker.connect("guest:guest", "east").channel().put("plain", "from a federated queue")
+    waiting = broker.connect("guest:guest", "shop").channel()
+    waiting.consume("plain", no_ack=True)
+    assert waiting.delivery().text == "from a federated queue"
+    api.add_user("joiner", "")
+    assert broker.connect().channel().fetch("events", no_ack=True).routing_key.startswith("user.")
+    for number in range(60):
+        shop.put("governed-classic", str(number))
+    assert len(shop.drain("governed-classic")) == 50  # The operator policy's limit.
+
+
+def test_rabbitmqctls_export_lacks_only_its_internal_exchange(api):
+    document = json.loads(BY_CTL.read_bytes())
+    refusal = api.request("POST", "definitions", document).body["reason"]
+    assert "no exchange 'internal'; rabbitmqctl exports no internal exchanges" in refusal
+    document["exchanges"].append(INTERNAL)
+    exclusive = {"source": "topic", "destination": "mine", "destination_type": "queue"}
+    document["bindings"].append(exclusive | {"vhost": "shop"})
+    skipped = [each["name"] for each in imported(api, document)["skipped"]]
+    brokers_own = re.compile(r"amq\.gen-|amq\.rabbitmq\.log|federation: ")
+    assert [name for name in skipped if not brokers_own.search(name)] == ["topic () -> mine"]
+    assert api.get("global-parameters/cluster_tags")["value"] == {"region": "east"}
+    assert api.get("vhost-limits/shop")[0]["value"] == {"max-connections": -1, "max-queues": 500}
+
+
+def test_erlangs_ways_of_writing_objects_and_types(api):
+    ends = {"src-uri": "amqp://", "src-queue": "a", "dest-uri": "amqp://", "dest-queue": "b"}
+    lists = {"src-queue-args": [], "dest-queue-args": [["x-max-length", 5]]}
+    shovel = ends | lists | {"src-consumer-args": [], "dest-publish-properties": []}
+    document = {
+        "vhosts": [{"name": "v", "metadata": {"default_queue_type": "rabbit_quorum_queue"}}],
+        "queues": [{"vhost": "v", "name": "q", "type": "rabbit_classic_queue"}],
+        "parameters": [{"vhost": "/", "component": "shovel", "name": "s", "value": shovel}],
+    }
+    imported(api, document)
+    assert api.get("vhosts/v")["default_queue_type"] == "quorum"
+    assert api.get("queues/v/q")["type"] == "classic"
+    value = api.get("parameters/shovel/%2F/s")["value"]
+    assert (value["src-queue-args"], value["dest-queue-args"]) == ({}, {"x-max-length": 5})
+
+
+@pytest.mark.parametrize(
+    ("data", "place"),
+    [
+        (b'{\r\n "users": [\r\n  {"name": "a"},\r\n ]\r\n}', "line 4, column 2: .*trailing comma"),
+        ('\ufeff{"users": [{"name": "死信" "tags": ""}]}'.encode(), "line 1, column 26: "),
+        (b'{\n // ours\n "users": []}', "line 2, column 2: "),
+        (b'{\n "users": [\n  {"name": "a"}\n\n', "line 3, column 16: .*truncated"),
+        (b'{\n "users": [{"name": "caf\xe9"}]}', "line 2, column 25: it is not saved as UTF-8"),
+        (b"", "line 1, column 1: "),
+    ],
+)
+def test_a_fault_in_the_json_is_placed(data, place):
+    with pytest.raises(DefinitionsError, match=f"^file, {place}"):
+        list(parse(data, "file"))
+
+
+@pytest.mark.rabbitmq
+def test_a_live_export_means_the_same_on_both_brokers(api, tmp_path):
+    with RabbitMQ(tmp_path, PLUGINS).start() as rabbitmq:
+        theirs = Management(rabbitmq.management_port)
+        use_every_feature(theirs)
+        eventually(
+            lambda: all("effective_policy_definition" in q for q in theirs.get("queues/shop")),
+            "RabbitMQ's statistics",
+        )
+        imported(api, theirs.get("definitions"))
+        for path in MEANINGS:
+            assert meaning(api, path) == meaning(theirs, path)

@@ -53,6 +53,7 @@ def test_nothing_of_rabbitmqs_is_read_unless_asked_for(tmp_path):
         ("default_user = app-$(STAGE)", "default_user", "app-test"),
         ("loopback_users.guest = false", "default_pass", "guest"),
         ("loopback_users = none\ndefault_pass = mine", "default_pass", "mine"),
+        ("loopback_users.guest = FALSE", "default_pass", "guest"),
         ("loopback_users.guest = true", "default_pass", None),
         ("loopback_users.a\\.b = true\nloopback_users.c = false", "loopback_users", "a.b"),
         ("loopback_users.admin = true", "default_pass", None),
@@ -236,6 +237,10 @@ def test_the_list_of_plugins_is_read(read, tmp_path):
     assert (read().management, read().metrics_port) == (True, 15692)
     file.write_text("[rabbitmq_management_agent,rabbitmq_peer_discovery_k8s].")
     assert (read().management, read().metrics_port) == (False, None)
+    assert read().event_exchange is None
+    file.write_text("[rabbitmq_event_exchange,rabbitmq_random_exchange].")
+    assert (read().event_exchange, read("default_vhost = v").event_exchange) == ("/", "v")
+    assert read("event_exchange.vhost = audit").event_exchange == "audit"
     file.write_text("[rabbitmq_management,rabbitmq_message_timestamp].")
     with pytest.raises(SettingsError, match="plugin rabbitmq_message_timestamp in"):
         read()

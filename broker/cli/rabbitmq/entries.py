@@ -59,4 +59,5 @@ def alias(meanings: Mapping[str, object]) -> Callable[[str], object]:
     return lambda value: meanings.get(value, value)
 
 
-boolean = one_of({"true": True, "false": False})
+def boolean(value: str) -> bool:
+    return one_of({"true": True, "false": False})(value.lower())

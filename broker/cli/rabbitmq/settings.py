@@ -56,6 +56,7 @@ _KEYS: Keys = {
     "anonymous_login_pass": ("anonymous_pass", str),
     "password_hashing_module": ("password_hashing", _hash),
     "management.login_session_timeout": ("management_session_timeout", str),
+    "event_exchange.vhost": ("event_exchange", str),
     "prometheus.return_per_object_metrics": ("metrics_per_object", str),
     **dict.fromkeys(_DEFINITIONS, ("definitions", str)),
     "definitions.skip_if_unchanged": ("skip_unchanged_definitions", str),
@@ -96,6 +97,7 @@ _SHARES = {
     "disk_free_limit.relative": "disk_free_limit",
 }
 _DEFAULT_CHAIN_DEPTH = 10
+_EVENT_PLUGIN = "rabbitmq_event_exchange"
 
 
 def rabbitmq_settings(
@@ -119,6 +121,8 @@ def rabbitmq_settings(
         pass_over(entry, own)
     if plugins := read_plugins(folder, variables):
         values |= _plugins(*plugins)
+        if _EVENT_PLUGIN in plugins[0]:
+            values.setdefault("event_exchange", values.get("default_vhost", "/"))
     if "bind" in own:  # It is not to be widened for some of the ports.
         values = {k: v for k, v in values.items() if not (k.endswith("bind") and v == EVERYWHERE)}
     return values
@@ -200,7 +204,8 @@ def _certified_name(entries: Entries) -> dict[str, Any]:
 def _plugins(names: list[str], origin: str) -> dict[str, Any]:
     """A port that RabbitMQ would not open stays shut."""
     for name in names:
-        pass_over_plugin(name, origin)
+        if name != _EVENT_PLUGIN:
+            pass_over_plugin(name, origin)
     values: dict[str, Any] = {}
     if not any(name.endswith(("_management", "_top", "_tracing")) for name in names):
         values["management"] = False

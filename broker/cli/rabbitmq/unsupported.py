@@ -35,6 +35,7 @@ _ALREADY_SO = {
     "credential_validator.validation_backend": "rabbit_credential_validator_accept_everything",
     "definitions.import_backend": "local_filesystem",
     "deprecated_features.permit.*": "true",
+    "event_exchange.protocol": "amqp_0_9_1",
     "listeners.ssl": "none",
     "log.console": "true",
     "log.file": "false",

@@ -68,7 +68,9 @@ class History(BaseQueue):
         self.wake()
         return self.stored
 
-    def replay(self, binding: Binding, bind: Callable[[], None], done: Callable[[], None] | None) -> None:
+    def replay(
+        self, binding: Binding, bind: Callable[[], None], done: Callable[[], None] | None
+    ) -> None:
         """Send it to a destination, then `bind`. Unless that is at once, call `done` after it."""
         if binding.id() not in self.replays:
             Replay(self, binding, bind).run()

@@ -5,6 +5,7 @@ ARGS ?=
 VENV := .venv
 COMPILED := build/compiled
 CLIENTS := build/clients
+TOOLS := $(CURDIR)/build/tools
 # Outside the tree, so that every checkout shares it. tests/support/rabbitmq.py looks here.
 RABBITMQ := $(HOME)/.cache/rabbitmq-4.2
 FOLDERS := broker protocol storage
@@ -16,7 +17,7 @@ NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
 
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
-.PHONY: rabbitmq
+.PHONY: rabbitmq test-tools
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
 .PHONY: test-windows
 
@@ -82,6 +83,9 @@ test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own
 test-windows: $(VENV)/.installed ## Test the embedded broker on Python for Windows (needs wine64 and micromamba)
 	tests/support/on-wine -m pytest -p no:cacheprovider tests/testing $(ARGS)
 
+test-tools: compiled $(TOOLS)/rabbit-hole $(addprefix $(TOOLS)/bin/,rabbitmqadmin telegraf keda) ## Run rabbit-hole's suite, rabbitmqadmin 2, Telegraf and KEDA (needs Go and Rust)
+	$(COMPILED)/bin/python $(PYTEST) -m tools -rP tests/tools $(ARGS)
+
 docker-test: $(VENV)/.installed rabbitmq ## Build and run the image (needs podman or docker, a JDK, Maven, etcd)
 	$(VENV)/bin/python -m pytest -m docker tests/shipping $(ARGS)
 
@@ -119,6 +123,29 @@ $(CLIENTS)/.installed: tests/clients/requirements.txt
 
 $(RABBITMQ)/bin/rabbitmq-server:
 	micromamba create --yes --quiet --prefix $(RABBITMQ) --channel conda-forge rabbitmq-server=4.2
+
+# Downloads a Go module, and gives its folder.
+go_module = $$(go mod download $(1) && go list -m -f '{{.Dir}}' $(1))
+
+$(TOOLS)/rabbit-hole:
+	mkdir -p $(@D)
+	module=$(call go_module,github.com/michaelklishin/rabbit-hole/v3@v3.5.0) && cp -R $$module $@
+	chmod -R u+w $@
+
+$(TOOLS)/bin/rabbitmqadmin:
+	CARGO_PROFILE_DEV_DEBUG=0 cargo install --debug --locked --root $(TOOLS) rabbitmqadmin@2.35.0
+
+$(TOOLS)/bin/telegraf: tests/tools/telegraf.go
+	module=$(call go_module,github.com/influxdata/telegraf@v1.37.2) && \
+		go build -C $$module -o $@ $(CURDIR)/$<
+
+$(TOOLS)/bin/keda: tests/tools/keda.go
+	mkdir -p $(TOOLS)/keda
+	cp $< $(TOOLS)/keda
+	module=$(call go_module,github.com/kedacore/keda/v2@v2.20.2) && \
+		for file in scaler.go rabbitmq_scaler.go; do \
+			sed 's/^package scalers/package main/' $$module/pkg/scalers/$$file > $(TOOLS)/keda/$$file; \
+		done && go build -C $$module -o $@ $(TOOLS)/keda/*.go
 
 build/src/leveret/%:
 	mkdir -p $(@D)

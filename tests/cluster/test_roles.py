@@ -52,6 +52,27 @@ def test_the_leader_lists_every_node_and_a_follower_itself(make_cluster):
     patiently(lambda: sum(gauges(leader, "connected").values()) == 3, "the wiped node")
 
 
+def test_health_checks_and_replicas_follow_the_followers(cluster):
+    leader, (first, second) = cluster.leader(), cluster.followers()
+    api = leader.api
+    api.put("queues/%2F/q", {"arguments": {"x-queue-type": "quorum"}})
+
+    def statuses():
+        checks = "node-is-quorum-critical", "reached-target-cluster-size"
+        paths = [*(f"health/checks/{each}" for each in checks), f"healthchecks/node/{first.name}"]
+        return [api.request("GET", path).status for path in paths]
+
+    assert statuses() == [200, 200, 200]
+    assert api.get(f"nodes/{first.name}/memory") == {"memory": "not_available"}
+    first.kill()
+    patiently(lambda: statuses() == [503, 200, 503], "the leader to miss a follower")
+    queue = api.get("queues/%2F/q")
+    assert (len(queue["members"]), queue["online"]) == (3, [leader.name, second.name])
+    assert "rabbitmq_unreachable_cluster_peers_count 1\n" in api.get("/metrics")
+    second.kill()
+    patiently(lambda: statuses() == [503, 503, 503], "the leader to miss both")
+
+
 def test_lag_rises_while_a_disk_is_stuck_and_then_falls(make_cluster):
     cluster = make_cluster("--metrics-port", 0, env=STALLING_DISK).start()
     leader, (slow, _) = cluster.leader(), cluster.followers()

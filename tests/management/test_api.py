@@ -252,8 +252,8 @@ def one_message(shared_api):
 def test_bad_input_is_refused_and_changes_nothing(shared_api, status, method, path, body):
     before = shared_api.get("definitions")
     answer = shared_api.request(method, path, body)
-    fields = {"error", "reason", "detail"} if status == 404 else {"error", "reason"}
-    assert (answer.status, answer.body.keys()) == (status, fields)
+    assert (answer.status, answer.body.keys() - {"detail"}) == (status, {"error", "reason"})
+    assert status != 404 or answer.body["detail"]
     assert shared_api.get("definitions") == before
     assert shared_api.get("queues/%2F/kept")["messages"] == 1
 
@@ -265,6 +265,13 @@ def test_a_404_is_in_rabbitmqs_words_and_says_what_is_missing(api):
     assert api.request("HEAD", "queues/%2F/absent").status == 404
     assert api.request("HEAD", "queues").status == 200
     assert api.get("bindings/%2F/e/amq.topic/q/absent") == []
+
+
+def test_a_bad_policy_fails_validation_in_rabbitmqs_words(api):
+    policy = {"pattern": "", "definition": {"max-length": "many"}}
+    refusal = api.request("PUT", "policies/%2F/p", policy).body
+    assert "max-length" in refusal["detail"]
+    assert refusal["reason"] == f"Validation failed: {refusal['detail']}"
 
 
 def test_definitions_can_be_uploaded_as_a_form(api):

@@ -89,7 +89,10 @@ def test_quorum_and_exclusive_queues_have_fields_of_their_own(embedded, api):
     channel.queue(QUORUM | {"x-delivery-limit": 3}, "limited", durable=True)
     channel.queue(QUORUM | {"x-delivery-limit": -1}, "unlimited", durable=True)
     channel.queue(name="mine", exclusive=True)
-    limited, mine, unlimited = api.get("queues")
+    channel.queue(QUORUM | {"x-dead-letter-exchange": "amq.fanout"}, "with", durable=True)
+    channel.queue(QUORUM, "without", durable=True)
+    limited, mine, unlimited, *by_default = api.get("queues")
+    assert [each["delivery_limit"] for each in by_default] == [20, "unlimited"]
     node = limited["node"]
     assert chosen(limited, "delivery_limit", "leader", "members") == [3, node, [node]]
     assert unlimited["delivery_limit"] == "unlimited"
@@ -104,6 +107,9 @@ def test_statistics_can_be_left_out(embedded, api):
         assert "message_stats" in api.get(path)
         assert "message_stats" not in api.get(f"{path}?disable_stats=true")
     assert [api.get(f"overview?disable_stats={on}")["disable_stats"] for on in "01"] == [0, 1]
+    brief, whole = api.get("queues/%2F/q?brief=true"), api.get("queues/%2F/q")
+    assert whole.keys() - brief.keys() >= {"memory", "head_message_timestamp"}
+    assert brief["messages"] == 1
     assert api.get("queues?disable_stats=true")[0].keys().isdisjoint({"messages", "memory"})
     assert api.get("queues?disable_stats=true&enable_queue_totals=true")[0]["messages"] == 1
 

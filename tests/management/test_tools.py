@@ -94,3 +94,26 @@ def test_rabbitmqadmin(embedded, tmp_path):
     assert [each["name"] for each in read("list users")] == ["guest"]
     run(f"import {tmp_path}/definitions.json")
     assert embedded.connect(user="clerk", password="secret", vhost="shop").is_open
+
+
+def test_the_requests_of_nservicebus(api):
+    """Its transport makes these as it starts, and stops if a check or a required field fails."""
+    overview = api.get("overview")
+    assert tuple(map(int, overview["rabbitmq_version"].split("."))) >= (4, 0, 0)
+    assert overview["disable_stats"] is False
+    flags = {each["name"]: each["state"] for each in api.get("feature-flags")}
+    assert flags["stream_queue"] == "enabled"
+
+    api.put("queues/%2F/Sales", {"arguments": {"x-queue-type": "quorum"}})
+    queue = api.get("queues/%2F/Sales")
+    assert (queue["effective_policy_definition"], queue["policy"]) == ({}, None)
+    assert "x-delivery-limit" not in queue["arguments"]
+    policy = {"pattern": "^Sales$", "apply-to": "quorum_queues", "priority": 0}
+    limit = {"delivery-limit": 100_000}
+    api.put("policies/%2F/nsb.Sales.delivery-limit", policy | {"definition": limit})
+    assert api.get("queues/%2F/Sales")["delivery_limit"] == 100_000  # So its next start goes on.
+
+    page = api.get("queues/%2F/?page=1&page_size=500")
+    assert (page["page"], page["page_count"], page["items"][0]["type"]) == (1, 1, "quorum")
+    required = {"source", "destination", "destination_type", "routing_key", "properties_key"}
+    assert required <= api.get("queues/%2F/Sales/bindings")[0].keys()

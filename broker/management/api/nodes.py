@@ -70,8 +70,9 @@ def _memory(call: Call) -> Json:
 def _describe_nodes(context: Context) -> list[Json]:
     """Of a follower, the leader knows only how its copy stands."""
     own = describe_node(context)
+    leader = own | {"min_in_sync": context.server.settings.min_in_sync}
     return [
-        (own | {"min_in_sync": context.server.settings.min_in_sync} if member.is_leader else {})
+        (leader if member.is_leader else {"being_drained": False})
         | {
             "name": member.name,
             "type": "disc",

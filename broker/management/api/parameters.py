@@ -12,11 +12,17 @@ from leveret.broker.links.components import SHOVEL
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
 from leveret.broker.management.http.listing import rows
-from leveret.broker.management.http.replies import not_authorised, not_found, stored
+from leveret.broker.management.http.replies import (
+    not_authorised,
+    not_found,
+    stored,
+    validation_failed,
+)
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.http.tables import Arguments, to_table
 from leveret.broker.management.impact import link_losses, previews
 from leveret.broker.management.impact.losses import Loss
+from leveret.protocol.content.errors import ChannelError, Reply
 
 routes = ApiRoutes()
 
@@ -206,7 +212,12 @@ def _put(call: Call, value: object) -> object:
     parameters, component = call.vhost().parameters, _component_to_change(call)
     current = _current(call)
     current.check(call)
-    parameters.put(component, call.name("name"), value, call.user.name)
+    try:
+        parameters.put(component, call.name("name"), value, call.user.name)
+    except ChannelError as error:
+        if error.reply != Reply.PRECONDITION_FAILED:
+            raise
+        raise validation_failed(error.reason) from None
     return stored(is_new=current.is_absent)
 
 

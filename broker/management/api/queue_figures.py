@@ -13,7 +13,7 @@ from leveret.broker.hub.connection import ClientConnection
 from leveret.broker.management.api.connections import connection_details
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import Costly
-from leveret.broker.management.monitoring.contents import Census, census_of
+from leveret.broker.management.monitoring.contents import Census, Heads, census_of
 from leveret.broker.management.monitoring.figures import (
     QUEUE_STATS,
     consumer_capacity,
@@ -43,6 +43,7 @@ class QueueFigures:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._context = call.context
+        self._heads = Heads(call.runtime, call.context.head_timestamps)
         self.costly = Costly(_COSTLY, self._describe_contents)
 
     def describe(self, queue: Queue) -> Json:
@@ -72,7 +73,10 @@ class QueueFigures:
         if queue.type.stores_all:
             described |= {"leader": node, **self._replicas}
         if queue.options.counts_failures:
-            limit = queue.options.delivery_limit
+            has_default = queue.options.dead_letters_poison
+            limit = (
+                queue.type.default_delivery_limit if has_default else queue.options.delivery_limit
+            )
             described["delivery_limit"] = limit if limit >= 0 else "unlimited"
         if queue.owner is not None and (owner := self._owners.get(queue.owner)):
             described["owner_pid_details"] = connection_details(owner)
@@ -108,7 +112,7 @@ class QueueFigures:
 
     async def _describe_contents(self, queue: Queue) -> Json:
         census = vars(await census_of(queue))  # First, as reading the head brings it into memory.
-        return census | {"head_message_timestamp": await self._context.heads.timestamp(queue)}
+        return census | {"head_message_timestamp": await self._heads.timestamp(queue)}
 
     @cached_property
     def _replicas(self) -> Json:

@@ -32,6 +32,7 @@ class _Query(Struct):
     page: Annotated[int, Meta(ge=1)] | None = None
     page_size: Annotated[int, Meta(ge=1, le=500)] = 100
     columns: _Text = ""
+    brief: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,10 @@ class Costly(Generic[T]):
     read: Callable[[T], Awaitable[Json]]
 
     def is_shown(self, call: Call) -> bool:
-        paths = _paths(call.query(_Query).columns)
+        query = call.query(_Query)
+        paths = _paths(query.columns)
         is_chosen = not paths or any(path[0] in self.fields for path in paths)
-        return is_chosen and not call.wanted_stats.disable_stats
+        return is_chosen and not (query.brief or call.wanted_stats.disable_stats)
 
 
 async def listing(

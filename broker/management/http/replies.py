@@ -25,6 +25,11 @@ def bad_request(reason: str) -> Refusal:
     return Refusal(400, "bad_request", reason)
 
 
+def validation_failed(detail: str) -> Refusal:
+    """RabbitMQ's words for a bad parameter or policy, which clients look for."""
+    return Refusal(400, "bad_request", f"Validation failed: {detail}", detail=detail)
+
+
 def not_authorised(reason: str) -> Refusal:
     return Refusal(401, "not_authorised", reason)
 

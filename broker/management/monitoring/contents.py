@@ -1,6 +1,7 @@
 """The figures of a queue that take a walk over its pages, or a read from the disk."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,8 +14,11 @@ from leveret.storage.formats.states import DURABLE, READY, SETTLED
 from leveret.storage.lanes.page import Page
 
 _ONLY_DURABLE = bytes(state & DURABLE for state in range(256))
-_READ_TIMEOUT_S = 1.0
+_PATIENCE_S = 1.0
 _MAX_REMEMBERED = 65_536
+
+Remembered = dict[tuple[int, int, int], int | None]
+"""Timestamps from disk, by lane, the time its queue began, and sequence number."""
 
 
 @dataclass
@@ -68,11 +72,16 @@ def _in_memory(page: Page) -> tuple[int, int, int]:
 
 
 class Heads:
-    """The timestamps of queues' oldest messages. One on disk is read once, not at every poll."""
+    """The timestamps of queues' oldest messages, for one request.
 
-    def __init__(self, runtime: Runtime) -> None:
+    Monitoring must answer even while the disk is slow, so a request waits only so long for it in
+    all. What it has read is remembered, and the next request goes on from there.
+    """
+
+    def __init__(self, runtime: Runtime, remembered: Remembered) -> None:
         self._runtime = runtime
-        self._remembered: dict[tuple[int, int, int], int | None] = {}
+        self._remembered = remembered
+        self._patience_s = _PATIENCE_S
 
     async def timestamp(self, queue: Queue) -> int | None:
         """The earliest among the first messages of its priorities, ready or not, in seconds."""
@@ -96,10 +105,12 @@ class Heads:
                 self._remembered[key] = _timestamp(page)
             read.set()
 
-        if key not in self._remembered and not pager.is_short_of_memory():
+        if key not in self._remembered and self._patience_s > 0 and not pager.is_short_of_memory():
+            began_s = time.monotonic()
             self._runtime.run(pager.load, page, remember)
-            with suppress(TimeoutError):  # Monitoring must answer even while the disk does not.
-                await asyncio.wait_for(read.wait(), _READ_TIMEOUT_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(read.wait(), self._patience_s)
+            self._patience_s -= time.monotonic() - began_s
         return self._remembered.get(key)
 
 

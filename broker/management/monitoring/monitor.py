@@ -8,7 +8,7 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.service import Links
 from leveret.broker.management.monitoring.certificates import read_certificates
-from leveret.broker.management.monitoring.contents import Heads
+from leveret.broker.management.monitoring.contents import Remembered
 from leveret.broker.management.monitoring.rates import Rates
 from leveret.broker.server.server import Member, Server
 
@@ -25,7 +25,7 @@ class Monitor:
         self.node_name = settings.node_name or (host if settings.etcd else f"leveret@{host}")
         self.started_s = time.monotonic()
         self.rates = Rates(server.runtime.hub)
-        self.heads = Heads(server.runtime)
+        self.head_timestamps: Remembered = {}
         self.certificates = read_certificates(settings)
         """Read now, as the listeners have just done, since a renewed file is not in use."""
 

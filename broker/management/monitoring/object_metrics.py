@@ -6,6 +6,7 @@ from operator import attrgetter
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.broker.management.monitoring.contents import Heads
 from leveret.broker.management.monitoring.exposition import Metric, Sample, one
 from leveret.broker.management.monitoring.figures import consumer_capacity
 from leveret.broker.management.monitoring.monitor import Monitor, queues_of
@@ -107,7 +108,8 @@ async def _of_each(
     if rows:
         yield Metric("queue_info", "Its type", map(_queue_info, queues))
     if "queue_metrics" in families:
-        stamps = [(queue, await monitor.heads.timestamp(queue)) async for queue in paced(queues)]
+        heads = Heads(monitor.server.runtime, monitor.head_timestamps)
+        stamps = [(queue, await heads.timestamp(queue)) async for queue in paced(queues)]
         samples = [Sample(stamp, _labels(queue)) for queue, stamp in stamps if stamp is not None]
         yield Metric("queue_head_message_timestamp", "That of its oldest message", samples)
     if "exchange_metrics" in families:

@@ -55,7 +55,7 @@ function deepestQueues() {
   }
   return card(
     "Deepest queues",
-    live(() => api.get(scoped("queues"), query), draw),
+    live(() => api.get(scoped("queues"), { ...query, brief: true }), draw),
   );
 }
 

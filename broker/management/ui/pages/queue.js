@@ -63,7 +63,7 @@ function consumers({ consumer_details: all = [] }) {
 function render({ vhost, name }) {
   const target = path`queues/${vhost}/${name}`;
   const [rates, depth] = [flowChart(), depthChart()];
-  const load = () => api.get(target);
+  const load = () => api.get(target, { brief: true });
 
   const purge = () =>
     confirmLoss({

@@ -17,7 +17,8 @@ export function pagedByBroker(target) {
   return async function load({ filter, page, sort }) {
     const order = sort && { sort: sort.replace(/^-/, ""), sort_reverse: sort.startsWith("-") };
     try {
-      const reply = await api.get(target, { page, page_size: PAGE_SIZE, name: filter, ...order });
+      const wanted = { page, page_size: PAGE_SIZE, name: filter, brief: true, ...order };
+      const reply = await api.get(target, wanted);
       return { items: reply.items, total: reply.filtered_count, page };
     } catch (error) {
       const listHasShrunk = error.status === 400 && page > 1;

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from leveret.broker.cli.configuration import gather
-from leveret.broker.cli.rabbitmq.unsupported import BUILT_IN_PLUGINS
 from leveret.broker.server.machine import available_memory_bytes
+from leveret.broker.server.plugins import BUILT_IN_PLUGINS
 from leveret.broker.server.settings import SettingsError
 from support.management import Management
 

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from leveret.broker.cli.rabbitmq.entries import Entry
+from leveret.broker.server.plugins import BUILT_IN_PLUGINS
 from leveret.broker.server.settings import SettingsError
 from leveret.protocol.content.strings import printable
 
@@ -129,21 +130,7 @@ _ERLANG_SETTING = re.compile(
     r"(^|[\s'\"])-(rabbit\w*|mnesia|ra|osiris|ssl|conf\w*|args_file|eval|run|s)\s"
 )
 
-BUILT_IN_PLUGINS = (
-    "rabbitmq_auth_mechanism_ssl",
-    "rabbitmq_consistent_hash_exchange",
-    "rabbitmq_delayed_message_exchange",
-    "rabbitmq_federation",
-    "rabbitmq_federation_management",
-    "rabbitmq_management",
-    "rabbitmq_management_agent",
-    "rabbitmq_prometheus",
-    "rabbitmq_random_exchange",
-    "rabbitmq_recent_history_exchange",
-    "rabbitmq_shovel",
-    "rabbitmq_shovel_management",
-)
-# These only watch, or are parts of the above, or do nothing without keys that are judged here.
+# These only watch, or are parts of built-in plugins, or do nothing without keys judged here.
 _HARMLESS_PLUGINS = re.compile(
     r"rabbitmq_(top|tracing|web_dispatch|\w+_prometheus|(exchange_|queue_)?federation(_common)?"
     r"|management_visualiser|message_deduplication|peer_discovery_\w+|auth_backend_\w+)"

@@ -16,6 +16,7 @@ from leveret.broker.management.monitoring.monitor import Monitor
 from leveret.broker.management.monitoring.rates import USAGE, usage_counts
 from leveret.broker.server.listeners import LISTENERS, SCRAPED
 from leveret.broker.server.machine import descriptor_limit
+from leveret.broker.server.plugins import BUILT_IN_PLUGINS
 from leveret.broker.server.runtime import PLATFORM
 
 VERSIONS = {
@@ -25,19 +26,6 @@ VERSIONS = {
     "crypto_lib_version": ssl.OPENSSL_VERSION,
 }
 
-_PLUGINS = [
-    "rabbitmq_consistent_hash_exchange",
-    "rabbitmq_delayed_message_exchange",
-    "rabbitmq_federation",
-    "rabbitmq_federation_management",
-    "rabbitmq_management",
-    "rabbitmq_prometheus",
-    "rabbitmq_random_exchange",
-    "rabbitmq_recent_history_exchange",
-    "rabbitmq_shovel",
-    "rabbitmq_shovel_management",
-]
-"""Those whose work is built in."""
 _ERLANG_MEMORY = (
     *("allocated_unused", "atom", "code", "metadata_store_ets", "metrics", "mgmt_db", "mnesia"),
     *("other_proc", "other_system", "plugins", "queue_procs", "quorum_ets"),
@@ -60,7 +48,7 @@ def describe_node(monitor: Monitor) -> Json:
         "cluster_links": [{"name": each.name} for each in followers],
         **VERSIONS,
         "applications": [{"name": "leveret", "description": "Leveret", "version": __version__}],
-        "enabled_plugins": _PLUGINS,
+        "enabled_plugins": BUILT_IN_PLUGINS,
         "exchange_types": exchange_types(),
         "auth_mechanisms": [
             _offered(name, f"SASL {name}") for name in hub.limits.logins.mechanisms

@@ -4,6 +4,7 @@ import pytest
 
 from support import amqp_wire as wire
 from support.amqp_client import eventually, texts
+from support.daemon import Daemon
 from support.sites import pairs
 
 # What a client library would rewrite: narrow numbers, a float, unsorted keys, bytes that are not
@@ -30,13 +31,20 @@ def test_properties_and_body_cross_byte_for_byte(near, far, body):
     near.shovel("back", src_uri=far.uri(), src_queue="via", dest_queue="out")
     for name in ("there", "back"):
         near.await_link(name=name, state="running")
-    channel = near.channel(confirm=False)
-    frames = channel.frames("", "in", body)
-    header = struct.pack(">HHQ", 60, 0, len(body)) + PROPERTIES
-    frames[1] = wire.frame(wire.HEADER, channel.number, header)
-    channel.connection.write(b"".join(frames))
-    message = channel.fetch("out")
-    assert (message.raw_properties, message.body) == (PROPERTIES, body)
+
+    def pass_through(channel, first, last):
+        frames = channel.frames("", first, body)
+        header = struct.pack(">HHQ", 60, 0, len(body)) + PROPERTIES
+        frames[1] = wire.frame(wire.HEADER, channel.number, header)
+        channel.connection.write(b"".join(frames))
+        message = channel.fetch(last)
+        return message.raw_properties, message.body
+
+    expected = PROPERTIES, body
+    if not isinstance(far.broker, Daemon):  # RabbitMQ 4 sorts the headers of any message.
+        direct = far.channel(confirm=False)
+        expected = pass_through(direct, direct.queue(name="direct"), "direct")
+    assert pass_through(near.channel(confirm=False), "in", "out") == expected
 
 
 @pytest.mark.parametrize("mode", ["on-confirm", "on-publish", "no-ack"])

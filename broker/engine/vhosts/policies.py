@@ -149,6 +149,10 @@ class Policy:
         self.priority: int = priority
         self.targets = _TARGETS[apply_to]
 
+    def rank(self) -> tuple[int, str]:
+        """Of the policies that match, the one that sorts first by this applies."""
+        return -self.priority, self.name
+
 
 @final
 class Policies:
@@ -208,7 +212,7 @@ class Policies:
         values = vhost.parameters.of(component)
         if name in values:
             versions.append(Policy(name, values[name]))
-            insort(ranked, versions[-1], key=_rank)
+            insort(ranked, versions[-1], key=lambda policy: policy.rank())
         for exchange in vhost.exchanges.values():
             if any(policy.pattern.search(exchange.name) for policy in versions):
                 self.apply_to_exchange(exchange)
@@ -248,10 +252,6 @@ class Policies:
                 "effective_policy_definition": self.definition(queue.name, queue.type.name),
             }
             queue_event("queue.policy.updated", queue, details)
-
-
-def _rank(policy: Policy) -> tuple[int, str]:
-    return -policy.priority, policy.name
 
 
 def _check_policy(vhost: VirtualHost, name: str, value: object) -> None:

@@ -112,7 +112,7 @@ async def of_policy(
     """
     others = [(n, value) for n, value in vhost.parameters.of(component).items() if n != name]
     ranked = [Policy(*each) async for each in paced(others)] + ([policy] if policy else [])
-    ranked.sort(key=lambda each: (-each.priority, each.name))
+    ranked.sort(key=Policy.rank)
 
     def before_and_after(resource: Resource, target: str) -> tuple[Policy | None, Policy | None]:
         matching = (p for p in ranked if target in p.targets and p.pattern.search(resource.name))

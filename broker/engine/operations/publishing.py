@@ -18,7 +18,7 @@ from leveret.protocol.content.strings import split_address, to_text
 from leveret.storage.formats.message import Message
 
 
-class Claim(NamedTuple):
+class PublishClaim(NamedTuple):
     """All in a message that its publisher needs a right for."""
 
     exchange: str
@@ -26,12 +26,12 @@ class Claim(NamedTuple):
     user_id: bytes | None
 
 
-def claim_of(message: Message) -> Claim:
+def claim_of(message: Message) -> PublishClaim:
     (exchange, key), summary = split_address(message.address), Summary()
     summary.scan(message.properties)
     has_copies = summary.has_copies or message.blind_keys != b""
     keys = routing_keys(message, Properties(message.properties)) if has_copies else [key]
-    return Claim(exchange, tuple(keys), summary.user_id)
+    return PublishClaim(exchange, tuple(keys), summary.user_id)
 
 
 def _fill_in(message: Message, summary: Summary) -> None:
@@ -98,14 +98,14 @@ class Producer:
         """Consumers trust an address, so it takes the right to publish there, and to the queue."""
         exchange, key = split_address(message.address)
         self._access.check_publish("")
-        self.review(Claim(exchange, (key,), summary.user_id))
+        self.review(PublishClaim(exchange, (key,), summary.user_id))
         queues: list[BaseQueue] = [self._vhost.queue(name)]
         _fill_in(message, summary)
         self._vhost.traffic.count_publish(1)
         self._vhost.shared.body_sizes.add(len(message.body))
         return queues
 
-    def review(self, claim: Claim) -> None:
+    def review(self, claim: PublishClaim) -> None:
         """Raise ChannelError if the user's rights would no longer admit a message."""
         self._access.check_publish(claim.exchange)
         if claim.user_id is not None:

@@ -4,7 +4,7 @@ from typing import Final, final
 
 from leveret.broker.engine.core.memory import ARGUMENT_BYTES, ROUTE_BYTES
 from leveret.broker.engine.messages.lazy_properties import parsing_cost
-from leveret.broker.engine.operations.publishing import Claim, claim_of
+from leveret.broker.engine.operations.publishing import PublishClaim, claim_of
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
@@ -26,7 +26,7 @@ class Transaction:
         self._session = session
         self._tags: list[int] = []
         # Once it is spooled, it keeps the rights that its messages need, and each route once.
-        self._claims: set[Claim] = set()
+        self._claims: set[PublishClaim] = set()
         self._routes: dict[tuple[BaseQueue, ...], list[BaseQueue]] = {}
         self._last_route: list[BaseQueue] = []
 

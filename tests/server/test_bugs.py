@@ -138,7 +138,7 @@ def test_a_bug_outside_the_engine_closes_only_its_own_connection(monkeypatch, ca
 
 
 def test_a_bug_outside_the_engine_fails_only_its_own_request(monkeypatch):
-    monkeypatch.setattr(queues, "describe_queue", broken)
+    monkeypatch.setattr(queues, "current_resource", broken)
     with Embedded(management=True) as broker:
         api, bystander = Management(broker.management_port), broker.connect().channel(confirm=True)
         assert api.request("GET", f"queues/%2F/{bystander.queue(name='q')}").status == 500

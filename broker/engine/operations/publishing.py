@@ -11,6 +11,7 @@ from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_ke
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.base import LOGGED, BaseQueue, is_routed
 from leveret.broker.engine.queues.intake import offer_if_room
+from leveret.broker.engine.routing.routes import publish_to
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.properties import Properties, Summary
@@ -133,7 +134,7 @@ class Producer:
         """For a client that is told what each queue did, and of a message that reached none."""
         if not is_routed(queues):
             return dict.fromkeys(queues, self.enqueue(message, queues, mandatory=True))
-        outcomes = {queue: queue.offer(message, deduplicate=True) for queue in queues}
+        outcomes = {queue: publish_to(queue, message, deduplicate=True) for queue in queues}
         self.note_feeding(queues)
         self._logged = self._logged or any(outcome & LOGGED for outcome in outcomes.values())
         return outcomes

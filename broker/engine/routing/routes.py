@@ -44,6 +44,15 @@ class Step(NamedTuple):
     destinations: list[Resource]
 
 
+def publish_to(queue: BaseQueue, message: Message, *, deduplicate: bool) -> int:
+    """Offer a message, and name the queue in the log should that meet a bug."""
+    try:
+        return queue.offer(message, deduplicate=deduplicate)
+    except Exception as error:
+        error.add_note(f"This was in a publish to {queue.describe()}.")
+        raise
+
+
 @final
 class Routes:
     """A virtual host's routes. It must call `forget` when a queue, exchange or binding changes."""
@@ -140,11 +149,7 @@ class Routes:
         """
         outcome = 0
         for queue in queues:
-            try:
-                outcome |= queue.offer(message, deduplicate=deduplicate)
-            except Exception as error:
-                error.add_note(f"This was in a publish to {queue.describe()}.")
-                raise
+            outcome |= publish_to(queue, message, deduplicate=deduplicate)
         if len(queues) > _WARM_QUEUES:
             self._vhost.scheduler.budget -= len(queues) * costs.COLD_QUEUE
         if not is_routed(queues):

@@ -206,11 +206,11 @@ class Session:
         destination: str,
         key: str,
         arguments: Table,
-        retry: Callable[[], None] = lambda: None,
+        retry: Callable[[], None] | None = None,
     ) -> Pending[Binding]:
         """Bind a destination of this kind, "queue" or "exchange", to a source exchange.
 
-        If the result is not `is_bound`, the exchange is replaying its history, and calls `retry`.
+        Unless the result `is_bound`, the exchange is replaying its history, and then calls `retry`.
         """
         source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
         self._check_binding(source, kind, destination, key)

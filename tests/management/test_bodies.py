@@ -1,0 +1,32 @@
+"""Large request bodies take turns when memory is short."""
+
+import json
+from base64 import b64encode
+from contextlib import closing
+from http.client import HTTPConnection
+
+from support.amqp_client import TIMEOUT
+from support.management import Management
+
+PUBLISH = "exchanges/%2F/amq.default/publish"
+LARGE = json.dumps({"routing_key": "q", "payload": "x" * 5_000_000}).encode()
+
+
+def test_a_large_body_waits_for_another_and_a_small_one_does_not(make_daemon):
+    daemon = make_daemon("--memory-limit=32MiB", "--body-timeout=1500", management=True).start()
+    api = Management(daemon.management_port)
+    api.put("queues/%2F/q")
+
+    def begin():
+        connection = HTTPConnection(api.host, api.port, timeout=TIMEOUT)
+        connection.putrequest("POST", f"/api/{PUBLISH}")
+        connection.putheader("Authorization", f"Basic {b64encode(b'guest:guest').decode()}")
+        connection.putheader("Content-Length", len(LARGE))
+        connection.endheaders(LARGE[:10])
+        assert api.post(PUBLISH, {"routing_key": "q", "payload": "small"}) == {"routed": True}
+        return closing(connection)
+
+    with begin() as stalled:
+        assert api.post(PUBLISH, LARGE) == {"routed": True}
+        stalled.sock.setblocking(False)  # Its answer must have come first.
+        assert b" 408 " in stalled.sock.recv(100)

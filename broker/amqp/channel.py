@@ -201,7 +201,10 @@ class Channel(ClientChannel):
     def _may_block(self) -> bool:
         """A small transaction may finish, since its acknowledgements may clear the alarm."""
         transaction = self.transaction
-        return transaction is None or transaction.operations() == 0 or transaction.is_large()
+        if transaction is None or transaction.is_large():
+            return True
+        is_worker = transaction.follows_outcomes and bool(self.deliveries.unacked)
+        return transaction.operations() == 0 and not is_worker
 
     def _await_close(self, index: int) -> None:
         self.scheduler.budget -= 1

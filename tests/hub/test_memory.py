@@ -277,3 +277,18 @@ def test_a_small_transaction_may_finish_under_an_alarm_that_has_spooled_it(broke
     client.write(publish_frames(1, "results"))
     client.send(1, "tx.commit")
     assert (client.names()[-1], broker.ready("results")) == ("tx.commit-ok", 2)
+
+
+@pytest.mark.parametrize(("acks", "commits"), [(True, 3), (False, 1)])
+def test_a_worker_that_publishes_first_passes_an_alarm_while_it_acknowledges(broker, acks, commits):
+    client = declared(broker, "q", "results")
+    client.write(publish_frames(1, "q") * 3)
+    client.send(1, "tx.select")
+    client.send(1, "basic.consume", queue="q")
+    broker.raise_alarm()
+    for tag in (1, 2, 3):
+        client.write(publish_frames(1, "results"))
+        if acks:
+            client.send(1, "basic.ack", delivery_tag=tag)
+        client.send(1, "tx.commit")
+    assert (client.names().count("tx.commit-ok"), broker.ready("results")) == (commits, commits)

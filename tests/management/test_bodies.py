@@ -5,7 +5,7 @@ from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection
 
-from support.amqp_client import TIMEOUT
+from support.amqp_client import TIMEOUT, eventually
 from support.management import Management
 
 PUBLISH = "exchanges/%2F/amq.default/publish"
@@ -30,3 +30,13 @@ def test_a_large_body_waits_for_another_and_a_small_one_does_not(make_daemon):
         assert api.post(PUBLISH, LARGE) == {"routed": True}
         stalled.sock.setblocking(False)  # Its answer must have come first.
         assert b" 408 " in stalled.sock.recv(100)
+
+
+def test_a_get_ends_early_when_memory_is_short_and_gives_its_share_back(make_daemon):
+    daemon = make_daemon("--memory-limit=64MiB", management=True).start()
+    api, channel = Management(daemon.management_port), daemon.connect().channel(confirm=True)
+    queue = channel.queue()
+    channel.put(queue, *[bytes(1_000_000)] * 10)
+    wanted = {"count": 10, "ackmode": "ack_requeue_false", "truncate": 1}
+    assert [len(api.post(f"queues/%2F/{queue}/get", wanted)) for _ in range(4)] == [3, 3, 3, 1]
+    eventually(lambda: api.get("nodes")[0]["mem_used"] < 1_000_000, "the memory to come back")

@@ -22,6 +22,8 @@ class Transaction:
     def __init__(self, session: Session) -> None:
         self.size_bytes = 0
         """Of its messages, wherever they are."""
+        self.follows_outcomes = True
+        """False if the last commit settled no delivery."""
         self._open = Commit(session.vhost)
         self._session = session
         self._tags: list[int] = []
@@ -80,6 +82,7 @@ class Transaction:
 
     def commit(self, listener: CommitListener) -> Commit:
         """The next transaction is open at once, whether this one `is_done` or not."""
+        self.follows_outcomes = bool(self._tags)
         commit = self._start_afresh()
         commit.begin(listener)
         return commit

@@ -11,6 +11,7 @@ from leveret.broker.engine.queues.base import LOGGED, REFUSED, REPEATED, BaseQue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, resolve_all
 from leveret.broker.engine.queues.get_consumer import GetConsumer
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.management.http.bodies import ReplyShare
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import json_array, streamed
 from leveret.broker.management.http.replies import Refusal, bad_request, report, wants_report
@@ -28,7 +29,7 @@ routes = ApiRoutes()
 _PUBLISH_BYTES = 16 * MIB
 _GET_COUNT = 10_000
 _GET_BYTES = 32 * MIB
-"""A get ends early once it has either this many messages or this much."""
+"""A get ends early once it has this many messages or this much, or memory is short."""
 
 _OUTCOMES = {
     "ack_requeue_true": REQUEUE,
@@ -139,11 +140,13 @@ def _describe_outcomes(outcomes: dict[BaseQueue, int]) -> Json:
 
 async def _take(getter: GetConsumer, count: int) -> None:
     queue, may_retry = getter.queue, asyncio.Event()
+    share = ReplyShare(queue.vhost.memory)
     async for taken in paced(range(count)):
         while not queue.deleted and not queue.get(getter, may_retry.set):
             await may_retry.wait()
             may_retry.clear()
-        if getter.unacked == taken or getter.unacked_bytes >= _GET_BYTES:
+        share.hold(getter.unacked_bytes)
+        if getter.unacked == taken or getter.unacked_bytes >= _GET_BYTES or share.is_used_up():
             return
 
 

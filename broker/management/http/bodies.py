@@ -1,28 +1,24 @@
-"""Large request bodies take turns to arrive when memory is short, as large messages do."""
+"""The memory that large requests and replies take, which is counted until each is answered."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 
 from aiohttp import web
 
+from leveret.broker.engine.core.memory import Memory
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
 from leveret.broker.management.http.replies import Refusal
 from leveret.broker.server.runtime import Runtime
 
 _COPIES = 4
-"""A body is gathered, joined, decoded from JSON, and encoded as a message."""
+"""A body is gathered, joined, decoded from JSON, and encoded as a message, or the reverse."""
 _POLL_S = 0.01
 
 
-@asynccontextmanager
-async def room_for_body(
-    runtime: Runtime, request: web.BaseRequest, max_bytes: int
-) -> AsyncIterator[None]:
-    """For as long as a body is read and used. One that states no length may be the longest."""
-    length = min(request.content_length or max_bytes, max_bytes) if request.body_exists else 0
+async def await_room(runtime: Runtime, request: web.BaseRequest, max_bytes: int) -> None:
+    """Large bodies take turns when memory is short. One with no length may be the longest."""
+    length = min(request.content_length or max_bytes, max_bytes)
     if length <= LARGE_BODY_BYTES:
-        yield
         return
     memory, size_bytes = runtime.node.memory, _COPIES * length
     # Long enough to outlast another's body that has stalled.
@@ -31,7 +27,27 @@ async def room_for_body(
         if runtime.hub.now_ms > deadline_ms:
             raise Refusal(503, "service_unavailable", "there is no memory for so large a request")
         await asyncio.sleep(_POLL_S)
-    try:
-        yield
-    finally:
-        memory.note_body_end(size_bytes)
+    _when_answered(lambda: memory.note_body_end(size_bytes))
+
+
+class ReplyShare:
+    """What a reply holds of messages. It counts as output that a client has yet to read."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._body_bytes = 0
+        _when_answered(lambda: self.hold(0))
+
+    def hold(self, body_bytes: int) -> None:
+        self._memory.output_bytes += _COPIES * (body_bytes - self._body_bytes)
+        self._body_bytes = body_bytes
+
+    def is_used_up(self) -> bool:
+        return self._body_bytes > LARGE_BODY_BYTES and self._memory.is_output_high()
+
+
+def _when_answered(action: Callable[[], None]) -> None:
+    """aiohttp gives each request a task, which also writes the reply."""
+    task = asyncio.current_task()
+    assert task is not None
+    task.add_done_callback(lambda _: action())

@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler, Middleware
 from leveret.broker.definitions.reading import DefinitionsError
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.acting import Acting
+from leveret.broker.management.http.bodies import await_room
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.replies import (
@@ -47,6 +48,7 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
     context.acceptor.note_login(request.transport)
     data = b""
     if request.body_exists:
+        await await_room(context.server.runtime, request, route.max_body_bytes)
         data = await _read(context, request.clone(client_max_size=route.max_body_bytes))
         user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
         guard.authorise(user, route, request.match_info.get("vhost"))

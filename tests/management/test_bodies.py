@@ -33,10 +33,10 @@ def test_a_large_body_waits_for_another_and_a_small_one_does_not(make_daemon):
 
 
 def test_a_get_ends_early_when_memory_is_short_and_gives_its_share_back(make_daemon):
-    daemon = make_daemon("--memory-limit=64MiB", management=True).start()
+    daemon = make_daemon("--memory-limit=32MiB", management=True).start()
     api, channel = Management(daemon.management_port), daemon.connect().channel(confirm=True)
     queue = channel.queue()
     channel.put(queue, *[bytes(1_000_000)] * 10)
     wanted = {"count": 10, "ackmode": "ack_requeue_false", "truncate": 1}
-    assert [len(api.post(f"queues/%2F/{queue}/get", wanted)) for _ in range(4)] == [3, 3, 3, 1]
+    assert [len(api.post(f"queues/%2F/{queue}/get", wanted)) for _ in range(2)] == [6, 4]
     eventually(lambda: api.get("nodes")[0]["mem_used"] < 1_000_000, "the memory to come back")

@@ -145,7 +145,7 @@ async def _take(getter: GetConsumer, count: int) -> None:
         while not queue.deleted and not queue.get(getter, may_retry.set):
             await may_retry.wait()
             may_retry.clear()
-        share.hold(getter.unacked_bytes)
+        share.grow_to(getter.unacked_bytes)
         if getter.unacked == taken or getter.unacked_bytes >= _GET_BYTES or share.is_used_up():
             return
 

@@ -35,15 +35,22 @@ class ReplyShare:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._body_bytes = 0
-        _when_answered(lambda: self.hold(0))
+        self._body_bytes = self._largest_bytes = self._counted_bytes = 0
+        _when_answered(lambda: self._count(0))
 
-    def hold(self, body_bytes: int) -> None:
-        self._memory.output_bytes += _COPIES * (body_bytes - self._body_bytes)
+    def grow_to(self, body_bytes: int) -> None:
+        """After each message. They are encoded one at a time."""
+        self._largest_bytes = max(self._largest_bytes, body_bytes - self._body_bytes)
         self._body_bytes = body_bytes
+        self._count(body_bytes + (_COPIES - 1) * self._largest_bytes)
 
     def is_used_up(self) -> bool:
-        return self._body_bytes > LARGE_BODY_BYTES and self._memory.is_output_high()
+        is_short = self._memory.output_bytes >= self._memory.quarter_bytes
+        return is_short and self._body_bytes > LARGE_BODY_BYTES
+
+    def _count(self, size_bytes: int) -> None:
+        self._memory.output_bytes += size_bytes - self._counted_bytes
+        self._counted_bytes = size_bytes
 
 
 def _when_answered(action: Callable[[], None]) -> None:

@@ -11,6 +11,7 @@ from leveret.broker.hub.faults import Faults
 from leveret.broker.links.components import COMPONENTS
 from leveret.broker.links.service import Links
 from leveret.broker.management.service import serving_management
+from leveret.broker.server.control import accepting, listening
 from leveret.broker.server.listeners import announce, bind_listeners, with_ports
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.provisioning import provision
@@ -54,6 +55,8 @@ async def serve(
                 opened = OpenStore(disk or _open_disk(stack, settings), limits.memory_bytes)
             runtime = Runtime(opened, limits, clock_offset_ms)
             stack.push_async_callback(_close, runtime, settings)
+            # Now that the folder is locked. A cluster's node has a socket that outlasts its terms.
+            control = stack.enter_context(listening(None if promotion else settings.control_socket))
             await runtime.load()
         runtime.hub.faults = faults
         members = promotion.become_leader(runtime) if promotion else None
@@ -68,9 +71,10 @@ async def serve(
         links = Links(runtime)
         links.start()
         stack.push_async_callback(links.stop)
-        await stack.enter_async_context(serving_management(server, links))
+        api = await stack.enter_async_context(serving_management(server, links))
+        await stack.enter_async_context(accepting(control, api))
         announce(listeners)
-        yield server
+        yield server._replace(api=api)
 
 
 def _open_disk(stack: AsyncExitStack, settings: Settings) -> Disk:

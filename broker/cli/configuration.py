@@ -42,6 +42,12 @@ def default_data_dir() -> Path:
     return platformdirs.user_data_path("leveret")
 
 
+def control_socket(settings: Settings) -> Path | None:
+    """A broker that keeps nothing on disk has one only if it is asked to."""
+    in_folder = settings.data_dir / "control.sock" if settings.data_dir else None
+    return settings.control_socket or in_folder
+
+
 def setting_options() -> list[click.Parameter]:
     """A flag for each setting. Values stay text, to be checked like those from other sources."""
     options: list[click.Parameter] = []

@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
+import msgspec
 import uvloop
 
 from leveret.broker import serving
 from leveret.broker.cli import logs
-from leveret.broker.cli.configuration import config_option, gather, setting_options
+from leveret.broker.cli.configuration import config_option, control_socket, gather, setting_options
 from leveret.broker.server.collector import FullCollections, uncollected
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import first_of
@@ -33,6 +34,7 @@ def serve(config: Path | None, **flags: object) -> None:
         raise click.UsageError("serve takes only options; put quotes around a value with spaces")
     logging.basicConfig(format=logs.TEXT)
     settings = gather(flags, os.environ, config)
+    settings = msgspec.structs.replace(settings, control_socket=control_socket(settings))
     logging.getLogger().setLevel(settings.log_level.upper())
     if settings.log_format == "json":
         logging.getLogger().handlers[0].setFormatter(logs.JsonFormatter())

@@ -5,7 +5,6 @@ import gc
 import logging
 import math
 import secrets
-import socket
 import time
 from contextlib import AsyncExitStack, closing
 
@@ -35,6 +34,7 @@ from leveret.broker.cluster.registry import (
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.collector import uncollected
+from leveret.broker.server.control import accepting, listening
 from leveret.broker.server.listeners import management_address
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
@@ -68,6 +68,8 @@ async def run_node(settings: Settings, stop: asyncio.Event) -> None:
         with naming_the_folder(settings):
             disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
             folder = Folder(settings.data_dir, disk, settings.node_name)
+            control = stack.enter_context(listening(settings.control_socket))
+            await stack.enter_async_context(accepting(control, peer_port.control.accept))
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
             async with folder.saving_committed(stop):
                 await _ClusterNode(settings, registry, peer_port, folder).run(stop)
@@ -82,7 +84,7 @@ class _ClusterNode:
         folder: Folder,
     ) -> None:
         self._settings = settings
-        self._name = settings.node_name or socket.gethostname()
+        self._name = settings.name_of_node()
         self._registry = registry
         self._peer_port = peer_port
         self._folder = folder
@@ -131,7 +133,7 @@ class _ClusterNode:
 
     async def _read_view(self) -> View:
         view = await self._registry.view()
-        self._leader = view.leader
+        self._leader = self._peer_port.control.leader = view.leader
         self._is_in_sync = view.state is not None and self._me in view.state.in_sync
         return view
 
@@ -282,9 +284,11 @@ class _ClusterNode:
                 await cancel(renewing)
                 runtime, leadership = server.runtime, self._peer_port.leadership
                 assert leadership is not None
+                self._peer_port.control.api = server.api
                 reason = await first_of(
                     runtime, leadership.run(), _stopped(stop), _stopped(runtime.failed)
                 )
+                self._peer_port.control.api = None
                 runtime.stop_serving()
                 if reason is None and runtime.failure is None:
                     await Waking(runtime, leadership.let_followers_finish())
@@ -298,6 +302,7 @@ class _ClusterNode:
             await self._resign(lease)
 
     async def _resign(self, lease: Lease) -> None:
+        self._peer_port.control.api = None
         leadership, self._peer_port.leadership, self._leader = (
             self._peer_port.leadership,
             None,

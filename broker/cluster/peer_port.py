@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from urllib.parse import urlsplit
 
 from leveret.broker.cluster import wire
+from leveret.broker.cluster.control import ControlRouter
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.acceptor import Acceptor
@@ -36,6 +37,7 @@ class PeerPort:
     def __init__(self, settings: Settings) -> None:
         assert settings.cluster_secret
         self.leadership: Leadership | None = None
+        self.control = ControlRouter(self.dial)
         is_local = all(_is_local(urlsplit(url).hostname) for url in settings.etcd_urls())
         self.host = settings.advertise or ("127.0.0.1" if is_local else socket.gethostname())
         self.is_local = _is_local(self.host)
@@ -91,9 +93,12 @@ class PeerPort:
                 async with asyncio.timeout(_HANDSHAKE_S):
                     await peer.authenticate(self._key, as_leader=True)
                     hello = await peer.receive()
+                self._acceptor.release(writer.transport)
+                if isinstance(hello, wire.Control):
+                    await self.control.serve(peer)
+                    return
                 if not isinstance(hello, wire.Hello):
                     raise PeerError(f"it sent {type(hello).__name__} out of turn")
-                self._acceptor.release(writer.transport)
                 name = printable(hello.name)
                 if leadership := self.leadership:
                     self._last_refusal = ""

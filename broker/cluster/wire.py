@@ -93,7 +93,13 @@ class Ping(_Message):
     committed: int
 
 
-PeerMessage = Challenge | Proof | Hello | Ack | Resume | Records | Snapshot | Piece | Ping
+class Control(_Message):
+    """Bytes of a control socket's client, or for it. An empty one begins them, and ends them."""
+
+    data: bytes = b""
+
+
+PeerMessage = Challenge | Proof | Hello | Ack | Resume | Records | Snapshot | Piece | Ping | Control
 _DECODER: msgspec.msgpack.Decoder[PeerMessage] = msgspec.msgpack.Decoder(PeerMessage)
 
 

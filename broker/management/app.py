@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
 from aiohttp import web
@@ -31,7 +31,7 @@ from leveret.broker.management.api import (
 )
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.context import Context
-from leveret.broker.management.http.dispatch import dispatch, middleware
+from leveret.broker.management.http.dispatch import dispatch, dispatch_for_owner, middleware
 from leveret.broker.management.http.routes import ApiRoute
 from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
@@ -64,6 +64,17 @@ async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.
     prefix = "" if for_scrapers else context.server.settings.path_prefix()
     async with serving(app, prefix) as protocol:
         yield protocol
+
+
+def running_for_owner(context: Context) -> AbstractAsyncContextManager[web.Server]:
+    """Gives the protocol factory for the control socket."""
+    app = web.Application(middlewares=[middleware(context.server.runtime)])
+    app.add_routes(
+        web.route(route.method, path, partial(dispatch_for_owner, context, route))
+        for route in ROUTES
+        for path in _spellings(route.path)
+    )
+    return serving(app)
 
 
 def _spellings(path: str) -> tuple[str, str]:

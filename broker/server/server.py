@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.client_protocol import client_protocol, room_for_sockets
+from leveret.broker.server.control import Accept
 from leveret.broker.server.listeners import BoundListener
 from leveret.broker.server.proxies import Address
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
@@ -41,6 +42,8 @@ class Server(NamedTuple):
     listeners: list[BoundListener]
     members: Members | None
     """None unless this is a cluster's leader."""
+    api: Accept | None = None
+    """For clients of the control socket, once the API is up."""
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """Every setting, once. The command's flags, variables and file keys are all derived from here."""
 
 import re
+import socket
 from collections.abc import Mapping
 from decimal import Decimal
 from difflib import get_close_matches
@@ -85,6 +86,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     port: Annotated[int, _about("The AMQP port; 0 picks a free one.", ge=0, le=65535)] = 5672
     data_dir: Annotated[Path | None, _about("The folder that holds the broker's data.")] = None
     in_memory: Annotated[bool, _about("Keep nothing on disk.")] = False
+    control_socket: Annotated[
+        Path | None, _about("The socket for rabbitmqctl. Unset, it is in the data folder.")
+    ] = None
     proxy_from: Annotated[
         str, _about("Addresses or networks that must send a PROXY header, separated by commas.")
     ] = ""
@@ -270,6 +274,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def path_prefix(self) -> str:
         """Empty, or with a slash at its start and none at its end."""
         return f"/{self.management_path_prefix.strip('/')}".rstrip("/")
+
+    def name_of_node(self) -> str:
+        host = socket.gethostname()
+        return self.node_name or (host if self.etcd else f"leveret@{host}")
 
     def etcd_urls(self) -> list[str]:
         return [url.strip().rstrip("/") for url in (self.etcd or "").split(",")]

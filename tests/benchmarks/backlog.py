@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 import click
 
@@ -124,8 +125,8 @@ def _disk_mb(daemon):
 
 def _forget_cached_files(daemon):
     """Make reads come from the disk, as they would for a backlog larger than memory."""
-    for path in daemon.data_dir.rglob("*"):
-        with suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+    for path in filter(Path.is_file, daemon.data_dir.rglob("*")):
+        with suppress(FileNotFoundError), path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 

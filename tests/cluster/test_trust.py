@@ -69,7 +69,8 @@ def test_a_node_with_the_wrong_secret_gets_nothing(cluster):
     stranger = cluster.add()
     stranger.env["LEVERET_CLUSTER_SECRET"] = "not the secret of this cluster"
     assert_kept_out(cluster, stranger.start(), "secret is not the same")
-    assert not any(b"for members only" in file.read_bytes() for file in stranger.data_dir.iterdir())
+    files = [path for path in stranger.data_dir.iterdir() if not path.is_socket()]
+    assert not any(b"for members only" in file.read_bytes() for file in files)
 
 
 @pytest.mark.parametrize("tls", [False, True])

@@ -29,7 +29,7 @@ FIXTURE = Path(__file__).parent / "fixtures/format-1"
 
 
 def files_in(folder):
-    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.is_socket()}
 
 
 FILES = files_in(FIXTURE)

@@ -106,7 +106,8 @@ class Node(Daemon):
         if must_pause:
             self.pause()
             os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
-        shutil.copytree(self.data_dir, self.home / "backup")
+        sockets = shutil.ignore_patterns("*.sock")
+        shutil.copytree(self.data_dir, self.home / "backup", ignore=sockets)
         if must_pause:
             self.resume()
 

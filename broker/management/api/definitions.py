@@ -64,7 +64,10 @@ async def preview_import(call: Call) -> object:
 async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
     vhost = call.vhost().name if "vhost" in call.path else None
     definitions = [each async for each in paced(parse(call.data, "definitions", vhost))]
-    job = Import(call.node, definitions, call.user.name, protection.check_user_change)
+    if call.is_owner:
+        job = Import(call.node, definitions)
+    else:
+        job = Import(call.node, definitions, call.user.name, protection.check_user_change)
     return job, [outcome async for outcome in paced(job.rehearse()) if outcome is not None]
 
 

@@ -80,7 +80,7 @@ async def put_user(call: Call) -> object:
     if existing is None and password_hash is None:
         raise bad_request("a new user needs a password or a password_hash, which may be empty")
     tags = existing.tags if existing and given.tags is None else split_tags(given.tags or "")
-    if existing is not None:
+    if existing is not None and not call.is_owner:
         protection.check_user_change(call.node, existing, tags, password_hash, algorithm)
     admin.put_user(call.node, call.path["user"], tags, password_hash, algorithm)
     return stored(is_new=existing is None)
@@ -103,7 +103,8 @@ async def preview_deletion(call: Call) -> object:
 @routes.post("/api/users/bulk-delete", Level.ADMINISTRATOR)
 async def delete_users(call: Call) -> None:
     users = {call.node.users[name] for name in call.node.users.keys() & call.body(_Names).users}
-    protection.check_user_deletion(call.node, users)
+    if not call.is_owner:
+        protection.check_user_deletion(call.node, users)
     for user in users:
         admin.delete_user(call.node, user.name)
 
@@ -221,7 +222,8 @@ def _current_access(call: Call, permissions: Callable[[Call], Iterator[Json]]) -
 def _loss_of_user(call: Call) -> Loss:
     """Refuses if the user may not be deleted."""
     user = _user(call)
-    protection.check_user_deletion(call.node, {user})
+    if not call.is_owner:
+        protection.check_user_deletion(call.node, {user})
     connections = call.runtime.hub.connections
     sessions = {
         each.session for each in connections if each.session and each in call.node.clients.of(user)

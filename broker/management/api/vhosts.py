@@ -65,7 +65,7 @@ async def put_vhost(call: Call) -> object:
         tags=None if given.tags is None else split_tags(given.tags),
         default_queue_type=None if kind in ("", "undefined") else kind,
     )
-    if is_new:
+    if is_new and not call.is_owner:
         admin.set_permissions(
             call.node, call.user.name, name, configure=".*", write=".*", read=".*"
         )

@@ -14,6 +14,7 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.owner import OWNER
 from leveret.broker.management.http.replies import CHANGES, bad_request, not_found_to_change
 from leveret.broker.management.http.routes import Level
 from leveret.protocol.content.strings import short_string
@@ -34,6 +35,7 @@ class Call:
         self.context = context
         self.request = request
         self.user = user
+        self.is_owner = user.name == OWNER
         self.data = data
         self.path = request.match_info
         self.runtime = context.server.runtime
@@ -41,8 +43,9 @@ class Call:
         self._session: Session | None = None
 
     def local_path(self) -> str:
-        """The request's path, after any prefix."""
-        return self.request.path.removeprefix(self.context.server.settings.path_prefix())
+        """The request's path, after any prefix. The control socket has none."""
+        prefix = "" if self.is_owner else self.context.server.settings.path_prefix()
+        return self.request.path.removeprefix(prefix)
 
     def body(self, kind: type[T]) -> T:
         """The request's JSON, checked. As in RabbitMQ, "true" and "5" pass for true and 5."""
@@ -89,6 +92,9 @@ class Call:
         """For acting in the path's virtual host. Even an administrator needs permissions there."""
         if self._session is None:
             self._session = Session(self.vhost(), self.user)
+            queue = self._session.vhost.queues.get(self.path.get("queue", ""))
+            if self.is_owner and queue is not None and queue.owner is not None:
+                self._session.owner = queue.owner  # It may purge or delete an exclusive queue.
         return self._session
 
     def queue(self) -> Queue:

@@ -13,6 +13,7 @@ from leveret.broker.management.http.acting import Acting
 from leveret.broker.management.http.bodies import await_room
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.owner import OWNER_IN_EVENTS, owner_of
 from leveret.broker.management.http.replies import (
     Refusal,
     bad_request,
@@ -52,17 +53,30 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
         data = await _read(context, request.clone(client_max_size=route.max_body_bytes))
         user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
         guard.authorise(user, route, request.match_info.get("vhost"))
-    call = Call(context, request, user, data)
-    result = await Acting(call.runtime, user.name, route.handler(call))
+    return await _handle(route, Call(context, request, user, data))
+
+
+async def dispatch_for_owner(
+    context: Context, route: ApiRoute, request: web.Request
+) -> web.StreamResponse:
+    """Only the control socket leads here, so there is no login, and no web page to fear."""
+    data = await _read(context, request.clone(client_max_size=route.max_body_bytes))
+    return await _handle(route, Call(context, request, owner_of(context.server.runtime.node), data))
+
+
+async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
+    actor = OWNER_IN_EVENTS if call.is_owner else call.user.name
+    result = await Acting(call.runtime, actor, route.handler(call))
     if route.method != "GET":
         await call.runtime.until(lambda: not call.node.catalog.unsaved)
         await call.runtime.commit(call.node.catalog.position)
         # Changes are worth a line. The POSTs that anyone may send are mostly publishes and gets.
         is_routine = route.method == "POST" and route.level == Level.MANAGEMENT
         level = logging.DEBUG if is_routine else logging.INFO
-        path = printable(request.rel_url.raw_path)
-        host = guard.peer_of(context, request).name
-        log.log(level, "%s: user %r: %s %s", host, user.name, route.method, path)
+        path = printable(call.request.rel_url.raw_path)
+        host = guard.peer_of(call.context, call.request).name
+        caller = "control socket" if call.is_owner else f"{host}: user {call.user.name!r}"
+        log.log(level, "%s: %s %s", caller, route.method, path)
     if isinstance(result, web.StreamResponse):
         return result
     return web.Response(status=204) if result is None else reply(result)

@@ -1,6 +1,5 @@
 """What is known of one running broker, beyond its engine."""
 
-import socket
 import time
 from collections.abc import Iterable
 
@@ -21,12 +20,11 @@ class Monitor:
     def __init__(self, server: Server, links: Links) -> None:
         self.server = server
         self.links = links
-        settings, host = server.settings, socket.gethostname()
-        self.node_name = settings.node_name or (host if settings.etcd else f"leveret@{host}")
+        self.node_name = server.settings.name_of_node()
         self.started_s = time.monotonic()
         self.rates = Rates(server.runtime.hub)
         self.head_timestamps: Remembered = {}
-        self.certificates = read_certificates(settings)
+        self.certificates = read_certificates(server.settings)
         """Read now, as the listeners have just done, since a renewed file is not in use."""
 
     def members(self) -> list[Member]:

@@ -22,7 +22,7 @@ DECLARATIONS = [
     (
         'queue name=q auto_delete=false durable=false arguments={"x-message-ttl":5}',
         "queues/%2F/q",
-        {"durable": False, "arguments": {"x-message-ttl": 5}},
+        {"durable": False, "arguments": {"x-message-ttl": 5, "x-queue-type": "classic"}},
     ),
     ("exchange name=x type=topic --vhost=/", "exchanges/%2F/x", {"type": "topic", "durable": True}),
     (

@@ -31,11 +31,15 @@ RUN groupadd --non-unique --gid 999 leveret \
     && useradd --non-unique --system --uid 999 --gid 999 --home-dir /var/lib/rabbitmq leveret \
     && install --directory /etc/rabbitmq/conf.d \
     && install --directory --owner 999 --group 999 --mode 1777 \
-        /var/lib/rabbitmq /var/lib/rabbitmq/mnesia
+        /var/lib/rabbitmq /var/lib/rabbitmq/mnesia /run/leveret
 COPY --from=build /opt/leveret /opt/leveret
 COPY docker/bin /usr/local/bin
-RUN ln --symbolic /opt/leveret/bin/leveret /usr/local/bin/leveret
+RUN for name in leveret rabbitmqctl rabbitmq-diagnostics; do \
+        ln --symbolic /opt/leveret/bin/leveret /usr/local/bin/$name; \
+    done
 ENV LEVERET_RABBITMQ_DIR=/etc/rabbitmq
+# Not in the data folder: a folder shared from a Mac or Windows host cannot hold a socket.
+ENV LEVERET_CONTROL_SOCKET=/run/leveret/control.sock
 USER 999:999
 VOLUME /var/lib/rabbitmq
 EXPOSE 5671 5672 15672 15692

@@ -1,11 +1,11 @@
-"""`leveret users`, `permissions`, `vhosts` and `connections`."""
+"""`leveret users`, `permissions`, `topic-permissions` and `vhosts`."""
 
 import sys
 
 import click
 
-from leveret.broker.cli.api import IF_PRESENT, Api
-from leveret.broker.cli.changes import delete, destroy
+from leveret.broker.cli.api import IF_PRESENT, Api, ConditionFailed
+from leveret.broker.cli.changes import delete
 from leveret.broker.cli.output import report_done, report_list
 from leveret.broker.cli.remote import remote, yes_option
 
@@ -21,24 +21,37 @@ def users(api: Api) -> None:
     )
 
 
+_password_hash = click.option(
+    "--password-hash", help="In place of a password: its hash, as in definitions, or '' for none."
+)
+
+
+def _secret(password_hash: str | None) -> dict[str, str]:
+    if password_hash is None:
+        return {"password": ask_new_password()}
+    return {"password_hash": password_hash}
+
+
 @users.command("add")
 @click.argument("name")
 @click.option("--tag", "tags", multiple=True, help="Such as management or administrator.")
+@_password_hash
 @remote
-def add_user(api: Api, name: str, tags: tuple[str, ...]) -> None:
+def add_user(api: Api, name: str, tags: tuple[str, ...], password_hash: str | None) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    body = {"password": ask_new_password(), "tags": ",".join(tags)}
+    body = {**_secret(password_hash), "tags": ",".join(tags)}
     if not api.create("users", name, body=body):
-        raise click.ClickException(f"user '{name}' exists; see `leveret users passwd` and `tag`")
+        raise ConditionFailed(f"user '{name}' exists; see `leveret users passwd` and `tag`")
     report_done(f"Added user '{name}'. Let it into a virtual host with `leveret permissions set`.")
 
 
 @users.command("passwd")
 @click.argument("name")
+@_password_hash
 @remote
-def change_password(api: Api, name: str) -> None:
+def change_password(api: Api, name: str, password_hash: str | None) -> None:
     """Change a password. It is asked for, or read from standard input."""
-    api.put("users", name, body={"password": ask_new_password()}, headers=IF_PRESENT)
+    api.put("users", name, body=_secret(password_hash), headers=IF_PRESENT)
     report_done(f"Changed the password of '{name}'.")
 
 
@@ -103,6 +116,39 @@ def delete_permissions(api: Api, name: str) -> None:
     report_done(f"Deleted the permissions of '{name}' in '{api.vhost}'.")
 
 
+@click.group("topic-permissions", invoke_without_command=True)
+@remote
+def topic_permissions(api: Api) -> None:
+    """List the permissions for routing keys of topic exchanges, or set or delete a user's."""
+    report_list(
+        api.filtered("topic-permissions"),
+        {field: field for field in ("vhost", "user", "exchange", "write", "read")},
+        empty="No topic permissions, so every routing key is allowed.",
+    )
+
+
+@topic_permissions.command("set")
+@click.argument("name", metavar="USER")
+@click.argument("exchange")
+@click.argument("write")
+@click.argument("read")
+@remote
+def set_topic_permissions(api: Api, name: str, **fields: str) -> None:
+    """Say by two patterns which routing keys a user may publish with, and bind with."""
+    api.put("topic-permissions", api.vhost, name, body=fields)
+    report_done(f"Set the permissions of '{name}' for the topics of '{fields['exchange']}'.")
+
+
+@topic_permissions.command("delete")
+@click.argument("name", metavar="USER")
+@click.argument("exchange", required=False)
+@remote
+def delete_topic_permissions(api: Api, name: str, exchange: str | None) -> None:
+    """Allow a user every routing key, of one exchange or of all."""
+    api.delete("topic-permissions", api.vhost, name, *([] if exchange is None else [exchange]))
+    report_done(f"Deleted the topic permissions of '{name}' in '{api.vhost}'.")
+
+
 @click.group(invoke_without_command=True)
 @remote
 def vhosts(api: Api) -> None:
@@ -121,18 +167,24 @@ def vhosts(api: Api) -> None:
 
 
 _description = click.option("--description", help="What it is for.")
+_tags = click.option("--tags", help="Separated by commas.")
 _default_queue_type = click.option(
     "--default-queue-type", help="The type of durable queues that do not name one."
 )
 
 
-def _given(fields: dict[str, str | None]) -> dict[str, str]:
-    return {key: value for key, value in fields.items() if value is not None}
+def _given(fields: dict[str, str | None]) -> dict[str, object]:
+    return {
+        key: [tag.strip() for tag in value.split(",") if tag.strip()] if key == "tags" else value
+        for key, value in fields.items()
+        if value is not None
+    }
 
 
 @vhosts.command("add")
 @click.argument("name")
 @_description
+@_tags
 @_default_queue_type
 @remote
 def add_vhost(api: Api, name: str, **fields: str | None) -> None:
@@ -142,12 +194,13 @@ def add_vhost(api: Api, name: str, **fields: str | None) -> None:
     elif _given(fields).items() <= api.get("vhosts", name).items():
         report_done(f"Virtual host '{name}' exists already.")
     else:
-        raise click.ClickException(f"virtual host '{name}' exists; see `leveret vhosts change`")
+        raise ConditionFailed(f"virtual host '{name}' exists; see `leveret vhosts change`")
 
 
 @vhosts.command("change")
 @click.argument("name")
 @_description
+@_tags
 @_default_queue_type
 @remote
 def change_vhost(api: Api, name: str, **fields: str | None) -> None:
@@ -181,30 +234,3 @@ def unprotect_vhost(api: Api, name: str) -> None:
 def delete_vhost(api: Api, name: str, yes: bool) -> None:
     """Delete a virtual host and all that is in it."""
     delete(api, f"virtual host '{name}'", "vhosts", name, yes=yes)
-
-
-@click.group(invoke_without_command=True)
-@remote
-def connections(api: Api) -> None:
-    """List connections, or close one."""
-    report_list(
-        api.filtered("connections"),
-        {
-            **{field: field for field in ("vhost", "name", "user", "state", "channels")},
-            "tls": "ssl",
-            "client": lambda each: (
-                each.get("user_provided_name") or each["client_properties"].get("product")
-            ),
-        },
-        empty="No connections.",
-    )
-
-
-@connections.command("close")
-@click.argument("name")
-@yes_option
-@remote
-def close_connection(api: Api, name: str, yes: bool) -> None:
-    """Close a connection. Its unacknowledged messages are requeued."""
-    action, done = f"close connection '{name}'", f"Closed connection '{name}'."
-    destroy(api, "connections", name, action=action, done=done, yes=yes, is_routine=True)

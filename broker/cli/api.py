@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 import click
 
-from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.content.strings import printable, to_bytes
 
 DEFAULT_URL = "http://localhost:15672"
 DEFAULT_VHOST = "/"
@@ -28,6 +28,14 @@ REPORT = {"Prefer": "return=representation"}
 
 class ConditionFailed(click.ClickException):
     """The broker changed nothing, because things are not as the request required."""
+
+
+class NotFound(click.ClickException):
+    pass
+
+
+class NoAnswer(click.ClickException):
+    pass
 
 
 class Api:
@@ -54,16 +62,15 @@ class Api:
             self.password = _GUEST
         self.chosen_vhost = vhost
         self.vhost = vhost or DEFAULT_VHOST
+        self.timeout_s: float = _TIMEOUT_S
         self._ca_file = ca_file
 
     def get(self, *path: str, **query: object) -> Any:
         return self._request("GET", path, query=query)
 
-    def listing(self, collection: str) -> Any:
+    def listing(self, collection: str, **query: object) -> Any:
         """Those of the chosen virtual host, or else of all."""
-        return (
-            self.get(collection, self.chosen_vhost) if self.chosen_vhost else self.get(collection)
-        )
+        return self.get(collection, *filter(None, [self.chosen_vhost]), **query)
 
     def filtered(self, collection: str) -> list[Any]:
         """The same, for a collection that the broker does not list by virtual host."""
@@ -117,6 +124,8 @@ class Api:
             )
         if status == HTTPStatus.PRECONDITION_FAILED:
             raise ConditionFailed(_reason(status, content))
+        if status == HTTPStatus.NOT_FOUND:
+            raise NotFound(_reason(status, content))
         if status >= HTTPStatus.MULTIPLE_CHOICES:
             raise click.ClickException(_reason(status, content))
         try:
@@ -129,9 +138,10 @@ class Api:
     ) -> tuple[int, bytes]:
         login = b64encode(to_bytes(f"{self.user}:{self.password}")).decode()
         headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+        encoded = {name: to_bytes(printable(value)) for name, value in (more or {}).items()}
         try:
             with closing(self._connect()) as connection:
-                connection.request(method, target, body, {**headers, **(more or {})})
+                connection.request(method, target, body, {**headers, **encoded})
                 response = connection.getresponse()
                 return response.status, response.read()
         except ssl.SSLCertVerificationError as error:
@@ -142,20 +152,23 @@ class Api:
         except (HTTPException, ssl.SSLError, ConnectionResetError):
             raise self._not_the_api() from None
         except OSError as error:
-            raise click.ClickException(
-                f"no broker answers at {self.address} ({error.strerror or error}); "
-                + self.absence_advice
-            ) from None
+            raise self._no_answer(error) from error
 
     def _connect(self) -> HTTPConnection:
         host = self._url.netloc.rpartition("@")[2]
         if self._url.scheme == "http":
-            return HTTPConnection(host, timeout=_TIMEOUT_S)
+            return HTTPConnection(host, timeout=self.timeout_s)
         try:
             context = ssl.create_default_context(cafile=self._ca_file)
         except OSError as error:
             raise click.ClickException(f"cannot use {self._ca_file}: {error.strerror}") from None
-        return HTTPSConnection(host, timeout=_TIMEOUT_S, context=context)
+        return HTTPSConnection(host, timeout=self.timeout_s, context=context)
+
+    def _no_answer(self, error: OSError) -> click.ClickException:
+        return NoAnswer(
+            f"no broker answers at {self.address} ({error.strerror or error}); "
+            + self.absence_advice
+        )
 
     def _not_the_api(self) -> click.ClickException:
         return click.ClickException(

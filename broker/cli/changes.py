@@ -1,22 +1,31 @@
 """Saying what a change will cost before it is made, as the broker previews it."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from leveret.broker.cli.api import REPORT, Api, ConditionFailed
+from leveret.broker.cli.api import REPORT, Api, ConditionFailed, Headers
 from leveret.broker.cli.output import report, warn
 from leveret.broker.cli.remote import confirm
 
 
 def destroy(
-    api: Api, *path: str, action: str, done: str, yes: bool, is_routine: bool = False
+    api: Api,
+    *path: str,
+    action: str,
+    done: str,
+    yes: bool,
+    is_routine: bool = False,
+    headers: Headers = None,
+    only: Iterable[str] = (),
 ) -> None:
     """Delete what is at `path`, and report what went. If the user is asked, no more messages go
     than they were told of.
 
     A routine deletion needs no --yes in a script, and asks only if there is something to lose.
+    `only` names conditions for the broker to check, such as "if-empty".
     """
     preview = api.get(*path, "preview")
     is_harmless = is_routine and not (preview["messages"] or preview["warnings"])
@@ -24,8 +33,9 @@ def destroy(
     _show_warnings(preview)
     confirm(f"{action}, which destroys {preview['summary']}", yes=not asks)
     limit = {"if-at-most": preview["messages"]} if asks else {}
+    query = limit | dict.fromkeys(only, "true")
     try:
-        loss = api.delete(*path, headers=REPORT, **limit)
+        loss = api.delete(*path, headers={**REPORT, **(headers or {})}, **query)
     except ConditionFailed as error:
         advice = "; try again, or add --yes to destroy whatever is there" if asks else ""
         raise click.ClickException(error.message + advice) from None

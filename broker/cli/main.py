@@ -3,26 +3,32 @@
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import click
 
 from leveret.broker import __version__
 
 COMMANDS = {
-    "access": ("connections", "permissions", "users", "vhosts"),
+    "access": ("permissions", "topic-permissions", "users", "vhosts"),
+    "clients": ("channels", "connections", "consumers"),
     "data": ("data",),
     "definitions": ("definitions",),
     "links": ("federation", "shovels"),
     "messages": ("browse", "publish"),
     "migrate": ("migrate",),
     "moves": ("jobs", "move", "replay"),
+    "parameters": ("global-parameters", "limits", "parameters"),
     "ping": ("ping",),
+    "rabbitmqctl.main": ("rabbitmqctl",),
     "routes": ("explain", "unroutable"),
     "serve": ("serve",),
     "status": ("status",),
     "topology": ("bindings", "exchanges", "policies", "queues"),
 }
 """By the module of this package that defines them."""
+_ALIASES = ("rabbitmqctl", "rabbitmq-diagnostics")
+"""A link of such a name, to this program, runs `leveret rabbitmqctl`."""
 
 
 class LazyGroup(click.Group):
@@ -34,7 +40,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for module, names in COMMANDS.items():
             if cmd_name in names:
-                command: click.Command = getattr(import_module(f".{module}", __package__), cmd_name)
+                defined = import_module(f".{module}", __package__)
+                command: click.Command = getattr(defined, cmd_name.replace("-", "_"))
                 return command
         return None
 
@@ -64,6 +71,8 @@ def main() -> None:
     """Run the command. Whatever the user can put right is reported in one line."""
     if sys.argv[1:2] == ["serve"]:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # Until `serve` can answer it.
+    if Path(sys.argv[0]).name in _ALIASES:
+        sys.argv.insert(1, "rabbitmqctl")
     from leveret.broker.server.settings import SettingsError
     from leveret.storage.errors import StorageError
 

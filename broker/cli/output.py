@@ -10,6 +10,8 @@ from wcwidth import wcswidth
 from leveret.protocol.content.strings import printable
 
 JSON_FLAG = "leveret.json"
+CAPTURE = "leveret.capture"
+"""A list in the context, which takes what would be printed, for a command that runs another."""
 
 Columns = Mapping[str, str | Callable[[Any], object]]
 """By heading: the name of a field, or a function of the item."""
@@ -21,7 +23,9 @@ def wants_json() -> bool:
 
 def report(data: object, lines: Iterable[str]) -> None:
     """Print the data under --json, and otherwise the lines."""
-    if wants_json():
+    if (captured := click.get_current_context().meta.get(CAPTURE)) is not None:
+        captured.append(data)
+    elif wants_json():
         click.echo(json.dumps(data, indent=2))
     else:
         for line in lines:

@@ -38,7 +38,13 @@ _HANG_UPS = ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroR
 def ping(config: Path | None, timeout: float, wait: bool, alarms: bool, **flags: object) -> None:
     """Exit with 0 if the broker that these settings describe is serving, or is a follower."""
     logging.disable(logging.WARNING)  # Remarks on the settings are in the broker's own log.
-    settings = gather(flags, os.environ, config)
+    click.echo(check_broker(gather(flags, os.environ, config), timeout, wait=wait, alarms=alarms))
+
+
+def check_broker(
+    settings: Settings, timeout: float, *, wait: bool = False, alarms: bool = False
+) -> str:
+    """Says that it is well, or raises ClickException."""
     listener = client_listener(settings)
     address = reachable_host(listener.addresses(settings)), getattr(settings, listener.port_setting)
     place = format_address(address)
@@ -49,8 +55,7 @@ def ping(config: Path | None, timeout: float, wait: bool, alarms: bool, **flags:
             break
         except (OSError, AmqpError) as error:
             if settings.etcd and isinstance(error, _HANG_UPS):
-                click.echo(f"Ping succeeded: {place} turns clients away, as a follower does")
-                return
+                return f"Ping succeeded: {place} turns clients away, as a follower does"
             if not wait or time.monotonic() > deadline:
                 raise click.ClickException(f"no broker answers on {place}: {error}") from None
             time.sleep(_RETRY_S)
@@ -58,7 +63,7 @@ def ping(config: Path | None, timeout: float, wait: bool, alarms: bool, **flags:
         raise click.ClickException(f"cannot see alarms on {place}, which needs a certificate")
     if alarms and properties and "alarm" in properties:
         raise click.ClickException(f"the broker on {place} is {properties['alarm']}")
-    click.echo(f"Ping succeeded: {place}")
+    return f"Ping succeeded: {place}"
 
 
 def _greet(

@@ -16,10 +16,13 @@ from click.core import ParameterSource
 
 from leveret.broker.cli.api import DEFAULT_URL, Api
 from leveret.broker.cli.configuration import CLIENT_VARIABLES
-from leveret.broker.cli.output import JSON_FLAG
+from leveret.broker.cli.local import LocalApi
+from leveret.broker.cli.output import CAPTURE, JSON_FLAG
 from leveret.protocol.content.strings import printable
 
 _CONNECTION = "leveret.connection"
+_NAMES_URL = "leveret.names_url"
+_API = "leveret.api"
 _OPTIONS: dict[str, dict[str, Any]] = {
     "url": {"help": f"The management port.  [default: {DEFAULT_URL}]"},
     "user": {"help": "Who to log in as.  [default: guest]"},
@@ -36,11 +39,20 @@ def remote(command: Callable[..., None]) -> Callable[..., None]:
     def run(**parameters: object) -> None:
         context = click.get_current_context()
         if context.invoked_subcommand is None:
-            command(_log_in(context.meta.get(_CONNECTION, {})), **parameters)
+            api = context.meta.get(_API) or _log_in(context.meta.get(_CONNECTION, {}))
+            command(api, **parameters)
 
     decorated: Callable[..., None] = click.option(
         "--json", is_flag=True, expose_value=False, callback=_note_json, help="Print JSON."
     )(run)
+    decorated = click.option(
+        "--local",
+        is_flag=True,
+        default=None,
+        expose_value=False,
+        callback=_note_connection,
+        help="Use this machine's broker by its control socket, with no login.",
+    )(decorated)
     for name, settings in reversed(_OPTIONS.items()):
         decorated = click.option(
             "--" + name.replace("_", "-"),
@@ -53,11 +65,24 @@ def remote(command: Callable[..., None]) -> Callable[..., None]:
     return decorated
 
 
+def run_command(api: Api, command: click.Command, /, **parameters: object) -> Any:
+    """Run one of these commands, and return what it would print under --json."""
+    context = click.get_current_context()
+    captured: list[object] = []
+    context.meta.update({_API: api, CAPTURE: captured})
+    context.invoke(command, **parameters)
+    return captured[0] if captured else None
+
+
 def _note_connection(context: click.Context, option: click.Parameter, value: object) -> None:
     """An option may stand before or after a sub-command, and beats a variable in either place."""
     name, noted = str(option.name), context.meta.setdefault(_CONNECTION, {})
     if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
         noted[name] = value
+        if name == "url":
+            context.meta[_NAMES_URL] = True
+        if noted.get("local") and _NAMES_URL in context.meta:
+            raise click.UsageError("--local and --url exclude each other")
     elif value is not None:
         noted.setdefault(name, value)
 
@@ -67,6 +92,8 @@ def _note_json(context: click.Context, _: click.Parameter, value: bool) -> None:
 
 
 def _log_in(options: dict[str, Any]) -> Api:
+    if options.get("local"):
+        return LocalApi(options.get("vhost"))
     api = Api(**options)
     if not api.password:
         if not sys.stdin.isatty():
@@ -103,12 +130,21 @@ def split_pair(pair: str) -> tuple[str, str]:
     return name, value
 
 
+def parse_json(text: str) -> Any:
+    """Raises ValueError."""
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON: {error}") from None
+    return value
+
+
 def parse_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
     table = {}
     for name, value in map(split_pair, pairs):
         try:
-            table[name] = json.loads(value)
-            json.dumps(table[name], allow_nan=False)
+            table[name] = parse_json(value)
         except ValueError:
             table[name] = value
     return table

@@ -21,9 +21,16 @@ def _flags(item: Any) -> list[str]:
 
 
 @click.group(invoke_without_command=True)
+@click.option(
+    "--field", "fields", multiple=True, help="List only this field of the API. Repeatable."
+)
 @remote
-def queues(api: Api) -> None:
+def queues(api: Api, fields: tuple[str, ...]) -> None:
     """List queues, or add, purge or delete one."""
+    if fields:
+        listed = api.listing("queues", columns=",".join(fields))
+        report_list(listed, {field: field for field in fields}, empty="No queues.")
+        return
     listed = api.listing("queues")
     report_list(
         listed,
@@ -79,11 +86,15 @@ def purge_queue(api: Api, name: str, yes: bool) -> None:
 
 @queues.command("delete")
 @click.argument("name")
+@click.option("--if-empty", is_flag=True, help="Fail if it has ready messages.")
+@click.option("--if-unused", is_flag=True, help="Fail if it has consumers.")
 @yes_option
 @remote
-def delete_queue(api: Api, name: str, yes: bool) -> None:
+def delete_queue(api: Api, name: str, yes: bool, **conditions: bool) -> None:
     """Delete a queue and its messages."""
-    delete(api, f"queue '{name}'", "queues", api.vhost, name, yes=yes)
+    path, subject = ("queues", api.vhost, name), f"queue '{name}'"
+    only = [condition.replace("_", "-") for condition, is_set in conditions.items() if is_set]
+    destroy(api, *path, action=f"delete {subject}", done=f"Deleted {subject}.", yes=yes, only=only)
 
 
 @click.group(invoke_without_command=True)
@@ -131,11 +142,12 @@ def delete_exchange(api: Api, name: str, yes: bool) -> None:
 
 
 @click.group(invoke_without_command=True)
+@click.option("--implicit", is_flag=True, help="Also list those of the default exchange.")
 @remote
-def bindings(api: Api) -> None:
+def bindings(api: Api, implicit: bool) -> None:
     """List bindings, or add or delete one."""
     report_list(
-        [binding for binding in api.listing("bindings") if binding["source"]],
+        [binding for binding in api.listing("bindings") if implicit or binding["source"]],
         {
             "vhost": "vhost",
             "source": "source",
@@ -189,13 +201,27 @@ def delete_binding(api: Api, key: str, arguments: dict[str, Any], yes: bool, **e
     raise click.ClickException("there is no such binding; `leveret bindings` lists them")
 
 
+_operator = click.option(
+    "--operator", is_flag=True, help="Operator policies, which cap the others."
+)
+
+
+def _policies(operator: bool) -> str:
+    """The option may stand before a sub-command too."""
+    group = click.get_current_context().parent
+    return (
+        "operator-policies" if operator or (group and group.params.get("operator")) else "policies"
+    )
+
+
 @click.group(invoke_without_command=True)
+@_operator
 @remote
-def policies(api: Api) -> None:
+def policies(api: Api, operator: bool) -> None:
     """List policies, or set or delete one."""
     fields = ("vhost", "name", "pattern", "apply-to", "priority", "definition")
     report_list(
-        api.listing("policies"),
+        api.listing(_policies(operator)),
         {field: field for field in fields},
         empty="No policies. Add one with `leveret policies set NAME PATTERN KEY=VALUE`.",
     )
@@ -207,21 +233,26 @@ def policies(api: Api) -> None:
 @definition_argument
 @click.option("--apply-to", default="all", show_default=True, help="queues, exchanges or all.")
 @click.option("--priority", default=0, help="Of the policies that match, the highest applies.")
+@_operator
 @yes_option
 @remote
-def set_policy(api: Api, name: str, apply_to: str, yes: bool, **fields: object) -> None:
+def set_policy(
+    api: Api, name: str, apply_to: str, operator: bool, yes: bool, **fields: object
+) -> None:
     """Add or replace a policy, such as: ttl '^logs' message-ttl=60000"""
-    path, body = ("policies", api.vhost, name), {"apply-to": apply_to, **fields}
+    path, body = (_policies(operator), api.vhost, name), {"apply-to": apply_to, **fields}
     heed_warnings(api, *path, body=body, action=f"set policy '{name}'", yes=yes)
     report_done(f"{api.set(*path, body=body)} policy '{name}'.")
 
 
 @policies.command("delete")
 @click.argument("name")
+@_operator
 @yes_option
 @remote
-def delete_policy(api: Api, name: str, yes: bool) -> None:
+def delete_policy(api: Api, name: str, operator: bool, yes: bool) -> None:
     """Delete a policy."""
-    heed_warnings(api, "policies", api.vhost, name, action=f"delete policy '{name}'", yes=yes)
-    api.delete("policies", api.vhost, name)
+    path = _policies(operator), api.vhost, name
+    heed_warnings(api, *path, action=f"delete policy '{name}'", yes=yes)
+    api.delete(*path)
     report_done(f"Deleted policy '{name}'.")

@@ -18,12 +18,12 @@ class Outcome(NamedTuple):
 class Shell:
     """Runs `leveret` in this process, which spares each command an interpreter's start."""
 
-    def __init__(self, monkeypatch, capsys):
-        self._monkeypatch, self._capsys = monkeypatch, capsys
+    def __init__(self, monkeypatch, capsys, program="leveret"):
+        self._monkeypatch, self._capsys, self._program = monkeypatch, capsys, program
 
     def run(self, *words, stdin=b""):
         self._capsys.readouterr()
-        self._monkeypatch.setattr(sys, "argv", ["leveret", *map(str, words)])
+        self._monkeypatch.setattr(sys, "argv", [self._program, *map(str, words)])
         self._monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         with pytest.raises(SystemExit) as ending:
             main()
@@ -63,3 +63,12 @@ def leveret(request, shell, monkeypatch):
     broker = request.getfixturevalue("daemon" if "daemon" in request.fixturenames else "embedded")
     monkeypatch.setenv("LEVERET_URL", broker.management_url)
     return shell
+
+
+@pytest.fixture
+def rabbitmqctl(request, shell, monkeypatch, capsys):
+    """Aimed at the test's `daemon` if it has one, and otherwise at an empty folder."""
+    has_daemon = "daemon" in request.fixturenames
+    aim = request.getfixturevalue("daemon" if has_daemon else "tmp_path")
+    monkeypatch.setenv("LEVERET_DATA_DIR", str(aim.data_dir if has_daemon else aim))
+    return Shell(monkeypatch, capsys, "rabbitmqctl")

@@ -1,6 +1,7 @@
 """`leveret ping`, and the image's stand-ins for RabbitMQ's commands, which call it."""
 
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -16,7 +17,9 @@ STAND_INS = Path(__file__).parents[2] / "docker/bin"
 
 def run(command, port=0, **variables):
     path = os.pathsep.join([str(LEVERET.parent), str(STAND_INS), os.environ["PATH"]])
-    env = {"PATH": path, "LEVERET_PORT": str(port), **variables}
+    env = {"PATH": path, "LEVERET_PORT": str(port), "LEVERET_IN_MEMORY": "true", **variables}
+    # In the image these two are links to `leveret`.
+    command = re.sub("^(rabbitmqctl|rabbitmq-diagnostics)", "leveret rabbitmqctl", command)
     return subprocess.run(
         command.split(), env=env, capture_output=True, text=True, timeout=TIMEOUT, check=False
     )
@@ -28,6 +31,8 @@ def run(command, port=0, **variables):
         "rabbitmq-diagnostics -q ping",
         "rabbitmq-diagnostics -n rabbit@host check_port_connectivity",
         "rabbitmq-diagnostics check_local_alarms",
+        "rabbitmqctl status",
+        "rabbitmqctl wait /no/such.pid -t 1",
         "rabbitmqctl await_startup --timeout 1",
     ],
 )
@@ -36,7 +41,7 @@ def test_checks_pass_only_while_the_broker_runs(daemon, command):
     daemon.stop()
     assert "WARNING" not in daemon.log
     failed = run(command, daemon.port)
-    assert failed.returncode == 1
+    assert failed.returncode == 69
     assert f"no broker answers on localhost:{daemon.port}" in failed.stderr
 
 
@@ -50,7 +55,7 @@ def test_an_alarm_fails_only_the_alarm_check(make_daemon):
     eventually(lambda: "Disk alarm set" in daemon.log, "the alarm")
     assert run("rabbitmq-diagnostics ping", daemon.port).returncode == 0
     failed = run("rabbitmq-diagnostics check_local_alarms", daemon.port)
-    assert failed.returncode == 1
+    assert failed.returncode == 69
     assert "low on disk" in failed.stderr
 
 
@@ -66,7 +71,7 @@ def test_ping_finds_a_broker_that_speaks_only_tls(make_daemon, tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "rabbitmqctl add_user ping secret",
+        "rabbitmqctl join_cluster ping",
         "rabbitmq-plugins enable rabbitmq_management rabbitmq_mqtt",
         "rabbitmq-plugins disable rabbitmq_management",
     ],

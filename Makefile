@@ -8,6 +8,7 @@ CLIENTS := build/clients
 TOOLS := $(CURDIR)/build/tools
 # Outside the tree, so that every checkout shares it. tests/support/rabbitmq.py looks here.
 RABBITMQ := $(HOME)/.cache/rabbitmq-4.2
+COMPOSE := $(HOME)/.cache/docker-compose
 FOLDERS := broker protocol storage
 # Folders are listed too, so that deleting a module counts as a change.
 SOURCES := $(shell find $(FOLDERS) -name __pycache__ -prune -o -print)
@@ -86,7 +87,8 @@ test-windows: $(VENV)/.installed ## Test the embedded broker on Python for Windo
 test-tools: compiled $(TOOLS)/rabbit-hole $(addprefix $(TOOLS)/bin/,rabbitmqadmin telegraf keda) ## Run rabbit-hole's suite, rabbitmqadmin 2, Telegraf and KEDA (needs Go and Rust)
 	$(COMPILED)/bin/python $(PYTEST) -m tools -rP tests/tools $(ARGS)
 
-docker-test: $(VENV)/.installed rabbitmq ## Build and run the image (needs podman or docker, a JDK, Maven, etcd)
+docker-test: $(VENV)/.installed rabbitmq $(COMPOSE)/bin/docker-compose ## Build and run the image (needs podman or docker, a JDK, Maven, etcd)
+	$(VENV)/bin/python $(PIP) install --quiet --editable '.[containers]'
 	$(VENV)/bin/python -m pytest -m docker tests/shipping $(ARGS)
 
 test-install: $(VENV)/.installed ## Install the last commit every way, for each Python in PYTHONS
@@ -101,7 +103,7 @@ fuzz: $(VENV)/.installed ## Fuzz the parsers with atheris for ten minutes, or AR
 		-timeout=10 -max_total_time=600 $(ARGS)
 
 clean: ## Remove builds and caches, but keep .venv
-	rm -rf build dist docs/examples/*/target *.egg-info
+	rm -rf build dist docs/examples/*/target tests/shipping/java/target *.egg-info
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find $(FOLDERS) docs tests -name __pycache__ -prune -exec rm -rf {} +
 
@@ -146,6 +148,9 @@ $(TOOLS)/bin/keda: tests/tools/keda.go
 		for file in scaler.go rabbitmq_scaler.go; do \
 			sed 's/^package scalers/package main/' $$module/pkg/scalers/$$file > $(TOOLS)/keda/$$file; \
 		done && go build -C $$module -o $@ $(TOOLS)/keda/*.go
+
+$(COMPOSE)/bin/docker-compose:
+	micromamba create --yes --quiet --prefix $(COMPOSE) --channel conda-forge docker-compose=5.5
 
 build/src/leveret/%:
 	mkdir -p $(@D)

@@ -8,7 +8,7 @@ x-settings: &settings
   LEVERET_CLUSTER_SECRET: ${LEVERET_CLUSTER_SECRET:?choose a secret for the nodes to share}
   # The nodes talk only over this file's own network. Between machines, use cluster_tls_cert.
   LEVERET_CLUSTER_PLAINTEXT: "true"
-  LEVERET_PROXY_FROM: 172.29.72.2
+  LEVERET_PROXY_FROM: 172.29.72.254
   LEVERET_DEFAULT_USER: admin
   LEVERET_DEFAULT_PASS: ${LEVERET_DEFAULT_PASS:?choose a password for the user admin}
 
@@ -28,7 +28,7 @@ services:
       <<: *settings
       LEVERET_NODE_NAME: a
       LEVERET_ADVERTISE: node-a
-    volumes: ["a:/var/lib/rabbitmq"]
+    volumes: ["node-a:/var/lib/rabbitmq"]
 
   node-b:
     <<: *node
@@ -36,7 +36,7 @@ services:
       <<: *settings
       LEVERET_NODE_NAME: b
       LEVERET_ADVERTISE: node-b
-    volumes: ["b:/var/lib/rabbitmq"]
+    volumes: ["node-b:/var/lib/rabbitmq"]
 
   node-c:
     <<: *node
@@ -44,7 +44,7 @@ services:
       <<: *settings
       LEVERET_NODE_NAME: c
       LEVERET_ADVERTISE: node-c
-    volumes: ["c:/var/lib/rabbitmq"]
+    volumes: ["node-c:/var/lib/rabbitmq"]
 
   # One member is enough on one machine. To survive a machine, etcd needs three of them too.
   etcd:
@@ -64,18 +64,18 @@ services:
     volumes: ["./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     networks:
       default:
-        ipv4_address: 172.29.72.2 # The one address that the nodes take PROXY headers from.
+        ipv4_address: 172.29.72.254 # The one address that the nodes take PROXY headers from.
     restart: unless-stopped
 
 networks:
   default:
     ipam:
       config:
-        - subnet: 172.29.72.0/24
-          ip_range: 172.29.72.128/25 # So that no other container is given HAProxy's address.
+        - subnet: 172.29.72.0/24 # The other containers get addresses from its low end.
 
+# Compose would take a name of one letter for a Windows drive.
 volumes:
-  a:
-  b:
-  c:
+  node-a:
+  node-b:
+  node-c:
   etcd:

@@ -9,18 +9,14 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.amqp_client import Connection, eventually
-from support.containers import ROOT, Container, build_image, engine
+from support.cluster import patiently
+from support.containers import ROOT, Container, engine
 from support.daemon import READY
 from support.etcd import Etcd
 from support.ports import free_ports
 from support.rabbitmq import rabbitmqadmin
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
-
-
-@pytest.fixture(scope="session")
-def image(tmp_path_factory):
-    return os.environ.get("IMAGE") or build_image(tmp_path_factory.mktemp("image"))
 
 
 @pytest.fixture
@@ -129,12 +125,31 @@ def test_the_healthcheck_follows_the_broker(create):
     kind, *healthcheck = container.inspect()["Config"]["Healthcheck"]["Test"]
     assert kind == "CMD"
     assert container.exec(*healthcheck).returncode == 1
-    assert container.exec("rabbitmq-diagnostics", "-q", "ping").returncode == 1
+    assert container.exec("rabbitmq-diagnostics", "-q", "ping").returncode == 69
     engine("exec", "--detach", container.id, "rabbitmq-server")
     container.start()
     assert container.exec(*healthcheck).returncode == 0
     assert container.exec("rabbitmq-diagnostics", "-q", "ping").returncode == 0
     engine("kill", container.id)
+
+
+@pytest.mark.parametrize("user", ["999", "0", "4321"])
+def test_a_start_up_script_sets_the_broker_up_and_starts_it_again(create, user):
+    script = """
+        rabbitmq-server -detached
+        rabbitmqctl await_startup
+        rabbitmqctl add_user ann secret
+        rabbitmqctl delete_user guest
+        rabbitmqctl stop
+        exec rabbitmq-server
+    """
+    container = create(f"--user={user}", command=["sh", "-ec", script])
+    engine("start", container.id)
+    patiently(lambda: container.log.count(READY) == 2, "the second start", 120)
+    assert container.exec("rabbitmqctl", "-s", "list_users").stdout == "ann\t[]\n"
+    stranger = engine("exec", "--user=1234", container.id, "rabbitmqctl", "list_users", check=False)
+    assert stranger.returncode == 69
+    assert "only the broker's own user" in stranger.stdout
 
 
 def test_a_mounted_rabbitmq_conf_is_read(create, tmp_path):

@@ -10,13 +10,18 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+
+from support.amqp_client import eventually
 
 ROOT = Path(__file__).parents[2]
 LOCAL_BASE = "localhost/leveret-base"
 
 _DEFAULT_ENGINE = "podman --runtime runc" if shutil.which("podman") else "docker"
 ENGINE = shlex.split(os.environ.get("CONTAINER_ENGINE") or _DEFAULT_ENGINE)
+# podman's defaults are more than a nested container may have.
+_LIMITS = ["nofile=16384:16384", "nproc=4096:4096"]
 
 
 def engine(*words, check=True):
@@ -33,7 +38,7 @@ def engine(*words, check=True):
 
 
 def build_image(scratch):
-    options = ["--build-arg", f"BASE={os.environ.get('BASE') or _local_base(scratch)}"]
+    options = ["--build-arg", f"BASE={base_image(scratch)}"]
     options += ["--build-arg", f"MYPYC_OPT_LEVEL={os.environ.get('MYPYC_OPT_LEVEL', '3')}"]
     if "podman" in ENGINE[0]:
         options += ["--format", "docker"]  # The OCI format has no HEALTHCHECK.
@@ -48,7 +53,9 @@ def build_image(scratch):
     return tag
 
 
-def _local_base(scratch):
+def base_image(scratch):
+    if base := os.environ.get("BASE"):
+        return base
     if engine("image", "inspect", LOCAL_BASE, check=False).returncode != 0:
         archive, apt = scratch / "base.tar", Path("/etc/apt")
         sources = next(apt.glob("sources.list.d/debian.sources"), apt / "sources.list")
@@ -56,6 +63,23 @@ def _local_base(scratch):
         subprocess.run(["mmdebstrap", *contents, "", archive, sources], check=True)
         engine("import", archive, LOCAL_BASE)
     return LOCAL_BASE
+
+
+@contextmanager
+def docker_socket(home):
+    """Gives the DOCKER_HOST of the engine. podman serves one only for the length of the block."""
+    if "podman" not in ENGINE[0]:
+        yield engine("context", "inspect", "--format={{.Endpoints.docker.Host}}").stdout.strip()
+        return
+    path, conf = home / "podman.sock", home / "containers.conf"
+    conf.write_text(f"[containers]\ndefault_ulimits = {json.dumps(_LIMITS)}\n")
+    command = [*ENGINE, "system", "service", "--time=0", f"unix://{path}"]
+    with subprocess.Popen(command, env=os.environ | {"CONTAINERS_CONF": str(conf)}) as service:
+        try:
+            eventually(path.exists, "podman's socket")
+            yield f"unix://{path}"
+        finally:
+            service.terminate()
 
 
 def _pip_setting(name):
@@ -66,8 +90,7 @@ def _pip_setting(name):
 
 class Container:
     def __init__(self, image, *options, command=()):
-        # podman's defaults are more than a nested container may have.
-        limits = ["--ulimit", "nofile=16384:16384", "--ulimit", "nproc=4096:4096"]
+        limits = [f"--ulimit={limit}" for limit in _LIMITS]
         self.id = engine("create", *limits, *options, image, *command).stdout.split()[-1]
 
     def __enter__(self):

@@ -69,10 +69,13 @@ def broker(host):
 
 
 @pytest.fixture(scope="session")
-def amqp_url(tmp_path_factory):
-    """A broker shared between tests: the one that AMQP_URL names, or else a Leveret daemon."""
+def amqp_url(request, tmp_path_factory):
+    """A broker shared between tests: a Leveret daemon, unless AMQP_URL or BROKER names another."""
     if url := os.environ.get("AMQP_URL"):
         yield url
+        return
+    if os.environ.get("BROKER") == "rabbitmq":
+        yield request.getfixturevalue("rabbitmq").url
         return
     with Daemon(tmp_path_factory.mktemp("shared-daemon")) as shared:
         yield shared.start().url

@@ -8,7 +8,7 @@ from pamqp.commands import Basic
 
 from leveret.broker.amqp.subscriptions import Getter, Subscription
 from leveret.broker.amqp.topology import queue_name
-from leveret.broker.engine.arguments.rules import CONSUMER_RULES, check_arguments
+from leveret.broker.engine.arguments.rules import check_consumer_arguments
 from leveret.broker.engine.operations.session import REPLY_TO, random_name
 from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.content.errors import (
@@ -27,6 +27,7 @@ def qos(channel: Channel, method: Basic.Qos) -> None:
     if method.global_:
         deliveries.global_prefetch.set_limits(method.prefetch_count, method.prefetch_size)
     else:
+        deliveries.global_prefetch.set_limits(0, 0)  # As in RabbitMQ.
         deliveries.prefetch_count = method.prefetch_count
         deliveries.prefetch_bytes = method.prefetch_size
         # Celery, on py-amqp, asks for `global` only of a broker named RabbitMQ. Of any other it
@@ -58,7 +59,7 @@ def consume(channel: Channel, method: Basic.Consume) -> None:
 
 def _consumed_queue(channel: Channel, method: Basic.Consume) -> Queue:
     queue = channel.session.queue_to_read(queue_name(channel, method.queue))
-    check_arguments(CONSUMER_RULES, dict(method.arguments), queue.describe())
+    check_consumer_arguments(dict(method.arguments), queue.type.name, queue.describe())
     if not queue.type.allows_global_prefetch and channel.deliveries.global_prefetch.count:
         raise ConnectionFault(
             Reply.NOT_IMPLEMENTED, f"{queue.describe()} does not support global qos"

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, final
 
 from pamqp.commands import Basic
 
+from leveret.broker.engine.queues import expiry
+from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.protocol.content.strings import short_string
@@ -41,6 +43,11 @@ class Getter(ClientConsumer):
         self.polls = True
         self.served = False
         self._channel = channel
+
+    def deliver(self, message: Message, delivery: Delivery | None, *, redelivered: bool) -> None:
+        # Those that had expired behind this one are now at the front, and are not to be counted.
+        expiry.drop_dead(self.queue, self.queue.scheduler.now_ms)
+        super().deliver(message, delivery, redelivered=redelivered)
 
     def write_message(self, message: Message, tag: int, *, redelivered: bool) -> None:
         self.served = True

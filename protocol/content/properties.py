@@ -136,7 +136,8 @@ def has_priority(raw: bytes) -> bool:
 
 
 def _parse_expiration(text: bytes) -> int:
-    if not text.removeprefix(b"+").isdigit() or int(text) > MAX_TTL_MS:
+    digits = text[1:] if text.startswith((b"+", b"-")) else text
+    if not digits.isdigit() or not 0 <= int(text) <= MAX_TTL_MS:
         raise precondition_failed(
             f"invalid expiration '{to_text(text)}': expected milliseconds from 0 to {MAX_TTL_MS}"
         )

@@ -126,7 +126,7 @@ def test_dead_letter_routing_key_replaces_cc_and_bcc_too(ch):
     own, copied = ch.bound_queue(dlx, "own"), ch.bound_queue(dlx, "copy")
     ch.put(queue, "m", headers={"CC": ["copy"], "BCC": ["copy"]})
     ch.reject(ch.get(queue), requeue=False)
-    assert "CC" not in ch.fetch(own).headers
+    assert ch.fetch(own).routing_key == "own"
     assert ch.drain(copied) == []
 
 

@@ -11,7 +11,8 @@ def test_wrong_protocol_header_is_answered_with_the_right_one_then_closed(dial):
     for greeting in (b"AMQP\x00\x00\x09\x07", b"GET / HT"):
         conn = dial()
         conn.write(greeting)
-        assert conn.read_until_eof() == wire.PROTOCOL_HEADER
+        # RabbitMQ 4 offers AMQP 1.0.
+        assert conn.read_until_eof() in (wire.PROTOCOL_HEADER, b"AMQP\x03\x01\x00\x00")
 
 
 def test_start_advertises_version_mechanisms_and_capabilities(dial):

@@ -60,3 +60,13 @@ def test_a_full_global_window_holds_up_a_no_ack_consumer_which_takes_none_of_it(
     ch.assert_quiet(first, second)
     ch.ack(held)
     assert texts(ch.deliveries(3)) == list("bcd")
+
+
+def test_prefetch_for_each_consumer_lifts_the_global_one(ch):
+    queue = filled(ch)
+    ch.qos(1, shared=True)
+    ch.consume(queue)
+    ch.delivery()
+    ch.qos(2)
+    assert texts(ch.deliveries(5)) == list("bcdef")
+    ch.consume(ch.queue({"x-queue-type": "quorum"}, durable=True))

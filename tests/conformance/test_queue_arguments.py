@@ -41,7 +41,7 @@ def test_argument_of_another_queue_type_is_406(ch, arguments):
     ("declared", "added"),
     [
         ({}, {"x-consumer-timeout": 1000}),
-        ({}, {"x-queue-leader-locator": "balanced"}),
+        ({}, {"x-max-age": "nonsense"}),
         ({}, {"x-delivery-limit": 1}),
         (QUORUM, {"x-max-priority": 1}),
         (QUORUM, {"x-queue-mode": "lazy"}),
@@ -52,3 +52,23 @@ def test_redeclare_compares_only_what_defines_a_queue_of_that_type(ch, declared,
     assert ch.queue(declared | added, name=queue, durable=True) == queue
     with ch.fails(406, "inequivalent arg 'x-max-length'"):
         ch.queue(declared | {"x-max-length": 1}, name=queue, durable=True)
+
+
+@pytest.mark.parametrize("value", [True, 1.0, "1", -1])
+def test_redeclare_with_another_kind_of_value_is_inequivalent(ch, value):
+    queue = ch.queue({"x-max-length": 1})
+    with ch.fails(406, "inequivalent arg 'x-max-length'"):
+        ch.queue({"x-max-length": value}, name=queue)
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+@pytest.mark.parametrize("name", ["x-stream-offset", "x-stream-filter"])
+def test_stream_consumer_argument_on_another_queue_type_is_406(ch, kind, name):
+    queue = ch.queue({"x-queue-type": kind}, durable=True)
+    with ch.fails(406, f"invalid arg '{name}'"):
+        ch.consume(queue, {name: "first"})
+
+
+def test_queue_type_of_undefined_names_no_type(ch):
+    queue = ch.queue({"x-queue-type": "undefined"}, durable=True)
+    assert ch.queue(name=queue, durable=True) == queue

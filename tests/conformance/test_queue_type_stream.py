@@ -102,3 +102,20 @@ def test_a_filter_passes_its_values_and_if_asked_the_messages_without_one(conn, 
     assert texts(reader(conn, stream, arguments).deliveries(2)) == ["red", "red"]
     arguments["x-stream-match-unfiltered"] = True
     assert texts(reader(conn, stream, arguments).deliveries(5)) == [*"abc", "red", "red"]
+
+
+@pytest.mark.parametrize("offset", [-1, b"first", "01h"])
+def test_unusual_ways_to_start_at_the_beginning(ch, offset):
+    stream = ch.queue({"x-queue-type": "stream"}, durable=True)
+    ch.put(stream, "a", "b")
+    ch.qos(5)
+    ch.consume(stream, {"x-stream-offset": offset})
+    assert texts(ch.deliveries(2)) == ["a", "b"]
+
+
+def test_exclusive_flag_of_a_consumer_is_ignored(ch):
+    stream = ch.queue({"x-queue-type": "stream"}, durable=True)
+    ch.qos(5)
+    tags = {ch.consume(stream, exclusive=True) for _ in range(2)}
+    ch.put(stream, "m")
+    assert {message.consumer_tag for message in ch.deliveries(2)} == tags

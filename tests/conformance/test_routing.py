@@ -153,3 +153,11 @@ def test_exchange_binding_cycle_gives_each_queue_one_copy(ch):
     queue = ch.bind(ch.bound_queue(one), two)
     ch.publish(one, "", "m")
     assert ch.drain(queue) == ["m"]
+
+
+@pytest.mark.parametrize(("bound", "sent"), [("v", b"v"), (b"w", "w"), (Field("T", 1), 1)])
+def test_headers_match_the_same_value_in_another_type(ch, bound, sent):
+    exchange = ch.exchange("headers")
+    queue = ch.bound_queue(exchange, arguments={"h": bound})
+    ch.publish(exchange, "", "m", headers={"h": sent})
+    assert ch.drain(queue) == ["m"]

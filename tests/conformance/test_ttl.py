@@ -53,3 +53,17 @@ def test_x_expires_deletes_an_idle_queue_but_not_one_with_a_consumer(conn, ch):
     idle = ch.bind(ch.queue({"x-expires": 1000}), witness)
     conn.assert_goes_away("exchange", witness)
     assert (conn.exists("queue", idle), conn.exists("queue", busy)) == (False, True)
+
+
+def test_get_does_not_count_the_expired_messages_behind_the_one_it_takes(ch):
+    queue = ch.queue()
+    ch.put(queue, "first")
+    ch.put(queue, "expired", expiration="0")
+    ch.put(queue, "last")
+    assert ch.get(queue).message_count == 1
+
+
+def test_expiration_of_minus_zero_is_zero(ch):
+    queue, dead = ch.queue_with_dlq()
+    ch.put(queue, "m", expiration="-0")
+    assert ch.fetch(dead).text == "m"

@@ -1,4 +1,4 @@
-"""A message keeps the TTL that its queue had when it came, as on RabbitMQ 3.10.8."""
+"""A message keeps the TTL that its queue had when it came, as on RabbitMQ."""
 
 import json
 from urllib.request import Request, urlopen

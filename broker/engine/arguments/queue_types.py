@@ -61,6 +61,7 @@ QUEUE_TYPES: Final = {
         is_log=True,
         allows_global_prefetch=False,
         allows_local_random=False,
+        allows_exclusive_consumer=False,
     ),
 }
 

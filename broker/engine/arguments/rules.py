@@ -18,6 +18,7 @@ from leveret.protocol.content.tables import Table
 UNSET: Final = -1
 
 _MAX_INTEGER: Final = 2**63 - 1
+_AGE: Final = re.compile(r"0{0,9}[1-9][0-9]{0,9}[YMDhms]")
 _AGE_UNIT_SECONDS: Final = {
     "Y": 365 * 86400,
     "M": 30 * 86400,
@@ -59,7 +60,7 @@ def _is_name(value: object) -> bool:
 
 
 def _is_age(value: object) -> bool:
-    return isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,9}[YMDhms]", value) is not None
+    return isinstance(value, str) and _AGE.fullmatch(value) is not None
 
 
 def age_ms(age: str) -> int:
@@ -76,6 +77,7 @@ NAME: Final = Rule(f"a string of at most {MAX_SHORT_BYTES} bytes", _is_name)
 STRING: Final = Rule("a string", lambda value: isinstance(value, str))
 BOOLEAN: Final = Rule("a boolean", lambda value: isinstance(value, bool))
 _LOCATOR: Final = one_of("client-local", "balanced", "random", "least-leaders", "min-masters")
+_ANYTHING: Final = Rule("anything", lambda _: True)
 
 QUEUE_RULES: Final = {
     "x-queue-type": one_of(CLASSIC, QUORUM, STREAM),
@@ -112,9 +114,15 @@ QUEUE_RULES: Final = {
     "x-queue-leader-locator": _LOCATOR.compared(QUORUM, STREAM),
 }
 _UNCHECKED: Final = ("x-delivery-limit", "x-consumer-timeout")
-"""RabbitMQ 3 lets a client give these any value. One that is not a count has no effect."""
+"""RabbitMQ lets a client give these any value. One that is not a count has no effect."""
 EXCHANGE_RULES: Final = {"alternate-exchange": STRING}
-CONSUMER_RULES: Final = {"x-priority": integer(-_MAX_INTEGER - 1)}
+CONSUMER_RULES: Final = {
+    "x-priority": integer(-_MAX_INTEGER - 1),
+    # A stream checks these as it reads them.
+    "x-stream-offset": _ANYTHING.only(STREAM),
+    "x-stream-filter": _ANYTHING.only(STREAM),
+    "x-stream-match-unfiltered": _ANYTHING.only(STREAM),
+}
 
 
 def invalid_argument(name: str, subject: str, problem: str) -> ChannelError:
@@ -128,12 +136,20 @@ def check_arguments(rules: dict[str, Rule], arguments: Table, subject: str) -> N
             raise invalid_argument(name, subject, problem)
 
 
-def check_queue_arguments(arguments: Table, subject: str) -> None:
-    check_arguments(QUEUE_RULES, arguments, subject)
-    kind = queue_type(arguments)
+def _check_for_type(rules: dict[str, Rule], arguments: Table, kind: str, subject: str) -> None:
+    check_arguments(rules, arguments, subject)
     for name in arguments:
-        if name in QUEUE_RULES and kind not in QUEUE_RULES[name].queue_types:
+        if name in rules and kind not in rules[name].queue_types:
             raise invalid_argument(name, subject, f"a {kind} queue does not take it")
+
+
+def check_consumer_arguments(arguments: Table, kind: str, subject: str) -> None:
+    _check_for_type(CONSUMER_RULES, arguments, kind, subject)
+
+
+def check_queue_arguments(arguments: Table, subject: str) -> None:
+    kind = queue_type(arguments)
+    _check_for_type(QUEUE_RULES, arguments, kind, subject)
     if kind == CLASSIC and "x-delivery-limit" in arguments:
         if "x-retry-delay" not in arguments:
             problem = "a classic queue takes it only with x-retry-delay"
@@ -146,7 +162,7 @@ def check_queue_arguments(arguments: Table, subject: str) -> None:
 
 
 def check_equivalent(name: str, received: object, current: object, subject: str) -> None:
-    if received != current:
+    if received != current or type(received) is not type(current):  # To Python, 1 == 1.0 == True.
         raise precondition_failed(
             f"inequivalent arg '{name}' for {subject}: "
             f"received {_show(received)} but current is {_show(current)}"
@@ -156,7 +172,6 @@ def check_equivalent(name: str, received: object, current: object, subject: str)
 def check_same_queue_arguments(received: Table, current: Table, subject: str) -> None:
     kind = queue_type(current)
     check_equivalent("x-queue-type", queue_type(received), kind, subject)
-    check_arguments(QUEUE_RULES, received, subject)
     for name, rule in QUEUE_RULES.items():
         if name != "x-queue-type" and kind in rule.compared_for:
             check_equivalent(name, received.get(name), current.get(name), subject)

@@ -141,6 +141,8 @@ class Session:
         self.access.check(CONFIGURE, "queue", name)
         subject = describe("queue", name, self.vhost.name)
         queue, owner = self.vhost.queues.get(name), self.owner if exclusive else None
+        if arguments.get("x-queue-type") == "undefined":  # Some of RabbitMQ's exports have this.
+            arguments = {key: value for key, value in arguments.items() if key != "x-queue-type"}
         if durable and not (exclusive or auto_delete or server_named):
             arguments = self._with_default_type(arguments, queue)
         if queue is None:

@@ -23,6 +23,7 @@ from leveret.broker.engine.queues.host import QueueHost
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.queues.stream_filter import StreamFilter, filter_for
 from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
+from leveret.protocol.content.strings import to_text
 from leveret.protocol.content.tables import Timestamp
 from leveret.storage.formats.message import Message
 from leveret.storage.lanes.cursor import LaneCursor
@@ -148,8 +149,10 @@ class Stream(Queue):
         end = lane.next_seq
         if isinstance(start, Timestamp):
             return self._seek_time(start.value * 1000)
-        if isinstance(start, int) and not isinstance(start, bool) and start >= 0:
-            return _Reader(lane, min(start, end))
+        if isinstance(start, int) and not isinstance(start, bool):
+            return _Reader(lane, min(max(0, start), end))
+        if isinstance(start, bytes):
+            start = to_text(start)
         named = {"first": 0, "last": max(0, end - 1), "next": end}
         if isinstance(start, str) and start in named:
             return _Reader(lane, named[start])

@@ -99,7 +99,7 @@ def test_it_takes_commits_and_dead_letters_and_drops_repeats(rig, tx):
     assert read(rig, "first", 9) == [(0, 2), (1, 4)]
 
 
-@pytest.mark.parametrize("start", ["oldest", "5", "0s", -1, 1.5, True, [0]])
+@pytest.mark.parametrize("start", ["oldest", "5", "0s", 1.5, True, [0]])
 def test_a_bad_offset_is_refused(rig, start):
     rig.declare("log", STREAM)
     with refusal(406, "invalid arg 'x-stream-offset'"):

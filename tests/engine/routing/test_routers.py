@@ -64,6 +64,7 @@ def headers_rule(arguments, headers):
 
 
 def same(one, other):
+    one, other = (each.decode() if isinstance(each, bytes) else each for each in (one, other))
     return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 

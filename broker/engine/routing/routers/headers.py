@@ -11,7 +11,8 @@ from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.routers.base import Router
 from leveret.protocol.content.errors import precondition_failed
-from leveret.protocol.content.tables import Table
+from leveret.protocol.content.strings import to_text
+from leveret.protocol.content.tables import Table, Timestamp
 
 _MODES: Final = ("all", "any", "all-with-x", "any-with-x")
 
@@ -19,7 +20,15 @@ _Slot: TypeAlias = tuple[str, object]
 """A header's name, and its value if that is a string or an integer, else None."""
 
 
+def _plain(value: object) -> object:
+    """Clients differ in which type they give the same text or number."""
+    if isinstance(value, Timestamp):
+        return value.value
+    return to_text(value) if isinstance(value, bytes) else value
+
+
 def _slot(name: str, value: object) -> _Slot:
+    value = _plain(value)
     if isinstance(value, float) and value.is_integer():
         return name, int(value)
     return name, value if isinstance(value, (str, int)) else None
@@ -29,7 +38,7 @@ def _meets(headers: Table, name: str, wanted: object) -> bool:
     """A condition without a value asks only that the header be present."""
     if name not in headers:
         return False
-    value = headers[name]
+    value = _plain(headers[name])
     return wanted is None or (value == wanted and (type(value) is bool) == (type(wanted) is bool))
 
 
@@ -44,7 +53,7 @@ class _Pattern:
         self.binding = binding
         self.needs_all = mode.startswith("all")
         self.conditions = [
-            (name, value)
+            (name, _plain(value))
             for name, value in binding.arguments.items()
             if name != "x-match" and (mode.endswith("-with-x") or not name.startswith("x-"))
         ]

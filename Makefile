@@ -18,12 +18,12 @@ NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
 
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
-.PHONY: rabbitmq test-tools
+.PHONY: rabbitmq test-tools test-differential
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
 .PHONY: test-windows
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s %s\n", $$1, $$2 }' Makefile
 
 run: $(COMPILED)/.built ## Start the broker, compiled if there is a C compiler
 	@$(IS_COMPILED) || echo 'Warning: running interpreted, many times slower. $(NEEDS_COMPILER)' >&2
@@ -63,6 +63,10 @@ rabbitmq: $(RABBITMQ)/bin/rabbitmq-server ## Install RabbitMQ 4.2, to compare wi
 
 test-rabbitmq: compiled rabbitmq ## Run rabbitmqadmin, and compare with RabbitMQ
 	$(COMPILED)/bin/python -m pytest -m rabbitmq $(ARGS)
+	BROKER=rabbitmq $(COMPILED)/bin/python -m pytest tests/conformance
+
+test-differential: compiled rabbitmq ## Play 5,000 random sessions on Leveret and RabbitMQ, or SEEDS=START:STOP
+	SEEDS=$${SEEDS:-0:5000} $(COMPILED)/bin/python $(PYTEST) -m rabbitmq tests/differential $(ARGS)
 
 # These mostly wait, so more run at once than there are cores.
 test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)

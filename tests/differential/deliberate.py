@@ -1,0 +1,344 @@
+"""The differences that are meant. Each has a row in docs/compatibility.md, and an example."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from differential.steps import GET, consume, declare, publish, qos, settle, step
+from support.amqp_wire import Field
+
+
+class Deliberate(NamedTuple):
+    """It has one of three ways to keep a difference from failing a run.
+
+    `hides(seen, player)` removes it from what was seen, and `skips(step, player)` leaves out the
+    step that would show it. The run goes on after those. `explains(difference)` ends the run.
+    """
+
+    case: str
+    """The first cell of its row."""
+    example: tuple
+    hides: Callable | None = None
+    skips: Callable | None = None
+    explains: Callable | None = None
+
+
+DELIBERATE = []
+
+
+def _registrar(way):
+    return lambda case, *example: lambda f: DELIBERATE.append(Deliberate(case, example, **{way: f}))
+
+
+hides, skips, explains = map(_registrar, ("hides", "skips", "explains"))
+
+
+def _arguments(step):
+    return step.fields.get("arguments", {})
+
+
+def _properties(step):
+    return step.fields.get("properties", {})
+
+
+def _messages(seen):
+    kinds = ("got", "deliveries", "returned")
+    return [each for subject, events in seen.items() if subject[0] in kinds for each in events]
+
+
+def _is_quorum(arguments):
+    return arguments.get("x-queue-type") == "quorum"
+
+
+def _has_limit(arguments):
+    return "x-max-length" in arguments or "x-max-length-bytes" in arguments
+
+
+def _only_rabbitmq_refused(difference, *names):
+    """Whether it refused one of these arguments, and Leveret refused nothing."""
+    return difference.codes() == (None, 406) and any(name in difference.errors[1] for name in names)
+
+
+def _drop_counts(seen, player, kind, *counts):
+    for queue in player.queues(kind):
+        replies = seen.get(("reply",), []) if player.subject == queue else []
+        for event in seen.get(("queue", queue), []) + replies:
+            for count in counts if isinstance(event, dict) else ():
+                event.pop(count, None)
+
+
+# Protocol.
+
+
+@explains("Input that makes RabbitMQ fail internally", declare("stream", max_age="old"))
+def _(difference):
+    return difference.codes()[1] == 541
+
+
+@explains(
+    "A method with several faults",
+    step(0, "basic.publish", exchange="missing", routing_key="", properties={"expiration": "soon"}),
+)
+def _(difference):
+    return (difference.step.method, *difference.codes()) in {
+        ("basic.publish", 406, 404),
+        ("basic.publish", 406, 403),
+        ("basic.consume", 540, 406),
+        ("queue.bind", 404, 404),
+        ("queue.bind", 404, 406),
+        ("exchange.bind", 404, 406),
+    }
+
+
+@skips("`channel.flow` with `active=false`", step(0, "channel.flow", active=False))
+def _(step, player):
+    return step.method == "channel.flow" and not step.fields.get("active")
+
+
+@skips("A `prefetch_size` other than 0", qos(0, prefetch_size=1))
+def _(step, player):
+    return step.fields.get("prefetch_size")
+
+
+@skips("A `CC` or `BCC` header with a void value", publish("a", headers={"CC": None}))
+def _(step, player):
+    headers = _properties(step).get("headers", {})
+    return any(name in headers and headers[name] is None for name in ("CC", "BCC"))
+
+
+@hides(
+    "The order of headers, and how `expiration` is written",
+    *(declare("classic"), publish("a", expiration="+600000"), GET),
+)
+def _(seen, player):
+    for message in _messages(seen):
+        if "expiration" in message:
+            message["expiration"] = int(message["expiration"])
+
+
+# Routing.
+
+
+@skips(
+    "An empty `alternate-exchange`",
+    declare("classic"),
+    step(
+        0,
+        "exchange.declare",
+        exchange="x0",
+        exchange_type="direct",
+        arguments={"alternate-exchange": ""},
+    ),
+    step(0, "basic.publish", exchange="x0", routing_key="q0"),
+)
+def _(step, player):
+    return _arguments(step).get("alternate-exchange") == ""
+
+
+@explains(
+    "A float or a timestamp in a headers exchange",
+    declare("classic"),
+    step(0, "queue.bind", queue="q0", exchange="amq.match", arguments={"h": 1.0}),
+    step(
+        0, "basic.publish", exchange="amq.match", routing_key="", properties={"headers": {"h": 1}}
+    ),
+)
+def _(difference):
+    sent = _properties(difference.step).get("headers", {})
+    bound = [pair for each in difference.script for pair in _arguments(each).items()]
+    return any(
+        _is_matched_only_here(sent[name], wanted) for name, wanted in bound if name in sent
+    ) and not any(difference.codes())
+
+
+def _is_matched_only_here(sent, wanted):
+    one, other = (each.value if isinstance(each, Field) else each for each in (sent, wanted))
+    is_timestamp = isinstance(sent, Field) and sent.tag == "T"
+    return one == other and (is_timestamp or isinstance(one, float) != isinstance(other, float))
+
+
+# Queues.
+
+
+@explains(
+    "An argument that has no effect on a queue or consumer of that type",
+    declare("quorum", queue_master_locator="min-masters"),
+)
+def _(difference):
+    tuning = "x-queue-master-locator", "x-queue-leader-locator", "x-stream-filter-size-bytes"
+    is_from_stream = any(each.get("x-queue-type") == "stream" for each in difference.affected())
+    return _only_rabbitmq_refused(difference, *tuning, *["x-priority"] * is_from_stream)
+
+
+@skips(
+    "An `x-max-priority` of 0",
+    *(declare("classic", max_priority=0), publish("a"), publish("b", priority=1), GET),
+)
+def _(step, player):
+    limits = [arguments.get("x-max-priority") for arguments in player.queues().values()]
+    return _properties(step).get("priority") and 0 in limits
+
+
+@skips(
+    "Deleting a quorum queue or a stream with `if-empty` or `if-unused`",
+    *(declare("quorum"), step(0, "queue.delete", queue="q0", if_empty=True)),
+)
+def _(step, player):
+    is_conditional = step.fields.get("if_empty") or step.fields.get("if_unused")
+    return is_conditional and player.queue_of(step) in player.queues("quorum") | player.queues(
+        "stream"
+    )
+
+
+@explains(
+    "A requeue into a full `drop-head` queue, while a consumer has room",
+    *(declare("classic", max_length=0), consume(), publish("a"), settle("reject", requeue=True)),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    is_kept = ours.get("redelivered") and ours["body"] != theirs.get("body")
+    return is_kept and any(_has_limit(each) for each in difference.affected())
+
+
+@explains(
+    "Which consumer gets the next message, after several were at their prefetch limit",
+    *(declare("quorum"), qos(1), consume("c0"), consume("c1"), publish("a"), settle("ack")),
+    *(publish("b"), publish("c"), settle("ack", held=-1, multiple=True), publish("d")),
+)
+def _(difference):
+    bodies = [sorted(m["body"] for m in _messages(s)) for s in (difference.ours, difference.theirs)]
+    consumers = [difference.consumers[s[1]] for s in difference.ours if s[0] == "deliveries"]
+    ranks = {(each.fields["queue"], _arguments(each).get("x-priority", 0)) for each in consumers}
+    return (
+        bodies[0] == bodies[1]
+        and len(consumers) > len(ranks)
+        and any(each.fields.get("prefetch_count") for each in difference.script)
+        and not any(each.get("x-single-active-consumer") for each in difference.affected())
+    )
+
+
+# Quorum queues.
+
+
+@skips(
+    "Priorities on a quorum queue",
+    *(declare("quorum"), publish("a", priority=1), publish("b", priority=2), GET),
+)
+def _(step, player):
+    return _properties(step).get("priority", 4) != 4 and player.queues("quorum")
+
+
+@explains(
+    "Requeueing to a quorum queue",
+    *(declare("quorum"), publish("a"), publish("b"), GET, GET),
+    *(settle("reject", held=1, requeue=True), settle("reject", requeue=True), GET),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    return ours.get("body") != theirs.get("body") and all(
+        "x-delivery-count" in each.get("headers", {}) for each in (ours, theirs)
+    )
+
+
+@explains(
+    "A quorum queue's length limit under `reject-publish`",
+    *(declare("quorum", max_length=1, overflow="reject-publish"), publish("a"), publish("b")),
+)
+def _(difference):
+    queues = difference.affected() or difference.queues.values()  # It may be only the confirm.
+    return not any(difference.codes()) and any(
+        _is_quorum(each) and _has_limit(each) and each.get("x-overflow") == "reject-publish"
+        for each in queues
+    )
+
+
+@hides("The consumer count of a quorum queue", declare("quorum"), publish("a"), GET)
+def _(seen, player):
+    _drop_counts(seen, player, "quorum", "consumer_count")
+
+
+# Dead letters.
+
+
+@hides(
+    "A dead letter from one quorum queue to another",
+    *(declare("quorum", dead_letter_exchange=""), publish("a"), GET, settle("reject"), GET),
+)
+def _(seen, player):
+    for message in _messages(seen) if player.queues("quorum") else ():
+        if "x-death" in message.get("headers", {}):
+            message["headers"].pop("x-delivery-count", None)
+            message["redelivered"] = None
+
+
+@hides(
+    "The `CC` header, when `x-dead-letter-routing-key` is set",
+    declare("classic", dead_letter_exchange="", dead_letter_routing_key="q0"),
+    *(publish("a", headers={"CC": ["other"]}), GET, settle("reject"), GET),
+)
+def _(seen, player):
+    if any(
+        "x-dead-letter-routing-key" in each.fields.get("arguments", {}) for each in player.played
+    ):
+        for message in _messages(seen):
+            if "x-death" in message.get("headers", {}):
+                message["headers"].pop("CC", None)
+
+
+@explains(
+    "An `x-dead-letter-routing-key` over 255 bytes",
+    declare("classic", dead_letter_exchange="", dead_letter_routing_key="k" * 256),
+)
+def _(difference):
+    return difference.codes() == (406, None) and "at most 255 bytes" in difference.errors[0]
+
+
+@skips(
+    "`at-least-once` with `drop-head`",
+    declare("quorum", dead_letter_exchange="missing", dead_letter_strategy="at-least-once"),
+    *(publish("a"), GET, settle("reject"), step(0, "queue.purge", queue="q0")),
+)
+def _(step, player):
+    strategy, overflow = map(_arguments(step).get, ("x-dead-letter-strategy", "x-overflow"))
+    return strategy == "at-least-once" and overflow != "reject-publish"
+
+
+# Streams.
+
+
+@hides("The message and consumer counts of a stream", declare("stream"), qos(1), consume())
+def _(seen, player):
+    _drop_counts(seen, player, "stream", "message_count", "consumer_count")
+
+
+@hides(
+    "The properties of a message from a stream",
+    *(declare("stream"), qos(1), consume(), publish("a")),
+)
+def _(seen, player):
+    for tag, consumer in player.consumers.items():
+        if consumer.fields["queue"] in player.queues("stream"):
+            for message in seen.get(("deliveries", tag), ()):
+                kept = {name: message[name] for name in ("body", "exchange", "routing_key")}
+                kept["offset"] = message["headers"]["x-stream-offset"]
+                message.clear()
+                message.update(kept)
+
+
+@skips(
+    "Stream retention",
+    *(declare("stream", max_length_bytes=1), publish("a"), publish("b"), qos(2)),
+    consume(arguments={"x-stream-offset": "first"}),
+)
+def _(step, player):
+    return _arguments(step).get("x-queue-type") == "stream" and _has_limit(_arguments(step))
+
+
+@skips(
+    "An offset past the end of a stream",
+    *(declare("stream"), qos(1), consume(arguments={"x-stream-offset": 5}), publish("a")),
+)
+def _(step, player):
+    offset = _arguments(step).get("x-stream-offset")
+    is_number = type(offset) is int or (isinstance(offset, Field) and offset.tag in "bBsuil")
+    is_stream = player.queue_of(step) in player.queues("stream")
+    return is_stream and is_number and getattr(offset, "value", offset) > 0

@@ -147,7 +147,7 @@ class Deliveries:
                 yield
             elif consumer.tag in self.consumers:
                 self.cancel(consumer)
-        yield from resolve_each(self._scheduler, self._take_each(list(self.unacked)), outcome)
+        yield from resolve_each(self._scheduler, self._take_each(sorted(self.unacked)), outcome)
 
     def _take(self, tag: int) -> Delivery | None:
         delivery = self.unacked.pop(tag, None)
@@ -160,7 +160,9 @@ class Deliveries:
         oldest, self._oldest_tag = self._oldest_tag, last_tag + 1
         if last_tag - oldest <= 4 * len(self.unacked):
             return range(oldest, last_tag + 1)
-        return [tag for tag in self.unacked if tag <= last_tag]
+        return sorted(
+            [tag for tag in self.unacked if tag <= last_tag]
+        )  # A rollback disorders them.
 
     def _resolve_all(self, tags: Iterable[int], outcome: int) -> bool:
         channel = self._channel

@@ -61,6 +61,12 @@ def test_redeclare_with_another_kind_of_value_is_inequivalent(ch, value):
         ch.queue({"x-max-length": value}, name=queue)
 
 
+def test_redeclare_with_a_void_argument_is_inequivalent(ch):
+    queue = ch.queue()
+    with ch.fails(406, "inequivalent arg 'x-expires'"):
+        ch.queue({"x-expires": None}, name=queue)
+
+
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
 @pytest.mark.parametrize("name", ["x-stream-offset", "x-stream-filter"])
 def test_stream_consumer_argument_on_another_queue_type_is_406(ch, kind, name):

@@ -1,3 +1,5 @@
+import pytest
+
 from support.amqp_client import unique
 from support.amqp_wire import Field
 
@@ -173,3 +175,9 @@ def test_bind_and_unbind_are_idempotent(ch):
     ch.unbind(queue, exchange, "k")
     ch.unbind(unique(), unique(), "k")
     assert ch.drain(queue) == ["bound"]
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_durable_flag_of_an_exclusive_queue_is_ignored(ch, durable):
+    queue = ch.queue(exclusive=True, durable=durable)
+    assert ch.queue(name=queue, exclusive=True, durable=not durable) == queue

@@ -54,3 +54,13 @@ def test_transactions_and_confirms_exclude_each_other(ch, tx):
         ch.call("tx.select")
     with tx.fails(406):
         tx.call("confirm.select")
+
+
+def test_messages_of_an_uncommitted_ack_go_back_in_order(ch, tx):
+    arguments = {"x-queue-type": "quorum", "x-delivery-limit": 0}
+    queue, dead = ch.queue_with_dlq(arguments, durable=True)
+    ch.put(queue, "a", "b")
+    tx.consume(queue)
+    tx.ack(tx.deliveries(2)[0])
+    tx.close()
+    assert [message.text for message in ch.take(dead, 2)] == ["a", "b"]

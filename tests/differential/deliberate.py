@@ -234,8 +234,22 @@ def _(step, player):
 )
 def _(difference):
     ours, theirs = difference.first_messages()
-    return ours.get("body") != theirs.get("body") and all(
-        "x-delivery-count" in each.get("headers", {}) for each in (ours, theirs)
+    requeued = ["x-delivery-count" in each.get("headers", {}) for each in (ours, theirs)]
+    is_unlimited = any(each.get("x-delivery-limit") == -1 for each in difference.affected())
+    return ours.get("body") != theirs.get("body") and (any if is_unlimited else all)(requeued)
+
+
+@explains(
+    "The message count in `basic.get-ok` from a quorum queue",
+    *(declare("quorum"), publish("a"), publish("b", expiration="0"), GET),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    return (
+        any(map(_is_quorum, difference.affected()))
+        and any(_properties(each).get("expiration") in ("0", "-0") for each in difference.script)
+        and ours.get("message_count", 0) < theirs.get("message_count", 0)
+        and ours | {"message_count": 0} == theirs | {"message_count": 0}
     )
 
 

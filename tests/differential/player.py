@@ -84,6 +84,10 @@ class Player:
         for kind, name in sorted(self._declared, reverse=True):
             if name and not (kind == "exchange" and name.startswith("amq.")):
                 eventually(lambda k=kind, n=name: _delete(janitor, k, n), f"{name} to be deleted")
+        for step in self.played:
+            if step.method == "exchange.bind":  # It may be between exchanges that stay.
+                with suppress(ChannelClosedError):
+                    janitor.channel().call("exchange.unbind", **step.fields)
         janitor.close()
 
     def play(self, step):

@@ -17,6 +17,7 @@ from leveret.protocol.content.tables import Table
 
 UNSET: Final = -1
 
+_ABSENT: Final = object()
 _MAX_INTEGER: Final = 2**63 - 1
 _AGE: Final = re.compile(r"0{0,9}[1-9][0-9]{0,9}[YMDhms]")
 _AGE_UNIT_SECONDS: Final = {
@@ -169,17 +170,23 @@ def check_equivalent(name: str, received: object, current: object, subject: str)
         )
 
 
+def check_same_argument(name: str, received: Table, current: Table, subject: str) -> None:
+    check_equivalent(name, received.get(name, _ABSENT), current.get(name, _ABSENT), subject)
+
+
 def check_same_queue_arguments(received: Table, current: Table, subject: str) -> None:
     kind = queue_type(current)
     check_equivalent("x-queue-type", queue_type(received), kind, subject)
     for name, rule in QUEUE_RULES.items():
         if name != "x-queue-type" and kind in rule.compared_for:
-            check_equivalent(name, received.get(name), current.get(name), subject)
+            check_same_argument(name, received, current, subject)
 
 
 def _show(value: object) -> str:
-    if value is None:
+    if value is _ABSENT:
         return "none"
+    if value is None:
+        return "void"
     return f"'{str(value).lower()}'" if isinstance(value, bool) else f"'{value}'"
 
 

@@ -104,9 +104,7 @@ class Session:
             rules.check_equivalent("auto_delete", auto_delete, exchange.auto_delete, subject)
             rules.check_equivalent("internal", internal, exchange.internal, subject)
             for key in rules_for(type_name, exchange.arguments):
-                rules.check_equivalent(
-                    key, arguments.get(key), exchange.arguments.get(key), subject
-                )
+                rules.check_same_argument(key, arguments, exchange.arguments, subject)
         return self._pending(exchange, lasting=exchange.stored)
 
     def look_up_exchange(self, name: str) -> Exchange:
@@ -141,9 +139,10 @@ class Session:
         self.access.check(CONFIGURE, "queue", name)
         subject = describe("queue", name, self.vhost.name)
         queue, owner = self.vhost.queues.get(name), self.owner if exclusive else None
+        durable = durable and not exclusive  # It cannot outlast its connection.
         if arguments.get("x-queue-type") == "undefined":  # Some of RabbitMQ's exports have this.
             arguments = {key: value for key, value in arguments.items() if key != "x-queue-type"}
-        if durable and not (exclusive or auto_delete or server_named):
+        if durable and not (auto_delete or server_named):
             arguments = self._with_default_type(arguments, queue)
         if queue is None:
             rules.check_queue_arguments(arguments, subject)

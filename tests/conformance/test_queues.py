@@ -181,3 +181,10 @@ def test_bind_and_unbind_are_idempotent(ch):
 def test_durable_flag_of_an_exclusive_queue_is_ignored(ch, durable):
     queue = ch.queue(exclusive=True, durable=durable)
     assert ch.queue(name=queue, exclusive=True, durable=not durable) == queue
+
+
+def test_only_a_binding_that_exists_is_locked_with_its_exclusive_queue(ch, connect):
+    queue, other = ch.bind(ch.queue(exclusive=True), "amq.direct", "bound"), connect().channel()
+    other.unbind(queue, "amq.direct", "never bound")
+    with other.fails(405):
+        other.unbind(queue, "amq.direct", "bound")

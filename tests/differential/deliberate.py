@@ -216,6 +216,21 @@ def _(difference):
     )
 
 
+@explains(
+    "Requeueing the messages of several consumers at once",
+    *(declare("classic"), qos(1), consume("c0"), publish("a"), publish("b"), GET),
+    step(0, "basic.recover", requeue=True),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    methods = "basic.recover", "basic.nack", "tx.commit", "channel.close", "connection.close"
+    return (
+        difference.step.method in methods
+        and all(each.get("redelivered") for each in (ours, theirs))
+        and ours["body"] != theirs["body"]
+    )
+
+
 # Quorum queues.
 
 
@@ -270,7 +285,41 @@ def _(seen, player):
     _drop_counts(seen, player, "quorum", "consumer_count")
 
 
+@explains(
+    "Closing a channel that both consumes from a quorum queue and holds other messages of it",
+    *(declare("quorum"), publish("a"), GET, consume(), step(0, "channel.close"), GET),
+)
+def _(difference):
+    ours, theirs = (
+        each.get("headers", {}).get("x-delivery-count") for each in difference.first_messages()
+    )
+    has_closed = any(each.method.endswith(".close") for each in difference.script)
+    return has_closed and ours and theirs and ours.value < theirs.value
+
+
 # Dead letters.
+
+
+@explains(
+    "The count that a purge or a deletion answers with",
+    declare(
+        "quorum",
+        dead_letter_exchange="missing",
+        dead_letter_strategy="at-least-once",
+        overflow="reject-publish",
+    ),
+    *(publish("a"), GET, settle("reject"), step(0, "queue.purge", queue="q0")),
+)
+def _(difference):
+    return (
+        difference.step.method in ("queue.purge", "queue.delete")
+        and [*difference.ours] == [("reply",)]
+        and any(
+            (each.get("x-dead-letter-strategy"), each.get("x-overflow"))
+            == ("at-least-once", "reject-publish")
+            for each in difference.affected()
+        )
+    )
 
 
 @hides(

@@ -232,7 +232,9 @@ class Session:
         names = self.vhost.queues if kind == "queue" else self.vhost.exchanges
         lasting = True
         if source in self.vhost.exchanges and destination in names:
-            binding = self._binding(source, kind, destination, key, arguments)
+            binding = Binding(self.vhost.exchanges[source], names[destination], key, arguments)
+            if kind == "queue" and binding.id() in binding.source.bindings:
+                self._find_queue(destination)  # It may be another connection's.
             self.vhost.unbind(binding)
             lasting = binding.is_stored()
         return self._pending(None, lasting=lasting)

@@ -75,6 +75,7 @@ def test_stream_consumer_argument_on_another_queue_type_is_406(ch, kind, name):
         ch.consume(queue, {name: "first"})
 
 
-def test_queue_type_of_undefined_names_no_type(ch):
+def test_queue_type_of_undefined_is_accepted(ch):
     queue = ch.queue({"x-queue-type": "undefined"}, durable=True)
-    assert ch.queue(name=queue, durable=True) == queue
+    ch.put(queue, "m")
+    assert ch.drain(queue) == ["m"]

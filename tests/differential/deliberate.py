@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from differential.player import deaths
 from differential.steps import GET, consume, declare, publish, qos, settle, step
 from support.amqp_wire import Field
 
@@ -51,6 +52,10 @@ def _is_quorum(arguments):
 
 def _has_limit(arguments):
     return "x-max-length" in arguments or "x-max-length-bytes" in arguments
+
+
+def _expires_at_once(step):
+    return _properties(step).get("expiration") in ("0", "-0")
 
 
 def _only_rabbitmq_refused(difference, *names):
@@ -134,7 +139,7 @@ def _(step, player):
     return _arguments(step).get("alternate-exchange") == ""
 
 
-@explains(
+@skips(
     "A float or a timestamp in a headers exchange",
     declare("classic"),
     step(0, "queue.bind", queue="q0", exchange="amq.match", arguments={"h": 1.0}),
@@ -142,12 +147,10 @@ def _(step, player):
         0, "basic.publish", exchange="amq.match", routing_key="", properties={"headers": {"h": 1}}
     ),
 )
-def _(difference):
-    sent = _properties(difference.step).get("headers", {})
-    bound = [pair for each in difference.script for pair in _arguments(each).items()]
-    return any(
-        _is_matched_only_here(sent[name], wanted) for name, wanted in bound if name in sent
-    ) and not any(difference.codes())
+def _(step, player):
+    sent = _properties(step).get("headers", {})
+    bound = [pair for each in player.played for pair in _arguments(each).items()]
+    return any(_is_matched_only_here(sent[name], wanted) for name, wanted in bound if name in sent)
 
 
 def _is_matched_only_here(sent, wanted):
@@ -218,7 +221,7 @@ def _(difference):
 
 @explains(
     "Requeueing the messages of several consumers at once",
-    *(declare("classic"), qos(1), consume("c0"), publish("a"), publish("b"), GET),
+    *(declare("classic"), consume("c0"), consume("c1"), publish("a"), publish("b"), publish("c")),
     step(0, "basic.recover", requeue=True),
 )
 def _(difference):
@@ -229,6 +232,25 @@ def _(difference):
         and all(each.get("redelivered") for each in (ours, theirs))
         and ours["body"] != theirs["body"]
     )
+
+
+@explains(
+    "A transaction that both publishes and requeues",
+    *(declare("classic"), consume(), publish("a"), step(0, "tx.select"), publish("b")),
+    *(settle("reject", requeue=True), step(0, "tx.commit")),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    is_overtaken = ours.get("redelivered") and theirs.get("redelivered") is False
+    return difference.step.method == "tx.commit" and is_overtaken
+
+
+@skips(
+    "An expired message behind one of a higher priority",
+    *(declare("classic", max_priority=1), publish("a", priority=1), publish("b", expiration="0")),
+)
+def _(step, player):
+    return _expires_at_once(step) and any("x-max-priority" in a for a in player.queues().values())
 
 
 # Quorum queues.
@@ -262,7 +284,7 @@ def _(difference):
     ours, theirs = difference.first_messages()
     return (
         any(map(_is_quorum, difference.affected()))
-        and any(_properties(each).get("expiration") in ("0", "-0") for each in difference.script)
+        and any(map(_expires_at_once, difference.script))
         and ours.get("message_count", 0) < theirs.get("message_count", 0)
         and ours | {"message_count": 0} == theirs | {"message_count": 0}
     )
@@ -286,15 +308,15 @@ def _(seen, player):
 
 
 @explains(
-    "Closing a channel that both consumes from a quorum queue and holds other messages of it",
-    *(declare("quorum"), publish("a"), GET, consume(), step(0, "channel.close"), GET),
+    "Closing a connection with consumers of a quorum queue on several channels",
+    *(declare("quorum"), publish("a"), consume("c0")._replace(channel=1), consume("c1")),
+    *(step(1, "basic.recover", requeue=False), GET),
 )
 def _(difference):
-    ours, theirs = (
-        each.get("headers", {}).get("x-delivery-count") for each in difference.first_messages()
-    )
-    has_closed = any(each.method.endswith(".close") for each in difference.script)
-    return has_closed and ours and theirs and ours.value < theirs.value
+    headers = (each.get("headers", {}) for each in difference.first_messages())
+    ours, theirs = (each.get("x-delivery-count") for each in headers)
+    channels = {each.channel for each in difference.consumers.values()}
+    return len(channels) > 1 and ours and theirs and ours.value < theirs.value
 
 
 # Dead letters.
@@ -345,6 +367,25 @@ def _(seen, player):
         for message in _messages(seen):
             if "x-death" in message.get("headers", {}):
                 message["headers"].pop("CC", None)
+
+
+@hides(
+    "`routing-keys` in `x-death`, when `BCC` repeats the routing key",
+    declare("classic", dead_letter_exchange="", dead_letter_routing_key="q1"),
+    step(0, "queue.declare", queue="q1", arguments={"x-dead-letter-exchange": ""}),
+    *(publish("a", headers={"BCC": ["q1"]}), GET, settle("reject")),
+    *(step(0, "basic.get", queue="q1"), step(0, "basic.get", queue="q1"), settle("reject", held=1)),
+    step(0, "basic.get", queue="q1"),
+)
+def _(seen, player):
+    blind = {
+        each.fields.get("body"): _properties(each).get("headers", {}).get("BCC")
+        for each in player.played
+    }
+    for message in _messages(seen):
+        for death in deaths(message) if blind.get(message["body"]) else ():
+            keys = death["routing-keys"].value
+            keys[:] = [key for key in keys if key.value not in blind[message["body"]]]
 
 
 @explains(

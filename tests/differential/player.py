@@ -290,13 +290,13 @@ def _message(method):
         name: getattr(method, name, None) for name in ("redelivered", "exchange", "routing_key")
     }
     properties = wire.decode_properties(method.raw_properties, typed=True)
-    for death in _deaths(properties):
+    for death in deaths(properties):
         if "time" in death:
             death["time"] = death["time"]._replace(value=0)
     return _masked({"body": method.text, **seen, **properties})
 
 
-def _deaths(properties):
+def deaths(properties):
     history = properties.get("headers", {}).get("x-death")
     is_array = history is not None and history.tag == "A"
     return [entry.value for entry in history.value if entry.tag == "F"] if is_array else []

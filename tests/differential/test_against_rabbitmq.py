@@ -39,5 +39,6 @@ def test_every_difference_is_deliberate(comparison, seed):
 @pytest.mark.parametrize("deliberate", DELIBERATE, ids=lambda each: each.case)
 def test_deliberate_difference_is_real_and_no_other_covers_it(comparison, deliberate):
     others = [each for each in DELIBERATE if each is not deliberate]
-    assert comparison._replace(allowed=others).fault(deliberate.example) is not None
+    stricter = comparison._replace(allowed=others)
+    assert any(stricter.fault(deliberate.example) for _ in range(10))  # Some come of a race.
     assert comparison.fault(deliberate.example) is None

@@ -49,8 +49,7 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
     context.acceptor.note_login(request.transport)
     data = b""
     if request.body_exists:
-        await await_room(context.server.runtime, request, route.max_body_bytes)
-        data = await _read(context, request.clone(client_max_size=route.max_body_bytes))
+        data = await _read(context, route, request)
         user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
         guard.authorise(user, route, request.match_info.get("vhost"))
     return await _handle(route, Call(context, request, user, data))
@@ -60,7 +59,7 @@ async def dispatch_for_owner(
     context: Context, route: ApiRoute, request: web.Request
 ) -> web.StreamResponse:
     """Only the control socket leads here, so there is no login, and no web page to fear."""
-    data = await _read(context, request.clone(client_max_size=route.max_body_bytes))
+    data = await _read(context, route, request) if request.body_exists else b""
     return await _handle(route, Call(context, request, owner_of(context.server.runtime.node), data))
 
 
@@ -82,7 +81,9 @@ async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
     return web.Response(status=204) if result is None else reply(result)
 
 
-async def _read(context: Context, request: web.Request) -> bytes:
+async def _read(context: Context, route: ApiRoute, request: web.Request) -> bytes:
+    await await_room(context.server.runtime, request, route.max_body_bytes)
+    request = request.clone(client_max_size=route.max_body_bytes)
     try:
         async with asyncio.timeout(context.server.settings.body_timeout / 1000):
             is_form = request.content_type == "multipart/form-data"

@@ -58,7 +58,7 @@ def imported(api, document, path="definitions"):
 
 def meaning(api, path):
     rows = [{field: row.get(field) or None for field in MEANINGS[path]} for row in api.get(path)]
-    return sorted(json.dumps(row, sort_keys=True) for row in rows)
+    return {json.dumps(row, sort_keys=True) for row in rows}
 
 
 def test_all_of_the_apis_export_is_exported_again(api):

@@ -11,9 +11,10 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.outcomes import Action, Outcome, compare, state_of
+from leveret.broker.definitions.policy_fit import check_policies
 from leveret.broker.definitions.reading import Definition, DefinitionsError, Writer
 from leveret.broker.definitions.rehearsal import copy_topology
-from leveret.broker.engine.arguments.queue_types import CLASSIC
+from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
@@ -115,7 +116,7 @@ class Import:
             case schema.ExchangeEntry():
                 _exchange(node, entry)
             case schema.QueueEntry():
-                _queue(node, entry)
+                _queue(node, entry, definition.writer)
             case schema.BindingEntry():
                 _binding(node, entry, definition.writer)
             case _:
@@ -238,16 +239,17 @@ def _exchange(node: Node, entry: schema.ExchangeEntry) -> None:
     )
 
 
-def _queue(node: Node, entry: schema.QueueEntry) -> None:
+def _queue(node: Node, entry: schema.QueueEntry, writer: Writer) -> None:
     session, arguments = _session(node, entry), _table(entry.arguments)
     if arguments.get("x-queue-type") == schema.UNDEFINED:
         del arguments["x-queue-type"]
     kind = schema.type_name(entry.type)
     if kind is not None and not kind == CLASSIC == session.vhost.default_queue_type:
         arguments.setdefault("x-queue-type", kind)
+    existing = session.vhost.queues.get(entry.name)
     _declare(
         entry,
-        session.vhost.queues.get(entry.name),
+        existing,
         lambda: session.declare_queue(
             entry.name,
             arguments,
@@ -256,6 +258,9 @@ def _queue(node: Node, entry: schema.QueueEntry) -> None:
             auto_delete=entry.auto_delete,
         ),
     )
+    if existing is None and writer in (Writer.RABBITMQ, Writer.RABBITMQCTL):
+        declared = queue_type({"x-queue-type": session.vhost.default_queue_type} | arguments)
+        check_policies(session.vhost, entry.name, declared)
 
 
 def _declare(

@@ -37,6 +37,8 @@ class DefinitionsError(ValueError):
 class Writer(Enum):
     LEVERET = auto()
     """A link in its export may be the work of any policymaker."""
+    RABBITMQ = auto()
+    """Its HTTP API."""
     RABBITMQCTL = auto()
     """It leaves out exclusive queues and internal exchanges, but not their bindings."""
     OTHER = auto()
@@ -107,8 +109,9 @@ def _decode(data: bytes, origin: str) -> dict[str, Any]:
 def _writer(document: dict[str, Any]) -> Writer:
     if document.get("product_name") == HEADING["product_name"]:
         return Writer.LEVERET
-    is_bare = "rabbitmq_version" in document and "product_name" not in document
-    return Writer.RABBITMQCTL if is_bare else Writer.OTHER
+    if "rabbitmq_version" in document and "product_name" not in document:
+        return Writer.RABBITMQCTL
+    return Writer.RABBITMQ if "rabbit_version" in document else Writer.OTHER
 
 
 def _of_whole_broker(place: str, evidence: str, vhost: str) -> DefinitionsError:

@@ -130,6 +130,34 @@ def test_erlangs_ways_of_writing_objects_and_types(api):
 
 
 @pytest.mark.parametrize(
+    ("kind", "definitions", "problem"),
+    [
+        ("classic", [{"delivery-limit": 5, "message-ttl": 9}], "its message-ttl would apply"),
+        ("quorum", [{"ha-mode": "all", "expires": 9}], "its expires would apply"),
+        ("stream", [{"overflow": "drop-head", "max-length-bytes": 9}], "its max-length-bytes"),
+        ("quorum", [{"dead-letter-exchange": "x"}, {"queue-mode": "lazy"}], "would hide 'p0'"),
+        ("classic", [{"delivery-limit": 5, "dead-letter-exchange": "x"}], None),
+        ("stream", [{"message-ttl": 9}], None),
+    ],
+)
+def test_a_policy_that_rabbitmq_passed_over_costs_no_messages(api, kind, definitions, problem):
+    document = {
+        "queues": [{"name": "q", "arguments": {"x-queue-type": kind}}],
+        "policies": [
+            {"name": f"p{rank}", "pattern": "", "priority": rank, "definition": definition}
+            for rank, definition in enumerate(definitions)
+        ],
+    }
+    answer = api.request("POST", "definitions/%2F", document | {"rabbit_version": "4.2.5"})
+    if problem is None:
+        assert answer.status == 204
+    else:
+        assert problem in answer.body["reason"]
+        assert api.get("queues") == []
+        imported(api, document, "definitions/%2F")  # Written for Leveret, it means what it says.
+
+
+@pytest.mark.parametrize(
     ("data", "place"),
     [
         (b'{\r\n "users": [\r\n  {"name": "a"},\r\n ]\r\n}', "line 4, column 2: .*trailing comma"),
@@ -145,15 +173,20 @@ def test_a_fault_in_the_json_is_placed(data, place):
         list(parse(data, "file"))
 
 
+def has_statistics(api):
+    return all(
+        "effective_policy_definition" in queue
+        and bool(queue.get("operator_policy")) == queue["name"].startswith("governed")
+        for queue in api.get("queues/shop")
+    )
+
+
 @pytest.mark.rabbitmq
 def test_a_live_export_means_the_same_on_both_brokers(api, tmp_path):
     with RabbitMQ(tmp_path, PLUGINS).start() as rabbitmq:
         theirs = Management(rabbitmq.management_port)
         use_every_feature(theirs)
-        eventually(
-            lambda: all("effective_policy_definition" in q for q in theirs.get("queues/shop")),
-            "RabbitMQ's statistics",
-        )
+        eventually(lambda: has_statistics(theirs), "RabbitMQ's statistics")
         imported(api, theirs.get("definitions"))
         for path in MEANINGS:
             assert meaning(api, path) == meaning(theirs, path)

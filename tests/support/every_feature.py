@@ -79,9 +79,12 @@ _POLICIES = {
     "by-pattern": ("^direct$", "all", {"federation-upstream-pattern": "^ea"}),
     "by-set": ("^plain$", "queues", {"federation-upstream-set": "both"}),
 }
-_CEILINGS = _IN_MEMORY | {key: limit // 2 for key, limit in _LIMITS.items()}
-_CEILINGS |= {"delivery-limit": 3, "overflow": "drop-head", "queue-version": 2}
-_CEILINGS |= {"target-group-size": 1, "queue-master-locator": "client-local"}
+_HALVES = {key: limit // 2 for key, limit in _LIMITS.items()} | {"overflow": "drop-head"}
+_CEILINGS = {
+    "classic_queues": _HALVES | {"queue-version": 2, "queue-master-locator": "client-local"},
+    "quorum_queues": _HALVES | _IN_MEMORY | {"delivery-limit": 3, "target-group-size": 1},
+    "streams": {"max-length-bytes": 10**8},
+}
 
 _HERE, _THERE = "amqp:///shop", "amqp:///east"
 _SECURE = (
@@ -166,6 +169,7 @@ _SHOVELS = {
 
 def use_every_feature(api):
     _add_access(api)
+    _add_policies(api)  # First, as the API does not show a later one on an idle classic queue.
     for name, arguments in _QUEUES.items():
         api.put(f"queues/shop/{name}", {"durable": True, "arguments": arguments})
     api.put("queues/shop/passing", {"durable": False, "auto_delete": True})
@@ -208,8 +212,12 @@ def _add_parameters(api):
     api.put("parameters/federation-upstream-set/shop/none", {"value": []})
     for name, value in _SHOVELS.items():
         api.put(f"parameters/shovel/shop/{name}", {"value": value})
+
+
+def _add_policies(api):
     for priority, (name, (pattern, target, definition)) in enumerate(_POLICIES.items()):
         policy = {"pattern": pattern, "apply-to": target, "definition": definition}
         api.put(f"policies/shop/{name}", policy | {"priority": priority - 1})
-    ceilings = {"pattern": "^governed", "apply-to": "queues", "definition": _CEILINGS}
-    api.put("operator-policies/shop/ceilings", ceilings)
+    for target, definition in _CEILINGS.items():
+        ceiling = {"pattern": "^governed", "apply-to": target, "definition": definition}
+        api.put(f"operator-policies/shop/{target}", ceiling)

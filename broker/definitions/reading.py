@@ -16,6 +16,7 @@ from leveret.broker.definitions.schema import (
     BaseEntry,
     GlobalParameterEntry,
     Metadata,
+    ParameterEntry,
     ScopedEntry,
     UserEntry,
     VhostEntry,
@@ -23,8 +24,12 @@ from leveret.broker.definitions.schema import (
 from leveret.protocol.content.strings import printable
 
 _NAMING_FIELDS = ("name", "user", "source", "destination", "vhost")
-_WRITERS_ID = "internal_cluster_id"
-"""It identifies the RabbitMQ cluster that wrote the file, and defines nothing."""
+_BOOKKEEPING = (
+    "internal_cluster_id",
+    "imported_definition_hash_value",
+    "exchange-delete-in-progress",
+)
+"""Global parameters and components in which RabbitMQ keeps its own state. They define nothing."""
 
 
 class DefinitionsError(ValueError):
@@ -87,7 +92,7 @@ def parse(data: bytes, origin: str, vhost: str | None = None) -> Iterator[Defini
                 entry.vhost = vhost
             if isinstance(entry, UserEntry) and uses_md5 and entry.hashing_algorithm is None:
                 entry.hashing_algorithm = "rabbit_password_hashing_md5"
-            if not (isinstance(entry, GlobalParameterEntry) and entry.name == _WRITERS_ID):
+            if not _is_bookkeeping(entry):
                 yield Definition(place, entry, writer)
 
 
@@ -112,6 +117,13 @@ def _writer(document: dict[str, Any]) -> Writer:
     if "rabbitmq_version" in document and "product_name" not in document:
         return Writer.RABBITMQCTL
     return Writer.RABBITMQ if "rabbit_version" in document else Writer.OTHER
+
+
+def _is_bookkeeping(entry: BaseEntry) -> bool:
+    match entry:
+        case GlobalParameterEntry(name=name) | ParameterEntry(component=name):
+            return name in _BOOKKEEPING
+    return False
 
 
 def _of_whole_broker(place: str, evidence: str, vhost: str) -> DefinitionsError:

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from leveret.broker.definitions.reading import DefinitionsError, parse
-from support.amqp_client import eventually
 from support.every_feature import PLUGINS, use_every_feature
 from support.management import Management
 from support.rabbitmq import RabbitMQ
@@ -31,13 +30,11 @@ MEANINGS = {
     "parameters/federation-upstream": ("vhost", "name", "value"),
     "parameters/federation-upstream-set": ("vhost", "name", "value"),
     "exchanges/shop": ("name", "type", "durable", "auto_delete", "internal", "arguments", "policy"),
-    "queues/shop": (
-        *("name", "type", "durable", "auto_delete", "arguments"),
-        *("policy", "operator_policy", "effective_policy_definition"),
-    ),
+    "queues/shop": ("name", "type", "durable", "auto_delete", "arguments"),
     "bindings/shop": ("source", "destination", "destination_type", "routing_key", "arguments"),
 }
 """The fields of each list in the HTTP API that say what the definitions came to."""
+GOVERNANCE = ("name", "policy", "operator_policy")
 
 
 @pytest.fixture
@@ -56,9 +53,11 @@ def imported(api, document, path="definitions"):
     return answer.body
 
 
-def meaning(api, path):
-    rows = [{field: row.get(field) or None for field in MEANINGS[path]} for row in api.get(path)]
-    return {json.dumps(row, sort_keys=True) for row in rows}
+def meaning(rows, fields):
+    assert rows
+    return {
+        json.dumps([row.get(field) or None for field in fields], sort_keys=True) for row in rows
+    }
 
 
 def test_all_of_the_apis_export_is_exported_again(api):
@@ -111,6 +110,17 @@ def test_rabbitmqctls_export_lacks_only_its_internal_exchange(api):
     assert [name for name in skipped if not brokers_own.search(name)] == ["topic () -> mine"]
     assert api.get("global-parameters/cluster_tags")["value"] == {"region": "east"}
     assert api.get("vhost-limits/shop")[0]["value"] == {"max-connections": -1, "max-queues": 500}
+
+
+def test_rabbitmqs_own_bookkeeping_is_left_out(api):
+    deleting = {
+        "vhost": "/",
+        "component": "exchange-delete-in-progress",
+        "name": "x",
+        "value": True,
+    }
+    digest = {"name": "imported_definition_hash_value", "value": "ab"}
+    assert imported(api, {"parameters": [deleting], "global_parameters": [digest]})["added"] == []
 
 
 def test_erlangs_ways_of_writing_objects_and_types(api):
@@ -173,20 +183,15 @@ def test_a_fault_in_the_json_is_placed(data, place):
         list(parse(data, "file"))
 
 
-def has_statistics(api):
-    return all(
-        "effective_policy_definition" in queue
-        and bool(queue.get("operator_policy")) == queue["name"].startswith("governed")
-        for queue in api.get("queues/shop")
-    )
-
-
 @pytest.mark.rabbitmq
 def test_a_live_export_means_the_same_on_both_brokers(api, tmp_path):
     with RabbitMQ(tmp_path, PLUGINS).start() as rabbitmq:
         theirs = Management(rabbitmq.management_port)
         use_every_feature(theirs)
-        eventually(lambda: has_statistics(theirs), "RabbitMQ's statistics")
         imported(api, theirs.get("definitions"))
-        for path in MEANINGS:
-            assert meaning(api, path) == meaning(theirs, path)
+        for path, fields in MEANINGS.items():
+            assert meaning(api.get(path), fields) == meaning(theirs.get(path), fields)
+        # RabbitMQ's API shows a queue's policies only some time after the queue was last used.
+        listed = rabbitmq.ctl("list_queues", "-p", "shop", "--formatter", "json", *GOVERNANCE)
+        ours = api.get("queues/shop")
+        assert meaning(ours, GOVERNANCE) == meaning(json.loads(listed), GOVERNANCE)

@@ -81,3 +81,10 @@ def test_what_it_cannot_do_it_says(command, code, complaint):
     refused = run(command, LEVERET_MANAGEMENT_PORT="0")
     assert refused.returncode == code
     assert complaint in refused.stderr
+
+
+def test_it_finds_the_api_under_a_path_prefix(make_daemon):
+    env = {"LEVERET_MANAGEMENT_PATH_PREFIX": "/mq"}
+    port = make_daemon(env=env, management=True).start().management_port
+    assert run("declare queue name=q", LEVERET_MANAGEMENT_PORT=str(port), **env).returncode == 0
+    assert Management(port).get("/mq/api/queues/%2F/q")["name"] == "q"

@@ -169,7 +169,6 @@ _SHOVELS = {
 
 def use_every_feature(api):
     _add_access(api)
-    _add_policies(api)  # First, as the API does not show a later one on an idle classic queue.
     for name, arguments in _QUEUES.items():
         api.put(f"queues/shop/{name}", {"durable": True, "arguments": arguments})
     api.put("queues/shop/passing", {"durable": False, "auto_delete": True})
@@ -182,6 +181,7 @@ def use_every_feature(api):
     api.put("queues/%2F/events", {"durable": True})
     api.post("bindings/%2F/e/amq.rabbitmq.event/q/events", {"routing_key": "user.#"})
     _add_parameters(api)
+    _add_policies(api)
 
 
 def _add_access(api):

@@ -94,6 +94,15 @@ def _(difference):
     }
 
 
+@explains(
+    "Committing a publish to a queue that has since been deleted",
+    *(declare("classic"), step(0, "tx.select"), publish("a")),
+    *(step(0, "queue.delete", queue="q0"), step(0, "tx.commit")),
+)
+def _(difference):
+    return difference.codes() == (None, 506) and "not_found" in difference.errors[1]
+
+
 @skips("`channel.flow` with `active=false`", step(0, "channel.flow", active=False))
 def _(step, player):
     return step.method == "channel.flow" and not step.fields.get("active")
@@ -271,9 +280,38 @@ def _(step, player):
 )
 def _(difference):
     ours, theirs = difference.first_messages()
-    requeued = ["x-delivery-count" in each.get("headers", {}) for each in (ours, theirs)]
-    is_unlimited = any(each.get("x-delivery-limit") == -1 for each in difference.affected())
-    return ours.get("body") != theirs.get("body") and (any if is_unlimited else all)(requeued)
+    quorum = [each for each in difference.affected() if _is_quorum(each)]
+    if ours.get("body") == theirs.get("body"):
+        # Only counts differ: the order decides whether an expired message is at the front.
+        is_shared = len(difference.consumers) > 1
+        is_count = ours | {"message_count": 0} == theirs | {"message_count": 0}
+        has_expired = any(map(_expires_at_once, difference.script))
+        return quorum and is_shared and is_count and has_expired and not any(difference.codes())
+    # A dead letter's count is hidden.
+    marks = [
+        {"x-delivery-count", "x-death"} & {*each.get("headers", ())} for each in (ours, theirs)
+    ]
+    is_unlimited = any(each.get("x-delivery-limit") == -1 for each in quorum)
+    is_counted = any("x-delivery-count" in each for each in marks)
+    if all(marks):
+        return is_counted or (quorum and any(s.fields.get("requeue") for s in difference.script))
+    return is_counted and is_unlimited
+
+
+@explains(
+    "A consumer of higher priority that leaves before it has become the single active one",
+    *(declare("quorum", single_active_consumer=True), consume("c0"), publish("a")),
+    consume("c1", arguments={"x-priority": 5})._replace(channel=1),
+    *(step(1, "channel.close"), publish("b")),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    return (
+        ours
+        and not theirs
+        and any("x-priority" in _arguments(each) for each in difference.consumers.values())
+        and any(_is_quorum(a) and a.get("x-single-active-consumer") for a in difference.affected())
+    )
 
 
 @explains(
@@ -404,6 +442,47 @@ def _(difference):
 def _(step, player):
     strategy, overflow = map(_arguments(step).get, ("x-dead-letter-strategy", "x-overflow"))
     return strategy == "at-least-once" and overflow != "reject-publish"
+
+
+@explains(
+    "A message that has expired and also overflows its queue",
+    declare("classic", message_ttl=0, max_length=0, dead_letter_exchange="amq.fanout"),
+    step(0, "queue.declare", queue="q1"),
+    step(0, "queue.bind", queue="q1", exchange="amq.fanout"),
+    *(publish("a"), step(0, "basic.get", queue="q1")),
+)
+def _(difference):
+    ours, theirs = (
+        [death["reason"].value for death in deaths(each)] for each in difference.first_messages()
+    )
+    return ("expired", "maxlen") in zip(ours, theirs, strict=False)
+
+
+@skips(
+    "A client republishes a message with its `x-death` header",
+    declare("classic", dead_letter_exchange=""),
+    *(publish("a", headers={"x-first-death-queue": "earlier"}), GET, settle("reject"), GET),
+)
+def _(step, player):
+    has_history = any("death" in name for name in _properties(step).get("headers", {}))
+    return has_history and any("x-dead-letter-exchange" in a for a in player.queues().values())
+
+
+@explains(
+    "A message that reaches a queue together with the dead letter that it pushed out of another",
+    declare("quorum", max_length=1, dead_letter_exchange="amq.fanout"),
+    step(0, "queue.declare", queue="q1", durable=True, arguments={"x-queue-type": "quorum"}),
+    *(step(0, "queue.bind", queue="q0", exchange="amq.fanout"), publish("a")),
+    step(0, "queue.bind", queue="q1", exchange="amq.fanout"),
+    step(0, "basic.publish", exchange="amq.fanout", routing_key="", body="b"),
+    step(0, "drain", queue="q1"),
+)
+def _(difference):
+    ours, theirs = difference.first_messages()
+    latest = {death["reason"].value for each in (ours, theirs) for death in deaths(each)[:1]}
+    bodies = [sorted(m["body"] for m in _messages(s)) for s in (difference.ours, difference.theirs)]
+    is_one_dead = bool(deaths(ours)) != bool(deaths(theirs))
+    return is_one_dead and latest == {"maxlen"} and bodies[0] == bodies[1]
 
 
 # Streams.

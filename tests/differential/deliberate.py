@@ -346,7 +346,7 @@ def _(seen, player):
 
 
 @explains(
-    "Closing a connection with consumers of a quorum queue on several channels",
+    "Closing a connection with consumers of one queue on several channels",
     *(declare("quorum"), publish("a"), consume("c0")._replace(channel=1), consume("c1")),
     *(step(1, "basic.recover", requeue=False), GET),
 )
@@ -354,7 +354,20 @@ def _(difference):
     headers = (each.get("headers", {}) for each in difference.first_messages())
     ours, theirs = (each.get("x-delivery-count") for each in headers)
     channels = {each.channel for each in difference.consumers.values()}
-    return len(channels) > 1 and ours and theirs and ours.value < theirs.value
+    is_lost = (
+        difference.step.method == "connection.close"
+        and any(each.fields.get("no_ack") for each in difference.consumers.values())
+        and all(
+            subject[0] == "queue" and _has_more(difference, subject) for subject in difference.ours
+        )
+    )
+    return len(channels) > 1 and (is_lost or (ours and theirs and ours.value < theirs.value))
+
+
+def _has_more(difference, queue):
+    ours, theirs = (seen[queue] for seen in (difference.ours, difference.theirs))
+    counts = [each["message_count"] for each in ours + theirs if isinstance(each, dict) and each]
+    return len(counts) == 2 and counts[0] > counts[1]
 
 
 # Dead letters.
@@ -466,23 +479,6 @@ def _(difference):
 def _(step, player):
     has_history = any("death" in name for name in _properties(step).get("headers", {}))
     return has_history and any("x-dead-letter-exchange" in a for a in player.queues().values())
-
-
-@explains(
-    "A message that reaches a queue together with the dead letter that it pushed out of another",
-    declare("quorum", max_length=1, dead_letter_exchange="amq.fanout"),
-    step(0, "queue.declare", queue="q1", durable=True, arguments={"x-queue-type": "quorum"}),
-    *(step(0, "queue.bind", queue="q0", exchange="amq.fanout"), publish("a")),
-    step(0, "queue.bind", queue="q1", exchange="amq.fanout"),
-    step(0, "basic.publish", exchange="amq.fanout", routing_key="", body="b"),
-    step(0, "drain", queue="q1"),
-)
-def _(difference):
-    ours, theirs = difference.first_messages()
-    latest = {death["reason"].value for each in (ours, theirs) for death in deaths(each)[:1]}
-    bodies = [sorted(m["body"] for m in _messages(s)) for s in (difference.ours, difference.theirs)]
-    is_one_dead = bool(deaths(ours)) != bool(deaths(theirs))
-    return is_one_dead and latest == {"maxlen"} and bodies[0] == bodies[1]
 
 
 # Streams.

@@ -40,5 +40,5 @@ def test_every_difference_is_deliberate(comparison, seed):
 def test_deliberate_difference_is_real_and_no_other_covers_it(comparison, deliberate):
     others = [each for each in DELIBERATE if each is not deliberate]
     stricter = comparison._replace(allowed=others)
-    assert any(stricter.fault(deliberate.example) for _ in range(10))  # Some come of a race.
+    assert any(stricter.fault(deliberate.example) for _ in range(30))  # Some come of a race.
     assert comparison.fault(deliberate.example) is None

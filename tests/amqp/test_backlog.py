@@ -99,8 +99,9 @@ def test_blocked_an_acknowledgement_overtakes(broker, client, answer):
 @pytest.mark.parametrize("selected", ["before", "behind"])
 def test_blocked_an_acknowledgement_of_a_transaction_keeps_its_place(broker, client, selected):
     select = wire.method_frame(1, "tx.select")
+    commit = wire.method_frame(1, "tx.commit")  # Having settled nothing, it may not pass an alarm.
     broker.raise_alarm()
-    client.write((select + PUBLISH if selected == "before" else PUBLISH + select) + ACK)
+    client.write((select + commit + PUBLISH if selected == "before" else PUBLISH + select) + ACK)
     assert (state(client), unacked(client)) == (BLOCKED, 1)
     broker.clear_alarm()
     client.send(1, "tx.rollback")

@@ -97,6 +97,8 @@ def publish_with_header(client):
         elif not any(copy.may_leave or copy.released for copy in held):
             client.send_message(MAIN, "", queue, b"0:repeat", held, properties)
             client.machine.seen["repeated header"] += 1
+            if any(each.copy in held for each in client.held[MAIN]):
+                client.catch_up()  # Or under an alarm, the first's ack could overtake the repeat.
 
 
 def publish_keyed(client):

@@ -75,14 +75,15 @@ class Outbox:
         if size and (even_if_full or not self.is_full):
             is_whole = even_if_full or size <= SLICE_BYTES
             chunks = buffer.take() if is_whole else buffer.take_front(SLICE_BYTES)
-            self._last_write_bytes = size - buffer.size()
+            self._last_write_bytes = size if is_whole else size - buffer.size()
+            size -= self._last_write_bytes
             self.sent_bytes += self._last_write_bytes
             self.writes += 1
             if self._transport.is_closing():
                 self.is_full = True
             else:
                 self._transport.writelines(chunks)
-        if self.is_full or buffer.size():
+        if self.is_full or size:
             self._count(bodies)
         elif self._own_bytes or self._body_bytes:
             self.drained()

@@ -6,6 +6,7 @@ A frame is a type octet, a 16-bit channel, a 32-bit payload size, the payload, a
 from typing import Final, final
 
 from librt.strings import read_u16_be, read_u32_be
+from mypy_extensions import i64
 
 from leveret.protocol.content.errors import ConnectionFault, Reply
 
@@ -61,14 +62,14 @@ class FrameReader:
 
     def advance(self) -> bool:
         chunk = self._chunk
-        offset = self._offset
+        offset: i64 = self._offset
         if not self._prefix and len(chunk) - offset >= PREFIX_BYTES:
             end = offset + PREFIX_BYTES + self._measure(chunk, offset)
             if end < len(chunk):
                 self._finish(chunk, offset, end)
                 self.data, self.start, self.end = chunk, offset + PREFIX_BYTES, end
                 return True
-        if self._gather_prefix() and self._gather_payload():
+        if offset < len(chunk) and self._gather_prefix() and self._gather_payload():
             self._finish(self._prefix, 0, self._offset)
             self.data = b"".join(self._pieces)
             self.start, self.end = 0, len(self.data)
@@ -102,11 +103,11 @@ class FrameReader:
             self._offset += size
         return self._offset < len(self._chunk)
 
-    def _measure(self, data: bytes, offset: int) -> int:
+    def _measure(self, data: bytes, offset: i64) -> i64:
         kind = data[offset]
         if not METHOD <= kind <= BODY and kind != HEARTBEAT:
             raise ConnectionFault(Reply.FRAME_ERROR, f"unknown frame type {kind}")
-        size = int(read_u32_be(data, offset + 3))
+        size = i64(read_u32_be(data, offset + 3))
         # Like RabbitMQ, forgive clients that leave the frame's own eight bytes out of frame_max.
         if size > self.frame_max:
             raise ConnectionFault(
@@ -114,7 +115,7 @@ class FrameReader:
             )
         return size
 
-    def _finish(self, data: bytes, prefix: int, end: int) -> None:
+    def _finish(self, data: bytes, prefix: i64, end: i64) -> None:
         """Take type and channel from the prefix in `data`, and pass the end octet in the chunk."""
         if self._chunk[end] != FRAME_END:
             raise ConnectionFault(Reply.FRAME_ERROR, "a frame does not end with the octet 0xCE")

@@ -7,6 +7,7 @@ surrogate escapes and come out as they went in.
 from typing import Final
 
 from librt.strings import read_u32_be
+from mypy_extensions import i64
 
 from leveret.protocol.content.errors import precondition_failed, syntax_error
 
@@ -41,21 +42,21 @@ def clipped(text: str) -> str:
     return raw[: MAX_SHORT_BYTES - 3].decode("utf-8", "ignore") + "..."
 
 
-def skip(offset: int, size: int, end: int) -> int:
+def skip(offset: i64, size: i64, end: i64) -> i64:
     """The offset `size` bytes on, which must not pass `end`."""
     if offset + size > end:
         raise syntax_error("a field runs past the end of its frame or table")
     return offset + size
 
 
-def skip_short(data: bytes, offset: int, end: int) -> int:
+def skip_short(data: bytes, offset: i64, end: i64) -> i64:
     """The offset after the short string at `offset`."""
     return skip(skip(offset, 1, end), data[offset], end)
 
 
-def skip_sized(data: bytes, offset: int, end: int) -> int:
+def skip_sized(data: bytes, offset: i64, end: i64) -> i64:
     """The offset after the long string, array or table at `offset`."""
-    return skip(skip(offset, 4, end), int(read_u32_be(data, offset)), end)
+    return skip(skip(offset, 4, end), i64(read_u32_be(data, offset)), end)
 
 
 def make_address(exchange: str, routing_key: str) -> bytes:

@@ -16,11 +16,16 @@ class Timers:
         self._heap: list[tuple[int, int, Timer]] = []
         self._tickets = 0
         self._armed = 0
+        self._next_ms: int = NEVER
+        self._is_next_known = True  # Every turn asks for it, and few change it.
 
     def next_ms(self) -> int:
-        while self._heap and self._heap[0][1] != self._heap[0][2].ticket:
-            heapq.heappop(self._heap)
-        return self._heap[0][0] if self._heap else NEVER
+        if not self._is_next_known:
+            while self._heap and self._heap[0][1] != self._heap[0][2].ticket:
+                heapq.heappop(self._heap)
+            self._next_ms = self._heap[0][0] if self._heap else NEVER
+            self._is_next_known = True
+        return self._next_ms
 
     def fire_next(self, now_ms: int) -> bool:
         """Fire the earliest timer, if it is due."""
@@ -35,6 +40,7 @@ class Timers:
         self.disarm(timer)
         self._tickets += 1
         self._armed += 1
+        self._is_next_known = False
         timer.ticket = self._tickets
         timer.due_ms = due_ms
         heapq.heappush(self._heap, (due_ms, timer.ticket, timer))
@@ -44,6 +50,7 @@ class Timers:
             timer.ticket = 0
             timer.due_ms = NEVER
             self._armed -= 1
+            self._is_next_known = False
             if len(self._heap) > 2 * self._armed + 64:
                 self._heap = [entry for entry in self._heap if entry[1] == entry[2].ticket]
                 heapq.heapify(self._heap)

@@ -18,8 +18,11 @@ class Pack:
         self.number = number
         self.durable = kind == files.PACK
         self.size = size
-        self.page_bytes = max([entry.offset + entry.size for entry in entries]) - len(files.HEADER)
-        """The part of `size` that is pages. Rewriting may not shrink the rest, which is table."""
+        self.page_bytes = min(
+            max([entry.offset + entry.size for entry in entries]) - len(files.HEADER),
+            sum([entry.message_bytes or entry.size for entry in entries]),
+        )
+        """The part of `size` that is messages. Rewriting may not shrink the rest."""
         self.pages: list[Page | None] = [None] * len(entries)
         self.alive = bytearray(len(entries))
         """A byte for each of `pages`, kept up so that a checkpoint need not walk them."""

@@ -165,6 +165,8 @@ class _WindowKeys(Keys):
 class _QueuedKeys(Keys):
     """Keys that last while their message is in the queue. A token names the message's slot."""
 
+    _needed_in_a_row = 0
+
     def has(self, digest: bytes, message: Message) -> bool:
         place = self.index.get(digest[:KEY_BYTES])
         state = SETTLED if place is None else self._state_at(place)
@@ -188,8 +190,14 @@ class _QueuedKeys(Keys):
         return self.lane.ready > 2 * (queue.ready_count() + queue.unacked + queue.retrying_count())
 
     def run(self) -> None:
-        """A token that is still needed goes to the back, so that it holds up no others."""
+        """A token that is still needed goes to the back, so that it holds up no others.
+
+        All may be needed, as the queue does not count what a resumed commit has yet to settle.
+        """
         while self.scheduler.budget > 0 and self.is_mostly_stale():
+            if self._needed_in_a_row >= self.lane.ready:
+                self._needed_in_a_row = 0
+                return
             page = self.oldest_page()
             if page is None:
                 return
@@ -197,6 +205,9 @@ class _QueuedKeys(Keys):
             state = self._state_at(token.body[_DIGEST_BYTES:])
             if self.remove_oldest(page) and state != SETTLED:
                 self.append(token, durable=state & DURABLE != 0)
+                self._needed_in_a_row += 1
+            else:
+                self._needed_in_a_row = 0
 
     def _state_at(self, place: bytes) -> int:
         """As in the plugin, a message that is rejected or past its TTL has as good as left."""

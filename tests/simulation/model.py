@@ -97,8 +97,12 @@ class Copy:
 
     @property
     def is_owed(self):
+        return not self.released and not self.may_just_expire
+
+    @property
+    def may_just_expire(self):
         """A move leaves a message its own expiration, and a siding has no dead-letter exchange."""
-        return not self.released and not (self.has_expiration and self.is_in_move)
+        return self.has_expiration and self.is_in_move
 
     @property
     def may_leave(self):
@@ -124,7 +128,8 @@ class Clearing(NamedTuple):
     count: int
 
     def check(self, is_missing):
-        missing = [copy for copy in self.copies if not copy.consumed and is_missing(copy)]
+        kept = [copy for copy in self.copies if not (copy.consumed or copy.may_just_expire)]
+        missing = [copy for copy in kept if is_missing(copy)]
         assert len(missing) <= self.count, f"{self.count} were to go, but all these did: {missing}"
 
 

@@ -232,3 +232,25 @@ def test_a_message_counts_while_the_log_writes_it_though_a_checkpoint_was_quicke
     assert (store.committed() > 5000, store.message_bytes() > 5000) == (True, True)
     log.run()
     assert store.message_bytes() == 0
+
+
+def test_a_pack_of_tiny_shared_messages_is_not_rewritten_for_ever():
+    worker, disk = ManualWorker(), MemoryDisk()
+    store = Store(disk, Workers(worker, worker, worker), replace(EAGER, page_slots=1))
+    message, lanes = (
+        Message(b"\0\0", b"\0\0", b"", 0),
+        [store.lane(n, durable=True) for n in (1, 2)],
+    )
+    for lane in lanes:
+        lane.append(message, durable=True)
+
+    def packs_at_rest():
+        for _ in range(10):
+            store.tick(short_of_space=False)
+            store.advance(0)
+            worker.run()
+        return files.numbers(disk, files.PACK)
+
+    packs_at_rest()
+    store.drop(lanes[0])
+    assert packs_at_rest() == packs_at_rest() != []

@@ -61,7 +61,7 @@ class _Sink:
     def _ignore(self, *_):
         pass
 
-    define = undefine = append = settle = count = drop = _ignore
+    define = undefine = append = settle = count = defer = drop = _ignore
 
 
 def segment(data):
@@ -104,6 +104,7 @@ def _records():
     recorded.define(b"key", b"value")
     recorded.append(1, 0, Message(b"\x00\x01q", b"\x00\x00", b"body", 0))
     recorded.count(1, 0, 2)
+    recorded.defer(1, 0, 3)
     recorded.settle(1, 0, 1)
     recorded.drop(1)
     recorded.undefine(b"key")

@@ -166,7 +166,7 @@ def pytest_collection_modifyitems(items):
         if reason := reason_in(EXCEPTIONS["left_out"], item):
             item.add_marker(pytest.mark.skip(reason=reason))
         elif reason_in(EXCEPTIONS["racy"], item):
-            item.add_marker(pytest.mark.flaky(reruns=30))
+            item.add_marker(pytest.mark.flaky(reruns=200))  # One wins about 1 race in 15.
         elif reason := reason_in(EXCEPTIONS["fails_on"][BROKER], item):
             item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
     if any(item.get_closest_marker("env") for item in items):  # py-amqp's mark for a real broker.

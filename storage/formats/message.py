@@ -18,6 +18,10 @@ NO_TTL: Final = -1
 FIXED_BYTES: Final = 34
 COPY_LIMIT_BYTES: Final = 16 * 1024
 """A larger body goes to the disk as it is, and is not copied into a buffer."""
+_PERSISTENT: Final = 1
+_HAS_FIRST_ID: Final = 2
+"""The id then comes before the blind keys, and is counted in their size."""
+_ID_BYTES: Final = 24
 _OBJECT_BYTES: Final = 200
 """Roughly what a message's objects take beyond the bytes they hold."""
 
@@ -70,6 +74,8 @@ class Message:
         """Routing keys that consumers must not see (BCC), which dead-lettering still follows."""
         self.deaths = 0
         """How many of its x-death entries date from after a client last handled it."""
+        self.first_id = b""
+        """Its id, if it has left the place in its queue that the id names."""
         self.holders = 0
         """How many unwritten pages hold it. Not stored."""
 
@@ -78,20 +84,22 @@ class Message:
 
     def stored_bytes(self) -> int:
         sizes = len(self.address) + len(self.blind_keys) + len(self.properties) + len(self.body)
-        return FIXED_BYTES + sizes
+        return FIXED_BYTES + sizes + len(self.first_id)
 
     def encode(self, chunks: Chunks) -> None:
         into = chunks.buffer
         write_i64_le(into, self.time_ms)
         write_i64_le(into, self.ttl_ms)
         into.append(self.priority)
-        into.append(int(self.persistent))
+        into.append(int(self.persistent) | (_HAS_FIRST_ID if self.first_id else 0))
         write_u16_le(into, self.deaths)
         write_u16_le(into, len(self.address))
-        write_u32_le(into, len(self.blind_keys))
+        write_u32_le(into, len(self.first_id) + len(self.blind_keys))
         write_u32_le(into, len(self.properties))
         write_u32_le(into, len(self.body))
         into.write(self.address)
+        if self.first_id:
+            into.write(self.first_id)
         into.write(self.blind_keys)
         into.write(self.properties)
         if len(self.body) > COPY_LIMIT_BYTES:
@@ -124,8 +132,11 @@ def decode_message(data: bytes, offset: int, body: bytes | None = None) -> Messa
     message = Message(data[address:blind_keys], data[properties:start], body, time_ms)
     message.ttl_ms = int(read_i64_le(data, offset + 8))
     message.priority = data[offset + 16]
-    message.persistent = data[offset + 17] != 0
+    message.persistent = data[offset + 17] & _PERSISTENT != 0
     message.deaths = int(read_u16_le(data, offset + 18))
+    if data[offset + 17] & _HAS_FIRST_ID and blind_keys + _ID_BYTES <= properties:
+        message.first_id = data[blind_keys : blind_keys + _ID_BYTES]
+        blind_keys += _ID_BYTES
     message.blind_keys = data[blind_keys:properties]
     return message
 

@@ -78,6 +78,7 @@ def test_deleting_a_virtual_host_leaves_nothing_of_it(broker):
     def stored(node):
         return dict(node.store.contents.definitions), len(node.store.contents.lanes)
 
+    broker.run(lambda node: node.new_id())  # The record of the ids in use is the node's own.
     before = broker.run(stored)
     vhost = broker.run(admin.put_vhost, "other")
     broker.run(admin.set_permissions, "guest", "other", **ALL)

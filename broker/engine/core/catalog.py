@@ -14,6 +14,7 @@ from leveret.storage.store import Store
 Entry: TypeAlias = dict[str, Any]
 
 NODE: Final = "node"
+IDS: Final = "ids"
 VHOST: Final = "vhost"
 USER: Final = "user"
 PARAMETER: Final = "parameter"

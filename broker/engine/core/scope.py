@@ -1,12 +1,17 @@
 """What queues and exchanges need of their surroundings, so that they need not know those."""
 
+from typing import Final
+
 from leveret.broker.engine.core import costs
-from leveret.broker.engine.core.catalog import Catalog
+from leveret.broker.engine.core.catalog import IDS, Catalog, make_key
 from leveret.broker.engine.core.counters import BodySizes, Churn, Traffic
 from leveret.broker.engine.core.events import Events
 from leveret.broker.engine.core.memory import Memory
 from leveret.broker.engine.core.scheduler import Scheduler
+from leveret.protocol.content.tables import encode_table
 from leveret.storage.store import Store
+
+_IDS_PER_RECORD: Final = 4096
 
 
 class NodeScope:
@@ -25,9 +30,16 @@ class NodeScope:
         self.commit_budget: int = costs.TURN_BUDGET
         """A transaction that costs more is applied in slices. Tests lower it."""
         self._last_id = 0
+        self._reserved_id = 0
 
     def new_id(self) -> int:
+        """One that no earlier start gave out. Nobody waits for the record of that, since
+        whatever is stored under the id comes after it in the log.
+        """
         self._last_id += 1
+        if self._last_id > self._reserved_id:
+            self._reserved_id = self._last_id + _IDS_PER_RECORD
+            self.store.define(make_key(IDS), encode_table({"reserved": self._reserved_id}))
         return self._last_id
 
     def note_id(self, number: int) -> None:

@@ -1,6 +1,6 @@
 """Copies of a message, which is itself never changed once it is in a queue.
 
-A copy keeps every field, apart from those that its purpose names.
+A copy keeps every field, apart from its id and those that its purpose names.
 """
 
 from leveret.protocol.content.properties import Properties

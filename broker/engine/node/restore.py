@@ -46,6 +46,9 @@ def restore(node: Node) -> Iterator[None]:
         yield
     commits: list[Entry] = [decode_table(value) for value in stored[catalog.COMMIT]]
     node.note_id(max(contents.lanes, default=0) // LANES_PER_QUEUE)
+    for value in stored[catalog.IDS]:
+        reservation: Entry = decode_table(value)
+        node.note_id(reservation["reserved"])
     for entry in commits:
         node.note_id(entry["id"])
         _forget_waits(node, entry)
@@ -65,7 +68,7 @@ def restore(node: Node) -> Iterator[None]:
         vhost = node.add_vhost(entry["vhost"])
         commit = Commit(vhost)
         commit.restore(entry, {queue.id: queue for queue in vhost.all_queues()})
-        commit.save()  # Without what is gone, whose ids may be used again.
+        commit.save()  # Without what is gone.
         yield
     for key in needless:
         node.catalog.forget(key)

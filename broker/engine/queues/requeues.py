@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, final
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.memory import DELIVERY_BYTES
-from leveret.broker.engine.messages import derive
+from leveret.broker.engine.messages.ids import relocated
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.dead_letters import would_be_taken
@@ -120,7 +120,8 @@ def _move_to_back(queue: Queue, delivery: Delivery, message: Message, lane: Lane
     queue.scheduler.budget -= costs.MOVED_MESSAGE + len(message.body) // costs.COPIED_BYTES_PER_UNIT
     history, ttl_ms = queue.ttl_history, queue.options.ttl_ms
     has_same_ttl = history is None or history.ttl_at(delivery.page, delivery.slot) == ttl_ms
-    copy = derive.retimed(message, message.time_ms if has_same_ttl else queue.scheduler.now_ms)
+    time_ms = message.time_ms if has_same_ttl else queue.scheduler.now_ms
+    copy = relocated(delivery.page.lane.id, delivery.seq(), message, time_ms)
     failures = delivery.failures()
     delivery.note_move()
     delivery.settle()

@@ -22,6 +22,7 @@ from leveret.broker.engine.core.memory import IN_LINE_BYTES
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages import delay_header, derive
 from leveret.broker.engine.messages.cc_headers import routing_keys
+from leveret.broker.engine.messages.ids import relocated
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.routing.exchange import Exchange
@@ -155,7 +156,8 @@ class DelayQueue(BaseQueue):
         if self._is_worth_dealing(page, due_ms):
             self.scheduler.budget -= 2 * page.ready
             for slot in [slot for slot, state in enumerate(page.states) if state & READY]:
-                self._hold(page.lane.remove(page, slot), due_ms)
+                dealt, seq = page.lane.remove(page, slot), page.first_seq + slot
+                self._hold(relocated(page.lane.id, seq, dealt, dealt.time_ms), due_ms)
         elif page.ready:
             self._schedule(page, page.message(_earliest(page)).time_ms)
 

@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import pytest
+
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.node.restore import restore
 from leveret.broker.engine.operations import admin
@@ -150,3 +152,11 @@ def test_queues_that_are_alike_share_their_options_unless_a_policy_parts_them(ri
     assert a is c
     assert (a.max_length, b.max_length, other.max_length) == (5, 5, 6)
     assert b.ttl_ms == 7 != a.ttl_ms
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_a_queues_id_is_not_given_out_again_after_a_restart(rig, restart, durable):
+    earlier = rig.declare("gone", durable=durable).id
+    rig.delete("gone")
+    restart()
+    assert rig.declare("new").id > earlier

@@ -218,10 +218,12 @@ class Session:
         binding = self._binding(source, kind, destination, key, arguments)
         if not binding.is_bound():
             self.vhost.memory.check_definition("a binding")
-            if binding.source.history is None:
+            if binding.source.recent_history is None:
                 self.vhost.bind(binding)
             else:
-                binding.source.history.replay(binding, partial(self._bind_late, binding), retry)
+                binding.source.recent_history.replay(
+                    binding, partial(self._bind_late, binding), retry
+                )
         return self._pending(binding, lasting=binding.is_stored())
 
     def unbind(

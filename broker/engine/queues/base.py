@@ -29,7 +29,7 @@ class BaseQueue(Resource):
     ) -> None:
         super().__init__(vhost, "queue", declaration, stored=stored)
         self.id = number
-        self.is_history = False
+        self.is_recent_history = False
         """If so it comes last in a route, and a message that reaches nothing else is unroutable."""
         self.lanes: list[Lane] = []
         """Highest number first."""
@@ -111,4 +111,4 @@ class BaseQueue(Resource):
 
 
 def is_routed(queues: list[BaseQueue]) -> bool:
-    return len(queues) > 0 and not queues[0].is_history
+    return len(queues) > 0 and not queues[0].is_recent_history

@@ -164,7 +164,7 @@ def forward(
         source.scheduler.budget -= 1
         if not target.refuses(letter):
             target.enqueue(letter)
-            if not target.is_history:
+            if not target.is_recent_history:
                 senders.add(sender)
             continue
         target.count_refusal()

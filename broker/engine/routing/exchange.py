@@ -17,7 +17,7 @@ from leveret.broker.engine.core.resource import Declaration, Resource
 from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.routing.binding import Binding, BindingId
-from leveret.broker.engine.routing.history import LENGTH, History
+from leveret.broker.engine.routing.recent_history import LENGTH, RecentHistory
 from leveret.broker.engine.routing.routers.base import Router
 from leveret.broker.engine.routing.routers.federation import FederationRouter
 from leveret.broker.engine.routing.routers.hashing import ConsistentHashRouter, ModulusHashRouter
@@ -91,14 +91,14 @@ class Exchange(Resource):
         self.router = _ROUTERS[routing_type](self.arguments)
         self.delay_queue: BaseQueue | None = None
         """Where a delayed exchange keeps messages until they are due."""
-        self.history: History | None = None
+        self.recent_history: RecentHistory | None = None
         self.bindings: dict[BindingId, Binding] = {}
         self.binding_watchers: list[Callable[[Binding], None]] = []
         """Each hears of a binding from it as that comes, and again as it goes."""
 
     def own_queue(self) -> BaseQueue | None:
         """Where it keeps messages, if it is of a type that keeps any."""
-        return self.delay_queue or self.history
+        return self.delay_queue or self.recent_history
 
     def announce_binding(self, binding: Binding) -> None:
         for watcher in self.binding_watchers:

@@ -127,8 +127,8 @@ class Routes:
                 destinations = self._match(exchange, keys, lazy, matched)
             if steps is not None:
                 steps.append(Step(exchange, matched, destinations))
-            elif exchange.history is not None:
-                histories.append(exchange.history)
+            elif exchange.recent_history is not None:
+                histories.append(exchange.recent_history)
             self._vhost.scheduler.budget -= 1 + len(destinations) // costs.ROUTING_STEPS_PER_UNIT
             for destination in destinations:
                 if destination not in seen:

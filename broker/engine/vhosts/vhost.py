@@ -27,7 +27,7 @@ from leveret.broker.engine.queues.stream import Stream
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.delays import DelayQueue
 from leveret.broker.engine.routing.exchange import DELAYED, RECENT_HISTORY, Exchange
-from leveret.broker.engine.routing.history import History
+from leveret.broker.engine.routing.recent_history import RecentHistory
 from leveret.broker.engine.routing.routes import Routes
 from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
@@ -103,7 +103,7 @@ class VirtualHost(QueueHost):
         if type_name == DELAYED:
             exchange.delay_queue = DelayQueue(exchange, self.routes, number)
         elif type_name == RECENT_HISTORY:
-            exchange.history = History(exchange, self.routes, number)
+            exchange.recent_history = RecentHistory(exchange, self.routes, number)
         self.exchanges[exchange.name] = exchange
         self._count(_resource_bytes(exchange))
         records.save_exchange(exchange)

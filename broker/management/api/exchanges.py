@@ -93,8 +93,8 @@ def _describe(call: Call, exchange: Exchange) -> Json:
     described |= {"type": exchange.type_name, "internal": exchange.internal}
     if exchange.delay_queue is not None:
         described["messages_delayed"] = exchange.delay_queue.ready_count()
-    if exchange.history is not None:
-        described["messages_in_history"] = exchange.history.count()
+    if exchange.recent_history is not None:
+        described["messages_in_history"] = exchange.recent_history.count()
     traffic = exchange.traffic
     if traffic.publish and not call.wanted_stats.disable_stats:
         rates = dict(zip(TRAFFIC, call.context.rates.of(traffic, len(TRAFFIC)), strict=True))

@@ -63,7 +63,7 @@ async def publish(call: Call) -> object:
         raise Refusal(503, "service_unavailable", f"publishers are blocked: {hub.alarms.reason}")
     producer = session.producer
     outcomes = producer.enqueue_each(message, producer.admit(message, summary))
-    queues = {queue: outcome for queue, outcome in outcomes.items() if not queue.is_history}
+    queues = {queue: outcome for queue, outcome in outcomes.items() if not queue.is_recent_history}
     if any(outcome & LOGGED for outcome in outcomes.values()):
         await call.runtime.commit(vhost.store.barrier())
     await call.runtime.until(lambda: hub.alarms.reason or not producer.is_ahead_of_disk())

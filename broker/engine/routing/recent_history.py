@@ -34,11 +34,11 @@ _NO_STORE: Final = "x-recent-history-no-store"
 
 
 @final
-class History(BaseQueue):
+class RecentHistory(BaseQueue):
     def __init__(self, exchange: Exchange, routes: Routes, number: int) -> None:
         named = Declaration(f"amq.history.{exchange.name}", {}, exchange.durable)
         super().__init__(exchange.vhost, named, number, 1, stored=exchange.stored)
-        self.is_history = True
+        self.is_recent_history = True
         self.length = rules.number(exchange.arguments, LENGTH, _DEFAULT_LENGTH)
         self.routes = routes
         self.replays: dict[BindingId, Replay] = {}
@@ -108,7 +108,7 @@ class History(BaseQueue):
 class Replay(Task):
     """Until it ends, its binding counts as a definition that is yet to be saved."""
 
-    def __init__(self, history: History, binding: Binding, bind: Callable[[], None]) -> None:
+    def __init__(self, history: RecentHistory, binding: Binding, bind: Callable[[], None]) -> None:
         super().__init__(history.scheduler)
         lane = history.lane(0)
         self.cursor = LaneCursor(lane, lane.next_seq - history.count())
@@ -180,7 +180,9 @@ class Replay(Task):
             lazy = LazyProperties(message.properties)
             keys = routing_keys(message, lazy.open())
             found = routes.walk(routes.exchange(destination.name), keys, lazy)
-            queues = [each for each in found if not (isinstance(each, History) and each.replays)]
+            queues = [
+                each for each in found if not (isinstance(each, RecentHistory) and each.replays)
+            ]
         if queues:
             routes.enqueue(message, queues, returned=False)
 

@@ -12,7 +12,7 @@ from leveret.broker.amqp.backlog import BLOCKED, FLOWING, Backlog
 from leveret.broker.amqp.handlers import dispatch
 from leveret.broker.amqp.publisher import Publisher
 from leveret.broker.engine.core import costs
-from leveret.broker.engine.core.events import THE_BROKER
+from leveret.broker.engine.core.events import BROKER
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY, RETURN
 from leveret.broker.hub.channel import ClientChannel
@@ -191,11 +191,11 @@ class Channel(ClientChannel):
             self.confirms.run()
         self.scheduler.catch_up()
         events = self.session.vhost.shared.events
-        events.actor = self.session.access.user.name
+        events.actor = self.connection.actor
         try:
             self.has_waited = not dispatch(self, method)
         finally:
-            events.actor = THE_BROKER
+            events.actor = BROKER
         return not self.has_waited
 
     def _may_block(self) -> bool:

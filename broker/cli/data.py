@@ -12,6 +12,7 @@ import click
 from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
 from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import config_option, gather
+from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
@@ -179,6 +180,8 @@ def _losses(scan: DamageScan, names: dict[int, str]) -> Iterator[str]:
             name = names.get(lane // LANES_PER_QUEUE, "a queue whose name is lost")
             if holds_messages(lane):
                 by_name[name] += count
+            elif is_audit_lane(lane):
+                yield f"{about}{count} of the audit log's entries"
             else:
                 yield f"{about}{count} of the de-duplication keys of {name}"
         for name, count in sorted(by_name.items()):

@@ -11,6 +11,7 @@ from leveret.broker import __version__
 
 COMMANDS = {
     "access": ("permissions", "topic-permissions", "users", "vhosts"),
+    "audit": ("audit",),
     "clients": ("channels", "connections", "consumers"),
     "data": ("data",),
     "definitions": ("definitions",),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -84,6 +85,10 @@ def as_text(value: object) -> str:
         case dict():
             return " ".join(f"{name}={_as_json(item)}" for name, item in value.items())
     return str(value)
+
+
+def local_time(time_ms: int) -> str:
+    return f"{datetime.fromtimestamp(time_ms / 1000).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def _as_json(value: object) -> str:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.users import User
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.events import BROKER, Actor
 from leveret.broker.engine.core.failures import is_fatal
 from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
 from leveret.broker.engine.node.clients import Client
@@ -68,6 +69,7 @@ class ClientConnection(Client):
         self.peer = peer
         self.state = OPENING
         self.session: Session | None = None
+        self.actor: Actor = BROKER
         self.since_ms = hub.node.scheduler.now_ms
         self.received_bytes = 0
         self.reads = 0
@@ -276,6 +278,8 @@ class ClientConnection(Client):
         node.clients.add(self, user, session.vhost)
         session.producer.only_queue = self.peer.only_queue
         self.session, self.state = session, RUNNING
+        via = "amqp" if self.peer.user is None else "link"
+        self.actor = Actor(user.name, via, self.peer.name.partition(" -> ")[0], is_client=True)
         self._watchdog.opened(heartbeat_s)
         connection_event("connection.created", self)
         log.info("%s: user %r opened vhost %r", self.peer.name, user.name, vhost)

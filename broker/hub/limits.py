@@ -39,3 +39,4 @@ class Limits:
     consumer_timeout_ms: int = 1_800_000
     memory_bytes: int = 1024 * MIB
     disk_free_bytes: int = 50_000_000
+    audit_bytes: int = 32 * MIB

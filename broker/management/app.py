@@ -9,6 +9,7 @@ from aiohttp import web
 
 from leveret.broker import RABBITMQ_VERSION
 from leveret.broker.management.api import (
+    audit,
     bindings,
     browsing,
     connections,
@@ -37,6 +38,7 @@ from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
 
 _MODULES = (
+    audit,
     *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
     *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
 )

@@ -45,6 +45,8 @@ def http_descriptors(settings: Settings) -> int:
 
 def limits_for(settings: Settings) -> Limits:
     descriptors = descriptor_limit() - http_descriptors(settings)
+    memory_bytes = int(settings.memory_limit or available_memory_bytes() * MEMORY_SHARE)
+    audit_bytes = int(settings.audit_log_size)
     return Limits(
         max_connections=min(settings.max_connections, max(1, descriptors - SPARE_DESCRIPTORS)),
         logins=settings.logins(),
@@ -56,7 +58,8 @@ def limits_for(settings: Settings) -> Limits:
         handshake_timeout_ms=settings.handshake_timeout,
         body_timeout_ms=settings.body_timeout,
         consumer_timeout_ms=settings.consumer_timeout,
-        memory_bytes=int(settings.memory_limit or available_memory_bytes() * MEMORY_SHARE),
+        memory_bytes=memory_bytes,
+        audit_bytes=audit_bytes if settings.data_dir else min(audit_bytes, memory_bytes // 32),
         disk_free_bytes=int(settings.disk_free_limit),
     )
 

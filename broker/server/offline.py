@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from leveret.broker.engine.core.events import BROKER, THE_OWNER, Actor
 from leveret.broker.engine.node.node import Node
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
@@ -19,7 +20,9 @@ def change_offline(disk: Disk, settings: Settings, change: Callable[[Node], None
 
 async def _change(disk: Disk, settings: Settings, change: Callable[[Node], None]) -> None:
     async def apply() -> None:
+        runtime.node.events.actor = Actor(THE_OWNER, "offline")
         change(runtime.node)
+        runtime.node.events.actor = BROKER
 
     limits = limits_for(settings)
     runtime = Runtime(OpenStore(disk, limits.memory_bytes), limits)

@@ -46,6 +46,7 @@ class Runtime(StoreRunner):
 
     async def load(self) -> None:
         await run_in_slices(restore(self.node))
+        self.node.audit_log.start(self.hub.limits.audit_bytes)
 
     def start(self) -> None:
         self._has_started = True

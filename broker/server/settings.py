@@ -201,6 +201,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     disk_free_limit: Annotated[Size, _about("Block publishers below this much free disk.")] = Size(
         _LIMITS.disk_free_bytes
     )
+    audit_log_size: Annotated[Size, _about("The most that the audit log keeps.")] = Size(
+        _LIMITS.audit_bytes
+    )
     max_message_size: Annotated[Size, _about("The largest message body, up to 512MiB.")] = Size(
         _LIMITS.max_message_bytes
     )
@@ -249,6 +252,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("max_message_size must be from 1 byte to 512MiB")
         if self.memory_limit is not None and self.memory_limit < MIB:
             raise SettingsError("memory_limit must be at least 1MiB")
+        if self.audit_log_size < MIB:
+            raise SettingsError("audit_log_size must be at least 1MiB")
         try:
             Proxies(self.proxy_from)
         except ValueError as error:

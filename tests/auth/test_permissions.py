@@ -1,6 +1,7 @@
 import pytest
 
 from leveret.broker.auth.passwords import hash_password, matches
+from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.operations import admin
 
 ALL = {"configure": ".*", "write": ".*", "read": ".*"}
@@ -76,7 +77,8 @@ def test_deleting_a_user_closes_its_connections_only(broker):
 
 def test_deleting_a_virtual_host_leaves_nothing_of_it(broker):
     def stored(node):
-        return dict(node.store.contents.definitions), len(node.store.contents.lanes)
+        lanes = [lane for lane in node.store.contents.lanes if not is_audit_lane(lane)]
+        return dict(node.store.contents.definitions), lanes
 
     broker.run(lambda node: node.new_id())  # The record of the ids in use is the node's own.
     before = broker.run(stored)

@@ -30,6 +30,7 @@ TAGGED = USERS.keys() - {"untagged"}
 RULES = {
     r"POST /api/(vhosts/{vhost}/(deletion/protection|start)|rebalance)": ADMINS,
     r"\w+ /api/(all-configuration|reset|auth/hash_password|feature-flags/.*/enable)": ADMINS,
+    r"GET /api/audit": ADMINS,
     r"\w+ /api/auth/attempts": MONITORS,
     r"GET /api/(feature-flags|deprecated-features|extensions)": TAGGED,
     r"\w+ /api/(users|user-limits|(topic-)?permissions|definitions|global-parameters)": ADMINS,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from leveret.broker.engine.node.audit_log import CATEGORIES
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
 from leveret.storage.formats.packfile import read_pages
 from leveret.storage.formats.states import OUT, READY
@@ -45,6 +46,12 @@ def stream(machine):
     return lane.next_seq, [message.body for _, _, message in slots]
 
 
+def audit_messages(machine, category):
+    lane = machine.node.audit_log.lane(category)
+    pages = lane.pages if lane else []
+    return [message for page in pages for _, _, message in _live_slots(machine, page)]
+
+
 def check_counters(machine):
     """Work out afresh every number that the store keeps up as it goes."""
     contents, pager = machine.store.contents, machine.store.pager
@@ -59,6 +66,7 @@ def check_counters(machine):
     channels = [each for client in machine.hub.connections for each in client.list_channels()]
     commits = [each.transaction._open for each in channels if each.transaction]
     owned |= {each.spool for each in [*commits, *machine.node.vhosts["/"].commits] if each.spool}
+    owned |= set(filter(None, map(machine.node.audit_log.lane, CATEGORIES)))
     assert owned | {each.lane for each in keys} == set(contents.lanes.values())
     assert machine.node.memory.index_bytes == sum(each.index.memory_bytes() for each in keys)
     pages = [page for lane in contents.lanes.values() for page in lane.pages]

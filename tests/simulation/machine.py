@@ -14,6 +14,7 @@ from support.engine import add_guest
 
 _EPOCH_MS = 1_700_000_000_000
 _PATIENCE_STEPS = 20_000
+_AUDIT_BYTES = 10_000
 
 
 def tiny_sizes(random):
@@ -85,6 +86,7 @@ class Machine:
         self.store = Store(self.disk, self.workers, self.sizes)
         self.node = Node(self.store, _EPOCH_MS + self.now_ms)
         self.node.commit_budget = self.random.choice([0, 0, 2, 5, self.node.commit_budget])
+        self.node.audit_log.start(_AUDIT_BYTES)
         if self.node.is_new:
             add_guest(self.node)
         self.hub = Hub(self.node, Limits(disk_free_bytes=0), {}, self.now_ms)

@@ -9,7 +9,7 @@ from simulation.client import MAIN, Client
 from simulation.disk import Crash
 from simulation.machine import Machine, tiny_sizes
 from simulation.model import GRAVE, Kind, Model
-from simulation.scenarios import STEPS, consuming, operating, patterns, topology
+from simulation.scenarios import STEPS, auditing, consuming, operating, patterns, topology
 
 _LIVES = 4
 _STEPS_PER_LIFE = 30
@@ -103,6 +103,7 @@ def _recover(machine):
         else:
             machine.fuse = None
             audit.check_counters(machine)
+            auditing.check(machine)
             return audit.definitions(machine), audit.messages(machine), audit.stream(machine)
 
 
@@ -133,6 +134,7 @@ def _drain(client):
     deadline_ms = machine.now_ms + 600_000
     machine.run_until(lambda: not model.owed() or machine.now_ms > deadline_ms)
     patterns.tear_down(client)
+    auditing.tear_down(machine)
     machine.run_for(30_000)
     model.check_drained()
     audit.check_counters(machine)

@@ -20,7 +20,7 @@ def test_the_work_reaches_the_rare_paths():
     crashes = ("write", "sync", "create", "rename", "remove", "sync_names", "truncate", "recovery")
     wanted = {f"crash in {each}" for each in crashes}
     wanted |= {"pack", "spill", "tmp", "torn-at-", "write refused", "repeat"}
-    wanted |= {"repeated header", "deletion resumed", "commit resumed"}
+    wanted |= {"repeated header", "deletion resumed", "commit resumed", "audit entries dropped"}
     for seed in range(100):
         if wanted:
             wanted -= set(+simulate(seed))  # The plus drops counts of zero.

@@ -1,4 +1,8 @@
-"""News of what comes and goes in the broker, under the names and fields that RabbitMQ gives it."""
+"""News of what comes and goes in the broker, and of who is behind it.
+
+There are two audiences. The event exchange hears what RabbitMQ would tell, under its names and
+fields. The audit log hears of what has really changed, and also of what RabbitMQ does not tell.
+"""
 
 from collections.abc import Callable
 from typing import Final, final
@@ -6,6 +10,23 @@ from typing import Final, final
 from leveret.protocol.content.tables import Table
 
 THE_BROKER: Final = "rmq-internal"
+THE_OWNER: Final = "rmq-cli"
+"""Whoever owns the data folder. Both names are RabbitMQ's."""
+
+
+@final
+class Actor:
+    """Whoever asks for a change. `via` is the way that they came, such as "amqp" or "http"."""
+
+    def __init__(self, user: str, via: str, address: str = "", *, is_client: bool = False) -> None:
+        self.user = user
+        self.via = via
+        self.address = address
+        self.is_operator = not is_client and via != "broker"
+        """If so, even what they do to a temporary queue is audited."""
+
+
+BROKER: Final = Actor(THE_BROKER, "broker")
 
 
 @final
@@ -13,9 +34,21 @@ class Events:
     def __init__(self) -> None:
         self.listener: Callable[[str, Table], None] | None = None
         """It may be called in the middle of any operation, so it must change nothing at once."""
-        self.actor: str = THE_BROKER
-        """The user whose request is being handled just now."""
+        self.auditor: Callable[[Actor, str, Table], None] | None = None
+        self.actor: Actor = BROKER
+        """Whose request is being handled just now."""
 
-    def emit(self, name: str, fields: Table) -> None:
+    def emit(self, name: str, fields: Table, *, audited: bool = False) -> None:
         if self.listener is not None:
-            self.listener(name, {"user_who_performed_action": self.actor} | fields)
+            self.listener(name, {"user_who_performed_action": self.actor.user} | fields)
+        if audited:
+            self.audit(name, fields)
+
+    def audit(self, action: str, fields: Table, actor: Actor | None = None) -> None:
+        """Call it as the change is made, so that a crash keeps both or neither.
+
+        The fields `vhost` and `name` say what was changed, and `messages` how many that took or
+        added. A job passes the `actor` that started it.
+        """
+        if self.auditor is not None:
+            self.auditor(actor or self.actor, action, fields)

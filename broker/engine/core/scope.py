@@ -58,3 +58,4 @@ class Scope:
         self.memory = shared.memory
         self.catalog = shared.catalog
         self.traffic = Traffic()
+        self.is_being_deleted = False

@@ -11,6 +11,7 @@ from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import kind_of, make_key
 from leveret.broker.engine.core.resource import describe
+from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.user_records import user_entry, user_key
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.deduplication import KEY_LANES, is_token
@@ -27,8 +28,8 @@ def counted(messages: int) -> str:
 
 
 def holds_messages(lane_id: int) -> bool:
-    """The other lanes hold the keys by which a queue knows repeats."""
-    return lane_id % LANES_PER_QUEUE not in KEY_LANES
+    """The other lanes hold the audit log, or the keys by which a queue knows repeats."""
+    return lane_id % LANES_PER_QUEUE not in KEY_LANES and not is_audit_lane(lane_id)
 
 
 @final

@@ -11,6 +11,7 @@ from leveret.broker.engine.core.catalog import NODE, make_key
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.core.scope import NodeScope
+from leveret.broker.engine.node.audit_log import AuditLog
 from leveret.broker.engine.node.clients import Clients
 from leveret.broker.engine.node.event_exchange import EventExchange
 from leveret.broker.engine.node.restore import restore
@@ -30,6 +31,7 @@ class Node(NodeScope):
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VirtualHost] = {}
         self.clients = Clients()
+        self.audit_log = AuditLog(self)
         self.past_traffic = Traffic()
         """That of deleted virtual hosts, so that the node's totals never fall."""
         self.global_parameters = GlobalParameters(self.catalog, self.events)

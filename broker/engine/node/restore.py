@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import Entry
+from leveret.broker.engine.node.audit_log import AUDIT_ID
 from leveret.broker.engine.node.user_records import read_user
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.delivery import read_listed
@@ -114,7 +115,7 @@ def _forget_waits(node: Node, commit: Entry) -> None:
 
 def _drop_unowned_lanes(node: Node) -> Iterator[None]:
     """Such as the spools of transactions that were still open."""
-    owners: set[int] = set()
+    owners = {AUDIT_ID}
     for vhost in node.vhosts.values():
         owners.update([queue.id for queue in [*vhost.all_queues(), *vhost.deleted_queues]])
         owners.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])

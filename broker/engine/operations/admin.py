@@ -52,12 +52,11 @@ def put_user(
     if user is None:
         user = User(name)
         user.loopback_only = name == _GUEST
-        node.events.emit("user.created", {"name": name})
+        node.events.emit("user.created", {"name": name}, audited=True)
     elif password_hash is not None and password_hash != user.password_hash:
-        node.events.emit(
-            f"user.password.{'changed' if password_hash else 'cleared'}", {"name": name}
-        )
-    node.events.emit("user.tags.set", {"name": name, "tags": tags})
+        change = "changed" if password_hash else "cleared"
+        node.events.emit(f"user.password.{change}", {"name": name}, audited=True)
+    node.events.emit("user.tags.set", {"name": name, "tags": tags}, audited=tags != user.tags)
     has_lost_tags = not set(user.tags) <= set(tags)
     user.tags = tags
     if password_hash is not None:
@@ -75,12 +74,15 @@ def put_user(
 
 def set_user_limits(node: Node, name: str, limits: object) -> None:
     user = find_user(node, name)
-    user.limits = checked_limits(limits, (MAX_CONNECTIONS, MAX_CHANNELS))
+    before, user.limits = user.limits, checked_limits(limits, (MAX_CONNECTIONS, MAX_CHANNELS))
+    if user.limits != before:
+        node.events.audit("user.limits.set", {"name": name, "limits": user.limits})
     node.save_user(user)
 
 
 def delete_user(node: Node, name: str) -> None:
     user = find_user(node, name)
+    node.events.audit("user.deleted", {"name": name, "connections": len(node.clients.of(user))})
     node.clients.evict(user, f"user '{name}' is deleted")
     user.permissions.clear()  # For a client that has logged in, and is yet to open a virtual host.
     del node.users[name]
@@ -93,17 +95,19 @@ def set_permissions(
 ) -> None:
     user = find_user(node, name)
     find_vhost(node, vhost)
+    before = user.permissions.get(vhost)
     user.permissions[vhost] = _checked_permissions({CONFIGURE: configure, WRITE: write, READ: read})
     node.save_user(user)
-    rights: Table = {"configure": configure, "write": write, "read": read}
-    node.events.emit("permission.created", {"user": name, "vhost": vhost} | rights)
+    rights: Table = {"vhost": vhost, "configure": configure, "write": write, "read": read}
+    is_change = before is None or before.patterns != user.permissions[vhost].patterns
+    _tell_of_rights(node, "permission.created", name, rights, is_change=is_change)
     node.clients.review(user, vhost)
 
 
 def clear_permissions(node: Node, name: str, vhost: str) -> None:
     user = find_user(node, name)
     if user.permissions.pop(vhost, None) is not None:
-        node.events.emit("permission.deleted", {"user": name, "vhost": vhost})
+        _tell_of_rights(node, "permission.deleted", name, {"vhost": vhost})
     node.save_user(user)
     node.clients.review(user, vhost)
 
@@ -115,10 +119,12 @@ def set_topic_permissions(
     find_vhost(node, vhost)
     short_string(exchange)
     permissions = _checked_permissions({WRITE: write, READ: read})
-    user.topic_permissions.setdefault(vhost, {})[exchange] = permissions
+    before = user.topic_permissions.setdefault(vhost, {}).get(exchange)
+    user.topic_permissions[vhost][exchange] = permissions
     node.save_user(user)
-    rights: Table = {"exchange": exchange, "write": write, "read": read}
-    node.events.emit("topic.permission.created", {"user": name, "vhost": vhost} | rights)
+    rights: Table = {"vhost": vhost, "exchange": exchange, "write": write, "read": read}
+    is_change = before is None or before.patterns != permissions.patterns
+    _tell_of_rights(node, "topic.permission.created", name, rights, is_change=is_change)
     node.clients.review(user, vhost)
 
 
@@ -128,8 +134,8 @@ def clear_topic_permissions(node: Node, name: str, vhost: str, exchange: str | N
     exchanges = user.topic_permissions.get(vhost, {})
     for each in exchanges:
         if exchange in (None, each):
-            fields: Table = {"user": name, "vhost": vhost, "exchange": each}
-            node.events.emit("topic.permission.deleted", fields)
+            fields: Table = {"vhost": vhost, "exchange": each}
+            _tell_of_rights(node, "topic.permission.deleted", name, fields)
     if exchange is not None:
         exchanges.pop(exchange, None)
     if exchange is None or not exchanges:
@@ -152,6 +158,7 @@ def put_vhost(
     if default_queue_type is not None and not rule.allows(default_queue_type):
         raise precondition_failed(f"default_queue_type must be {rule.expected}")
     is_new, vhost = name not in node.vhosts, node.add_vhost(name)
+    before = _metadata(vhost)
     if description is not None:
         vhost.description = description
     if tags is not None:
@@ -164,14 +171,43 @@ def put_vhost(
     if is_new:
         fields: Table = {"name": name, "description": vhost.description, "tags": vhost.tags}
         node.events.emit("vhost.created", fields | {"default_queue_type": vhost.default_queue_type})
+    changed = {key: value for key, value in _metadata(vhost).items() if value != before[key]}
+    if is_new or changed:
+        action = "vhost.created" if is_new else "vhost.changed"
+        node.events.audit(action, {"vhost": name, "name": name} | changed)
     return vhost
 
 
 def delete_vhost(node: Node, name: str) -> None:
+    """One entry of the audit log stands for all that it holds."""
     vhost = find_vhost(node, name)
+    counts: Table = {
+        "queues": len(vhost.queues),
+        "messages": sum([queue.held_count() for queue in vhost.queues.values()]),
+        "connections": len(node.clients.of(vhost)),
+    }
+    node.events.audit("vhost.deleted", {"vhost": name, "name": name} | counts)
+    vhost.is_being_deleted = True
     _shut_out(node, vhost)
     node.events.emit("vhost.deleted", {"name": name})
     node.scheduler.start(node.catalog.saving(_remove_vhost(node, vhost)))
+
+
+def _metadata(vhost: VirtualHost) -> Table:
+    return {
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "default_queue_type": vhost.default_queue_type,
+        "protected_from_deletion": vhost.protected_from_deletion,
+    }
+
+
+def _tell_of_rights(
+    node: Node, name: str, user: str, fields: Table, *, is_change: bool = True
+) -> None:
+    node.events.emit(name, {"user": user} | fields)
+    if is_change:
+        node.events.audit(name, {"name": user} | fields)
 
 
 def _shut_out(node: Node, vhost: VirtualHost) -> None:

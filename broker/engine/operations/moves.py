@@ -15,6 +15,7 @@ from typing import Final, final
 from leveret.broker.auth.users import READ, WRITE
 from leveret.broker.engine.arguments.rules import NAME
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.events import Actor
 from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.x_death import last_death
@@ -83,6 +84,8 @@ class Move(Task):
         self._cursors = deque([LaneCursor(lane) for lane in self.source.lanes])
         self._gave_way = False
         self._ending = False
+        self._actor = self._vhost.shared.events.actor
+        self._audit("job.started", {"total": self.total}, self._actor)
         self.wake()
 
     def describe(self) -> str:
@@ -92,6 +95,8 @@ class Move(Task):
         return self.moved + self.refused + self.skipped
 
     def cancel(self) -> None:
+        if not self._ending:
+            self._audit("job.cancelled", {}, self._vhost.shared.events.actor)
         self._end(CANCELLED)
 
     def run(self) -> None:
@@ -236,12 +241,21 @@ class Move(Task):
         self._ending = True
         self.waiting = ""
         self.cancel_timer()
+        action = "messages.replayed" if self.destination is None else "messages.moved"
+        counts: Table = {"messages": self.moved, "refused": self.refused, "skipped": self.skipped}
+        self._audit(action, counts | {"state": state}, self._actor)
         store = self._vhost.store
         position = store.barrier()
         if store.committed() >= position:
             self._publish(state)
         else:
             self.scheduler.after_commit(position, partial(self._publish, state))
+
+    def _audit(self, action: str, details: Table, actor: Actor) -> None:
+        fields: Table = {"vhost": self._vhost.name, "name": self.source.name}
+        if self.destination is not None:
+            fields["destination"] = self.destination.name
+        self._vhost.shared.events.audit(action, fields | details, actor)
 
     def _publish(self, state: str) -> None:
         self.state = state

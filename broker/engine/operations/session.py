@@ -26,6 +26,7 @@ from leveret.broker.engine.routing.exchange import (
     check_exchange_arguments,
     rules_for,
 )
+from leveret.broker.engine.vhosts.topology_events import queue_purged
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 from leveret.protocol.content.tables import Table
@@ -184,6 +185,7 @@ class Session:
     def purge_queue(self, name: str) -> Pending[int]:
         queue = self.queue_to_read(name)
         count = queue.purge()
+        queue_purged(queue, count)
         return Pending(count, self.vhost.store.barrier() if queue.stored else 0)
 
     def delete_queue(self, name: str, *, if_unused: bool, if_empty: bool) -> Pending[int]:

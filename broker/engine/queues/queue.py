@@ -189,6 +189,10 @@ class Queue(BaseQueue):
         """The messages that are neither ready nor unacknowledged, and that a purge would take."""
         return self.retrying_count() + self.refused_letter_count()
 
+    def held_count(self) -> int:
+        """All the messages that would go with it."""
+        return self.reported_count() + self.unacked + self.waiting_count()
+
     def deadline_ms(self, page: Page, slot: int) -> int:
         """When a message expires. For a page on disk, the earliest that it can."""
         history, options = self.ttl_history, self.options

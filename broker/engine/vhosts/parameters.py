@@ -39,6 +39,20 @@ class Component(NamedTuple):
     """If set, its changes are told under this name too, with the value's `_TOLD_FIELDS`."""
 
 
+def _as_table(value: object) -> Table:
+    return value if isinstance(value, dict) else {}
+
+
+def _told(value: object) -> Table:
+    table = _as_table(value)
+    return {key: table[key] for key in _TOLD_FIELDS if key in table}
+
+
+def _changed_keys(before: object, after: object) -> list[str]:
+    old, new = _as_table(before), _as_table(after)
+    return [key for key in old | new if old.get(key) != new.get(key)]
+
+
 @final
 class Parameters:
     """Those of one virtual host."""
@@ -69,6 +83,7 @@ class Parameters:
             raise precondition_failed(f"unknown component '{component}'; expected one of {known}")
         self._components[component].check(self._vhost, name, value)
         encode_table({name: value})  # What cannot be stored is refused before it takes effect.
+        self._audit_setting(component, name, value, author)
         self.adopt(component, name, value, author)
         self._save(component, name)
         self._emit(component, name, "set", value)
@@ -88,6 +103,8 @@ class Parameters:
         """Says whether there was one."""
         if name not in self.of(component):
             return False
+        if not self._vhost.is_being_deleted:
+            self._audit(component, name, "cleared", self.values[component][name], {})
         del self.values[component][name], self._authors[component, name]
         self._announce(component, name)
         self._save(component, name)
@@ -134,9 +151,23 @@ class Parameters:
         fields: Table = {"vhost": self._vhost.name, "name": name}
         events.emit(f"parameter.{change}", fields | {"component": component})
         if known is not None and known.event:
-            own: Table = value if isinstance(value, dict) else {}
-            told = {key: own[key] for key in _TOLD_FIELDS if key in own}
-            events.emit(f"{known.event}.{change}", fields | told)
+            events.emit(f"{known.event}.{change}", fields | _told(value))
+
+    def _audit_setting(self, component: str, name: str, value: object, author: str) -> None:
+        before = self.of(component).get(name)
+        is_taken_over = self.acts_as_author(component) and self.author(component, name) != author
+        if before != value or is_taken_over:
+            details: Table = {} if before is None else {"changed": _changed_keys(before, value)}
+            self._audit(component, name, "set", value, details)
+
+    def _audit(self, component: str, name: str, change: str, value: object, details: Table) -> None:
+        """Only a policy's or a limit's value is told, as any other may hold a secret."""
+        events, known = self._vhost.shared.events, self._components.get(component)
+        fields: Table = {"vhost": self._vhost.name, "name": name}
+        if known is not None and known.event:
+            events.audit(f"{known.event}.{change}", fields | _told(value) | details)
+        else:
+            events.audit(f"parameter.{change}", fields | {"component": component} | details)
 
     def _announce(self, component: str, name: str) -> None:
         listener = self._components.get(component)
@@ -153,6 +184,8 @@ class GlobalParameters:
 
     def put(self, name: str, value: object) -> None:
         self._catalog.save(make_key(GLOBAL_PARAMETER, name), {"name": name, "value": value})
+        if name not in self.values or self.values[name] != value:
+            self._events.audit("global.parameter.set", {"name": name})
         self.values[name] = value
         self._events.emit("parameter.set", {"component": "global", "name": name})
 
@@ -162,5 +195,6 @@ class GlobalParameters:
             return False
         self._catalog.forget(make_key(GLOBAL_PARAMETER, name))
         del self.values[name]
+        self._events.audit("global.parameter.cleared", {"name": name})
         self._events.emit("parameter.cleared", {"component": "global", "name": name})
         return True

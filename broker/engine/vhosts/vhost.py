@@ -33,7 +33,13 @@ from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
 from leveret.broker.engine.vhosts.parameters import Component, Parameters
 from leveret.broker.engine.vhosts.policies import Policies
-from leveret.broker.engine.vhosts.topology_events import binding_event, exchange_event, queue_event
+from leveret.broker.engine.vhosts.topology_events import (
+    audit_binding,
+    binding_event,
+    exchange_event,
+    queue_created,
+    queue_deleted,
+)
 from leveret.protocol.content.errors import ChannelError, Reply
 
 _TRACE: Final = "amq.rabbitmq.trace"
@@ -138,7 +144,7 @@ class VirtualHost(QueueHost):
         records.save_queue(queue)
         self.announce(queue)
         self.routes.forget()
-        queue_event("queue.created", queue)
+        queue_created(queue)
         return queue
 
     def add_reply_queue(self, name: str) -> Queue:
@@ -161,11 +167,13 @@ class VirtualHost(QueueHost):
             source.announce_binding(binding)
             self.routes.forget()
             binding_event("binding.created", binding)
+            audit_binding("binding.created", binding)
 
     def unbind(self, binding: Binding) -> None:
         """Remove the binding equal to this one, if there is one."""
         existing = binding.source.bindings.get(binding.id())
         if existing is not None:
+            audit_binding("binding.deleted", existing)
             self._remove_bindings([existing])
 
     def delete_queue(self, queue: Queue) -> None:
@@ -175,7 +183,7 @@ class VirtualHost(QueueHost):
         if self.reply_queues.pop(queue.name, None) is None:
             del self.queues[queue.name]
             self.shared.churn.queue_deleted += 1
-            queue_event("queue.deleted", queue)
+            queue_deleted(queue)
         if queue.owner is not None:
             del queue.owner.queues[queue]
         self._count(-_resource_bytes(queue))

@@ -163,6 +163,14 @@ def _check_may_close(call: Call, owner: str) -> None:
 
 def _close(call: Call, connection: ClientConnection) -> None:
     reason = call.request.headers.get("X-Reason", "Closed via management plugin")
+    call.audit(
+        "connection.closed",
+        vhost=_session(connection).vhost.name,
+        name=connection.peer.name,
+        user=connection.actor.user,
+        reason=reason,
+        requeued=sum(len(each.deliveries.unacked) for each in connection.list_channels()),
+    )
     connection.close(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
 

@@ -1,6 +1,7 @@
 """Exporting definitions, and importing them or previewing that, in slices."""
 
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from leveret.broker.definitions import exporting
@@ -49,6 +50,8 @@ async def import_definitions(call: Call) -> object:
             outcomes.append(outcome)
             if outcome.action is Action.SKIP:
                 log.warning("%s", outcome.warning())
+        counts = Counter(outcome.action.value for outcome in outcomes)
+        call.audit("definitions.imported", vhost=call.path.get("vhost"), **counts)
     return report(await _describe(outcomes, links)) if wants_report(call.request) else None
 
 

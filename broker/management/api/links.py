@@ -46,7 +46,7 @@ async def delete_shovel(call: Call) -> None:
 
 @routes.delete(_SHOVEL + "/restart", Level.POLICYMAKER)
 async def restart_shovel(call: Call) -> None:
-    call.context.links.restart(_shovel(call))
+    _restart(call, _shovel(call))
 
 
 @routes.get("/api/federation-links", Level.MANAGEMENT)
@@ -68,7 +68,12 @@ async def restart_federation_link(call: Call) -> None:
     link = next((e for e in _federation_links(call) if _id(e) == call.path["id"]), None)
     if link is None:
         raise not_found(f"no federation link '{call.path['id']}'")
+    _restart(call, link)
+
+
+def _restart(call: Call, link: Shovel | FederationLink) -> None:
     call.context.links.restart(link)
+    call.audit("link.restarted", vhost=link.vhost.name, name=link.name)
 
 
 def _visible(call: Call, kind: type[L]) -> list[L]:

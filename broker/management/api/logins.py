@@ -42,6 +42,7 @@ async def forget_attempts(call: Call) -> None:
     attempts = _attempts(call)
     attempts.by_protocol.clear()
     attempts.by_source.clear()
+    call.audit("logins.reset", name=call.path["node"])
 
 
 @routes.get("/api/auth/hash_password/{password}", Level.ADMINISTRATOR)

@@ -91,6 +91,9 @@ async def get(call: Call) -> object:
             outcome = _OUTCOMES[wanted.ackmode]
     finally:
         is_done = resolve_all(queue.host, getter.deliveries, outcome, lambda: None)
+    if outcome != REQUEUE and getter.messages:
+        action = "messages.taken" if outcome == ACK else "messages.rejected"
+        call.audit(action, vhost=queue.vhost.name, name=queue.name, messages=len(getter.messages))
     await call.runtime.until(lambda: is_done or getter.unacked == 0)
     await call.runtime.commit(queue.vhost.store.barrier() if queue.stored else 0)
     return streamed(json_array(_describe(wanted, *each) for each in getter.messages))

@@ -99,6 +99,7 @@ async def list_extensions(call: Call) -> object:
 async def reset_rates(call: Call) -> None:
     check_node(call)
     call.context.rates.reset()
+    call.audit("rates.reset")
 
 
 async def _stats(call: Call, vhosts: list[VirtualHost]) -> Json:

@@ -108,6 +108,10 @@ class Call:
     def exchange(self, part: str = "exchange") -> Exchange:
         return self.vhost().exchange(self.exchange_name(part))
 
+    def audit(self, action: str, **fields: object) -> None:
+        """For a change that the engine does not record by itself. See `Events.audit`."""
+        self.node.events.audit(action, fields)
+
     async def catch_up(self, subject: Queue | VirtualHost) -> None:
         """Let dead letters leave first, so that a change neither destroys nor counts them."""
         done = asyncio.Event()

@@ -8,12 +8,13 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from leveret.broker.definitions.reading import DefinitionsError
+from leveret.broker.engine.core.events import THE_OWNER, Actor
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.acting import Acting
 from leveret.broker.management.http.bodies import await_room
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
-from leveret.broker.management.http.owner import OWNER_IN_EVENTS, owner_of
+from leveret.broker.management.http.owner import owner_of
 from leveret.broker.management.http.replies import (
     Refusal,
     bad_request,
@@ -64,7 +65,8 @@ async def dispatch_for_owner(
 
 
 async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
-    actor = OWNER_IN_EVENTS if call.is_owner else call.user.name
+    host = guard.peer_of(call.context, call.request).name
+    actor = Actor(THE_OWNER, "control") if call.is_owner else Actor(call.user.name, "http", host)
     result = await Acting(call.runtime, actor, route.handler(call))
     if route.method != "GET":
         await call.runtime.until(lambda: not call.node.catalog.unsaved)
@@ -73,7 +75,6 @@ async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
         is_routine = route.method == "POST" and route.level == Level.MANAGEMENT
         level = logging.DEBUG if is_routine else logging.INFO
         path = printable(call.request.rel_url.raw_path)
-        host = guard.peer_of(call.context, call.request).name
         caller = "control socket" if call.is_owner else f"{host}: user {call.user.name!r}"
         log.log(level, "%s: %s %s", caller, route.method, path)
     if isinstance(result, web.StreamResponse):

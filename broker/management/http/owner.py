@@ -5,8 +5,6 @@ from leveret.broker.engine.node.node import Node
 
 OWNER = ""
 """No user has this name. A link that it defines has full rights, like one of a definitions file."""
-OWNER_IN_EVENTS = "rmq-cli"
-"""As in RabbitMQ."""
 
 
 def owner_of(node: Node) -> User:

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.auth.attempts import Tally
+from leveret.broker.engine.node.audit_log import CATEGORIES
 from leveret.broker.links.link import Link, LinkState
 from leveret.broker.management.monitoring.exposition import Metric, Sample, exposition, one
 from leveret.broker.management.monitoring.monitor import Monitor
@@ -167,6 +168,12 @@ def _links(monitor: Monitor) -> Iterator[Metric]:
         yield Metric("link_last_error_info", "Its last error", [Sample(1, e) for e in errors])
 
 
+def _audit_log(monitor: Monitor) -> Iterator[Metric]:
+    kept = map(monitor.server.runtime.node.audit_log.coverage, CATEGORIES)
+    samples = [Sample(each.dropped, {"category": each.category}) for each in kept]
+    yield Metric("audit_entries_dropped_total", "Entries that made room for newer ones", samples)
+
+
 def _of_members(members: list[Member]) -> Iterator[Metric]:
     for name, (field, about) in _OF_MEMBERS.items() if members else ():
         samples = [Sample(int(getattr(each, field)), {"node": each.name}) for each in members]
@@ -180,6 +187,7 @@ SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
     _logins,
     _messages,
     _links,
+    _audit_log,
 ]
 
 

@@ -5,6 +5,7 @@ declares a queue of a new `Kind` brings it under all the other steps too.
 """
 
 from simulation.scenarios import (
+    auditing,
     consuming,
     dead_letters,
     faults,
@@ -23,6 +24,7 @@ _MODULES = (
     dead_letters,
     patterns,
     operating,
+    auditing,
     faults,
 )
 STEPS = {step: weight for module in _MODULES for step, weight in module.STEPS.items()}

@@ -24,6 +24,7 @@ const modules = await Promise.all([
   import("./user.js"),
   import("./vhosts.js"),
   import("./definitions.js"),
+  import("./audit.js"),
   import("./cluster.js"),
 ]);
 

@@ -1,0 +1,93 @@
+import { api } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { plural, time } from "../lib/format.js";
+import { live } from "../lib/live.js";
+import { query, remember } from "../lib/router.js";
+import { session } from "../lib/session.js";
+import { badge, button, empty, heading, muted, pairs } from "../parts/blocks.js";
+import { select } from "../parts/form.js";
+import { filterBox } from "../parts/list.js";
+import { table, vhostColumn } from "../parts/table.js";
+
+const PAGE_SIZE = 50;
+const ALL = "all categories";
+const CATEGORIES = [ALL, "administration", "policies", "messages", "topology", "connections"];
+
+const COLUMNS = [
+  { title: "Time", cell: (entry) => time(entry.time) },
+  { title: "User", cell: ({ user }) => user },
+  { title: "From", cell: ({ via, address }) => [muted(`${via} `), address] },
+  { title: "Action", cell: ({ action, details }) => badge(action, details.messages && "warn") },
+  vhostColumn,
+  { title: "Object", cell: ({ object }) => object },
+  { title: "Details", cell: ({ details }) => pairs(details) },
+];
+
+/** The broker looks at only so many entries for each request, so a page may take several. */
+async function fetchPage(filters, start) {
+  const page = { entries: [], cursor: start };
+  do {
+    const limit = PAGE_SIZE - page.entries.length;
+    const reply = await api.get("audit", { ...filters, limit, cursor: page.cursor });
+    Object.assign(page, reply, { entries: [...page.entries, ...reply.entries] });
+  } while (page.cursor && page.entries.length < PAGE_SIZE);
+  return page;
+}
+
+const shortfall = ({ name, dropped, complete_since }) =>
+  dropped > 0 &&
+  h(
+    "p.notice.warn",
+    `The log of ${name} goes back only to ${time(complete_since)}. `,
+    `It has dropped ${plural(dropped, "older change")} to make room.`,
+  );
+
+function render() {
+  const { contains = "", category = "" } = query();
+  const filters = { contains, category };
+  let cursors = [""];
+
+  function turn(to) {
+    cursors = to;
+    rows.refresh();
+  }
+
+  function change(changes) {
+    remember(Object.assign(filters, changes));
+    turn([""]);
+  }
+
+  function draw({ entries, cursor, categories }) {
+    const step = (label, to, disabled, key) =>
+      button(label, () => turn(to), { kind: "quiet", key, disabled });
+    const steps = [
+      step("Newest", [""], false),
+      step("Newer", cursors.slice(0, -1), cursors.length === 1, "["),
+      step("Older", [...cursors, cursor], !cursor, "]"),
+    ];
+    return [
+      categories.map(shortfall),
+      entries.length
+        ? table(COLUMNS, entries, { key: ({ id }) => id })
+        : empty("No entries", "Purges, deletions, moves and other changes appear here."),
+      h("footer.pager", h("span", `Page ${cursors.length}`), h("div.buttons", steps)),
+    ];
+  }
+
+  // A search may read the whole log, so it is not repeated unasked.
+  const load = () => fetchPage({ ...filters, vhost: session.vhost ?? "" }, cursors.at(-1));
+  const rows = live(load, draw, { poll: false });
+  const chooser = select(null, CATEGORIES, category);
+  chooser.ariaLabel = "Category";
+  chooser.onchange = () => change({ category: chooser.value === ALL ? "" : chooser.value });
+  const search = filterBox("entries", contains, (text) => change({ contains: text }));
+  return [heading("Audit log"), h("section.card", h("header", search, chooser), rows)];
+}
+
+export default {
+  route: "audit",
+  title: "Audit log",
+  needs: "administrator",
+  nav: { group: "Administration", key: "a", icon: "M4 2h12v16H4zM7 6h6M7 10h6M7 14h3" },
+  render,
+};

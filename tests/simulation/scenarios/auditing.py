@@ -1,0 +1,49 @@
+"""The audit log has an entry for each stored change that a crash keeps, and for no other."""
+
+from leveret.broker.engine.node.audit_log import CATEGORIES, TOPOLOGY, read_entry
+from leveret.broker.engine.operations import admin
+from simulation.audit import audit_messages
+
+_USER = "audited"
+
+
+def change_user(client):
+    """Its tag counts its changes. So many come that the oldest entries have to go."""
+    node = client.machine.node
+    for _ in range(client.random.choice([1, 1, 6])):
+        admin.put_user(node, _USER, [str(_changes(node) + 1)], None)
+    client.machine.wake()
+
+
+def check(machine):
+    node = machine.node
+    entries = {name: list(map(read_entry, audit_messages(machine, name))) for name in CATEGORIES}
+    everything = [entry for category in entries.values() for entry in category]
+    assert len({entry["id"] for entry in everything}) == len(everything)
+
+    tags = [int(e["details"]["tags"][0]) for e in everything if e["action"] == "user.tags.set"]
+    assert tags == list(range(1, _changes(node) + 1))[-len(tags) :]
+    if tags and tags[0] > 1:
+        machine.seen["audit entries dropped"] += 1
+
+    last = {entry["object"]: entry for entry in entries[TOPOLOGY] if "exchange." in entry["action"]}
+    if "x" in last:
+        assert (last["x"]["action"] == "exchange.created") == ("x" in node.vhosts["/"].exchanges)
+
+
+def tear_down(machine):
+    """Stop and empty the log, so that the store can be seen to keep nothing else."""
+    check(machine)
+    machine.node.events.auditor = None
+    if _USER in machine.node.users:
+        admin.delete_user(machine.node, _USER)
+    for lane in filter(None, map(machine.node.audit_log.lane, CATEGORIES)):
+        machine.store.drop(lane)
+    machine.wake()
+
+
+def _changes(node):
+    return int(node.users[_USER].tags[0]) if _USER in node.users else 0
+
+
+STEPS = {change_user: 1}

@@ -55,7 +55,7 @@ compiled: $(COMPILED)/.installed ## Build the compiled wheel and install it in b
 test-compiled: compiled ## Run the tests on the compiled build
 	$(COMPILED)/bin/python $(PYTEST) $(ARGS)
 
-test-browser: compiled ## Drive the web UI (needs chromium and etcd)
+test-browser: compiled ## Drive the web UI (needs chromium, etcd and HAProxy)
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[browser]"
 	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 

@@ -42,7 +42,11 @@ def _describe_route(route: Any) -> Iterator[str]:
             yield f"  {line}"
         if hop["omitted"]:
             yield f"  and {counted(hop['omitted'], 'more binding')}"
-    if route["routed"]:
+        if hop.get("missing_alternate") is not None:
+            yield f"  its alternate exchange '{hop['missing_alternate']}' does not exist"
+    if route.get("internal"):
+        yield "A publish would be refused, as the exchange is internal."
+    elif route["routed"]:
         yield f"Reaches {counted(len(route['queues']), 'queue')}: {', '.join(route['queues'])}"
     else:
         yield "Reaches no queue."

@@ -102,6 +102,8 @@ class FollowerPorts:
             name, url = html.escape(leader.name), html.escape(leader.management_url or "")
             link = f', at <a href="{url}">{url}</a>' if url.startswith("http") else ""
             news = f"The leader is {name}{link}."
+        if me.etcd_error:
+            news += " This node cannot reach etcd, so it cannot take over or learn of a new leader."
         page = _PAGE.format(
             prefix=self.settings.path_prefix(),
             name=html.escape(me.name),

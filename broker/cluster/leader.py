@@ -40,6 +40,7 @@ class Leadership:
         lease: Lease,
         folder: Folder,
         min_in_sync: int,
+        management_url: str | None,
     ) -> None:
         """Make it before the runtime starts."""
         self.runtime = runtime
@@ -58,6 +59,8 @@ class Leadership:
         self._has_arrived: set[str] = set()
         self._is_over = False
         self._etcd_troubles: set[str] = set()
+        self._etcd_error: str | None = None  # Set once the lease is overdue, until it is renewed.
+        self._management_urls = {self._me: management_url}
         self._budget = WriteBudget()
 
         self._span = begin_epoch(runtime.store, runtime.node.catalog, self._state.epoch)
@@ -107,6 +110,8 @@ class Leadership:
                 is_connected=member == self._me or member in self._feeds,
                 is_in_sync=member in self._state.in_sync,
                 lag_bytes=self._committer.end - synced.get(member, 0),
+                management_url=self._management_urls.get(member),
+                etcd_error=self._etcd_error if member == self._me else None,
             )
             for member, name in names.items()
         ]
@@ -123,6 +128,7 @@ class Leadership:
         if earlier := self._feeds.get(feed.member):
             earlier.end()
         self._feeds[feed.member] = feed
+        self._management_urls[feed.member] = hello.management_url
         # Its folder may have been put back to before what it has acknowledged.
         self._synced[feed.member] = min(self._synced.get(feed.member, 0), hello.position)
         self._note_progress()
@@ -178,8 +184,10 @@ class Leadership:
                 try:
                     if not await self._lease.renew():
                         return "its lease has run out"
+                    self._etcd_error = None
                 except EtcdError as error:
                     self._warn_of_etcd(error)
+                    self._etcd_error = str(error) if self._lease.is_overdue() else None
                     if self._lease.is_overdue() and not self._state.in_sync <= self._healthy():
                         return f"it has lost both a follower and etcd ({error})"
                 await self._lease.await_renewal()

@@ -91,6 +91,7 @@ class _ClusterNode:
         self._me = folder.identity.member
         self._leader: Leader | None = None
         self._is_in_sync = False
+        self._etcd_error: str | None = None
         self._follower: Follower | None = None
         self._ports = FollowerPorts(settings, lambda: self._leader, self._status)
         self._started_s = time.monotonic()
@@ -129,10 +130,20 @@ class _ClusterNode:
             is_connected=self._follower is not None,
             is_in_sync=self._is_in_sync,
             lag_bytes=self._follower.lag_bytes() if self._follower else 0,
+            etcd_error=self._etcd_error,
         )
 
+    def _management_url(self) -> str | None:
+        address = management_address(self._ports.settings, self._peer_port.host)
+        return address and f"{address}/"
+
     async def _read_view(self) -> View:
-        view = await self._registry.view()
+        try:
+            view = await self._registry.view()
+        except EtcdError as error:
+            self._etcd_error = str(error)
+            raise
+        self._etcd_error = None
         self._leader = self._peer_port.control.leader = view.leader
         self._is_in_sync = view.state is not None and self._me in view.state.in_sync
         return view
@@ -178,6 +189,7 @@ class _ClusterNode:
             read_history(replica.store.contents.definitions),
             replica.position(),
             replica.store.maintenance.checkpoint.earliest_cut(),
+            self._management_url(),
         )
         try:
             await first_of(
@@ -226,9 +238,7 @@ class _ClusterNode:
             state = await self._next_state(view.state, replica)
         if state is None:
             return None
-        settings, host = self._ports.settings, self._peer_port.host
-        address = management_address(settings, host)
-        url = address and f"{address}/"
+        host, url = self._peer_port.host, self._management_url()
         leader = Leader(self._me, self._name, state.epoch, host, self._peer_port.port, url)
         term = await self._registry.elect(view.revision, state, leader)
         if term is not None:
@@ -271,8 +281,9 @@ class _ClusterNode:
         self._has_led = True
 
         def become_leader(runtime: Runtime) -> Members:
+            url = self._management_url()
             leadership = Leadership(
-                runtime, self._registry, term, lease, self._folder, settings.min_in_sync
+                runtime, self._registry, term, lease, self._folder, settings.min_in_sync, url
             )
             self._peer_port.leadership = leadership
             return leadership.members

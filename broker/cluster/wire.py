@@ -57,6 +57,7 @@ class Hello(_Message):
     history: list[EpochSpan]
     position: int
     earliest_cut: int
+    management_url: str | None = None
 
 
 class Ack(_Message):

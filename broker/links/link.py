@@ -82,6 +82,7 @@ class Link(ABC):
         self.state = LinkState.STARTING
         self.since_s = time.time()
         self.last_error = ""
+        self.failed_s: float | None = None
         self.failures = 0
         self.relay = Relay(self._note_stuck)
         self._runtime = runtime
@@ -328,6 +329,7 @@ class Link(ABC):
             self._log(logging.WARNING, problem)
             self.since_s = time.time()
         self.state, self.last_error = LinkState.DOWN, problem
+        self.failed_s = time.time()
         self.failures += 1
 
     def _log(self, level: int, text: str) -> None:

@@ -27,6 +27,7 @@ from leveret.broker.management.api import (
     overview,
     parameters,
     queues,
+    status,
     users,
     vhosts,
 )
@@ -41,6 +42,7 @@ _MODULES = (
     audit,
     *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
     *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
+    status,
 )
 ROUTES: list[ApiRoute] = [route for module in _MODULES for route in module.routes]
 _PUBLIC = {"/api/version": RABBITMQ_VERSION, "/api/auth": {"oauth_enabled": False}}

@@ -16,21 +16,20 @@ from leveret.broker.management.http.ports import serving_http
 from leveret.broker.server.control import Accept
 from leveret.broker.server.listeners import SCRAPED, Listener
 from leveret.broker.server.server import Server
-from leveret.broker.server.tasks import Tasks
 
 
 @asynccontextmanager
 async def serving_management(server: Server, links: Links) -> AsyncIterator[Accept]:
     """Gives the way in for clients of the control socket, who are served whatever the settings."""
-    context, tasks = Context(server, links), Tasks()
+    context = Context(server, links)
     async with serving_http(context.acceptor, server.listeners, partial(_site, context)):
         if server.settings.management:
-            tasks.spawn(server.runtime, context.rates.keep_sampling())
+            context.tasks.spawn(server.runtime, context.rates.keep_sampling())
         try:
             async with _serving_owner(context) as accept:
                 yield accept
         finally:
-            await tasks.cancel()
+            await context.tasks.cancel()
 
 
 @asynccontextmanager

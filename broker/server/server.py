@@ -30,6 +30,9 @@ class Member(NamedTuple):
     is_connected: bool
     is_in_sync: bool
     lag_bytes: int
+    management_url: str | None = None
+    etcd_error: str | None = None
+    """Why it cannot reach etcd. A node knows this only of itself."""
 
 
 Members = Callable[[], list[Member]]

@@ -1,10 +1,11 @@
-"""The Cluster page, and a follower's own page. The second test needs etcd."""
+"""The Cluster page, and a follower's own page. Clusters need etcd and HAProxy."""
 
 import pytest
 from playwright.sync_api import expect
 
-from support.cluster import Cluster
+from support.cluster import Cluster, fill
 from support.etcd import Etcd
+from support.haproxy import SOURCE, HAProxy
 from support.web_ui import AWKWARD, WebUI
 
 pytestmark = pytest.mark.browser
@@ -42,3 +43,42 @@ def test_a_follower_leads_to_the_leader_who_shows_every_copy(chromium, tmp_path)
         expect(ui.row("follower").last).to_contain_text("down")
         expect(page.get_by_role("alert")).to_contain_text("Too few nodes are in sync")
         assert ui.faults == []
+
+
+def test_the_ui_tells_of_etcd_and_leads_through_a_failover(chromium, tmp_path):
+    with (
+        Etcd(tmp_path) as etcd,
+        Cluster(tmp_path, etcd.start(), "--proxy-from", SOURCE) as cluster,
+        HAProxy(cluster.start()) as proxy,
+        chromium.new_context() as direct,
+        chromium.new_context() as balanced,
+    ):
+        leader = cluster.leader()
+        fill(leader, "kept")
+        origin = f"http://127.0.0.1:{proxy.await_leader().management_port}"
+        ui = WebUI(direct.new_page(), leader).log_in()
+        proxied = WebUI(balanced.new_page(), leader, origin=origin).log_in()
+        for each in (ui, proxied):
+            each.tolerate("net::ERR_")
+            each.tolerate("503")
+            each.open("queues", "/", "q")
+        alert = ui.page.get_by_role("alert")
+        etcd.kill()
+        expect(alert).to_contain_text("The leader cannot reach etcd")
+        etcd.start()
+        expect(alert).to_have_count(0)
+
+        job = leader.api.post("queues/%2F/q/replay")["id"]
+        leader.kill()
+        expect(alert.get_by_role("link")).to_have_count(2)
+        successor = cluster.leader(besides=leader)
+        assert successor.api.get(f"jobs/{job}")["state"] in ("done", "interrupted")
+        fill(successor, "later")
+        expect(proxied.tile("Ready")).to_have_text("2")
+        expect(proxied.row("Replay")).to_be_visible()
+        assert ui.faults == proxied.faults == []
+
+        direct.unroute_all()
+        alert.get_by_role("link", name=successor.name, exact=True).click()
+        ui.page.wait_for_url(f"{successor.management_url}/#/queues/%2F/q")
+        expect(ui.log_in().tile("Ready")).to_have_text("2")

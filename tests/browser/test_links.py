@@ -1,5 +1,7 @@
 """Defining shovels and upstreams, and watching their links."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -68,6 +70,9 @@ def test_an_upstream_and_a_policy_make_a_link(ui):
     ui.submit("Save", {"Name": "p", "Pattern": "^amq.topic$"})
     ui.open("links")
     expect(ui.card("Federation links").get_by_role("row").last).to_contain_text("running")
+    ui.click("Restart")
+    ui.submit("Restart")
+    expect(ui.toast).to_have_text("Restarted.")
 
 
 def test_a_federated_queue_shows_among_the_links(ui, api):
@@ -78,3 +83,37 @@ def test_a_federated_queue_shows_among_the_links(ui, api):
     ui.open("links")
     for text in ("queue", "theirs", "running"):
         expect(ui.card("Federation links").get_by_role("row").last).to_contain_text(text)
+
+
+def test_a_link_says_whether_it_retries_and_when_it_failed_and_can_be_restarted(ui, api):
+    vhost = "absent" * 30
+    ends = {"src-uri": "amqp://", "src-queue": "a", "dest-uri": f"amqp:///{vhost}"}
+    for name, delay in (("eager", 1), ("once", 0)):
+        value = ends | {"dest-queue": "b", "reconnect-delay": delay}
+        api.put(f"parameters/shovel/%2F/{name}", {"value": value})
+    ui.open("links")
+    expect(ui.row("eager")).to_contain_text(re.compile(r"retrying.*not found.*:\d\d, \d+ s ago"))
+    expect(ui.row("once")).to_contain_text("stopped")
+    assert ui.is_in_sight(ui.button("Delete", ui.row("eager")))
+
+    api.put(f"vhosts/{vhost}")
+    ui.click("Restart", ui.row("once"))
+    ui.submit("Restart")
+    expect(ui.row("once")).to_contain_text("running")
+    expect(ui.row("eager")).to_contain_text("runningRecovered from an error at")
+    expect(ui.row("eager").get_by_text("not found")).to_be_hidden()
+
+
+def test_a_uri_is_shown_whole_and_its_passwords_are_not(ui, api):
+    uris = ["amqp://u:s%33cr3t@/absent?password=k3y", "amqp://v:other@/absent"]
+    api.put("parameters/federation-upstream/%2F/up", {"value": {"uri": uris}})
+    ui.open("links")
+    expect(ui.row("up").last).to_contain_text("amqp://u@/absent?password=amqp://v@/absent")
+    ui.click("Edit")
+    field = ui.dialog.get_by_label("uri 1", exact=True)
+    expect(field).to_have_value("amqp://u@/absent?password=")
+    assert field.bounding_box()["width"] > 450
+    expect(ui.dialog.get_by_label("Password of uri 1", exact=True)).to_have_value("s3cr3t")
+    ui.submit("Save", {"Password of uri 2": "n@w/$1"})
+    saved = api.get("parameters/federation-upstream/%2F/up")["value"]["uri"]
+    assert saved == [uris[0], "amqp://v:n%40w%2F%241@/absent"]

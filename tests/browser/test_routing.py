@@ -66,3 +66,28 @@ def test_an_unroutable_publish_leads_to_its_explanation(ui, channel):
     ui.link("Why?").click()
     expect(ui.card("Explain a route")).to_contain_text("It would reach no queue")
     expect(ui.page.get_by_label("Routing key")).to_have_value(AWKWARD)
+
+
+def test_every_unroutable_publish_can_be_asked_about_with_its_headers(ui, channel):
+    channel.exchange("headers", {"alternate-exchange": "spare"}, name="x")
+    for number in range(20):
+        channel.publish("x", "k" * 255, headers={"n": number, "note": "a\nb"})
+    expect(ui.link("Why?")).to_have_count(20)
+    assert ui.is_in_sight(ui.link("Why?").last)
+    ui.link("Why?").first.click()
+    answer = ui.card("Explain a route")
+    expect(answer).to_contain_text("Its alternate exchange spare does not exist")
+
+    channel.bind(channel.queue(name="late"), "x", arguments={"n": 19, "note": "a\nb"})
+    expect(answer).to_contain_text("It would reach 1 queue")
+    expect(ui.page.locator(".node.lit > title")).to_have_text(["x", "late"])
+    ui.click("Explain")
+    ui.page.reload()
+    expect(answer).to_contain_text("It would reach 1 queue")
+
+
+def test_a_publish_to_an_internal_exchange_is_said_to_be_refused(ui, channel):
+    channel.bound_queue(channel.exchange("fanout", name="inner", internal=True))
+    ui.open("exchanges", "/", "inner")
+    ui.link("Explain a route").click()
+    expect(ui.card("Explain a route")).to_contain_text("refused, as this exchange is internal")

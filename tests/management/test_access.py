@@ -52,7 +52,7 @@ RULES = {
     r"GET /api/.*{vhost}": MEMBERS | MONITORS,
     r"DELETE /api/(connections|jobs)/": TAGGED,
     r"GET /api/(overview|whoami|cluster-name|health|vhost|connections|channels|consumers)": TAGGED,
-    r"GET /api/(queues|exchanges|bindings|jobs|unroutable)": TAGGED,
+    r"GET /api/(queues|exchanges|bindings|jobs|unroutable|status)": TAGGED,
 }
 
 

@@ -139,7 +139,9 @@ def _drain(client):
     model.check_drained()
     audit.check_counters(machine)
     memory = machine.node.memory
-    assert memory.used_bytes() == memory.definition_bytes + memory.client_bytes + memory.route_bytes
+    unrouted = [each for vhost in machine.node.vhosts.values() for each in vhost.routes.unrouted]
+    noted_bytes = memory.route_bytes + sum(each.kept_bytes() for each in unrouted)
+    assert memory.used_bytes() == memory.definition_bytes + memory.client_bytes + noted_bytes
     assert not machine.hub.alarms.reason
 
     disk, sizes = machine.disk, machine.sizes

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from random import Random
 
+from leveret.broker.engine.operations.job_log import JobLog
 from leveret.broker.engine.operations.moves import Move
 from leveret.broker.engine.operations.session import Session
 from leveret.protocol.content.properties import Properties
@@ -61,3 +62,33 @@ def crash_until_moved(seed):
 
 def test_a_crash_neither_loses_nor_repeats_a_moved_message():
     assert sum(map(crash_until_moved, range(30))) > 30
+
+
+def crash_amid_records(seed):
+    """Returns whether the crash came with the messages split between the queues."""
+    random = Random(seed)
+    machine = Machine(random, tiny_sizes(random))
+    move, log = Move(fill(machine), "dead", "work", lambda: ""), JobLog(machine.node.catalog)
+
+    def record():
+        log.save({"id": "j", "started_at": 0, "state": move.state, "moved": move.moved})
+        return move.state != "running"
+
+    record()
+    machine.fuse = random.randrange(60)
+    with suppress(Crash):
+        machine.run_until(record)
+    machine.disk.lose_power()
+    log_in(machine)
+    moved = sum(message.place == "work" for message in audit.messages(machine))
+    found = JobLog(machine.node.catalog).records.get("j")
+    if found is None:
+        assert moved == 0, f"seed {seed}"
+    else:
+        assert found["moved"] <= moved, f"seed {seed}"
+        assert found["state"] == "interrupted" or moved == COUNT, f"seed {seed}"
+    return 0 < moved < COUNT
+
+
+def test_a_move_that_has_done_anything_leaves_a_record_that_claims_no_more():
+    assert sum(map(crash_amid_records, range(20))) > 5

@@ -7,10 +7,11 @@ AWKWARD = '订单 <img src="//img.invalid/x"> &amp; a/b?c#d%20'
 
 
 class WebUI:
-    def __init__(self, page, daemon, prefix=""):
+    def __init__(self, page, daemon, prefix="", origin=None):
+        """`origin` is that of a proxy or another port, if the browser is to go there."""
         self.page = page
         self.daemon = daemon
-        self.url = f"{daemon.management_url}{prefix}/"
+        self.url = f"{origin or daemon.management_url}{prefix}/"
         self.dialog = page.get_by_role("dialog")
         self.warnings = self.dialog.get_by_role("status")
         self.toast = page.locator(".toast")
@@ -51,6 +52,14 @@ class WebUI:
 
     def row(self, text):
         return self.page.get_by_role("row").filter(has_text=text)
+
+    def is_in_sight(self, element):
+        """Whether all of it can be seen without scrolling anything sideways."""
+        return element.evaluate("""element => {
+            const own = element.getBoundingClientRect();
+            const card = element.closest(".card").getBoundingClientRect();
+            return own.width > 0 && own.left >= card.left && own.right <= card.right;
+        }""")
 
     def fill(self, within, values):
         for label, value in values.items():

@@ -24,6 +24,7 @@ QUEUE: Final = "queue"
 DELETED_QUEUE: Final = "deleted_queue"
 BINDING: Final = "binding"
 COMMIT: Final = "commit"
+JOB: Final = "job"
 
 
 def make_key(*names: str) -> bytes:

@@ -8,13 +8,19 @@ KEPT: Final = 20
 
 @final
 class Unrouted:
-    """A publish that reached no queue. Its content is not kept, since that may be large."""
+    """A publish that reached no queue. Its body is not kept, since that may be large."""
 
     def __init__(self, time_ms: int, address: bytes, body_bytes: int, *, returned: bool) -> None:
         self.time_ms = time_ms
         self.address = address
         self.body_bytes = body_bytes
         self.returned = returned
+        self.properties = b""
+        """Empty if there was no room for them."""
+        self.blind_keys = b""
+
+    def kept_bytes(self) -> int:
+        return len(self.properties) + len(self.blind_keys)
 
 
 @final

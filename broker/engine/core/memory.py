@@ -9,6 +9,7 @@ Each kind has a share of the limit, and its own answer to having used that up:
     held         input that waits in a backlog          1/4     it is read no further
     output       what clients have yet to read          1/4     less is written, or read from disk
     routes       the route caches                       1/16    they are emptied
+    unrouted     the properties of unroutable publishes 1/16    more are not kept
     input        unfinished messages and transactions   -       large ones take turns, or spool
     indexes      de-duplication keys                    -
 
@@ -61,6 +62,7 @@ class Memory:
         self.held_bytes = 0
         self.output_bytes = 0
         self.route_bytes = 0
+        self.unrouted_bytes = 0
         self.input_bytes = 0
         self.index_bytes = 0
         self.quarter_bytes: int = NEVER
@@ -76,7 +78,7 @@ class Memory:
     def used_bytes(self) -> int:
         objects = self.definition_bytes + self.client_bytes + self.route_bytes + self.index_bytes
         traffic = self.delivery_bytes + self.held_bytes + self.input_bytes + self.output_bytes
-        return self._store.memory_bytes() + objects + traffic
+        return self._store.memory_bytes() + objects + traffic + self.unrouted_bytes
 
     def object_bytes(self) -> int:
         """The part that is many small objects, all in use."""
@@ -100,6 +102,9 @@ class Memory:
     def may_line_up(self, waiting: int) -> bool:
         """For a delayed exchange that has this many messages waiting for full queues."""
         return 2 * waiting * IN_LINE_BYTES < self.quarter_bytes
+
+    def may_keep_unrouted(self, size_bytes: int) -> bool:
+        return self.unrouted_bytes + size_bytes <= self.quarter_bytes // 4
 
     def is_output_high(self) -> bool:
         return 2 * self.output_bytes > self.quarter_bytes

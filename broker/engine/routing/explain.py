@@ -25,11 +25,14 @@ class Hop(NamedTuple):
     """How the message first came to it: PUBLISH, BINDING or ALTERNATE."""
     matched: list[Binding]
     unmatched: list[Binding]
+    missing_alternate: str | None
+    """The name of the alternate exchange that it would have gone to, if that existed."""
 
 
 class Explanation(NamedTuple):
     hops: list[Hop]
     queues: list[BaseQueue]
+    """None are reached through an internal exchange, which refuses a publish."""
 
 
 def explain(routes: Routes, first: Exchange, key: str, headers: Table) -> Explanation:
@@ -49,7 +52,8 @@ def explain(routes: Routes, first: Exchange, key: str, headers: Table) -> Explan
             named = dict.fromkeys(destinations)
             matched = {Binding(exchange, queue, queue.name, {}): None for queue in named}
         unmatched = [each for each in exchange.bindings.values() if each not in matched]
-        hops.append(Hop(exchange, via[exchange], list(matched), unmatched))
+        missing = None if destinations else exchange.alternate
+        hops.append(Hop(exchange, via[exchange], list(matched), unmatched, missing))
         for destination in destinations:
             via.setdefault(destination, BINDING if matched else ALTERNATE)
-    return Explanation(hops, queues)
+    return Explanation(hops, [] if first.internal else queues)

@@ -22,6 +22,8 @@ from leveret.storage.sizes import MIB
 _CACHE_ROUTES: Final = 16384
 _CACHE_BYTES: Final = 16 * MIB
 """For all virtual hosts together."""
+_UNROUTED_BYTES: Final = 16 * 1024
+"""The most that is kept of an unroutable publish's properties."""
 _POINTER_BYTES: Final = 8
 _WARM_QUEUES: Final = 512
 
@@ -62,7 +64,7 @@ class Routes:
         self.queues: dict[str, Queue] = {}
         self.reply_queues: dict[str, Queue] = {}
         """The hidden queues behind direct reply-to."""
-        self.unrouted: deque[Unrouted] = deque(maxlen=KEPT)
+        self.unrouted: deque[Unrouted] = deque()
         self._vhost = vhost
         self._cache: dict[bytes, Route] = {}
         self._cached_bytes = 0
@@ -70,6 +72,10 @@ class Routes:
     def forget(self) -> None:
         self._cache.clear()
         self._count(-self._cached_bytes)
+
+    def forget_unrouted(self) -> None:
+        while self.unrouted:
+            self._vhost.memory.unrouted_bytes -= self.unrouted.pop().kept_bytes()
 
     def exchange(self, name: str) -> Exchange:
         exchange = self.exchanges.get(name)
@@ -155,11 +161,19 @@ class Routes:
         if not is_routed(queues):
             outcome |= UNROUTED
             self._vhost.traffic.count_unroutable(returned=returned)
-            size = len(message.body)
-            self.unrouted.append(
-                Unrouted(message.time_ms, message.address, size, returned=returned)
-            )
+            self._note_unrouted(message, returned=returned)
         return outcome
+
+    def _note_unrouted(self, message: Message, *, returned: bool) -> None:
+        memory = self._vhost.memory
+        if len(self.unrouted) == KEPT:
+            memory.unrouted_bytes -= self.unrouted.popleft().kept_bytes()
+        noted = Unrouted(message.time_ms, message.address, len(message.body), returned=returned)
+        size_bytes = len(message.properties) + len(message.blind_keys)
+        if size_bytes <= _UNROUTED_BYTES and memory.may_keep_unrouted(size_bytes):
+            noted.properties, noted.blind_keys = message.properties, message.blind_keys
+            memory.unrouted_bytes += size_bytes
+        self.unrouted.append(noted)
 
     def _count(self, size_bytes: int) -> None:
         self._cached_bytes += size_bytes

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 POLICY: Final = "policy"
 OPERATOR_POLICY: Final = "operator_policy"
+ARGUMENT: Final = "argument"
 
+_INCOMPLETE: Final = "a policy needs a pattern, and a definition with some key"
 _EXCHANGE: Final = "exchange"
 _TARGETS: Final[dict[str, tuple[str, ...]]] = {
     "all": (_EXCHANGE, CLASSIC, QUORUM, STREAM),
@@ -67,6 +69,14 @@ class Key(NamedTuple):
     """Chooses between the argument's value and the policies', for a type of queue or "exchange"."""
     overrule: Callable[[Any, Any, str], object] | None = None
     """Chooses between the policy's and the operator policy's. If None, the latter cannot set it."""
+
+
+class Setting(NamedTuple):
+    key: str
+    offers: Table
+    """The values of the ARGUMENT, the OPERATOR_POLICY and the POLICY, as far as they give one."""
+    winner: str | None
+    """Which of those is in force. None if the key means nothing to this queue or exchange."""
 
 
 KEYS: Final = {
@@ -137,8 +147,8 @@ class Policy:
         fields: Table = value if isinstance(value, dict) else {}
         pattern, definition = fields.get("pattern"), fields.get("definition")
         priority, apply_to = fields.get("priority", 0), fields.get("apply-to", "all")
-        if not isinstance(pattern, str) or not isinstance(definition, dict) or not definition:
-            raise precondition_failed("a policy needs a pattern, and a definition with some key")
+        if not isinstance(pattern, str) or not isinstance(definition, dict):
+            raise precondition_failed(_INCOMPLETE)
         if not isinstance(priority, int):
             raise precondition_failed("a policy's priority must be an integer")
         if not isinstance(apply_to, str) or apply_to not in _TARGETS:
@@ -161,6 +171,14 @@ class Policies:
     def __init__(self, vhost: VirtualHost) -> None:
         self._vhost = vhost
         self._ranked: dict[str, list[Policy]] = {POLICY: [], OPERATOR_POLICY: []}
+
+    def supposing(self, component: str, policy: Policy) -> Policies:
+        """As they would be with this one set. The copy is only for asking."""
+        supposed = Policies(self._vhost)
+        ranked = [each for each in self._ranked[component] if each.name != policy.name]
+        insort(ranked, policy, key=lambda each: each.rank())
+        supposed._ranked = self._ranked | {component: ranked}
+        return supposed
 
     def match(self, component: str, name: str, target: str) -> Policy | None:
         """The policy or operator policy for a name. `target` is a type of queue, or "exchange"."""
@@ -192,6 +210,25 @@ class Policies:
                 chosen = resolve(own[argument], value, target) if argument in own else value
                 arguments[argument] = chosen
         return arguments
+
+    def settings(self, name: str, target: str, own: Table) -> list[Setting]:
+        """For each key that its policies give, which value is in force, and why."""
+        policy, operator = self.matching(name, target)
+        arguments, settings = self.effective_arguments(name, target, own), []
+        for key, given in self.definition(name, target).items():
+            offers: Table = {}
+            applies, value = key in _FEDERATION_KEYS, given
+            if key in KEYS and _takes(target, argument := KEYS[key].argument):
+                applies, value = True, arguments[argument]
+                if argument in own:
+                    offers[ARGUMENT] = own[argument]
+            if operator is not None and key in operator.definition:
+                offers[OPERATOR_POLICY] = operator.definition[key]
+            if policy is not None and key in policy.definition:
+                offers[POLICY] = policy.definition[key]
+            winners = [source for source, offer in offers.items() if applies and offer == value]
+            settings.append(Setting(key, offers, winners[0] if winners else None))
+        return settings
 
     def options(self, name: str, own: Table) -> QueueOptions:
         """For a queue with this name and these arguments of its own."""
@@ -258,6 +295,8 @@ def _check_policy(vhost: VirtualHost, name: str, value: object) -> None:
     if isinstance(value, dict) and isinstance(value.get("pattern"), str):
         check_pattern(value["pattern"])
     definition = Policy(name, value).definition
+    if not definition:
+        raise precondition_failed(_INCOMPLETE)
     if len([key for key in _FEDERATION_KEYS if key in definition]) > 1:
         raise precondition_failed(f"a policy may set only one of {', '.join(_FEDERATION_KEYS)}")
     for key, setting in definition.items():

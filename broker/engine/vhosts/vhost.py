@@ -211,6 +211,7 @@ class VirtualHost(QueueHost):
             deletion.finish()
         self.parameters.clear()
         self.routes.forget()
+        self.routes.forget_unrouted()
 
     # What its queues ask of it.
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from operator import attrgetter
 from typing import cast
 
 from leveret.broker.definitions.exporting import Json, to_json
@@ -11,7 +12,7 @@ from leveret.broker.hub.channel import ClientChannel
 from leveret.broker.hub.connection import RUNNING, ClientConnection
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.management.http.call import Call
-from leveret.broker.management.http.listing import listing, single
+from leveret.broker.management.http.listing import listing, single, vhost_in_view
 from leveret.broker.management.http.replies import not_authorised, not_found
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
@@ -35,8 +36,13 @@ routes = ApiRoutes()
 @routes.get("/api/vhosts/{vhost}/connections", Level.MANAGEMENT)
 @routes.get("/api/connections/username/{user}", Level.MANAGEMENT)
 async def list_connections(call: Call) -> object:
-    describe = partial(_describe_connection, call)
-    return await listing(call, await connections(call), describe, lambda each: each.peer.name)
+    def other_names(connection: ClientConnection) -> list[object]:
+        session, product = _session(connection), _client_property(connection, "product")
+        names = [_client_property(connection, "connection_name"), product, session.access.user.name]
+        return [*names, vhost_in_view(call, session.vhost)]
+
+    describe, found = partial(_describe_connection, call), await connections(call)
+    return await listing(call, found, describe, attrgetter("peer.name"), other_names=other_names)
 
 
 @routes.get("/api/connections/{connection}", Level.MANAGEMENT)
@@ -93,9 +99,17 @@ async def show_channel(call: Call) -> object:
 @routes.get("/api/consumers", Level.MANAGEMENT)
 @routes.get("/api/consumers/{vhost}", Level.MANAGEMENT)
 async def list_consumers(call: Call) -> object:
+    def other_names(consumer: Consumer) -> list[object]:
+        names: list[object] = [consumer.queue.name, vhost_in_view(call, consumer.queue.vhost)]
+        if isinstance(consumer, ClientConsumer):
+            connection = consumer.channel.connection
+            names += [connection.peer.name, _client_property(connection, "connection_name")]
+        return names
+
     queues = [queue for vhost in call.vhosts() for queue in vhost.queues.values()]
     consumers = [consumer async for queue in paced(queues) for consumer in queue.consumers.all]
-    return await listing(call, consumers, partial(describe_consumer, call), lambda each: each.tag)
+    describe = partial(describe_consumer, call)
+    return await listing(call, consumers, describe, attrgetter("tag"), other_names=other_names)
 
 
 async def connections(call: Call) -> list[ClientConnection]:
@@ -185,9 +199,16 @@ def _ends(connection: ClientConnection) -> list[tuple[str, int]]:
     return [(host.strip("[]"), int(port)) for host, _, port in ends]
 
 
+def _client_property(connection: ClientConnection, name: str) -> object:
+    return to_json(connection.describe().client_properties.get(name))
+
+
 def connection_details(connection: ClientConnection) -> Json:
     host, port = _ends(connection)[0]
-    return {"name": connection.peer.name, "peer_host": host, "peer_port": port}
+    details: Json = {"name": connection.peer.name, "peer_host": host, "peer_port": port}
+    if isinstance(name := _client_property(connection, "connection_name"), str):
+        details["user_provided_name"] = name
+    return details
 
 
 def _describe_connection(call: Call, connection: ClientConnection) -> Json:
@@ -220,8 +241,6 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
         described |= figures(OCTETS, octet_counts(connection), rates)
         described |= {"recv_cnt": connection.reads, "send_cnt": connection.outbox.writes}
         described["send_pend"] = connection.outbox.memory_bytes()
-    if isinstance(name := agreed.client_properties.get("connection_name"), str):
-        described["user_provided_name"] = name
     return described
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.routing.exchange import Exchange
+from leveret.broker.management.api.governing import other_names, policy_settings
 from leveret.broker.management.api.queue_figures import describe_resource
 from leveret.broker.management.api.queues import current_resource
 from leveret.broker.management.http.call import Call
@@ -37,7 +38,8 @@ class _ExchangeConditions(Struct):
 @routes.get("/api/exchanges/{vhost}", Level.MANAGEMENT)
 async def list_exchanges(call: Call) -> object:
     exchanges = [v.exchanges[name] for v in call.vhosts() for name in sorted(v.exchanges)]
-    return await listing(call, exchanges, partial(_describe, call))
+    names = partial(other_names, call)
+    return await listing(call, exchanges, partial(_describe, call), other_names=names)
 
 
 @routes.get("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
@@ -45,6 +47,7 @@ async def show_exchange(call: Call) -> object:
     exchange = call.exchange()
     current = current_resource("exchange", exchange.name, exchange)
     described = _describe(call, exchange) | by_partner("incoming", "outgoing")
+    described["policy_settings"] = policy_settings(exchange)
     return current.show(single(call, described))
 
 

@@ -5,14 +5,20 @@ from operator import itemgetter
 
 from msgspec import Struct
 
+from leveret.broker.auth.access import Access
+from leveret.broker.auth.users import READ
 from leveret.broker.definitions.exporting import Json, to_json
+from leveret.broker.engine.core.incidents import Unrouted
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.explain import Hop, explain
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.http.tables import Arguments, to_table
 from leveret.broker.management.pacing import paced
+from leveret.protocol.content.errors import ChannelError
+from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import split_address
+from leveret.protocol.content.tables import decode_value
 
 routes = ApiRoutes()
 
@@ -35,6 +41,7 @@ async def explain_route(call: Call) -> object:
     )
     return {
         "routed": bool(queues),
+        "internal": exchange.internal,
         "queues": [queue.name for queue in queues],
         "hops": [_describe_hop(hop) async for hop in paced(hops)],
     }
@@ -45,18 +52,37 @@ async def explain_route(call: Call) -> object:
 async def list_unroutable(call: Call) -> object:
     found = []
     async for vhost in paced(call.vhosts()):
-        for each in reversed(vhost.routes.unrouted):
+        access = Access(call.user, vhost.name)
+        async for each in paced(list(reversed(vhost.routes.unrouted))):
             exchange, routing_key = split_address(each.address)
             found.append(
                 {
                     "vhost": vhost.name,
                     "exchange": exchange,
                     "routing_key": routing_key,
+                    "headers": _headers(each) if _may_read(access, exchange, routing_key) else None,
                     "at": each.time_ms,
                     "returned": each.returned,
                 }
             )
     return sorted(found, key=itemgetter("at"), reverse=True)
+
+
+def _may_read(access: Access, exchange: str, routing_key: str) -> bool:
+    """Headers are part of a message, and are shown to those who could have bound a queue for it."""
+    try:
+        access.check(READ, "exchange", exchange)
+        access.check_topic(READ, exchange, routing_key)
+    except ChannelError:
+        return False
+    return True
+
+
+def _headers(unrouted: Unrouted) -> object:
+    if not unrouted.properties:
+        return None
+    blind = {"BCC": decode_value(unrouted.blind_keys)} if unrouted.blind_keys else {}
+    return to_json(Properties(unrouted.properties).headers() | blind)
 
 
 def _describe_hop(hop: Hop) -> Json:
@@ -69,6 +95,7 @@ def _describe_hop(hop: Hop) -> Json:
         "exchange": hop.exchange.name,
         "type": hop.exchange.type_name,
         "via": hop.via,
+        "missing_alternate": hop.missing_alternate,
         "bindings": shown,
         "omitted": len(hop.matched) + len(hop.unmatched) - len(shown),
     }

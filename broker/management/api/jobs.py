@@ -1,25 +1,28 @@
-"""Moves and replays. They outlast the request that starts them, but not a restart."""
+"""Moves and replays. They outlast the request that starts them. A restart leaves their record."""
 
+import asyncio
 import logging
 import secrets
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from leveret.broker.auth.users import User
 from leveret.broker.definitions.exporting import Json
-from leveret.broker.engine.operations.moves import RUNNING, Move
+from leveret.broker.engine.operations.moves import FAILED, RUNNING, Move
 from leveret.broker.management.http.call import Call
-from leveret.broker.management.http.context import Job
+from leveret.broker.management.http.context import Context, Job
 from leveret.broker.management.http.replies import Refusal, not_authorised, not_found, reply
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
+from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.management")
 routes = ApiRoutes()
 
 _RUNNING_PER_USER = 16
-_ENDED_KEPT = 100
+_RECORD_EVERY_S = 1.0
 
 
 class _Replay(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -57,25 +60,29 @@ async def preview_replay(call: Call) -> object:
 
 @routes.get("/api/jobs", Level.MANAGEMENT)
 async def list_jobs(call: Call) -> object:
-    return [_describe(job) for job in reversed(call.context.jobs.values()) if _sees(call, job)]
+    found = (_current(call, job_id) for job_id in reversed(call.context.job_log.records))
+    return [described for described in found if described is not None]
 
 
 @routes.get("/api/jobs/{job}", Level.MANAGEMENT)
 async def show_job(call: Call) -> object:
-    return _describe(_find(call))
+    return _find(call)
 
 
 @routes.delete("/api/jobs/{job}", Level.MANAGEMENT)
 async def cancel_job(call: Call) -> None:
-    job = _find(call)
-    if job.owner is not call.user and not Level.ADMINISTRATOR.admits(call.user):
-        raise not_authorised(f"only '{job.owner.name}' or an administrator may cancel this job")
-    job.move.cancel()
+    described = _find(call)
+    job = call.context.jobs.get(described["id"])
+    is_own = job.owner is call.user if job else described["user"] == call.user.name
+    if not (is_own or Level.ADMINISTRATOR.admits(call.user)):
+        raise not_authorised(f"only '{described['user']}' or an administrator may cancel this job")
+    if job is not None:
+        job.move.cancel()
 
 
 def _start(call: Call, order: _Replay, destination: str | None) -> object:
     jobs, alarms = call.context.jobs, call.runtime.hub.alarms
-    _make_room(jobs, call.user)
+    _check_room(jobs, call.user)
     move = Move(
         call.session(),
         call.path["queue"],
@@ -84,8 +91,7 @@ def _start(call: Call, order: _Replay, destination: str | None) -> object:
         count=order.count,
         allow_transient=order.allow_transient,
     )
-    job = Job(secrets.token_hex(6), call.user, move)
-    jobs[job.id] = job
+    job = _register(call, move)
     log.info(
         "user %r started job %s in vhost %r, to move messages from %r to %s",
         *(call.user.name, job.id, move.source.vhost.name, move.source.name),
@@ -94,25 +100,57 @@ def _start(call: Call, order: _Replay, destination: str | None) -> object:
     return reply(_describe(job), 202)
 
 
-def _make_room(jobs: dict[str, Job], owner: User) -> None:
-    ended = [job for job in jobs.values() if job.move.state != RUNNING]
-    for job in ended[:-_ENDED_KEPT]:
-        del jobs[job.id]
+def _register(call: Call, move: Move) -> Job:
+    """Its record reaches the disk no later than anything that it does."""
+    context = call.context
+    job = Job(secrets.token_hex(6), call.user, move, call.node.scheduler.now_ms)
+    context.jobs[job.id] = job
+    _record(context, job)
+    context.tasks.spawn(call.runtime, _keep_recording(context, job))
+    return job
+
+
+async def _keep_recording(context: Context, job: Job) -> None:
+    runtime = context.server.runtime
+    with suppress(StorageError):
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RECORD_EVERY_S):
+                    await runtime.until(lambda: job.move.state != RUNNING)
+            if job.move.state == FAILED and runtime.node.stopping:
+                return  # It is found interrupted, as after a crash.
+            _record(context, job)
+            if job.move.state != RUNNING:
+                return
+
+
+def _record(context: Context, job: Job) -> None:
+    for dropped in context.job_log.save(_describe(job)):
+        context.jobs.pop(dropped, None)
+
+
+def _check_room(jobs: dict[str, Job], owner: User) -> None:
     running = sum(job.owner is owner and job.move.state == RUNNING for job in jobs.values())
     if running >= _RUNNING_PER_USER:
         raise Refusal(429, "too_many_requests", f"this user is running {running} jobs already")
 
 
-def _find(call: Call) -> Job:
-    job = call.context.jobs.get(call.path["job"])
-    if job is None or not _sees(call, job):
-        raise not_found("there is no such job; a restart ends and forgets them all")
-    return job
+def _find(call: Call) -> Json:
+    described = _current(call, call.path["job"])
+    if described is None:
+        raise not_found("there is no such job, or it ended too long ago")
+    return described
 
 
-def _sees(call: Call, job: Job) -> bool:
-    is_member = call.user.may_enter(job.move.source.vhost.name)
-    return is_member or call.sees_all or job.owner is call.user
+def _current(call: Call, job_id: str) -> Json | None:
+    """None unless there is such a job, and the user may see it."""
+    job, record = call.context.jobs.get(job_id), call.context.job_log.records.get(job_id)
+    if record is None:
+        return None
+    is_own = job is not None and job.owner is call.user
+    if not (is_own or call.sees_all or call.user.may_enter(record["vhost"])):
+        return None
+    return record if job is None else _describe(job)
 
 
 def _describe(job: Job) -> Json:
@@ -121,6 +159,7 @@ def _describe(job: Job) -> Json:
         "id": job.id,
         "kind": "replay" if move.destination is None else "move",
         "user": job.owner.name,
+        "started_at": job.started_ms,
         "vhost": move.source.vhost.name,
         "source": move.source.name,
         "destination": None if move.destination is None else move.destination.name,

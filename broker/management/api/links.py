@@ -110,6 +110,8 @@ def _describe(call: Call, link: Link) -> Json:
         "pending": link.pending,
         "hindrance": link.relay.hindrance,
         "last_error": link.last_error,
+        "last_error_at": link.failed_s and int(link.failed_s * 1000),
+        "retrying": link.state is LinkState.DOWN and link.config.delay_s > 0,
         "failures": link.failures,
         "defined_by": link.config.author,
         "former_queues": [

@@ -80,6 +80,8 @@ def _describe_nodes(context: Context) -> list[Json]:
             "role": "leader" if member.is_leader else "follower",
             "in_sync": member.is_in_sync,
             "lag_bytes": member.lag_bytes,
+            "management_url": member.management_url,
+            "etcd_error": member.etcd_error,
         }
         for member in context.members()
     ] or [own]

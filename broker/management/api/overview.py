@@ -41,8 +41,9 @@ class _ClusterName(Struct):
 
 
 @routes.get("/api/overview", Level.MANAGEMENT)
+@routes.get("/api/overview/{vhost}", Level.MANAGEMENT)
 async def overview(call: Call) -> object:
-    """Its totals cover the virtual hosts and connections that the user can see."""
+    """Its totals cover the virtual hosts and connections that the user can see, or the path's."""
     context, vhosts, wanted = call.context, call.vhosts(), call.wanted_stats
     queues, clients = queues_of(vhosts), await connections(call)
     tags = call.node.global_parameters.values.get("cluster_tags")
@@ -108,7 +109,7 @@ async def _stats(call: Call, vhosts: list[VirtualHost]) -> Json:
     own_traffic = total([traffic_counts(vhost.traffic) for vhost in vhosts], len(TRAFFIC))
     return {
         "message_stats": traffic_figures(
-            node_traffic(call.node) if call.sees_all else own_traffic,
+            node_traffic(call.node) if call.sees_all and "vhost" not in call.path else own_traffic,
             total((rates.of(vhost.traffic, len(TRAFFIC)) for vhost in vhosts), len(TRAFFIC)),
         ),
         "queue_totals": depth_figures(

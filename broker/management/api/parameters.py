@@ -4,11 +4,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY, Policy
 from leveret.broker.engine.vhosts.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.components import SHOVEL
+from leveret.broker.management.api.governing import matches
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
 from leveret.broker.management.http.listing import rows
@@ -110,6 +112,25 @@ async def put_policy(call: Call) -> object:
 @routes.post(_OPERATOR_POLICY + "/preview", Level.POLICYMAKER)
 async def preview_policy(call: Call) -> object:
     return await _preview(call, _policy_value(call))
+
+
+@routes.get(_POLICY + "/matches", Level.POLICYMAKER)
+@routes.get(_OPERATOR_POLICY + "/matches", Level.POLICYMAKER)
+async def list_matches(call: Call) -> object:
+    component, name = _component(call), _existing_name(call)
+    return await matches(call, component, Policy(name, call.vhost().parameters.of(component)[name]))
+
+
+@routes.post(_POLICY + "/matches", Level.POLICYMAKER)
+@routes.post(_OPERATOR_POLICY + "/matches", Level.POLICYMAKER)
+async def preview_matches(call: Call) -> object:
+    """A draft need have no definition yet."""
+    component, name, value = _component(call), call.name("name"), _policy_value(call)
+    check_pattern(call.body(_Policy).pattern)
+    draft = Policy(name, value)
+    if draft.definition:
+        call.node.components[component].check(call.vhost(), name, value)
+    return await matches(call, component, draft)
 
 
 @routes.delete(_PARAMETER, Level.POLICYMAKER)

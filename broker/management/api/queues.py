@@ -9,6 +9,7 @@ from leveret.broker.definitions.exporting import to_json
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.management.api.connections import describe_consumer
+from leveret.broker.management.api.governing import other_names, policy_settings
 from leveret.broker.management.api.queue_figures import QueueFigures
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
@@ -42,13 +43,14 @@ async def list_queues(call: Call) -> object:
     by_name = partial(sorted, key=attrgetter("name"))
     queues = [queue for vhost in call.vhosts() for queue in by_name(vhost.queues.values())]
     figures = QueueFigures(call)
-    return await listing(call, queues, figures.describe, costly=figures.costly)
+    names = partial(other_names, call)
+    return await listing(call, queues, figures.describe, costly=figures.costly, other_names=names)
 
 
 @routes.get("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def show_queue(call: Call) -> object:
     queue, figures = call.queue(), QueueFigures(call)
-    described = figures.describe(queue)
+    described = figures.describe(queue) | {"policy_settings": policy_settings(queue)}
     if figures.costly.is_shown(call):
         described |= await figures.costly.read(queue)
     if not call.wanted_stats.disable_stats:

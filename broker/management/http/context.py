@@ -4,18 +4,21 @@ import asyncio
 from typing import NamedTuple
 
 from leveret.broker.auth.users import User
+from leveret.broker.engine.operations.job_log import JobLog
 from leveret.broker.engine.operations.moves import Move
 from leveret.broker.links.service import Links
 from leveret.broker.management.http.ports import http_acceptor
 from leveret.broker.management.monitoring.monitor import Monitor
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.server import Server
+from leveret.broker.server.tasks import Tasks
 
 
 class Job(NamedTuple):
     id: str
     owner: User
     move: Move
+    started_ms: int
 
 
 class Context(Monitor):
@@ -24,6 +27,8 @@ class Context(Monitor):
         self.proxies = Proxies(server.settings.proxy_from)
         self.acceptor = http_acceptor(server.settings)
         self.jobs: dict[str, Job] = {}
-        """By id, oldest first."""
+        """Those of this run of the broker, by id, oldest first."""
+        self.job_log = JobLog(server.runtime.node.catalog)
+        self.tasks = Tasks()
         self.import_lock = asyncio.Lock()
         """No import may pass its rehearsal on the strength of what another is yet to change."""

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from leveret.broker.auth.patterns import Pattern
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.engine.core.scope import Scope
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.replies import JSON_TYPE, Refusal, bad_request, encode
 from leveret.broker.management.pacing import paced
@@ -26,6 +27,7 @@ _Text = Annotated[str, Meta(max_length=1024)]
 
 class _Query(Struct):
     name: _Text = ""
+    search: _Text = ""
     use_regex: bool = False
     sort: _Text = ""
     sort_reverse: bool = False
@@ -55,12 +57,18 @@ async def listing(
     describe: Callable[[T], Json],
     name: Callable[[T], str] = attrgetter("name"),
     costly: Costly[T] | None = None,
+    other_names: Callable[[T], Iterable[object]] = lambda _: (),
 ) -> object:
-    """Unless they must be sorted by a figure, only the items that are sent are described."""
+    """Unless they must be sorted by a figure, only the items that are sent are described.
+
+    A `search` looks in an item's `name`, and in those of its `other_names` that are text.
+    """
     query = call.query(_Query)
     everything = chosen = list(items)
     if query.name:
         chosen = await _filtered(everything, name, query)
+    if text := query.search.casefold():
+        chosen = [e async for e in paced(chosen) if _mentions(text, name(e), *other_names(e))]
     if query.sort:
         path = query.sort.split(".")
         source = costly if costly and path[0] in costly.fields else None
@@ -94,6 +102,11 @@ async def listing(
 async def rows(call: Call, described: Iterable[Json], name: str = "name") -> object:
     """A listing of what is already described."""
     return await listing(call, [row async for row in paced(described)], dict, itemgetter(name))
+
+
+def vhost_in_view(call: Call, vhost: Scope) -> str | None:
+    """Its name, for a search of several. In a list of one it would match every item."""
+    return vhost.name if "vhost" not in call.path and len(call.node.vhosts) > 1 else None
 
 
 def single(call: Call, described: Json) -> Json:
@@ -140,6 +153,10 @@ async def _filtered(items: list[T], name: Callable[[T], str], query: _Query) -> 
         if spare_s < 0:
             raise bad_request("the regular expression takes too long to match: simplify it")
     return chosen
+
+
+def _mentions(text: str, *names: object) -> bool:
+    return any(isinstance(name, str) and text in name.casefold() for name in names)
 
 
 def _rank(value: Any, path: list[str]) -> tuple[int, Any]:

@@ -37,6 +37,18 @@ def test_a_route_that_was_taken_follows_each_change(rig):
     assert [split_address(each.address) for each in rig.vhost.routes.unrouted] == [("x", "key")] * 2
 
 
+def test_the_properties_of_unroutable_publishes_are_counted_and_bounded(rig):
+    memory, unrouted = rig.vhost.memory, rig.vhost.routes.unrouted
+    rig.publish("", range(50), "amq.direct", headers={"pad": "x" * 1000})
+    assert (len(unrouted), memory.unrouted_bytes) == (20, 20 * len(unrouted[0].properties))
+    memory.quarter_bytes = 4 * 5000
+    rig.publish("", range(20), "amq.direct", headers={"pad": "x" * 1000})
+    assert 0 < memory.unrouted_bytes <= 5000
+    assert not unrouted[0].properties
+    rig.scheduler.start(rig.vhost.clear())
+    assert memory.unrouted_bytes == 0
+
+
 def test_a_route_that_depends_on_headers_is_found_for_each_message(rig):
     rig.bind("amq.headers", "dead", arguments={"colour": "red"})
     for number, colour in enumerate(["red", "blue", "red"]):

@@ -3,12 +3,23 @@
 import { parseJson } from "./json.js";
 import { session } from "./session.js";
 
+const SILENT = "The broker does not answer.";
+const UNSURE = "No answer came, so this may or may not have been done. Check before you repeat it.";
+
 export class ApiError extends Error {
-  /** `status` is 0 when the broker did not answer. */
-  constructor(status, reason) {
+  /** `status` is 0 when nothing answered. In an outage, a proxy or a follower may answer. */
+  constructor(status, reason, isOutage = status === 0) {
     super(reason);
     this.status = status;
+    this.isOutage = isOutage;
   }
+}
+
+const unanswered = new Set();
+
+/** Give up the reads that still wait: a browser has only six connections for all requests. */
+export function abandonReads() {
+  for (const read of unanswered) read.abort();
 }
 
 /** path`queues/${vhost}/${name}`, with each value encoded as one segment. */
@@ -21,8 +32,8 @@ export function scoped(collection) {
   return session.vhost === null ? collection : collection + path`/${session.vhost}`;
 }
 
-/** Make a request, and return the reply's `text` and `etag`. */
-async function exchange(method, target, body, more) {
+/** Make a request, and return the reply's `text` and `etag`. A read changes nothing. */
+async function exchange(method, target, body, more, { isRead = method === "GET", signal } = {}) {
   // Browsers resolve dot segments, encoded or not: purging "." would delete the queue "contents".
   if (/\/\.\.?(\/|\?|$)/.test(target)) {
     throw new ApiError(400, "A browser cannot address something named “.” or “..”.");
@@ -33,22 +44,35 @@ async function exchange(method, target, body, more) {
     "X-Requested-With": "leveret",
     ...more,
   };
-  const response = await fetch(`api/${target}`, { method, headers, body }).catch(() => {
-    throw new ApiError(0, "The broker does not answer.");
-  });
-  const text = await response.text();
+  const silence = (status) => new ApiError(status, isRead ? SILENT : UNSURE, true);
+  const fail = () => Promise.reject(silence(0));
+  const own = new AbortController();
+  if (isRead) unanswered.add(own);
+  const response = await fetch(`api/${target}`, {
+    method,
+    headers,
+    body,
+    signal: AbortSignal.any([own.signal, signal].filter(Boolean)),
+  })
+    .finally(() => unanswered.delete(own))
+    .catch(fail);
+  const text = await response.text().catch(fail);
+  const { ok, status, statusText } = response;
   // A proxy that compresses a reply marks its ETag as weak, and If-Match takes only strong ones.
-  if (response.ok) return { text, etag: response.headers.get("ETag")?.replace(/^W\//, "") };
-  const isJson = response.headers.get("Content-Type")?.includes("json");
-  const { detail, reason } = isJson ? parseJson(text) : { reason: response.statusText };
-  throw new ApiError(response.status, detail ?? reason);
+  if (ok) return { text, etag: response.headers.get("ETag")?.replace(/^W\//, "") };
+  if (!response.headers.get("Content-Type")?.includes("json")) {
+    throw status >= 502 ? silence(status) : new ApiError(status, statusText || `Status ${status}`);
+  }
+  const { error, detail, reason } = parseJson(text);
+  if (error === "not_leader") throw new ApiError(status, `Not serving: ${reason}.`, true);
+  throw new ApiError(status, detail ?? reason);
 }
 
 /** Make a request and return the reply's text. */
 export const send = async (method, target, body) => (await exchange(method, target, body)).text;
 
-async function request(method, target, body, headers) {
-  const { text } = await exchange(method, target, JSON.stringify(body), headers);
+async function request(method, target, body, headers, options) {
+  const { text } = await exchange(method, target, JSON.stringify(body), headers, options);
   return text ? parseJson(text) : null;
 }
 
@@ -57,11 +81,14 @@ const withQuery = (target, query) => (query ? `${target}?${new URLSearchParams(q
 const unchangedSince = (etag) => (etag ? { "If-Match": etag } : { "If-None-Match": "*" });
 
 export const api = {
-  get: (target, query) => request("GET", withQuery(target, query)),
+  get: (target, query, signal) =>
+    request("GET", withQuery(target, query), undefined, {}, { signal }),
   put: (target, body) => request("PUT", target, body),
   post: (target, body) => request("POST", target, body, REPORT),
   delete: (target, query) => request("DELETE", withQuery(target, query), undefined, REPORT),
 
+  /** A POST that only asks, such as for a preview. */
+  consult: (target, body, headers) => request("POST", target, body, headers, { isRead: true }),
   /** Something as it is now, with the `etag` to save it by. */
   async read(target) {
     const { text, etag } = await exchange("GET", target);
@@ -71,7 +98,7 @@ export const api = {
   save: (target, body, etag) => request("PUT", target, body, unchangedSince(etag)),
   /** The warnings for what `save` would do. It is refused as `save` would be. */
   async previewSave(target, body, etag) {
-    return (await request("POST", `${target}/preview`, body, unchangedSince(etag))).warnings;
+    return (await api.consult(`${target}/preview`, body, unchangedSince(etag))).warnings;
   },
 };
 
@@ -86,6 +113,11 @@ export async function logIn(authorization) {
 }
 
 export async function loadVhosts() {
-  session.vhosts = (await api.get("vhosts", { columns: "name" })).map(({ name }) => name);
+  noteVhosts((await api.get("status")).vhosts);
+}
+
+export function noteVhosts(names) {
+  if (JSON.stringify(names) === JSON.stringify(session.vhosts)) return;
+  session.vhosts = names;
   dispatchEvent(new Event("vhostschange"));
 }

@@ -29,6 +29,16 @@ export const duration = orDash((ms) => {
 // Swedish writes local time the ISO way: 2030-01-31 23:59:59.
 export const time = orDash((ms) => new Date(ms).toLocaleString("sv"));
 
+export const ago = (ms) => `${duration(Math.max(Date.now() - ms, 0))} ago`;
+
+// Spaces at an end or in a row, and what is drawn as a space, as nothing, or as the mark for one.
+const UNSEEN = /^ +| +$| {2,}|(?! )[\p{Z}\p{Cc}\p{Default_Ignorable_Code_Point}\u2800␣]/gu;
+const ESCAPES = { " ": "␣", "\n": "\\n", "\r": "\\r", "\t": "\\t" };
+const mark = (letter) => ESCAPES[letter] ?? `\\u{${letter.codePointAt(0).toString(16)}}`;
+
+/** A name, with a mark for each character that could not be seen: "orders " is orders␣. */
+export const visible = (name) => name.replace(UNSEEN, (found) => [...found].map(mark).join(""));
+
 /** Any value of a field table. */
 export const literal = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 

@@ -9,6 +9,13 @@ export function parseJson(text) {
   );
 }
 
+/** For sending on: each number stays as it is written, so that 1.0 does not become an integer. */
+export function parseExactly(text) {
+  return JSON.parse(text, (_, value, { source }) =>
+    typeof value === "number" ? JSON.rawJSON(source) : value,
+  );
+}
+
 export function isJson(text) {
   try {
     JSON.parse(text);

@@ -1,7 +1,7 @@
 import { api } from "../lib/api.js";
 import { bytes, count } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { badge, card, empty, heading, tiles } from "../parts/blocks.js";
+import { badge, card, empty, heading, nodeLink, tiles } from "../parts/blocks.js";
 import { table } from "../parts/table.js";
 
 function standing({ running, in_sync }) {
@@ -10,7 +10,7 @@ function standing({ running, in_sync }) {
 }
 
 const COLUMNS = [
-  { title: "Name", cell: (node) => node.name },
+  { title: "Name", cell: nodeLink },
   { title: "Role", cell: (node) => node.role },
   { title: "Copy", cell: standing },
   { title: "Lag", numeric: true, cell: (node) => bytes(node.lag_bytes) },
@@ -28,6 +28,7 @@ function draw(nodes) {
       ["Leader", leader.name, "serves every client"],
       ["In sync", count(copies), "a confirm waits for all of these"],
       ["Minimum", count(leader.min_in_sync), "with fewer, publishers are blocked"],
+      ["etcd", leader.etcd_error ? "down" : "up", leader.etcd_error ?? "elects the next leader"],
     ]),
     card("Nodes", table(COLUMNS, nodes)),
   ];

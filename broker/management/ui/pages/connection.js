@@ -35,10 +35,10 @@ const CHANNEL_COLUMNS = [
   { title: "Delivered", numeric: true, cell: (channel) => rate(rateOf(channel, "deliver_get")) },
 ];
 
-function close(name) {
+function close({ name, user_provided_name: label }) {
   confirmLoss({
     title: "Close this connection?",
-    subject: name,
+    subject: label ? `${label} (${name})` : name,
     target: path`connections/${name}`,
     note: "Its unacknowledged messages are requeued, and queues that last only as long as it does are deleted. The client may reconnect.",
     action: "Close connection",
@@ -52,6 +52,7 @@ function close(name) {
 function draw([connection, channels]) {
   const { capabilities, ...client } = connection.client_properties;
   const details = facts([
+    ["Client’s name", connection.user_provided_name],
     ["State", stateBadge(connection.state)],
     ["User", `${connection.user} (${connection.auth_mechanism})`],
     ["Virtual host", connection.vhost],
@@ -70,7 +71,7 @@ function draw([connection, channels]) {
       card(
         "Connection",
         details,
-        mayClose && button("Close", () => close(connection.name), { kind: "danger" }),
+        mayClose && button("Close", () => close(connection), { kind: "danger" }),
       ),
       card("Client", about),
     ),

@@ -6,9 +6,8 @@ import { badge, connectionLink, heading, stateBadge } from "../parts/blocks.js";
 import { list, pagedByBroker } from "../parts/list.js";
 import { countColumn, vhostColumn } from "../parts/table.js";
 
-function name({ name, client_properties: client }) {
-  const label = [client?.connection_name, client?.product].find((text) => typeof text === "string");
-  return [connectionLink(name), label && h("small", label)];
+function name({ name, user_provided_name: label, client_properties: { product } }) {
+  return [connectionLink(name, label), typeof product === "string" && h("small", product)];
 }
 
 const COLUMNS = [

@@ -1,10 +1,7 @@
-import { api, scoped } from "../lib/api.js";
+import { scoped } from "../lib/api.js";
 import { heading } from "../parts/blocks.js";
 import { CONSUMER_COLUMNS, consumerKey } from "../parts/consumers.js";
-import { list, pagedHere } from "../parts/list.js";
-
-const searchText = ({ queue, consumer_tag, channel_details }) =>
-  `${queue.name} ${consumer_tag} ${channel_details.name}`;
+import { list, pagedByBroker } from "../parts/list.js";
 
 export default {
   route: "consumers",
@@ -14,7 +11,7 @@ export default {
     heading("Consumers"),
     list({
       noun: "consumers",
-      source: pagedHere(() => api.get(scoped("consumers")), searchText),
+      source: pagedByBroker(scoped("consumers")),
       columns: CONSUMER_COLUMNS,
       key: consumerKey,
       advice:

@@ -1,8 +1,9 @@
 import { api, loadVhosts, scoped, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
+import { parseExactly } from "../lib/json.js";
 import { session } from "../lib/session.js";
-import { button, card, columns, heading, muted } from "../parts/blocks.js";
+import { button, card, columns, heading, legible, muted } from "../parts/blocks.js";
 import { ask, openDialog } from "../parts/dialog.js";
 import { field, form, input } from "../parts/form.js";
 
@@ -21,9 +22,7 @@ async function download() {
 async function read(file) {
   try {
     const text = new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
-    return JSON.parse(text, (_, value, { source }) =>
-      typeof value === "number" ? JSON.rawJSON(source) : value,
-    );
+    return parseExactly(text);
   } catch (error) {
     throw new Error(`${file.name} is not JSON in UTF-8: ${error.message}`);
   }
@@ -44,7 +43,7 @@ function listOf(title, entries, detail, open = true) {
     h(
       "li",
       `${entry.kind} `,
-      h("strong", entry.name),
+      h("strong", legible(entry.name)),
       entry.vhost !== null && muted(` in ${entry.vhost}`),
       detail && h("div", muted(detail(entry))),
     );
@@ -82,7 +81,7 @@ function previewOf(preview) {
 /** `suffix` is the virtual host's part of a path, fixed when the page is drawn. */
 async function upload(file, scope, suffix) {
   const definitions = await read(file);
-  const preview = await api.post(`definitions-preview${suffix}`, definitions);
+  const preview = await api.consult(`definitions-preview${suffix}`, definitions);
   const isHarmless = !preview.changed.length && !preview.links.length;
   ask({
     title: `Import into ${scope}?`,

@@ -13,11 +13,13 @@ import {
   facts,
   flags,
   heading,
+  inVhost,
   link,
   pairs,
 } from "../parts/blocks.js";
 import { rateChart } from "../parts/chart.js";
 import { confirmLoss } from "../parts/dialog.js";
+import { policyFacts } from "../parts/governing.js";
 import { publishButton } from "../parts/publish.js";
 
 function settings(exchange) {
@@ -26,7 +28,7 @@ function settings(exchange) {
     ["Delayed messages", "messages_delayed" in exchange && count(exchange.messages_delayed)],
     ["History", "messages_in_history" in exchange && count(exchange.messages_in_history)],
     ["Arguments", pairs(exchange.arguments)],
-    ["Policy", exchange.policy || null],
+    ...policyFacts(exchange),
   ]);
 }
 
@@ -59,7 +61,7 @@ function render({ vhost, name }) {
   ];
   return [
     heading(name, {
-      above: [link("#/exchanges", "Exchanges"), ` · virtual host ${vhost}`],
+      above: [link("#/exchanges", "Exchanges"), " · ", inVhost(vhost)],
       actions,
     }),
     live(

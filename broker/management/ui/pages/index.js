@@ -19,6 +19,7 @@ const modules = await Promise.all([
   import("./connection.js"),
   import("./consumers.js"),
   import("./policies.js"),
+  import("./policy.js"),
   import("./links.js"),
   import("./users.js"),
   import("./user.js"),

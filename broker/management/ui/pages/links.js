@@ -1,5 +1,6 @@
 import { api, path, scoped } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { ago, time } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import {
@@ -9,13 +10,14 @@ import {
   card,
   empty,
   heading,
-  muted,
+  legible,
   rowButton,
 } from "../parts/blocks.js";
-import { askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
+import { ask, askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
 import { nameField, row, vhostField } from "../parts/form.js";
 import { tableEditor } from "../parts/table-editor.js";
 import { actionsColumn, countColumn, table, vhostColumn } from "../parts/table.js";
+import { withoutSecrets } from "../parts/uri-control.js";
 
 const URI = "amqps://user:password@host/vhost, or amqp:///vhost for this broker";
 const localUri = (vhost) => path`amqp:///${vhost}`;
@@ -34,7 +36,7 @@ const SHOVEL = {
   }),
   known: {
     Source: {
-      "src-uri": ["text", URI],
+      "src-uri": ["uri", URI],
       "src-queue": ["text", "The queue to empty"],
       "src-exchange": ["text", "Or the exchange to copy from"],
       "src-exchange-key": ["text", "The key to bind to it with"],
@@ -42,7 +44,7 @@ const SHOVEL = {
       "src-delete-after": [["never", "queue-length"], "Whether to end once the backlog is moved"],
     },
     Destination: {
-      "dest-uri": ["text", URI],
+      "dest-uri": ["uri", URI],
       "dest-queue": ["text", "The queue to fill"],
       "dest-exchange": ["text", "Or the exchange to publish to"],
       "dest-exchange-key": ["text", "Replaces each routing key"],
@@ -58,7 +60,7 @@ const UPSTREAM = {
   blank: () => ({ uri: "" }),
   known: {
     Upstream: {
-      uri: ["text", URI],
+      uri: ["uri", URI],
       exchange: ["text", "The exchange there, if its name differs"],
       queue: ["text", "The queue there, if its name differs"],
       "max-hops": ["number", "The most links that a message may cross"],
@@ -73,16 +75,6 @@ const UPSTREAM = {
 
 const parameter = (kind, { vhost, name }) => path`parameters/${kind.component}/${vhost}/${name}`;
 
-/** A value that a known key's control cannot hold, such as a list of URIs, is edited freely. */
-function knownFor(kind, value) {
-  const fits = ([key, [type]]) =>
-    !(key in value) ||
-    (Array.isArray(type) ? type.includes(value[key]) : typeof value[key] !== "object");
-  const fitting = (entries) => Object.fromEntries(Object.entries(entries).filter(fits));
-  const groups = Object.entries(kind.known).map(([title, all]) => [title, fitting(all)]);
-  return Object.fromEntries(groups);
-}
-
 /** A new link's local ends follow the virtual host that is picked for it. */
 function placement(editor) {
   let before = session.oneVhost;
@@ -96,7 +88,7 @@ function placement(editor) {
 
 function edit(kind, current) {
   const initial = current?.value ?? kind.blank();
-  const editor = tableEditor("value", "Definition", { known: knownFor(kind, initial), initial });
+  const editor = tableEditor("value", "Definition", { known: kind.known, initial });
   askToSave({
     title: current ? `Edit ${current.name}` : `New ${kind.noun}`,
     fields: [!current && placement(editor), editor],
@@ -119,27 +111,51 @@ function remove(kind, item) {
   });
 }
 
-const changes = (kind) =>
-  actionsColumn((item) => [
-    rowButton("Edit", () => editCurrent(parameter(kind, item), (current) => edit(kind, current))),
-    rowButton("Delete", () => remove(kind, item)),
-  ]);
+function restartButton(name, target) {
+  const effect = "It connects again at once. Messages that are under way may arrive twice.";
+  const submit = () => api.delete(`${target}/restart`).then(() => "Restarted.");
+  return rowButton("Restart", () =>
+    ask({ title: `Restart ${name}?`, fields: h("p", effect), action: "Restart", submit }),
+  );
+}
 
-const TONES = { running: "good", terminated: "bad", error: "bad" };
-const place = (name, uri) => [name, h("div", muted(uri))];
+const changes = (kind, item) => [
+  rowButton("Edit", () => editCurrent(parameter(kind, item), (current) => edit(kind, current))),
+  rowButton("Delete", () => remove(kind, item)),
+];
+
+/** The API has RabbitMQ's words, in which a link that waits to retry is "terminated". */
+function standing({ state, status = state, retrying }) {
+  if (retrying) return badge("retrying", "warn");
+  if (["terminated", "error"].includes(status)) {
+    return [badge("stopped", "bad"), h("small", "Its reconnect-delay is 0, so it does not retry.")];
+  }
+  return badge(status === "flow" ? "held up" : status, status === "running" ? "good" : "warn");
+}
+
+/** An error that a link has got over is history, and is folded away. */
+function lastError({ state, status = state, last_error: error, last_error_at: at }) {
+  if (!error) return null;
+  const when = `${time(at)}, ${ago(at)}`;
+  return status === "running"
+    ? h("details", h("summary", `Recovered from an error at ${time(at)}`), h("small", error))
+    : [h("div", error), h("small", when)];
+}
+
+const place = (name, uri) => [legible(name), h("small", uri)];
 const leftBehind = ({ name, uri, error }) =>
-  h("div", muted(`Messages may wait in its former queue ${name} on ${uri}. ${error}`));
+  h("small", `Messages may wait in its former queue ${name} on ${uri}. ${error}`);
 const PROGRESS = [
   {
     title: "State",
-    cell: ({ state, status = state, hindrance, former_queues }) => [
-      badge(status, TONES[status] ?? "warn"),
-      hindrance && h("div", muted(hindrance)),
-      former_queues.map(leftBehind),
+    cell: (link) => [
+      standing(link),
+      link.hindrance && h("small", link.hindrance),
+      link.former_queues.map(leftBehind),
+      lastError(link),
     ],
   },
   countColumn("Forwarded", "forwarded"),
-  { title: "Last error", cell: (link) => link.last_error },
 ];
 const NAME = { title: "Name", cell: ({ name }) => name };
 
@@ -149,7 +165,10 @@ const SHOVELS = [
   { title: "From", cell: (each) => place(each.src_queue ?? each.src_exchange, each.src_uri) },
   { title: "To", cell: (each) => place(each.dest_queue ?? each.dest_exchange, each.dest_uri) },
   ...PROGRESS,
-  changes(SHOVEL),
+  actionsColumn((each) => [
+    restartButton(each.name, path`shovels/vhost/${each.vhost}/${each.name}`),
+    changes(SHOVEL, each),
+  ]),
 ];
 const FEDERATION = [
   { title: "Name", cell: (link) => link.exchange ?? link.queue },
@@ -158,12 +177,19 @@ const FEDERATION = [
   { title: "Upstream", cell: ({ upstream }) => upstream },
   { title: "From", cell: (link) => place(link.upstream_exchange ?? link.upstream_queue, link.uri) },
   ...PROGRESS,
+  actionsColumn(({ vhost, id, node, upstream }) =>
+    restartButton(`the link to ${upstream}`, path`federation-links/vhost/${vhost}/${id}/${node}`),
+  ),
 ];
 const UPSTREAMS = [
   NAME,
   vhostColumn,
+  {
+    title: "URI",
+    cell: ({ value }) => [value.uri].flat().map((uri) => h("small", withoutSecrets(uri))),
+  },
   { title: "Max hops", numeric: true, cell: ({ value }) => value["max-hops"] ?? 1 },
-  changes(UPSTREAM),
+  actionsColumn((each) => changes(UPSTREAM, each)),
 ];
 
 function section(title, collection, columns, advice) {

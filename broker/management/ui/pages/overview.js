@@ -1,30 +1,31 @@
 import { api, scoped } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, exchangeName, time } from "../lib/format.js";
+import { bytes, count, duration } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { route } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import {
   badge,
   card,
   columns,
   empty,
-  exchangeLink,
   heading,
+  inVhost,
   link,
   queueLink,
   tiles,
 } from "../parts/blocks.js";
 import { depthChart, flowChart } from "../parts/chart.js";
-import { actionsColumn, countColumn, table, vhostColumn } from "../parts/table.js";
+import { countColumn, table, vhostColumn } from "../parts/table.js";
+import { unroutable } from "../parts/unroutable.js";
 
 const MOST_SHOWN = 5;
 
-// Made once, so that their history outlives a visit to another page.
-const rates = flowChart();
-const depth = depthChart();
+// Made once for each virtual host, so that their history outlives a visit to another page.
+const charts = new Map();
 
 function summary(overview) {
+  if (!charts.has(session.vhost)) charts.set(session.vhost, [flowChart(), depthChart()]);
+  const [rates, depth] = charts.get(session.vhost);
   const totals = overview.object_totals;
   const linked = (label, name) => [label, link(`#/${name}`, count(totals[name]))];
   return [
@@ -56,36 +57,6 @@ function deepestQueues() {
   return card(
     "Deepest queues",
     live(() => api.get(scoped("queues"), { ...query, brief: true }), draw),
-  );
-}
-
-function unroutable() {
-  function why({ vhost, exchange, routing_key }) {
-    const query = new URLSearchParams({
-      vhost,
-      exchange: exchangeName(exchange),
-      key: routing_key,
-    });
-    return link(`${route`topology`}?${query}`, "Why?");
-  }
-  const shown = [
-    { title: "Exchange", cell: ({ vhost, exchange }) => exchangeLink(vhost, exchange) },
-    { title: "Routing key", cell: ({ routing_key }) => h("code", routing_key) },
-    {
-      title: "Fate",
-      cell: ({ returned, at }) =>
-        h("span", { title: time(at) }, returned ? badge("returned") : badge("dropped", "warn")),
-    },
-    { title: "When", cell: ({ at }) => `${duration(Math.max(Date.now() - at, 0))} ago` },
-    actionsColumn(why),
-  ];
-  const draw = (all) =>
-    all.length
-      ? table(shown, all.slice(0, MOST_SHOWN))
-      : empty("Nothing has gone astray", "Publishes that match no queue appear here.");
-  return card(
-    "Recently unroutable",
-    live(() => api.get(scoped("unroutable")), draw),
   );
 }
 
@@ -126,9 +97,10 @@ export default {
   title: "Overview",
   nav: { key: "o", icon: "M2 11h4l2.5-7 3 12 2.5-5h4" },
   render: () => [
-    heading("Overview"),
-    live(() => api.get("overview"), summary),
-    columns(deepestQueues(), unroutable()),
+    heading("Overview", { above: session.vhost !== null && inVhost(session.vhost) }),
+    live(() => api.get(scoped("overview")), summary),
+    deepestQueues(),
+    unroutable(),
     session.may("monitoring") && nodes(),
   ],
 };

@@ -12,6 +12,7 @@ import {
   facts,
   flags,
   heading,
+  inVhost,
   link,
   pairs,
   tiles,
@@ -20,6 +21,7 @@ import { browser } from "../parts/browser.js";
 import { depthChart, flowChart } from "../parts/chart.js";
 import { CONSUMER_COLUMNS, consumerKey } from "../parts/consumers.js";
 import { confirmLoss } from "../parts/dialog.js";
+import { policyFacts } from "../parts/governing.js";
 import { jobs, moveButton, replayButton } from "../parts/jobs.js";
 import { publishButton } from "../parts/publish.js";
 import { table } from "../parts/table.js";
@@ -43,9 +45,7 @@ function settings(queue) {
   return facts([
     ["Type", [badge(queue.type), flags(queue)]],
     ["Arguments", pairs(queue.arguments)],
-    ["Policy", queue.policy || null],
-    ["Operator policy", queue.operator_policy || null],
-    ["Set by policy", pairs(queue.effective_policy_definition)],
+    ...policyFacts(queue),
   ]);
 }
 
@@ -97,7 +97,7 @@ function render({ vhost, name }) {
     button("Delete", remove, { kind: "danger" }),
   ];
   return [
-    heading(name, { above: [link("#/queues", "Queues"), ` · virtual host ${vhost}`], actions }),
+    heading(name, { above: [link("#/queues", "Queues"), " · ", inVhost(vhost)], actions }),
     live(load, (queue) => [figures(queue), columns(rates(queue), depth(queue))]),
     jobs(vhost, name),
     browser(vhost, name),

@@ -31,11 +31,6 @@ function declare() {
 const COLUMNS = [
   { title: "Name", sort: "name", cell: ({ vhost, name }) => queueLink(vhost, name) },
   vhostColumn,
-  { title: "Type", cell: (queue) => queue.type },
-  {
-    title: "Features",
-    cell: (queue) => [flags(queue), queue.policy ? badge(queue.policy, "good") : null],
-  },
   countColumn("Ready", "messages_ready"),
   countColumn("Unacked", "messages_unacknowledged"),
   rareCountColumn("Retrying", "messages_retrying"),
@@ -44,6 +39,11 @@ const COLUMNS = [
   countColumn("Consumers", "consumers"),
   { title: "In", numeric: true, cell: (queue) => rate(rateOf(queue, "publish")) },
   { title: "Out", numeric: true, cell: (queue) => rate(rateOf(queue, "deliver_get")) },
+  { title: "Type", cell: (queue) => queue.type },
+  {
+    title: "Features",
+    cell: (queue) => [flags(queue), queue.policy ? badge(queue.policy, "good") : null],
+  },
 ];
 
 export default {

@@ -1,10 +1,10 @@
 import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { live } from "../lib/live.js";
+import { live, refreshAll } from "../lib/live.js";
 import { query } from "../lib/router.js";
 import { session } from "../lib/session.js";
-import { button, card, empty, heading } from "../parts/blocks.js";
+import { button, card, empty, heading, inVhost } from "../parts/blocks.js";
 import { diagram } from "../parts/diagram.js";
 import { explainer } from "../parts/explainer.js";
 import { buildGraph, narrow } from "../parts/graph.js";
@@ -33,19 +33,26 @@ function draw(vhost, topology, { explanation, filter }) {
 }
 
 function explorer(vhost) {
-  // The whole topology is large, so it is not polled, and filtering reuses it.
-  const state = { topology: null, explanation: null, filter: "" };
-  const load = () => (state.topology ??= loadTopology(vhost));
-  const picture = live(load, (topology) => draw(vhost, topology, state), { poll: false });
+  const state = { explanation: null, filter: "" };
+  const picture = live(
+    () => loadTopology(vhost),
+    (topology) => draw(vhost, topology, state),
+    { costly: true },
+  );
   function change(changes) {
     Object.assign(state, changes);
+    picture.redraw();
+  }
+  /** The diagram may not have all that a new route passes yet. */
+  function light(explanation) {
+    if (JSON.stringify(explanation) === JSON.stringify(state.explanation)) return;
+    change({ explanation });
     picture.refresh();
   }
   const search = filterBox("by name", "", (filter) => change({ filter }));
-  const reload = button("Refresh", () => change({ topology: null }));
   return [
-    explainer(vhost, (explanation) => change({ explanation, topology: null })),
-    card("Diagram", picture, h("div.inline", search, reload)),
+    explainer(vhost, light),
+    card("Diagram", picture, h("div.inline", search, button("Refresh", refreshAll))),
   ];
 }
 
@@ -53,7 +60,7 @@ function render() {
   const vhost = query().vhost ?? session.oneVhost;
   return vhost === undefined
     ? [heading("Topology"), empty("No virtual host", "Ask an administrator for access to one.")]
-    : [heading("Topology", { above: `Virtual host ${vhost}` }), explorer(vhost)];
+    : [heading("Topology", { above: inVhost(vhost) }), explorer(vhost)];
 }
 
 export default {

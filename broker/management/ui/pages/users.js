@@ -1,4 +1,5 @@
 import { api } from "../lib/api.js";
+import { visible } from "../lib/format.js";
 import { route } from "../lib/router.js";
 import { addButton, badge, heading, link } from "../parts/blocks.js";
 import { list, pagedHere } from "../parts/list.js";
@@ -18,7 +19,7 @@ const COLUMNS = [
   { title: "Tags", cell: ({ tags }) => tags.map((tag) => badge(tag)) },
   {
     title: "Virtual hosts",
-    cell: ({ vhosts }) => vhosts?.join(", ") ?? badge("no access", "warn"),
+    cell: ({ vhosts }) => vhosts?.map(visible).join(", ") ?? badge("no access", "warn"),
   },
 ];
 

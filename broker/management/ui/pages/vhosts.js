@@ -1,6 +1,15 @@
 import { api, loadVhosts, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { addButton, badge, button, heading, muted, pairs, rowButton } from "../parts/blocks.js";
+import {
+  addButton,
+  badge,
+  button,
+  heading,
+  legible,
+  muted,
+  pairs,
+  rowButton,
+} from "../parts/blocks.js";
 import { ask, askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
 import { field, input, nameField, row, select } from "../parts/form.js";
 import { QUEUE_TYPES } from "../parts/known.js";
@@ -94,7 +103,7 @@ const COLUMNS = [
   {
     title: "Name",
     cell: ({ name, description, protected_from_deletion: isProtected }) => [
-      name,
+      legible(name),
       isProtected && badge("protected", "good"),
       description && h("small", description),
     ],

@@ -1,13 +1,22 @@
 // The bindings of a queue or an exchange.
 
 import { api, path } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { live } from "../lib/live.js";
-import { badge, button, card, empty, exchangeLink, pairs, queueLink, rowButton } from "./blocks.js";
+import { visible } from "../lib/format.js";
+import {
+  badge,
+  button,
+  card,
+  code,
+  empty,
+  exchangeLink,
+  pairs,
+  queueLink,
+  rowButton,
+} from "./blocks.js";
 import { ask, confirmLoss } from "./dialog.js";
 import { field, input, row, select } from "./form.js";
 import { BINDING_ARGUMENTS } from "./known.js";
-import { pager } from "./list.js";
+import { paged } from "./list.js";
 import { nameInput } from "./names.js";
 import { tableEditor } from "./table-editor.js";
 import { actionsColumn, table } from "./table.js";
@@ -45,7 +54,7 @@ function bind(fixed, ends) {
 function unbind(binding) {
   confirmLoss({
     title: "Remove this binding?",
-    subject: `${binding.source} → ${binding.destination}`,
+    subject: [visible(binding.source), " → ", visible(binding.destination)],
     vhost: binding.vhost,
     target: between(binding) + path`/${binding.properties_key}`,
     note: `Messages will no longer be routed this way by the key “${binding.routing_key}”.`,
@@ -58,29 +67,17 @@ const COLUMNS = [
   { title: "From", cell: ({ vhost, source }) => exchangeLink(vhost, source) },
   {
     title: "Routing key",
-    cell: (binding) => [h("code", binding.routing_key), pairs(binding.arguments)],
+    cell: (binding) => [code(binding.routing_key), pairs(binding.arguments)],
   },
   { title: "To", cell: (binding) => destinationLink(binding.vhost, binding) },
   actionsColumn((binding) => rowButton("Unbind", () => unbind(binding))),
 ];
 
 function bindingsCard(load, advice, add) {
-  let wanted = 0;
-  function turn(offset) {
-    wanted = offset;
-    rows.refresh();
-  }
-  function draw(all) {
-    if (!all.length) return empty("No bindings", advice);
-    const offset = wanted < all.length ? wanted : 0;
-    const key = (binding) => [between(binding), binding.properties_key];
-    return [
-      table(COLUMNS, all.slice(offset, offset + PAGE_SIZE), { key }),
-      all.length > PAGE_SIZE && pager(offset, PAGE_SIZE, all.length, turn),
-    ];
-  }
-  // An exchange may have thousands, so they are not polled.
-  const rows = live(load, draw, { poll: false });
+  const key = (binding) => [between(binding), binding.properties_key];
+  const draw = (shown) =>
+    shown.length ? table(COLUMNS, shown, { key }) : empty("No bindings", advice);
+  const rows = paged(load, PAGE_SIZE, draw, { costly: true });
   return card("Bindings", rows, button("Add binding", add));
 }
 

@@ -1,17 +1,23 @@
 // The pieces that pages are laid out from.
 
 import { h } from "../lib/dom.js";
-import { exchangeName, literal } from "../lib/format.js";
+import { exchangeName, visible } from "../lib/format.js";
+import { isJson } from "../lib/json.js";
 import { route } from "../lib/router.js";
+
+/** Text that may be a name is made `visible`. Anything else is left as it is. */
+export const legible = (content) => (typeof content === "string" ? visible(content) : content);
 
 /** `above` says where the page sits, and `actions` are its buttons. */
 export function heading(title, { above, actions } = {}) {
   return h(
     "header.heading",
-    h("div", above && h("p", above), h("h1", title)),
+    h("div", above && h("p", above), h("h1", legible(title))),
     h("div.buttons", actions),
   );
 }
+
+export const inVhost = (name) => `Virtual host ${visible(name)}`;
 
 export function card(title, body, actions) {
   return h("section.card", { "aria-label": title }, h("header", h("h2", title), actions), body);
@@ -21,10 +27,11 @@ export const columns = (...cards) => h("div.columns", cards);
 export const empty = (title, advice) =>
   h("div.empty", h("strong", title), advice && h("p", advice));
 export const muted = (text) => h("span.muted", text);
-export const link = (href, text) => h("a", { href }, text);
+export const link = (href, text) => h("a", { href }, legible(text));
+export const code = (text) => h("code", legible(text));
 
 /** `tone` is good, warn or bad. */
-export const badge = (text, tone) => h("span.badge", { class: tone }, text);
+export const badge = (text, tone) => h("span.badge", { class: tone }, legible(text));
 export const stateBadge = (state = "running") =>
   badge(state, { running: "good", done: "good", blocked: "bad", failed: "bad" }[state] ?? "warn");
 
@@ -58,13 +65,19 @@ export function facts(rows) {
   const known = rows.filter(([, value]) => (value ?? false) !== false);
   return h(
     "dl.facts",
-    known.map(([label, value]) => [h("dt", label), h("dd", value)]),
+    known.map(([label, value]) => [h("dt", label), h("dd", legible(value))]),
   );
+}
+
+/** A value of a field table. Text is quoted where it could pass for other text, or another type. */
+export function typed(value) {
+  const isPlain = typeof value === "string" && value && visible(value) === value && !isJson(value);
+  return isPlain ? value : JSON.stringify(value);
 }
 
 /** A field table, or null if it is empty. */
 export function pairs(table) {
-  const pair = ([name, value]) => h("code", muted(`${name}: `), literal(value));
+  const pair = ([name, value]) => h("code", muted(`${visible(name)}: `), typed(value));
   const entries = Object.entries(table ?? {});
   return entries.length ? h("span.pairs", entries.map(pair)) : null;
 }
@@ -76,6 +89,19 @@ export function flags(object) {
 }
 
 export const queueLink = (vhost, name) => link(route`queues/${vhost}/${name}`, name);
-export const connectionLink = (name) => link(route`connections/${name}`, name);
 export const exchangeLink = (vhost, name) =>
   link(route`exchanges/${vhost}/${exchangeName(name)}`, exchangeName(name));
+
+/** `name` is the connection's, which is made of addresses, and `label` the one its client gave. */
+export function connectionLink(name, label) {
+  return [link(route`connections/${name}`, label || name), label ? h("small", name) : null];
+}
+
+/** `component` is "policy" or "operator_policy". */
+export const policyLink = (vhost, component, name) =>
+  link(route`policies/${vhost}/${component}/${name}`, name);
+
+/** Leads to the page that is open here, on another node of the cluster. */
+export function nodeLink({ name, management_url: url }) {
+  return /^https?:\/\//.test(url) ? link(url + location.hash, name) : legible(name);
+}

@@ -1,6 +1,5 @@
-import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { badge, connectionLink, muted, pairs, queueLink } from "./blocks.js";
+import { badge, code, connectionLink, muted, pairs, queueLink } from "./blocks.js";
 import { vhostColumn } from "./table.js";
 
 export const consumerKey = (consumer) => [consumer.channel_details.name, consumer.consumer_tag];
@@ -10,11 +9,12 @@ export const CONSUMER_COLUMNS = [
   { ...vhostColumn, cell: ({ queue }) => queue.vhost },
   {
     title: "Tag",
-    cell: (consumer) => [h("code", consumer.consumer_tag), pairs(consumer.arguments)],
+    cell: (consumer) => [code(consumer.consumer_tag), pairs(consumer.arguments)],
   },
   {
     title: "Connection",
-    cell: (consumer) => connectionLink(consumer.channel_details.connection_name),
+    cell: ({ channel_details: channel }) =>
+      connectionLink(channel.connection_name, channel.user_provided_name),
   },
   {
     title: "State",

@@ -1,7 +1,7 @@
 // Draws a graph of exchanges and queues.
 
 import { h, svg } from "../lib/dom.js";
-import { plural } from "../lib/format.js";
+import { plural, visible } from "../lib/format.js";
 import { route } from "../lib/router.js";
 import { place } from "./graph.js";
 
@@ -57,9 +57,9 @@ function drawNode(vhost, { id, kind, name, type, messages, lit }, { x, y }) {
       transform: `translate(${x} ${y})`,
       "data-key": id,
     },
-    svg("title", name),
+    svg("title", visible(name)),
     svg("rect", { ...NODE, rx: isQueue ? 6 : NODE.height / 2 }),
-    svg("text.name", { x: 16, y: 20 }, clip(name, 16)),
+    svg("text.name", { x: 16, y: 20 }, clip(visible(name), 16)),
     svg("text", { x: 16, y: 35 }, isQueue ? plural(messages, "message") : type),
   );
 }

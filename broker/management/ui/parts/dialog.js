@@ -2,16 +2,36 @@
 
 import { api } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
+import { visible } from "../lib/format.js";
 import { live, refreshAll } from "../lib/live.js";
-import { button } from "./blocks.js";
+import { button, legible } from "./blocks.js";
 import { checkbox, form } from "./form.js";
 
 const TOAST_MS = 5000;
+const SLOW_MS = 500;
+const UNDER_WAY = "It has been sent, and cannot be taken back. Closing this does not stop it.";
+const HAS_DRAFT = "Escape keeps what you have entered. To discard it, choose Cancel.";
+
+const toasts = document.getElementById("toasts");
 
 export function toast(text) {
-  const element = h("p.toast", text);
-  document.getElementById("toasts").replaceChildren(element);
+  const element = h("p.toast.passing", text);
+  toasts.querySelector(".passing")?.remove();
+  toasts.append(element);
   setTimeout(() => element.remove(), TOAST_MS);
+}
+
+/** Tell of a change whose dialog was closed before the broker answered. A failure stays. */
+async function follow(title, outcome) {
+  const element = h("p.toast", `“${title}” was sent, and waits for the broker’s answer.`);
+  toasts.append(element);
+  try {
+    toast(await outcome);
+    element.remove();
+  } catch (error) {
+    const dismiss = button("Dismiss", () => element.remove());
+    element.replaceChildren(`“${title}”: ${error.message} `, dismiss);
+  }
 }
 
 export function openDialog(title, ...content) {
@@ -31,29 +51,62 @@ const notices = (warnings) => warnings.map((text) => h("p.notice.warn", text));
  */
 export function ask({ title, fields, action, submit, warn, kind = "primary" }) {
   const proceed = h("button", { class: kind }, action);
+  const cancel = button("Cancel", () => dialog.close());
   const warnings = h("div.warnings", { role: "status" });
   let shown = [];
+  let outcome = null;
+  let hasDraft = false;
   function show(texts) {
     shown = texts;
     patch(warnings, notices(texts));
     proceed.textContent = texts.length ? `${action} anyway` : action;
   }
   async function finish(values) {
-    const due = (await warn?.(values)) ?? [];
+    // A frozen broker would make the change when it woke. So none is sent until it has answered
+    // a question, and up to then Cancel does cancel.
+    const due = await (warn ? warn(values) : api.get("status").then(() => []));
     if (due.some((text) => !shown.includes(text))) {
       show(due);
       proceed.scrollIntoView({ block: "nearest" });
       return;
     }
-    if (!dialog.open) return; // It was cancelled while the broker was asked.
-    toast(await submit(values));
-    dialog.close();
+    if (dialog.open) await send(values);
+  }
+  async function send(values) {
+    const timer = setTimeout(() => patch(warnings, notices([UNDER_WAY])), SLOW_MS);
+    cancel.textContent = "Close";
+    try {
+      outcome = submit(values);
+      const report = await outcome;
+      if (dialog.open) {
+        outcome = null;
+        toast(report);
+      }
+      dialog.close();
+    } finally {
+      clearTimeout(timer);
+      if (dialog.open) outcome = null;
+      cancel.textContent = "Cancel";
+      show(shown);
+    }
     refreshAll();
   }
+  function keepDraft(event) {
+    if (!hasDraft || outcome) return;
+    event.preventDefault();
+    patch(warnings, notices([...shown, HAS_DRAFT]));
+    warnings.scrollIntoView({ block: "nearest" });
+  }
   // Where there is nothing to fill in, Cancel gets the focus: a stray Enter destroys nothing.
-  const buttons = [button("Cancel", () => dialog.close()), proceed];
-  const dialog = openDialog(title, form([fields, warnings], buttons, finish));
-  dialog.oninput = () => show([]);
+  const dialog = openDialog(title, form([fields, warnings], [cancel, proceed], finish));
+  dialog.oninput = ({ target }) => {
+    hasDraft ||= target.type !== "checkbox";
+    show([]);
+  };
+  // A browser lets a page refuse only the first cancellation, but every press of the key.
+  dialog.onkeydown = (event) => void (event.key === "Escape" && keepDraft(event));
+  dialog.oncancel = keepDraft;
+  dialog.addEventListener("close", () => outcome && follow(title, outcome));
   return proceed;
 }
 
@@ -77,7 +130,8 @@ export function editCurrent(target, open) {
 }
 
 function naming(subject, vhost) {
-  return h("p.subject", subject, vhost !== undefined && h("small", `In virtual host ${vhost}`));
+  const place = vhost !== undefined && h("small", `In virtual host ${visible(vhost)}`);
+  return h("p.subject", legible(subject), place);
 }
 
 /** Ask before doing away with `subject`, and say what follows. */
@@ -118,7 +172,7 @@ export function confirmLoss({ title, subject, vhost, target, note, action, done 
     } catch (error) {
       isDeleting = false;
       if (error.status === 412) allowance.hidden = false;
-      await preview.refresh();
+      if (!error.isOutage) await preview.refresh();
       throw error;
     }
   }

@@ -1,7 +1,10 @@
 // Forms and their controls.
 
 import { h } from "../lib/dom.js";
+import { visible } from "../lib/format.js";
 import { session } from "../lib/session.js";
+
+const SLOW_MS = 1500;
 
 let lastId = 0;
 
@@ -25,7 +28,7 @@ export function input(name, attributes) {
 }
 
 export function select(name, choices, chosen) {
-  const option = (value) => h("option", { value, selected: value === chosen }, value);
+  const option = (value) => h("option", { value, selected: value === chosen }, visible(value));
   return h("select", { name }, choices.map(option));
 }
 
@@ -46,7 +49,7 @@ export function suggesting(control, search) {
     const typed = control.value;
     const names = await search(typed).catch(() => []);
     if (typed !== control.value) return;
-    choices.replaceChildren(...names.map((name) => new Option(name, name)));
+    choices.replaceChildren(...names.map((name) => new Option(visible(name), name)));
     control.after(choices);
   };
   return control;
@@ -55,18 +58,22 @@ export function suggesting(control, search) {
 /** Calls `submit` with the values by name. What it throws is shown, and what was typed stays. */
 export function form(fields, buttons, submit, problem) {
   const notice = h("p.notice.bad", { role: "alert" }, problem?.message);
-  const element = h("form", fields, notice, h("div.buttons", buttons));
+  const waiting = h("p.notice.waiting");
+  const element = h("form", fields, notice, waiting, h("div.buttons", buttons));
   element.onsubmit = async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     notice.textContent = "";
+    const timer = setTimeout(() => (waiting.textContent = "Waiting for the broker…"), SLOW_MS);
     try {
       await submit(valuesOf(element));
     } catch (error) {
       notice.textContent = error.message;
       notice.scrollIntoView({ block: "nearest" });
     } finally {
+      clearTimeout(timer);
+      waiting.textContent = "";
       element.ariaBusy = null;
     }
   };
@@ -76,7 +83,7 @@ export function form(fields, buttons, submit, problem) {
   return element;
 }
 
-function valuesOf(element) {
+export function valuesOf(element) {
   const read = (control) =>
     control.read?.() ?? (control.type === "checkbox" ? control.checked : control.value);
   const named = [...element.elements].filter((control) => control.name);

@@ -2,7 +2,7 @@
 
 import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { count, time } from "../lib/format.js";
 import { live, refreshAll } from "../lib/live.js";
 import { button, card, queueLink, rowButton, stateBadge } from "./blocks.js";
 import { ask, confirm } from "./dialog.js";
@@ -14,7 +14,8 @@ const MOST_SHOWN = 5;
 
 function start(target, action, title, particulars) {
   const order = (values) => ({ ...values, count: Number(values.count) || undefined });
-  const warn = async (values) => (await api.post(`${target}/preview`, order(values))).warnings;
+  const warn = async (values) =>
+    (await api.consult(`${target}/preview`, order(values))).warnings;
   async function submit(values) {
     await api.post(target, order(values));
     return `${action} started.`;
@@ -69,11 +70,17 @@ function progress({ state, total, moved, refused, skipped }) {
   });
 }
 
+/** What an interrupted job did in its last second is not known. */
+function moved({ state, moved, total }) {
+  return `${state === "interrupted" ? "at least " : ""}${count(moved)} of ${count(total)}`;
+}
+
 const COLUMNS = [
   { title: "Job", cell: purpose },
+  { title: "Started", cell: (job) => time(job.started_at) },
   { title: "State", cell: outcome },
   { title: "Progress", cell: progress },
-  { title: "Moved", numeric: true, cell: (job) => `${count(job.moved)} of ${count(job.total)}` },
+  { title: "Moved", numeric: true, cell: moved },
   rareCountColumn("Refused", "refused"),
   rareCountColumn("Skipped", "skipped"),
   actionsColumn((job) => job.state === "running" && rowButton("Stop", () => stop(job))),

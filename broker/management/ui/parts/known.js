@@ -111,9 +111,9 @@ export const OPERATOR_POLICY_KEYS = {
 export const HEADERS = {
   Headers: {
     "x-delay": ["number", "A delayed exchange holds the message for this many ms"],
-    "x-deduplication-header": ["text", "The key for a queue that drops repeats"],
+    "x-deduplication-header": ["lines", "The key for a queue that drops repeats"],
     "x-recent-history-no-store": ["boolean", "Keep it out of an exchange’s history"],
-    "x-stream-filter-value": ["text", "What a stream’s consumers can filter by"],
+    "x-stream-filter-value": ["lines", "What a stream’s consumers can filter by"],
   },
 };
 

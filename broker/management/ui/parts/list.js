@@ -12,12 +12,12 @@ import { table } from "./table.js";
 const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 150;
 
-/** A source that the broker filters by name, sorts and pages: only one page ever travels. */
+/** A source that the broker searches, sorts and pages: only one page ever travels. */
 export function pagedByBroker(target) {
   return async function load({ filter, page, sort }) {
     const order = sort && { sort: sort.replace(/^-/, ""), sort_reverse: sort.startsWith("-") };
     try {
-      const wanted = { page, page_size: PAGE_SIZE, name: filter, brief: true, ...order };
+      const wanted = { page, page_size: PAGE_SIZE, search: filter, brief: true, ...order };
       const reply = await api.get(target, wanted);
       return { items: reply.items, total: reply.filtered_count, page };
     } catch (error) {
@@ -28,10 +28,14 @@ export function pagedByBroker(target) {
   };
 }
 
-/** A source that is fetched whole, and filtered by `text(item)`. It is not sortable. */
-export function pagedHere(fetchAll, text = (item) => item.name) {
-  return async ({ filter, page: wanted }) => {
-    const fits = (item) => text(item).toLowerCase().includes(filter.toLowerCase());
+/**
+ * A source that is fetched whole, and is not sortable. It is filtered by `text(item)`, or else by
+ * the words that an item's row shows.
+ */
+export function pagedHere(fetchAll, text) {
+  return async ({ filter, page: wanted, wordsOf }) => {
+    const fits = (item) =>
+      !filter || (text ?? wordsOf)(item).toLowerCase().includes(filter.toLowerCase());
     const all = (await fetchAll()).filter(fits);
     const page = Math.min(wanted, Math.ceil(all.length / PAGE_SIZE) || 1);
     return { items: all.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE), total: all.length, page };
@@ -71,7 +75,15 @@ export function list({ noun, source, columns, key, advice }) {
     ];
   }
 
-  const rows = live(() => source({ ...state }), draw);
+  function wordsOf(item) {
+    const isWorded = ({ title, numeric, when }) => title && !numeric && (when?.([item]) ?? true);
+    return columns
+      .filter(isWorded)
+      .map(({ cell }) => h("td", cell(item)).textContent)
+      .join("\n");
+  }
+
+  const rows = live(() => source({ ...state, wordsOf }), draw);
   return h(
     "section.card",
     h(
@@ -80,6 +92,22 @@ export function list({ noun, source, columns, key, advice }) {
     ),
     rows,
   );
+}
+
+/** A live list for a card, of `size` items at a time. `draw` gets those. The rest is as for `live`. */
+export function paged(load, size, draw, options) {
+  let wanted = 0;
+  function turn(offset) {
+    wanted = offset;
+    rows.redraw();
+  }
+  function drawPage(all) {
+    const offset = wanted < all.length ? wanted : 0;
+    const steps = all.length > size && pager(offset, size, all.length, turn);
+    return [draw(all.slice(offset, offset + size)), steps];
+  }
+  const rows = live(load, drawPage, options);
+  return rows;
 }
 
 export function filterBox(noun, value, onFilter) {

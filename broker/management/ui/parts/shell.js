@@ -1,23 +1,18 @@
 // The frame around every page: navigation, the virtual host, and warnings that concern all pages.
 
-import { api } from "../lib/api.js";
 import { h, nodes, patch, svg } from "../lib/dom.js";
-import { live } from "../lib/live.js";
+import { visible } from "../lib/format.js";
 import { go, match, query, remember, section } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { toggleTheme } from "../lib/theme.js";
 import { button, empty, facts } from "./blocks.js";
-import { openDialog } from "./dialog.js";
+import { openDialog, toast } from "./dialog.js";
+import { status } from "./status.js";
 
 const ICONS = {
   theme: "M10 3a7 7 0 1 0 7 8 5.5 5.5 0 0 1-7-8z",
   keys: "M2 5h16v10H2zM6 12h8M5.5 8.5h0M8.5 8.5h0M11.5 8.5h0M14.5 8.5h0",
   leave: "M8 3H4v14h4M8 10h9M14 7l3 3-3 3",
-};
-const ALARMS = {
-  memory: "Memory alarm. Publishers are blocked until consumers or a purge free some memory.",
-  disk: "Disk alarm. Publishers are blocked until there is more free space.",
-  cluster: "Too few nodes are in sync. Publishers are blocked until another catches up.",
 };
 
 const icon = (d) =>
@@ -28,6 +23,7 @@ export function shell(root, pages) {
   const nav = h("nav", { "aria-label": "Pages" });
   const content = h("div.page", { tabindex: -1 });
   const picker = vhostPicker(pick);
+  let inView;
 
   /** A queue or an exchange of another virtual host gives way to the list of the one picked. */
   function pick() {
@@ -41,9 +37,10 @@ export function shell(root, pages) {
     // The picker never names one virtual host while the page shows another.
     const vhost = found?.params.vhost ?? query().vhost;
     if (vhost !== undefined && session.vhost !== null) session.vhost = vhost;
-    picker.value = session.vhost ?? "";
+    inView = session.vhost;
+    picker.value = inView ?? "";
     patch(nav, links(listed));
-    document.title = `${found?.params.name ?? found?.page.title ?? "Not found"} · Leveret`;
+    document.title = `${visible(found?.params.name ?? found?.page.title ?? "Not found")} · Leveret`;
     const missing = () => empty("No such page", "It does not exist, or your tags do not allow it.");
     content.replaceChildren(...nodes(found ? found.page.render(found.params) : missing()));
   }
@@ -54,9 +51,16 @@ export function shell(root, pages) {
     content.focus({ preventScroll: true });
     scrollTo(0, 0);
   });
+  addEventListener("vhostschange", () => {
+    if (inView === null || session.vhosts.includes(inView)) return;
+    toast(`Virtual host ${inView} is gone, or closed to you. All are shown.`);
+    session.vhost = "";
+    show();
+  });
+  const skip = button("Skip to the page", () => content.focus(), { kind: "skip" });
   const brand = h("a.brand", { href: "#/" }, h("img", { src: "ui/logo.svg", alt: "" }), "Leveret");
-  const sidebar = h("aside.sidebar", brand, picker, nav, account(listed));
-  root.replaceChildren(h("div.shell", sidebar, h("main", warnings(), content)));
+  const sidebar = h("aside.sidebar", skip, brand, picker, nav, account(listed));
+  root.replaceChildren(h("div.shell", sidebar, h("main", status(), content)));
   show();
 }
 
@@ -78,7 +82,7 @@ function vhostPicker(onPick) {
   const picker = h("select", { "aria-label": "Virtual host in view" });
   function fill() {
     const names = session.vhosts.map(
-      (name) => new Option(name, name, false, name === session.vhost),
+      (name) => new Option(visible(name), name, false, name === session.vhost),
     );
     picker.replaceChildren(new Option("All virtual hosts", ""), ...names);
   }
@@ -121,17 +125,4 @@ function showShortcuts(pages) {
   const rows = shortcuts.map(([what, keys]) => [what, keys.split(" ").map((key) => h("kbd", key))]);
   const close = button("Close", () => dialog.close());
   const dialog = openDialog("Keyboard shortcuts", facts(rows), h("div.buttons", close));
-}
-
-function warnings() {
-  async function load() {
-    try {
-      const { alarms = [] } = await api.get("overview", { columns: "alarms" });
-      return alarms.map((alarm) => ALARMS[alarm] ?? `Alarm: ${alarm}.`);
-    } catch (error) {
-      if (error.status === 401) session.end();
-      return [`${error.message} Trying again…`];
-    }
-  }
-  return live(load, (texts) => texts.map((text) => h("p.notice.bad", { role: "alert" }, text)));
 }

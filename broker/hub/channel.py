@@ -113,6 +113,11 @@ class ClientChannel(CommitListener):
             self.transaction.add_outcome(tag, delivery, outcome)
             self._check_transaction(self.transaction)
 
+    def held_deliveries(self) -> list[Delivery]:
+        """Those that are unacknowledged, or whose outcomes wait for a commit."""
+        answered = [] if self.transaction is None else self.transaction.deliveries()
+        return [*self.deliveries.unacked.values(), *answered]
+
     def commit(self, transaction: Transaction) -> int | None:
         """Returns the log position that the answer must wait for.
 

@@ -13,11 +13,13 @@ from leveret.broker.management.api import (
     bindings,
     browsing,
     connections,
+    dead_letters,
     definitions,
     exchanges,
     explaining,
     features,
     health,
+    holders,
     jobs,
     links,
     logins,
@@ -28,6 +30,7 @@ from leveret.broker.management.api import (
     parameters,
     queues,
     status,
+    transfers,
     users,
     vhosts,
 )
@@ -39,7 +42,7 @@ from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
 
 _MODULES = (
-    audit,
+    *(audit, dead_letters, holders, transfers),
     *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
     *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
     status,

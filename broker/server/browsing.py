@@ -1,4 +1,4 @@
-"""Browsing a queue from a coroutine."""
+"""Browsing a queue from a coroutine. Clients are served between one slice and the next."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -8,19 +8,22 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.server.runtime import Runtime
 
 
+async def read_slice(runtime: Runtime, browser: Browser) -> list[Browsed]:
+    slices: list[list[Browsed]] = []
+    runtime.run(browser.read, slices.append)
+    await asyncio.sleep(0)
+    await runtime.until(lambda: slices)
+    return slices.pop()
+
+
 async def browse(
-    runtime: Runtime, queue: Queue, limit: int | None, offset: int = 0
+    runtime: Runtime, queue: Queue, limit: int | None
 ) -> AsyncGenerator[Browsed, None]:
-    """Some ready messages of a queue. Clients are served between one page and the next."""
-    browser = Browser(queue, offset)
+    """The first ready messages of a queue."""
+    browser = Browser(queue)
     left = queue.ready_count() if limit is None else limit
-    pages: list[list[Browsed]] = []
-    while left > 0:
-        runtime.run(browser.read, pages.append)
-        await asyncio.sleep(0)
-        await runtime.until(lambda: pages)
-        if not (page := pages.pop()):
-            return
-        for each in page[:left]:
+    while left > 0 and not browser.is_done():
+        found = await read_slice(runtime, browser)
+        for each in found[:left]:
             yield each
-        left -= len(page)
+        left -= len(found)

@@ -191,6 +191,9 @@ class Properties:
     def headers(self) -> Table:
         return {name: decode_value(raw) for name, raw in self._headers}
 
+    def raw_headers(self) -> list[tuple[str, bytes]]:
+        return self._headers
+
     def header(self, name: str) -> object:
         for key, raw in self._headers:
             if key == name:

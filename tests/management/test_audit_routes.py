@@ -45,6 +45,10 @@ def federation_link(scene):
     return eventually(lambda: scene.api.get("federation-links"), "a link")[0]["id"]
 
 
+def first_message(scene):
+    return scene.api.get("queues/v/q/messages")["messages"][0]["id"]
+
+
 def stalled_job(scene):
     scene.broker.block_publishers()
     return scene.api.post("queues/v/q/move", {"destination": "other"})["id"]
@@ -116,6 +120,10 @@ CHANGES = {
     ),
     "POST queues/{vhost}/{queue}/move": Change("messages.moved", {"destination": "other"}),
     "POST queues/{vhost}/{queue}/replay": Change("messages.replayed", {}),
+    "DELETE queues/{vhost}/{queue}/messages/{id}": Change(
+        "messages.deleted", None, {"id": first_message}
+    ),
+    "POST queues/{vhost}/{queue}/import": Change("messages.imported", {"payload": ""}),
     "DELETE jobs/{job}": Change("job.cancelled", None, {"job": stalled_job}),
 }
 

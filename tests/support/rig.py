@@ -230,8 +230,11 @@ class Rig:
     # Looking, without taking.
 
     def browse(self, name, offset=0):
-        browser, pages = Browser(self.vhost.queues[name], offset), []
-        while not pages or pages[-1]:
+        return self.read_all(Browser(self.vhost.queues[name], offset))
+
+    def read_all(self, browser):
+        pages = []
+        while not browser.is_done():
             browser.read(pages.append)
             self.worker.run()
         return [each for page in pages for each in page]

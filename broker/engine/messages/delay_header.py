@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Final
 
 from leveret.protocol.content.properties import Properties
+from leveret.storage.formats.message import Message
 
 NAME: Final = "x-delay"
 MAX_DELAY_MS: Final = 366 * 24 * 3600 * 1000
@@ -24,3 +25,9 @@ def delay_ms(properties: Properties) -> int:
     if value <= 0:
         return 0
     return math.ceil(value) if value <= MAX_DELAY_MS else INVALID
+
+
+def published_ms(waiting: Message) -> int:
+    """In a delayed exchange, a message's time is its due time, and its delay is negated."""
+    delay = Properties(waiting.properties).header(NAME)
+    return waiting.time_ms - 1 + (delay if isinstance(delay, int) else 0)

@@ -3,6 +3,7 @@
 A move walks the source's slots in delivery order, as far as they reached when it began, so it ends
 however fast publishers are. A message is not touched until its target is known to take it. It is
 then taken, enqueued and settled in one operation, so a crash finds it in one place or the other.
+The messages that it does not choose keep their slots, and so their order.
 """
 
 from __future__ import annotations
@@ -22,10 +23,11 @@ from leveret.broker.engine.messages.x_death import last_death
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.intake import has_room
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.queues.selection import RETRYING, Selection, state_at
 from leveret.protocol.content.errors import ChannelError, precondition_failed
 from leveret.protocol.content.strings import make_address
 from leveret.protocol.content.tables import Table
-from leveret.storage.formats.states import DURABLE, READY
+from leveret.storage.formats.states import DURABLE
 from leveret.storage.lanes.cursor import LaneCursor
 from leveret.storage.lanes.page import Page
 from leveret.storage.sizes import NEVER
@@ -44,7 +46,8 @@ class Move(Task):
     """Starts at once. With no destination, it is a replay.
 
     Raises ChannelError if it cannot start. `alarm` says why publishers are blocked, if they are.
-    `count` limits it to the first so many messages, whether they can be moved or not.
+    `count` limits it to the first so many of the `selection`, whether they can be moved or not.
+    That may have ready messages, and those that wait for a retry.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Move(Task):
         *,
         count: int | None = None,
         allow_transient: bool = False,
+        selection: Selection | None = None,
     ) -> None:
         super().__init__(session.vhost.scheduler)
         self._vhost = session.vhost
@@ -68,9 +72,14 @@ class Move(Task):
             raise precondition_failed(f"{self.source.describe()} is a stream: nothing leaves it")
         self.destination = None if destination is None else self._find_destination(destination)
 
-        self._limit = NEVER if count is None else count
-        self.total = min(self._limit, self.source.ready_count())
-        """Until the end, an estimate: consumers may take messages first, or return some."""
+        self._selection = selection or Selection()
+        ids = self._selection.ids
+        self._limit = min(NEVER if count is None else count, NEVER if ids is None else len(ids.all))
+        self._candidates = self.source.ready_count() if ids is None else NEVER
+        self.total = min(self._limit, self._candidates)
+        """Until the end, an estimate: a filter may pass over messages, and consumers take some."""
+        self.passed = 0
+        """The messages that it has not chosen."""
         self.moved = 0
         self.refused = 0
         self.skipped = 0
@@ -111,7 +120,7 @@ class Move(Task):
         self.source.note_use()
         while self.scheduler.budget > 0 and self._step():
             self.scheduler.budget -= 1
-        self.total = max(self.total, self.handled())
+        self.total = max(min(self.total, self._candidates - self.passed), self.handled())
 
     def _find_destination(self, name: str) -> Queue:
         self._access.check(WRITE, "queue", name)
@@ -140,6 +149,9 @@ class Move(Task):
     def _step(self) -> bool:
         """Deal with a slot, a page or a lane. False if it has ended, or arranged to be woken."""
         if not self._cursors or self.handled() >= self._limit:
+            missing = 0 if self._selection.ids is None else self._limit - self.handled()
+            if missing:
+                self._skip("no longer in the queue, or out with a consumer", missing)
             self.total = self.handled()
             self._end(DONE)
             return False
@@ -149,9 +161,23 @@ class Move(Task):
             self._cursors.popleft()
             return True
         slot = cursor.seq - page.first_seq
-        if page.state(slot) & READY and not (self._can_handle(page) and self._handle(page, slot)):
+        if slot == 0 and not self._selection.may_be_in(page):
+            self.scheduler.budget -= len(cursor.leave(page)) // costs.ROUTING_STEPS_PER_UNIT
+            self.passed += page.ready
+            return True
+        is_candidate = state_at(page, slot) in self._selection.states
+        if is_candidate and not (self._can_handle(page) and self._consider(page, slot)):
             return False
         cursor.seq += 1
+        return True
+
+    def _consider(self, page: Page, slot: int) -> bool:
+        message = page.message(slot)
+        if not self._selection.filter.is_empty():
+            self.scheduler.budget -= self._selection.filter.cost(message)
+        if self._selection.has(page, slot, message.time_ms):
+            return self._handle(page, slot)
+        self.passed += 1
         return True
 
     def _can_handle(self, page: Page) -> bool:
@@ -170,7 +196,7 @@ class Move(Task):
         return False
 
     def _handle(self, page: Page, slot: int) -> bool:
-        """Move a ready message, or count it as staying. False to come back to it."""
+        """Move a chosen message, or count it as staying. False to come back to it."""
         original = page.message(slot)
         size = original.stored_bytes()
         self.scheduler.budget -= costs.MOVED_MESSAGE + size // costs.COPIED_BYTES_PER_UNIT
@@ -187,6 +213,8 @@ class Move(Task):
         address = _address_before(death) or original.address
         message = derive.republished(original, address, now_ms, was_stored=is_safe)
         if has_room(target, message):
+            if state_at(page, slot) == RETRYING:
+                self.source.open_retries().end_wait(page, slot, len(original.body))
             page.lane.remove(page, slot)
             target.enqueue(message)
             self.source.wake()
@@ -227,12 +255,12 @@ class Move(Task):
             return False
         return True
 
-    def _skip(self, reason: str) -> None:
-        self.skipped += 1
-        self._note(reason)
+    def _skip(self, reason: str, count: int = 1) -> None:
+        self.skipped += count
+        self._note(reason, count)
 
-    def _note(self, reason: str) -> None:
-        self.reasons[reason] = self.reasons.get(reason, 0) + 1
+    def _note(self, reason: str, count: int = 1) -> None:
+        self.reasons[reason] = self.reasons.get(reason, 0) + count
 
     def _end(self, state: str) -> None:
         """It is seen to end only once a crash can no longer undo what it reports."""

@@ -38,6 +38,9 @@ class Transaction:
     def publish_count(self) -> int:
         return len(self._open.publishes)
 
+    def deliveries(self) -> list[Delivery]:
+        return [delivery for delivery, _ in self._open.outcomes]
+
     def memory_bytes(self) -> int:
         return self._open.memory_bytes
 

@@ -56,7 +56,7 @@ class DelayQueue(BaseQueue):
     def __init__(self, exchange: Exchange, routes: Routes, number: int) -> None:
         named = Declaration(f"amq.delayed.{exchange.name}", {}, exchange.durable)
         super().__init__(exchange.vhost, named, number, _BUCKETS * _SCALES, stored=exchange.stored)
-        self._exchange = exchange
+        self.exchange = exchange
         self._routes = routes
         # An entry is stale unless its time is still the page's in `_due_ms`.
         self._heap: list[tuple[int, int, int, Page]] = []
@@ -67,7 +67,7 @@ class DelayQueue(BaseQueue):
         self._untried: list[BaseQueue] = []
 
     def describe(self) -> str:
-        return self._exchange.describe()
+        return self.exchange.describe()
 
     def ready_count(self) -> int:
         return super().ready_count() + self._in_line
@@ -82,7 +82,7 @@ class DelayQueue(BaseQueue):
         properties = Properties(message.properties)
         if delay_header.delay_ms(properties) == delay_header.INVALID:
             raise precondition_failed(
-                f"invalid header 'x-delay' for {self._exchange.describe()}: expected at most "
+                f"invalid header 'x-delay' for {self.exchange.describe()}: expected at most "
                 f"{delay_header.MAX_DELAY_MS} milliseconds, got '{properties.header('x-delay')}'"
             )
 
@@ -95,6 +95,19 @@ class DelayQueue(BaseQueue):
         waiting.time_ms = self.scheduler.due_after(delay_ms)
         self._hold(waiting, self.scheduler.now_ms)
         return self.stored
+
+    def destinations(self, message: Message) -> list[BaseQueue]:
+        """Where a waiting message would go, if it were due now."""
+        lazy = LazyProperties(message.properties)
+        return self._routes.walk(self.exchange, routing_keys(message, lazy.open()), lazy)
+
+    def remove(self, page: Page, slot: int, body_bytes: int) -> None:
+        """Drop a message that is not in line."""
+        page.thaw()
+        page.lane.take(page, slot, body_bytes)
+        page.lane.settle(page, slot, body_bytes)
+        if page.ready == 0:
+            del self._due_ms[page]
 
     def destroy(self) -> None:
         self._heap.clear()
@@ -175,7 +188,7 @@ class DelayQueue(BaseQueue):
             page.message(slot), self.scheduler.now_ms, was_stored=self.stored
         )
         lazy, size = LazyProperties(message.properties), len(message.body)
-        queues = self._routes.walk(self._exchange, routing_keys(message, lazy.open()), lazy)
+        queues = self._routes.walk(self.exchange, routing_keys(message, lazy.open()), lazy)
         self.scheduler.budget -= size // costs.COPIED_BYTES_PER_UNIT
         for queue in queues:
             if not queue.dead_letters_refused() and queue.refuses(message):

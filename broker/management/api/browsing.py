@@ -1,51 +1,147 @@
-"""Browsing a queue by pages, which RabbitMQ has no route for."""
+"""Searching a queue, and handling one of its messages. RabbitMQ has no routes for these."""
 
-from contextlib import aclosing
+from collections.abc import AsyncIterator
 from typing import Annotated
 
+from aiohttp import web
 from msgspec import Meta, Struct
 
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.engine.messages.ids import format_id
+from leveret.broker.engine.operations.finding import remove
 from leveret.broker.engine.queues.browse import Browsed
+from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.queues.selection import DEAD_LETTERING, DELAYED, READY, STATES
+from leveret.broker.management.api.holders import holders_of
+from leveret.broker.management.http.bodies import ReplyShare, pieces_of
 from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.filters import conditions_in_query
+from leveret.broker.management.http.replies import Refusal
 from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.management.http.scanning import browser_for, find, scan
 from leveret.broker.management.http.tables import describe_message
-from leveret.broker.server.browsing import browse
+from leveret.broker.management.http.typed_headers import typed_headers
+from leveret.broker.management.pacing import paced
+from leveret.protocol.content.properties import Properties
 from leveret.storage.sizes import MIB
 
 routes = ApiRoutes()
 
 _REPLY_BYTES = 8 * MIB
 """A page ends early, with the message that takes it past this."""
+_HELD_BYTES = 32 * MIB
+"""The same for the whole bodies, which stay in memory until it is answered."""
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
-class _Page(Struct):
-    offset: _Count = 0
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+class _View(Struct):
     truncate: _Count = 50_000
+    typed_headers: bool = False
+
+
+class _Page(Struct):
+    offset: _Count | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
 
 
 @routes.get("/api/queues/{vhost}/{queue}/messages", Level.MANAGEMENT)
 async def browse_queue(call: Call) -> object:
-    queue, query = call.session().queue_to_read(call.path["queue"]), call.query(_Page)
-    total, reply_bytes = queue.ready_count(), 0
-    messages: list[Json] = []
-    async with aclosing(browse(call.runtime, queue, query.limit, query.offset)) as found:
-        async for each in found:
-            messages.append(_describe(each, query.offset + len(messages), query.truncate))
-            reply_bytes += len(each.message.properties) + len(messages[-1]["payload"])
-            if reply_bytes > _REPLY_BYTES:
-                break
-    return {"total": total, "offset": query.offset, "messages": messages}
+    """A search looks wherever a message may be. Without a filter, only ready ones are shown."""
+    page, view = call.query(_Page), call.query(_View)
+    wanted = conditions_in_query(call).to_filter(call.node.scheduler.now_ms)
+    browser = browser_for(call, wanted, [READY] if wanted.is_empty() else STATES, page.offset or 0)
+    total, share = browser.count(), ReplyShare(call.node.memory)
+    found: list[Browsed] = []
+    reply_bytes = body_bytes = 0
+
+    def take(each: Browsed) -> bool:
+        nonlocal reply_bytes, body_bytes
+        found.append(each)
+        reply_bytes += len(each.message.properties) + min(len(each.message.body), view.truncate)
+        body_bytes += len(each.message.body)
+        share.hold(body_bytes + 3 * reply_bytes)
+        is_small = reply_bytes <= _REPLY_BYTES and body_bytes <= _HELD_BYTES
+        return len(found) < page.limit and is_small
+
+    progress = await scan(call, browser, take)
+    is_by_number = (
+        wanted.is_empty() and page.offset is not None and "state" not in call.request.query
+    )
+    messages = await _describe_all(call, browser.queue, found)
+    answer = {"total": total, "offset": page.offset or 0, "messages": messages}
+    return answer if is_by_number else answer | progress
 
 
-def _describe(browsed: Browsed, position: int, truncate: int) -> Json:
-    message = browsed.message
-    return describe_message(message, truncate) | {
-        "position": position,
-        "redelivered": browsed.redelivered,
-        "truncated": len(message.body) > truncate,
-        "enqueued_at": message.time_ms,
+@routes.get("/api/queues/{vhost}/{queue}/messages/{id}", Level.MANAGEMENT)
+async def show_message(call: Call) -> object:
+    found = await find(call)
+    ReplyShare(call.node.memory).hold(len(found.message.body))
+    [described] = await _describe_all(call, call.queue(), [found])
+    return described
+
+
+@routes.get("/api/queues/{vhost}/{queue}/messages/{id}/body", Level.MANAGEMENT)
+async def download_body(call: Call) -> object:
+    """Never under the publisher's content type, which could make it a page of this site."""
+    found = await find(call)
+    body = found.message.body
+    ReplyShare(call.node.memory).hold(len(body))
+
+    async def pieces() -> AsyncIterator[bytes]:
+        async for piece in paced(pieces_of(body)):
+            yield piece
+
+    headers = {"Content-Disposition": f'attachment; filename="{format_id(found.id())}.bin"'}
+    return web.Response(body=pieces(), content_type="application/octet-stream", headers=headers)
+
+
+@routes.delete("/api/queues/{vhost}/{queue}/messages/{id}", Level.MANAGEMENT)
+async def delete_message(call: Call) -> None:
+    """Like a purge, the answer waits until a crash cannot undo it."""
+    session = call.session()
+    queue, found = session.queue_to_read(call.path["queue"]), await find(call)
+    await call.runtime.until(lambda: not queue.pauses or queue.deleted)
+    if not remove(session, queue, found):
+        raise Refusal(409, "conflict", await _why_it_stays(call, queue, await find(call)))
+    subject = {"vhost": queue.vhost.name, "name": queue.name}
+    call.audit("messages.deleted", **subject, messages=1, id=format_id(found.id()))
+    await call.runtime.commit(call.node.store.barrier() if found.is_stored else 0)
+
+
+async def _why_it_stays(call: Call, queue: Queue, found: Browsed) -> str:
+    if found.state == DEAD_LETTERING:
+        return "the message has died, and is on its way to the dead-letter exchange"
+    if found.state == DELAYED:
+        return "the message is due, and waits for room in a full queue"
+    holder = (await holders_of(call, queue, [found])).get(found)
+    if holder is None:
+        return "the message is being delivered or returned; try again"
+    who = "a basic.get" if holder["kind"] == "get" else f"consumer '{holder['consumer_tag']}'"
+    return (
+        f"the message is unacknowledged, with {who} of user '{holder['user']}' on connection "
+        f"'{holder['connection']}'; it can be deleted once that gives it back or is closed"
+    )
+
+
+async def _describe_all(call: Call, queue: Queue, found: list[Browsed]) -> list[Json]:
+    view, holders = call.query(_View), await holders_of(call, queue, found)
+    return [_describe(each, view, holders.get(each)) async for each in paced(found)]
+
+
+def _describe(found: Browsed, view: _View, holder: Json | None) -> Json:
+    message = found.message
+    described = describe_message(message, view.truncate) | {
+        "id": format_id(found.id()),
+        "state": found.state,
+        "position": found.position if found.state == READY else None,
+        "redelivered": found.redelivered,
+        "failures": found.failures,
+        "truncated": len(message.body) > view.truncate,
+        "enqueued_at": found.enqueued_ms,
+        "due_at": found.due_ms,
+        "holder": holder,
     }
+    if view.typed_headers:
+        described["typed_headers"] = typed_headers(Properties(message.properties))
+    return described

@@ -13,6 +13,7 @@ from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.operations.moves import FAILED, RUNNING, Move
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context, Job
+from leveret.broker.management.http.filters import Conditions, IdList, selection_to_move
 from leveret.broker.management.http.replies import Refusal, not_authorised, not_found, reply
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
@@ -30,6 +31,8 @@ class _Replay(Struct, kw_only=True, forbid_unknown_fields=True):
 
     count: Annotated[int, Meta(ge=1, le=2**53)] | None = None
     allow_transient: bool = False
+    ids: IdList | None = None
+    filter: Conditions | None = None
 
 
 class _Move(_Replay):
@@ -90,6 +93,7 @@ def _start(call: Call, order: _Replay, destination: str | None) -> object:
         lambda: alarms.reason,
         count=order.count,
         allow_transient=order.allow_transient,
+        selection=selection_to_move(call, order.ids, order.filter),
     )
     job = _register(call, move)
     log.info(
@@ -166,6 +170,7 @@ def _describe(job: Job) -> Json:
         "state": move.state,
         "waiting": move.waiting or None,
         "total": move.total,
+        "passed": move.passed,
         "moved": move.moved,
         "refused": move.refused,
         "skipped": move.skipped,

@@ -59,8 +59,7 @@ async def publish(call: Call) -> object:
     session, hub = call.session(), call.runtime.hub
     vhost, message, summary = session.vhost, _message(call), Summary()
     summary.scan(message.properties)
-    if hub.alarms.reason:
-        raise Refusal(503, "service_unavailable", f"publishers are blocked: {hub.alarms.reason}")
+    check_alarm(call)
     producer = session.producer
     outcomes = producer.enqueue_each(message, producer.admit(message, summary))
     queues = {queue: outcome for queue, outcome in outcomes.items() if not queue.is_recent_history}
@@ -99,6 +98,21 @@ async def get(call: Call) -> object:
     return streamed(json_array(_describe(wanted, *each) for each in getter.messages))
 
 
+def check_alarm(call: Call) -> None:
+    if reason := call.runtime.hub.alarms.reason:
+        raise Refusal(503, "service_unavailable", f"publishers are blocked: {reason}")
+
+
+def check_size(call: Call, message: Message) -> None:
+    size, limit = len(message.body), call.runtime.hub.limits.max_message_bytes
+    if size > limit:
+        raise bad_request(f"message size {size} is larger than configured max size {limit}")
+    if len(message.properties) > MAX_PROPERTIES_BYTES:
+        raise bad_request(
+            f"the properties do not fit in a frame: they take over {MAX_PROPERTIES_BYTES} bytes"
+        )
+
+
 def _message(call: Call) -> Message:
     given = call.body(_Publish)
     body, properties = given.payload.encode(), encode_properties(given.properties)
@@ -107,15 +121,10 @@ def _message(call: Call) -> Message:
             body = base64.b64decode(b"".join(body.split()), validate=True)
         except ValueError:
             raise bad_request("the payload is not base64") from None
-    limit = call.runtime.hub.limits.max_message_bytes
-    if len(body) > limit:
-        raise bad_request(f"message size {len(body)} is larger than configured max size {limit}")
-    if len(properties) > MAX_PROPERTIES_BYTES:
-        raise bad_request(
-            f"the properties do not fit in a frame: they take over {MAX_PROPERTIES_BYTES} bytes"
-        )
     address = make_address(call.exchange_name(), given.routing_key)
-    return Message(address, properties, body, call.node.scheduler.now_ms)
+    message = Message(address, properties, body, call.node.scheduler.now_ms)
+    check_size(call, message)
+    return message
 
 
 def _describe_outcomes(outcomes: dict[BaseQueue, int]) -> Json:

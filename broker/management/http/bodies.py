@@ -1,7 +1,7 @@
 """The memory that large requests and replies take, which is counted until each is answered."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from aiohttp import web
 
@@ -10,6 +10,8 @@ from leveret.broker.hub.limits import LARGE_BODY_BYTES
 from leveret.broker.management.http.replies import Refusal
 from leveret.broker.server.runtime import Runtime
 
+PIECE_BYTES = 3 * 64 * 1024
+"""Its base64 needs no padding, so pieces can be encoded one by one."""
 _COPIES = 4
 """A body is gathered, joined, decoded from JSON, and encoded as a message, or the reverse."""
 _POLL_S = 0.01
@@ -30,6 +32,10 @@ async def await_room(runtime: Runtime, request: web.BaseRequest, max_bytes: int)
     _when_answered(lambda: memory.note_body_end(size_bytes))
 
 
+def pieces_of(body: bytes) -> Iterator[bytes]:
+    return (body[start : start + PIECE_BYTES] for start in range(0, len(body), PIECE_BYTES))
+
+
 class ReplyShare:
     """What a reply holds of messages. It counts as output that a client has yet to read."""
 
@@ -43,6 +49,11 @@ class ReplyShare:
         self._largest_bytes = max(self._largest_bytes, body_bytes - self._body_bytes)
         self._body_bytes = body_bytes
         self._count(body_bytes + (_COPIES - 1) * self._largest_bytes)
+
+    def hold(self, body_bytes: int) -> None:
+        """For a reply that is written in pieces, and so makes no copies: all that it has now."""
+        self._body_bytes = body_bytes
+        self._count(body_bytes)
 
     def is_used_up(self) -> bool:
         is_short = self._memory.output_bytes >= self._memory.quarter_bytes

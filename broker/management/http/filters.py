@@ -8,12 +8,16 @@ from msgspec import Meta, Struct
 
 from leveret.broker.engine.arguments.rules import AGE, age_ms
 from leveret.broker.engine.messages.filters import MessageFilter, value_text
+from leveret.broker.engine.messages.ids import parse_id
+from leveret.broker.engine.queues.selection import READY, RETRYING, Ids, Selection
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.replies import bad_request
 from leveret.storage.sizes import NEVER
 
 Time = int | str
 """Milliseconds since 1970, an ISO 8601 time with its zone, or an interval before now."""
+
+IdList = Annotated[list[str], Meta(min_length=1, max_length=10_000)]
 
 HEADER_PREFIX = "header."
 _MILLISECONDS = re.compile(r"[0-9]{1,15}")
@@ -59,6 +63,15 @@ def conditions_in_query(call: Call) -> Conditions:
         if name.startswith(HEADER_PREFIX)
     }
     return conditions
+
+
+def selection_to_move(call: Call, ids: list[str] | None, given: Conditions | None) -> Selection:
+    """A filter chooses among ready messages. An id may also name one that waits for a retry."""
+    if ids is None:
+        return Selection([READY], (given or Conditions()).to_filter(call.node.scheduler.now_ms))
+    if given is not None:
+        raise bad_request("give either ids or a filter, and not both")
+    return Selection([READY, RETRYING], ids=Ids(call.node.store, [parse_id(each) for each in ids]))
 
 
 def parse_time(given: Time, now_ms: int) -> int:

@@ -194,6 +194,11 @@ async def _dead_lettering(vhost: VirtualHost, through: _Way) -> list[Queue]:
     return found
 
 
+def dead_letter_targets(queue: Queue) -> list[Queue]:
+    """Those that its dead letters might reach."""
+    return [each for each in _way_of_dead_letters(queue) if isinstance(each, Queue)]
+
+
 def _way_of_dead_letters(queue: Queue) -> _Way:
     name, key = queue.options.dead_letter_exchange, queue.options.dead_letter_key
     return set() if name is None else _way(host_of(queue), name, key)

@@ -6,9 +6,10 @@ __version__ = "0.1.0"
 RABBITMQ_VERSION = "4.2.0"
 """The release whose behaviour, API and files we follow. Clients and tools choose features by it."""
 
-__all__ = ["Broker", "QueuedMessage", "__version__"]
+__all__ = ["Broker", "HistoryEvent", "QueuedMessage", "__version__"]
 
 if TYPE_CHECKING:
+    from leveret.broker.engine.operations.looking_back import HistoryEvent
     from leveret.broker.testing.embedded import Broker
     from leveret.broker.testing.inspection import QueuedMessage
 else:

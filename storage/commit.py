@@ -75,6 +75,7 @@ class Committer:
 
     def cut(self) -> int:
         """End the atomic unit being recorded, and return the position after it."""
+        self._journal.complete()
         if not self._journal.is_empty():
             unit = self._journal.take()
             self._chunks += unit

@@ -137,6 +137,7 @@ class Store:
 
     def advance(self, now_ms: int) -> None:
         """Start whatever disk work is due. Call it again by `due_ms` at the latest."""
+        self._journal.complete()
         self.committer.advance(now_ms)
         self._reach.advance(now_ms)
         self.maintenance.place_pages()
@@ -151,6 +152,7 @@ class Store:
 
     def tick(self, *, short_of_space: bool) -> None:
         """Do the chores that are due about once a second. Follow it with `advance`."""
+        self._journal.complete()
         stuck = self.committer.stuck
         self.maintenance.tick(short_of_space=short_of_space or self.space.full)
         self.maintenance.advance()
@@ -165,6 +167,7 @@ class Store:
     def wind_down(self) -> bool:
         """Start no more maintenance, and say whether all that can be synced is."""
         self._closing = True
+        self._journal.complete()
         self.barrier()
         is_done = self.committer.is_idle() or self.committer.stuck
         return is_done and not self.maintenance.busy and self._reach.sync()

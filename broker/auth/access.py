@@ -20,11 +20,11 @@ class Access:
         """Require the right to configure, write to or read from a "queue" or an "exchange"."""
         if kind == "exchange" and not name:
             name = _DEFAULT_EXCHANGE
-        if not self._has(right, name):
+        if not self.has(right, name):
             raise self._refusal(right, f"{kind} '{name}'")
 
     def check_any(self, kind: str, name: str) -> None:
-        if not any(self._has(right, name) for right in (CONFIGURE, WRITE, READ)):
+        if not any(self.has(right, name) for right in (CONFIGURE, WRITE, READ)):
             raise self._refusal("configure, write or read", f"{kind} '{name}'")
 
     def check_publish(self, exchange: str) -> None:
@@ -50,7 +50,7 @@ class Access:
                 f"user_id property set to '{user_id}' but authenticated user was '{name}'"
             )
 
-    def _has(self, right: str, name: str) -> bool:
+    def has(self, right: str, name: str) -> bool:
         permissions = self.user.permissions.get(self.vhost)
         return permissions is not None and permissions.compiled[right].search(name)
 

@@ -202,10 +202,12 @@ def add_vhost(api: Api, name: str, **fields: str | None) -> None:
 @_description
 @_tags
 @_default_queue_type
+@click.option("--tracing/--no-tracing", default=None, help="Turn the firehose on or off.")
 @remote
-def change_vhost(api: Api, name: str, **fields: str | None) -> None:
+def change_vhost(api: Api, name: str, tracing: bool | None, **fields: str | None) -> None:
     """Change the settings that are given, and keep the others."""
-    api.put("vhosts", name, body=_given(fields), headers=IF_PRESENT)
+    body = _given(fields) | ({} if tracing is None else {"tracing": tracing})
+    api.put("vhosts", name, body=body, headers=IF_PRESENT)
     report_done(f"Changed virtual host '{name}'.")
 
 

@@ -5,6 +5,7 @@ from typing import Final, final
 
 from leveret.broker.engine.core.events import Events
 from leveret.broker.engine.core.memory import Memory
+from leveret.broker.engine.history.histories import Histories
 from leveret.broker.hub.limits import Limits
 from leveret.storage.store import Store
 
@@ -18,7 +19,9 @@ _TOO_FEW_NODES: Final = "too few cluster nodes are in sync"
 class Alarms:
     """Memory is what the broker accounts for. Its resident size may not fall when that is freed."""
 
-    def __init__(self, store: Store, memory: Memory, limits: Limits, events: Events) -> None:
+    def __init__(
+        self, store: Store, memory: Memory, limits: Limits, events: Events, histories: Histories
+    ) -> None:
         self.memory = False
         self.disk = False
         self.cluster = False
@@ -30,6 +33,7 @@ class Alarms:
         self._memory = memory
         self._limits = limits
         self._events = events
+        self._histories = histories
         self._measure_ms = 0
         self._imposed = ""
         self._most_index_bytes = 0
@@ -59,7 +63,9 @@ class Alarms:
         # An alarm clears with some room to spare, so that it does not flutter.
         floor = self._limits.disk_free_bytes * (11 if self.disk else 10) // 10
         ceiling = self._limits.memory_bytes * (9 if self.memory else 10) // 10
-        disk = space.full or space.free_bytes < floor
+        room_bytes = min(space.free_bytes - floor, -1) if space.full else space.free_bytes - floor
+        freeing_bytes = self._histories.make_room(room_bytes, now_ms)
+        disk = space.full or room_bytes + (0 if self.disk else freeing_bytes) < 0
         used_bytes = self._memory.used_bytes()
         memory = used_bytes - self._memory.held_bytes > ceiling  # Held input waits for its end.
         if disk != self.disk:

@@ -90,6 +90,9 @@ class ClientChannel(CommitListener):
 
     def publish(self, message: Message, summary: Summary, *, mandatory: bool) -> None:
         queues = self.session.producer.admit(message, summary)
+        tracer = self.session.vhost.tracer
+        if tracer is not None:
+            tracer.trace_publish(message, queues, self.number)
         self.traffic.publish += 1
         self.scheduler.budget -= 1
         if self.transaction is not None:

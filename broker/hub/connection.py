@@ -20,6 +20,7 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import BROKER, Actor
 from leveret.broker.engine.core.failures import is_fatal
 from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
+from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.node.clients import Client
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.hub.client_events import connection_event
@@ -276,6 +277,7 @@ class ClientConnection(Client):
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
         self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
+        session.producer.party = make_party(user.name, self.peer.name)
         session.producer.only_queue = self.peer.only_queue
         self.session, self.state = session, RUNNING
         via = "amqp" if self.peer.user is None else "link"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leveret.broker.engine.arguments.rules import UNSET, limit
+from leveret.broker.engine.core.parties import NOBODY, make_party
 from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
@@ -34,6 +35,15 @@ class ClientConsumer(Consumer):
 
     def write_cancel(self) -> None:
         raise NotImplementedError
+
+    def party(self) -> bytes:
+        if self.known_party is NOBODY:
+            user, peer = self.channel.session.access.user, self.channel.connection.peer
+            self.known_party = make_party(user.name, peer.name, self.tag)
+        return self.known_party
+
+    def channel_number(self) -> int:
+        return self.channel.number
 
     def accepts(self, body_bytes: int) -> bool:
         return super().accepts(body_bytes) and self._deliveries.has_room(self, body_bytes)

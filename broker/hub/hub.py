@@ -37,7 +37,7 @@ class Hub:
         self.identity = identity
         """The server properties, other than capabilities."""
         node.memory.set_limit(limits.memory_bytes)
-        self.alarms = Alarms(node.store, node.memory, limits, node.events)
+        self.alarms = Alarms(node.store, node.memory, limits, node.events, node.histories)
         self.read_budget: int = costs.ALL_READS
         """What is left for all connections' input, until the next turn."""
         self.read_share: int = costs.READ_ALLOWANCE

@@ -19,6 +19,7 @@ from leveret.broker.management.api import (
     explaining,
     features,
     health,
+    history,
     holders,
     jobs,
     links,
@@ -42,7 +43,7 @@ from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
 
 _MODULES = (
-    *(audit, dead_letters, holders, transfers),
+    *(audit, dead_letters, history, holders, transfers),
     *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
     *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
     status,

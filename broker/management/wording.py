@@ -1,6 +1,7 @@
 """Counts and names as they read in a sentence."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 _MOST_NAMES = 5
 
@@ -20,6 +21,10 @@ def named(noun: str, names: Sequence[str]) -> str:
     shown = [f"'{name}'" for name in names[:_MOST_NAMES]]
     rest = [f"{len(names) - len(shown):,} more"] if len(names) > len(shown) else []
     return f"{noun}{'' if len(names) == 1 else 's'} {joined(shown + rest)}"
+
+
+def utc_time(time_ms: int) -> str:
+    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def duration(ms: int) -> str:

@@ -65,6 +65,7 @@ class Runtime(StoreRunner):
         """Close the clients' connections, and take no more."""
         self.node.stopping = True
         self.close_connections("shutdown")
+        self.run(self.node.histories.note_stop)
 
     def close_connections(self, reason: str) -> None:
         error = ConnectionFault(

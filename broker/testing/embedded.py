@@ -13,6 +13,9 @@ from os import PathLike, fspath
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
+from leveret.broker.engine.history.search import Query
+from leveret.broker.engine.messages.filters import MessageFilter
+from leveret.broker.engine.operations.looking_back import HistoryEvent
 from leveret.broker.server.first_user import first_password
 from leveret.broker.server.listeners import client_listener, management_address
 from leveret.broker.server.runtime import Runtime
@@ -22,6 +25,7 @@ from leveret.broker.testing import controls
 from leveret.broker.testing.host import Host
 from leveret.broker.testing.inspection import QueuedMessage
 from leveret.broker.testing.loop_thread import LoopThread
+from leveret.storage.sizes import NEVER
 
 T = TypeVar("T")
 
@@ -141,6 +145,42 @@ class Broker:
         """A queue's ready messages, in delivery order, left as they are. Raises LookupError."""
         limit = None if limit is None else _counted(limit)
         return self._submit(Host.messages, self._vhost(vhost), queue, limit).result()
+
+    def history(
+        self,
+        queue: str | None = None,
+        *,
+        message_id: str | None = None,
+        correlation_id: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        vhost: str | None = None,
+    ) -> list[HistoryEvent]:
+        """What happened in queues that have x-history-age, oldest first. Times are as an event's.
+
+        Raises LookupError if no queue that is asked about keeps a history.
+        """
+        end_ms = NEVER if until is None else until
+        query = Query(message_id, correlation_id, None, queue, since or 0, end_ms)
+        return self._submit(Host.history, self._vhost(vhost), query).result()
+
+    def rewind(
+        self,
+        queue: str,
+        *,
+        since: int = 0,
+        until: int | None = None,
+        message_id: str | None = None,
+        destination: str | None = None,
+        vhost: str | None = None,
+    ) -> int:
+        """Enqueue copies of the messages that have left a queue, and return how many.
+
+        Raises LookupError if the queue keeps no history, or there is no such destination.
+        """
+        end_ms = NEVER if until is None else until
+        wanted = MessageFilter(message_id=message_id, since_ms=since, until_ms=end_ms)
+        return self._submit(Host.rewind, self._vhost(vhost), queue, destination, wanted).result()
 
     def wait_for(
         self, queue: str, count: int = 1, *, timeout: float = 5, vhost: str | None = None

@@ -10,6 +10,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from leveret.broker.engine.core.incidents import KEPT
+from leveret.broker.engine.history.search import Query
+from leveret.broker.engine.messages.filters import MessageFilter
+from leveret.broker.engine.operations.looking_back import HistoryEvent
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.faults import Faults
 from leveret.broker.server.first_user import add_first_user
@@ -17,7 +20,7 @@ from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Server
 from leveret.broker.server.settings import Settings
 from leveret.broker.serving import serve
-from leveret.broker.testing import controls, inspection
+from leveret.broker.testing import controls, history, inspection
 from leveret.broker.testing.inspection import QueuedMessage
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import StorageError
@@ -75,6 +78,16 @@ class Host:
             if queue is None:
                 raise LookupError(f"no queue {name!r} in vhost {vhost!r}\n{self._report()}")
             return await inspection.messages(runtime, queue, limit)
+
+    async def history(self, vhost: str, query: Query) -> list[HistoryEvent]:
+        async with self._in_control() as runtime:
+            return await history.events(runtime, vhost, query)
+
+    async def rewind(
+        self, vhost: str, queue: str, destination: str | None, wanted: MessageFilter
+    ) -> int:
+        async with self._in_control() as runtime:
+            return await history.rewind(runtime, vhost, queue, destination, wanted)
 
     async def wait_for(
         self, vhost: str, name: str, count: int, timeout_s: float

@@ -54,8 +54,10 @@ _FIRST: Final = 0x8000
 _HEADERS: Final = 0x2000
 _DELIVERY_MODE: Final = 0x1000
 _PRIORITY: Final = 0x0800
+_CORRELATION_ID: Final = 0x0400
 _REPLY_TO: Final = 0x0200
 _EXPIRATION: Final = 0x0100
+_MESSAGE_ID: Final = 0x0080
 _TIMESTAMP: Final = 0x0040
 _USER_ID: Final = 0x0010
 _UNASSIGNED: Final = 0x0003
@@ -133,6 +135,21 @@ class Summary:
 
 def has_priority(raw: bytes) -> bool:
     return int(read_u16_be(raw, 0)) & _PRIORITY != 0
+
+
+def raw_ids(raw: bytes) -> bytes:
+    """The correlation id and the message id, as short strings that are empty if absent."""
+    flags = int(read_u16_be(raw, 0))
+    if not flags & (_CORRELATION_ID | _MESSAGE_ID):
+        return b"\0\0"
+    correlation_id, offset, flag = b"\0", 2, _FIRST
+    while flag != _MESSAGE_ID:
+        if flags & flag:
+            start, offset = offset, _skip_field(raw, offset, len(raw), flag)
+            if flag == _CORRELATION_ID:
+                correlation_id = raw[start:offset]
+        flag >>= 1
+    return correlation_id + (raw[offset : offset + 1 + raw[offset]] if flags & flag else b"\0")
 
 
 def _parse_expiration(text: bytes) -> int:

@@ -4,6 +4,7 @@ A position in the log is the number of record bytes before it, counted from the 
 Records name a message by lane and sequence number, never by where it lies in a file.
 """
 
+from collections.abc import Callable
 from typing import Final, Protocol, final
 
 from librt.strings import BytesWriter, read_u32_le, read_u64_le, write_u32_le, write_u64_le
@@ -35,6 +36,19 @@ class Journal:
         self._run_lane = 0
         self._run_start = 0
         self._run_end = 0
+        self._late_writers: list[Callable[[], None]] = []
+
+    def before_cut(self, write: Callable[[], None]) -> None:
+        """For whoever sums up many changes in a few records, which must be in the same unit."""
+        self._late_writers.append(write)
+
+    def complete(self) -> None:
+        """Get those records. Nobody waits for them, so they make nothing urgent."""
+        if self._late_writers:
+            writers, self._late_writers, urgent = self._late_writers, [], self.urgent
+            for write in writers:
+                write()
+            self.urgent = urgent
 
     def is_empty(self) -> bool:
         return self._chunks.size() == 0 and self._run_start == self._run_end

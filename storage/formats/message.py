@@ -76,6 +76,8 @@ class Message:
         """How many of its x-death entries date from after a client last handled it."""
         self.first_id = b""
         """Its id, if it has left the place in its queue that the id names."""
+        self.publisher = b""
+        """Who sent it, for a history. Not stored."""
         self.holders = 0
         """How many unwritten pages hold it. Not stored."""
 

@@ -55,6 +55,17 @@ class Lane:
         page.states[-1] |= SEEN
         self.set_failures(page, page.slots() - 1, failures)
 
+    def skip_to(self, seq: int) -> None:
+        """Leave unused the numbers from `next_seq` up to this one."""
+        tail = self._tail
+        if tail is not None and seq < tail.first_seq + self._page_slots:
+            for _ in range(self.next_seq, seq):
+                tail.messages.append(None)
+                tail.states.append(SETTLED)
+        else:
+            self._tail = None
+        self.next_seq = seq
+
     def front(self) -> Page:
         """The page of the first ready message, which must exist.
 
@@ -106,6 +117,12 @@ class Lane:
         self.take(page, slot, len(message.body))
         self.settle(page, slot, len(message.body))
         return message
+
+    def settle_run(self, seq: int, count: int) -> None:
+        """Settle messages unread, in a lane that has none out. Sizes on disk are only guessed."""
+        if self.durable:
+            self._journal.settle(self.id, seq, count)
+        self.replay_settle(seq, count)
 
     def note_move(self, page: Page) -> None:
         """What is about to be settled here must not outlast a crash before what it leads to."""
@@ -199,14 +216,8 @@ class Lane:
         """Repeat a logged `append`. Any slots skipped held transient messages."""
         if seq < self.next_seq:
             raise ValueError(f"message {seq} of lane {self.id} is out of order")
-        tail = self._tail
-        if tail is not None and seq < tail.first_seq + self._page_slots:
-            for _ in range(self.next_seq, seq):
-                tail.messages.append(None)
-                tail.states.append(SETTLED)
-        else:
-            self._tail = None
-        self.next_seq, self.logged_seq = seq, seq + 1
+        self.skip_to(seq)
+        self.logged_seq = seq + 1
         self._put(message, RECOVERED)
 
     def replay_settle(self, seq: int, count: int) -> None:

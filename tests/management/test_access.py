@@ -48,6 +48,7 @@ RULES = {
     r"GET (/api/nodes|/metrics)": MONITORS,
     r"GET /api/queues/{vhost}/{queue}/(messages|holders|export|dead-letters)": MEMBERS,
     r"GET /api/dead-letter-routes$": TAGGED,
+    r"GET /api/history/{vhost}": MEMBERS,
     r"POST /api/exchanges/{vhost}/{exchange}/explain": MEMBERS | ADMINS,
     r"(PUT|POST|DELETE) /api/(queues|exchanges|bindings)/{vhost}": MEMBERS,
     r"GET /api/.*{vhost}": MEMBERS | MONITORS,

@@ -49,6 +49,11 @@ def first_message(scene):
     return scene.api.get("queues/v/q/messages")["messages"][0]["id"]
 
 
+def remembering_queue(scene):
+    scene.api.put("queues/v/remembering", {"arguments": {"x-history-age": "1h"}})
+    return "remembering"
+
+
 def stalled_job(scene):
     scene.broker.block_publishers()
     return scene.api.post("queues/v/q/move", {"destination": "other"})["id"]
@@ -124,6 +129,9 @@ CHANGES = {
         "messages.deleted", None, {"id": first_message}
     ),
     "POST queues/{vhost}/{queue}/import": Change("messages.imported", {"payload": ""}),
+    "POST queues/{vhost}/{queue}/rewind": Change(
+        "messages.rewound", {"since": "1h"}, {"queue": remembering_queue}
+    ),
     "DELETE jobs/{job}": Change("job.cancelled", None, {"job": stalled_job}),
 }
 

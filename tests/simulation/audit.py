@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from leveret.broker.engine.core.memory import HISTORY_BYTES
 from leveret.broker.engine.node.audit_log import CATEGORIES
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
 from leveret.storage.formats.packfile import read_pages
@@ -52,6 +53,12 @@ def audit_messages(machine, category):
     return [message for page in pages for _, _, message in _live_slots(machine, page)]
 
 
+def bodies_in(machine, lane):
+    """By sequence number."""
+    slots = [slot for page in lane.pages for slot in _live_slots(machine, page)]
+    return {seq: message.body for seq, _, message in slots}
+
+
 def check_counters(machine):
     """Work out afresh every number that the store keeps up as it goes."""
     contents, pager = machine.store.contents, machine.store.pager
@@ -67,15 +74,20 @@ def check_counters(machine):
     commits = [each.transaction._open for each in channels if each.transaction]
     owned |= {each.spool for each in [*commits, *machine.node.vhosts["/"].commits] if each.spool}
     owned |= set(filter(None, map(machine.node.audit_log.lane, CATEGORIES)))
+    histories = machine.node.histories.of(machine.node.vhosts["/"])
+    owned |= {lane for history in histories for lane in history.lanes()}
     assert owned | {each.lane for each in keys} == set(contents.lanes.values())
-    assert machine.node.memory.index_bytes == sum(each.index.memory_bytes() for each in keys)
+    index_bytes = sum(each.index.memory_bytes() for each in keys) + HISTORY_BYTES * len(histories)
+    assert machine.node.memory.index_bytes == index_bytes
+    guessed = {lane for history in histories for lane in history.bodies.lanes()}
     pages = [page for lane in contents.lanes.values() for page in lane.pages]
     for page in pages:
         slots = _live_slots(machine, page)
         ready = [len(message.body) for _, state, message in slots if state & READY]
         out = [len(message.body) for _, state, message in slots if state & OUT]
         assert page.live == len(ready) + len(out) > 0
-        assert (page.ready, page.ready_bytes, page.out_bytes) == (len(ready), sum(ready), sum(out))
+        assert (page.ready, page.out_bytes) == (len(ready), sum(out))
+        assert page.ready_bytes == sum(ready) or page.lane in guessed
     for lane in contents.lanes.values():
         assert lane.ready == sum(page.ready for page in lane.pages)
         assert lane.ready_bytes == sum(page.ready_bytes for page in lane.pages)

@@ -9,7 +9,7 @@ from simulation.client import MAIN, Client
 from simulation.disk import Crash
 from simulation.machine import Machine, tiny_sizes
 from simulation.model import GRAVE, Kind, Model
-from simulation.scenarios import STEPS, auditing, consuming, operating, patterns, topology
+from simulation.scenarios import STEPS, auditing, consuming, history, operating, patterns, topology
 
 _LIVES = 4
 _STEPS_PER_LIFE = 30
@@ -57,6 +57,7 @@ def _work(machine, model, weights):
         for _ in range(machine.random.choice([0, 0, 2, 8])):
             machine.step()
     audit.check_counters(machine)
+    history.check(machine)
     return client
 
 
@@ -104,6 +105,7 @@ def _recover(machine):
             machine.fuse = None
             audit.check_counters(machine)
             auditing.check(machine)
+            history.check(machine)
             return audit.definitions(machine), audit.messages(machine), audit.stream(machine)
 
 
@@ -134,6 +136,7 @@ def _drain(client):
     deadline_ms = machine.now_ms + 600_000
     machine.run_until(lambda: not model.owed() or machine.now_ms > deadline_ms)
     patterns.tear_down(client)
+    history.tear_down(machine)
     auditing.tear_down(machine)
     machine.run_for(30_000)
     model.check_drained()

@@ -21,6 +21,7 @@ def test_the_work_reaches_the_rare_paths():
     wanted = {f"crash in {each}" for each in crashes}
     wanted |= {"pack", "spill", "tmp", "torn-at-", "write refused", "repeat"}
     wanted |= {"repeated header", "deletion resumed", "commit resumed", "audit entries dropped"}
+    wanted |= {"history kept", "history copied", "history of a deleted queue"}
     for seed in range(100):
         if wanted:
             wanted -= set(+simulate(seed))  # The plus drops counts of zero.

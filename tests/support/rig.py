@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 import pytest
 
+from leveret.broker.engine.history.search import Query
+from leveret.broker.engine.messages.filters import MessageFilter
+from leveret.broker.engine.operations.looking_back import LookUp
+from leveret.broker.engine.operations.rewind import Rewind
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.base import REFUSED
 from leveret.broker.engine.queues.browse import Browser
@@ -96,6 +100,7 @@ class Rig:
     def restart(self, down_ms=0):
         """Stop as the daemon does on SIGTERM, and start again."""
         self.node.stopping = True
+        self.node.histories.note_stop()
         self._run_until(self.store.wind_down)
         self.store.close()
         self._boot(self.scheduler.now_ms + down_ms)
@@ -244,6 +249,17 @@ class Rig:
 
     def headers(self, name):
         return [Properties(each.message.properties).headers() for each in self.browse(name)]
+
+    def look_up(self, may_read=lambda queue: True, **query):
+        found = LookUp(self.vhost, Query(**query), may_read)
+        self._run_until(lambda: found.search.is_done)
+        return found
+
+    def rewind(self, name, destination=None, alarm=lambda: "", **conditions):
+        """Returns the job, ended."""
+        job = Rewind(self.session, name, destination, alarm, MessageFilter(**conditions))
+        self._run_until(lambda: job.state != "running")
+        return job
 
     def _boot(self, now_ms):
         self.worker = ManualWorker()

@@ -182,6 +182,18 @@ def update_vhost_metadata(
         ctl.run(change, name=vhost)
 
 
+@command('Starting tracing for vhost "{vhost}" ...', no_vhost=Exit.DATA)
+def trace_on(ctl: Ctl) -> Result:
+    ctl.run(access.change_vhost, name=ctl.api.vhost, tracing=True)
+    return f"Trace enabled for vhost {ctl.api.vhost}"
+
+
+@command('Stopping tracing for vhost "{vhost}" ...', no_vhost=Exit.DATA)
+def trace_off(ctl: Ctl) -> Result:
+    ctl.run(access.change_vhost, name=ctl.api.vhost, tracing=False)
+    return f"Trace disabled for vhost {ctl.api.vhost}"
+
+
 @command('Setting tags for virtual host "{vhost}" to [{tags}] ...', no_vhost=Exit.DATA)
 def set_vhost_tags(ctl: Ctl, vhost: str, *tags: str) -> None:
     ctl.run(access.change_vhost, name=vhost, tags=",".join(tags))

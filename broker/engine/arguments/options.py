@@ -4,7 +4,7 @@ import math
 from typing import Final, final
 
 from leveret.broker.engine.arguments.queue_types import QUEUE_TYPES, queue_type
-from leveret.broker.engine.arguments.rules import UNSET, age_ms, limit, number, text
+from leveret.broker.engine.arguments.rules import AGE, UNSET, age_ms, limit, number, text
 from leveret.broker.engine.messages.delay_header import MAX_DELAY_MS
 from leveret.protocol.content.properties import has_priority
 from leveret.protocol.content.tables import Table
@@ -62,6 +62,10 @@ class QueueOptions:
         self.cache_ttl_ms = number(arguments, "x-cache-ttl", _CACHE_TTL_MS)
         self.cache_size = number(arguments, "x-cache-size", NEVER)
         self.sets_window = "x-cache-ttl" in arguments or "x-cache-size" in arguments
+        history_age = arguments.get("x-history-age")  # Release 0.1 stored any value of it.
+        keeps_history = AGE.allows(history_age) and not self.type.is_log
+        self.history_age_ms = age_ms(str(history_age)) if keeps_history else UNSET
+        self.history_bytes = max(1, min(number(arguments, "x-history-bytes", NEVER), NEVER))
         self.single_active = arguments.get("x-single-active-consumer") is True
         self.consumer_timeout_ms = limit(arguments, "x-consumer-timeout")
 

@@ -104,6 +104,8 @@ QUEUE_RULES: Final = {
     "x-message-deduplication": BOOLEAN,
     "x-cache-ttl": integer(1, MAX_TTL_MS),
     "x-cache-size": integer(1, 100_000_000),
+    "x-history-age": AGE.only(CLASSIC, QUORUM),
+    "x-history-bytes": integer(1).only(CLASSIC, QUORUM),
     # These tune RabbitMQ's storage and placement, and mean nothing here.
     "x-queue-mode": one_of("default", "lazy").only(CLASSIC),
     "x-queue-version": integer(1, 2).only(CLASSIC),

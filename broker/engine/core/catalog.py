@@ -25,6 +25,8 @@ DELETED_QUEUE: Final = "deleted_queue"
 BINDING: Final = "binding"
 COMMIT: Final = "commit"
 JOB: Final = "job"
+HISTORY: Final = "history"
+HISTORY_GAPS: Final = "history_gaps"
 
 
 def make_key(*names: str) -> bytes:

@@ -7,6 +7,7 @@ fields. The audit log hears of what has really changed, and also of what RabbitM
 from collections.abc import Callable
 from typing import Final, final
 
+from leveret.broker.engine.core.parties import NOBODY, make_party
 from leveret.protocol.content.tables import Table
 
 THE_BROKER: Final = "rmq-internal"
@@ -37,6 +38,10 @@ class Events:
         self.auditor: Callable[[Actor, str, Table], None] | None = None
         self.actor: Actor = BROKER
         """Whose request is being handled just now."""
+
+    def acting(self) -> bytes:
+        """The actor, as a history names one."""
+        return NOBODY if self.actor is BROKER else make_party(self.actor.user)
 
     def emit(self, name: str, fields: Table, *, audited: bool = False) -> None:
         if self.listener is not None:

@@ -11,7 +11,7 @@ Each kind has a share of the limit, and its own answer to having used that up:
     routes       the route caches                       1/16    they are emptied
     unrouted     the properties of unroutable publishes 1/16    more are not kept
     input        unfinished messages and transactions   -       large ones take turns, or spool
-    indexes      de-duplication keys                    -
+    indexes      de-duplication keys, histories         -       histories give up their oldest
 
 If the sum passes the limit even so, the alarm blocks publishers.
 """
@@ -28,6 +28,7 @@ EXCHANGE_BYTES: Final = 1100
 BINDING_BYTES: Final = 700
 INDEX_NODE_BYTES: Final = 300
 ARGUMENT_BYTES: Final = 120
+HISTORY_BYTES: Final = 3000
 ROUTE_BYTES: Final = 400
 CONNECTION_BYTES: Final = 8000
 TLS_BYTES: Final = 80_000

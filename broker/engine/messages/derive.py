@@ -3,6 +3,7 @@
 A copy keeps every field, apart from its id and those that its purpose names.
 """
 
+from leveret.broker.engine.core.parties import DEAD_LETTER
 from leveret.protocol.content.properties import Properties
 from leveret.storage.formats.message import NO_TTL, Message
 
@@ -41,5 +42,5 @@ def republished(original: Message, address: bytes, now_ms: int, *, was_stored: b
 def dead_letter(original: Message, now_ms: int, *, was_stored: bool) -> Message:
     """Its own TTL is used up. `x_death` gives it its address and headers."""
     copy = successor(original, now_ms, was_stored=was_stored)
-    copy.ttl_ms = NO_TTL
+    copy.ttl_ms, copy.publisher = NO_TTL, DEAD_LETTER
     return copy

@@ -26,8 +26,7 @@ class MessageId(NamedTuple):
 def id_of(lane_id: int, seq: int, message: Message) -> MessageId:
     """Of the message that is now at this place."""
     if message.first_id:
-        first_lane_id, first_seq, time_ms = _PACKED.unpack(message.first_id)
-        return MessageId(first_lane_id, first_seq, time_ms)
+        return unpack_id(message.first_id)
     return MessageId(lane_id, seq, message.time_ms)
 
 
@@ -36,6 +35,15 @@ def relocated(lane_id: int, seq: int, message: Message, time_ms: int) -> Message
     copy = derive.retimed(message, time_ms)
     copy.first_id = message.first_id or _PACKED.pack(lane_id, seq, message.time_ms)
     return copy
+
+
+def pack_id(message_id: MessageId) -> bytes:
+    return _PACKED.pack(message_id.lane_id, message_id.seq, message_id.time_ms)
+
+
+def unpack_id(packed: bytes) -> MessageId:
+    lane_id, seq, time_ms = _PACKED.unpack(packed)
+    return MessageId(lane_id, seq, time_ms)
 
 
 def format_id(message_id: MessageId) -> str:

@@ -11,6 +11,7 @@ from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import kind_of, make_key
 from leveret.broker.engine.core.resource import describe
+from leveret.broker.engine.history.history import HISTORY_LANES
 from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.user_records import user_entry, user_key
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
@@ -28,8 +29,9 @@ def counted(messages: int) -> str:
 
 
 def holds_messages(lane_id: int) -> bool:
-    """The other lanes hold the audit log, or the keys by which a queue knows repeats."""
-    return lane_id % LANES_PER_QUEUE not in KEY_LANES and not is_audit_lane(lane_id)
+    """The other lanes hold the audit log, a queue's history, or its keys for repeats."""
+    number = lane_id % LANES_PER_QUEUE
+    return not (number in KEY_LANES or number in HISTORY_LANES or is_audit_lane(lane_id))
 
 
 @final
@@ -44,6 +46,7 @@ class CatalogRepair:
         for key in self._entries(catalog.COMMIT):  # Its messages are then orphans.
             self._contents.undefine(key)
         self._drop_stale_queues()
+        self._mend_histories()
         self._drop_dangling()
         self._adopt_orphans_of_packs(orphans)
         self._adopt_orphan_lanes()
@@ -71,6 +74,16 @@ class CatalogRepair:
                 self._contents.undefine(key)
                 name = describe("queue", entry["name"], entry["vhost"])
                 self.notes.append(f"{name} had been deleted, and stays so")
+
+    def _mend_histories(self) -> None:
+        """A history's lanes are of no use without its entry, and any of them may have lost some."""
+        kept = {entry["lane"] for entry in self._entries(catalog.HISTORY).values()}
+        for lane_id in list(self._contents.lanes):
+            number = lane_id % LANES_PER_QUEUE
+            if number in HISTORY_LANES and lane_id - number not in kept:
+                self._contents.drop(lane_id)
+        if kept:
+            self._save(make_key(catalog.HISTORY_GAPS), {"repaired": True})
 
     def _drop_dangling(self) -> None:
         ids = {entry["id"] for entry in self._entries(catalog.QUEUE).values()}

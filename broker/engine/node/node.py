@@ -11,6 +11,7 @@ from leveret.broker.engine.core.catalog import NODE, make_key
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.core.scope import NodeScope
+from leveret.broker.engine.history.histories import Histories
 from leveret.broker.engine.node.audit_log import AuditLog
 from leveret.broker.engine.node.clients import Clients
 from leveret.broker.engine.node.event_exchange import EventExchange
@@ -32,6 +33,7 @@ class Node(NodeScope):
         self.vhosts: dict[str, VirtualHost] = {}
         self.clients = Clients()
         self.audit_log = AuditLog(self)
+        self.histories = Histories(self)
         self.past_traffic = Traffic()
         """That of deleted virtual hosts, so that the node's totals never fall."""
         self.global_parameters = GlobalParameters(self.catalog, self.events)
@@ -50,7 +52,7 @@ class Node(NodeScope):
 
     def add_vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
-            vhost = VirtualHost(self, name, self.components, self.resource_watchers)
+            vhost = VirtualHost(self, name, self.components, self.resource_watchers, self.histories)
             vhost.default_queue_type = self.default_queue_type
             save_vhost(vhost)
             self.vhosts[name] = vhost

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import Entry
+from leveret.broker.engine.history.history import HISTORY_LANES
 from leveret.broker.engine.node.audit_log import AUDIT_ID
 from leveret.broker.engine.node.user_records import read_user
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
@@ -56,6 +57,7 @@ def restore(node: Node) -> Iterator[None]:
     node.catalog.is_restoring = True
     yield from _restore_definitions(node, stored)
     node.catalog.is_restoring = False
+    yield from _restore_histories(node, stored)
     for vhost in node.vhosts.values():
         for queue in vhost.queues.values():
             if queue.retries is not None:
@@ -105,6 +107,28 @@ def _restore_entry(node: Node, kind: str, entry: Entry, known: records.KnownArgu
             records.restore_binding(vhost, entry)
 
 
+def _restore_histories(node: Node, stored: dict[str, list[bytes]]) -> Iterator[None]:
+    """A crash amid a change of policy, or a repair, may have left some out of step."""
+    for entry in [decode_table(value) for value in stored[catalog.HISTORY]]:
+        _restore_history(node, entry)
+        yield
+    gaps = [decode_table(value) for value in stored[catalog.HISTORY_GAPS]]
+    node.histories.note_start(gaps[0] if gaps else {})
+    for vhost in node.vhosts.values():
+        for queue in vhost.queues.values():
+            vhost.follow_history(queue)
+            yield
+        for history in node.histories.of(vhost):
+            owner = vhost.queues.get(history.name)
+            if not history.is_ended and (owner is None or owner.history is not history):
+                history.end(b"", keeps_bodies=True)
+
+
+def _restore_history(node: Node, entry: Entry) -> None:
+    node.note_id(entry["lane"] // LANES_PER_QUEUE)
+    node.histories.restore(node.add_vhost(entry["vhost"]), entry)
+
+
 def _forget_waits(node: Node, commit: Entry) -> None:
     """The log may still have a retry's wait for a message that has been delivered since."""
     lanes = node.store.contents.lanes
@@ -121,6 +145,11 @@ def _drop_unowned_lanes(node: Node) -> Iterator[None]:
         owners.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])
         yield
     for lane in list(node.store.contents.lanes.values()):
-        if lane.id // LANES_PER_QUEUE not in owners:
+        number = lane.id % LANES_PER_QUEUE
+        if number in HISTORY_LANES:
+            is_owned = node.histories.find(lane.id - number) is not None
+        else:
+            is_owned = lane.id // LANES_PER_QUEUE in owners
+        if not is_owned:
             node.store.drop(lane)
             yield

@@ -15,6 +15,7 @@ from leveret.broker.engine.arguments.rules import QUEUE_RULES
 from leveret.broker.engine.core.catalog import VHOST, make_key
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.node.user_records import user_key
+from leveret.broker.engine.vhosts.firehose import Firehose
 from leveret.broker.engine.vhosts.quotas import MAX_CHANNELS, MAX_CONNECTIONS, checked_limits
 from leveret.broker.engine.vhosts.records import save_vhost
 from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -141,6 +142,14 @@ def clear_topic_permissions(node: Node, name: str, vhost: str, exchange: str | N
     if exchange is None or not exchanges:
         user.topic_permissions.pop(vhost, None)
     node.save_user(user)
+
+
+def set_tracing(vhost: VirtualHost, node_name: str, *, is_on: bool) -> None:
+    """As in RabbitMQ, it is off again after a restart."""
+    if is_on != (vhost.tracer is not None):
+        vhost.tracer = Firehose(vhost.routes, node_name) if is_on else None
+        fields: Table = {"vhost": vhost.name, "name": vhost.name, "tracing": is_on}
+        vhost.shared.events.audit("vhost.changed", fields)
 
 
 def put_vhost(

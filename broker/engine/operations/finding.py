@@ -5,7 +5,6 @@ from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.browse import Browsed, Browser, Inbound
-from leveret.broker.engine.queues.delivery import take_out
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.queues.selection import (
     DELAYED,
@@ -47,8 +46,7 @@ def remove(session: Session, queue: Queue, found: Browsed) -> bool:
         return True
     if state == RETRYING:
         queue.open_retries().end_wait(page, slot, size)
-    take_out(queue, page, slot, size).settle()
-    queue.wake()
+    queue.remove(page, slot, size, session.producer.party)
     return True
 
 

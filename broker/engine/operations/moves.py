@@ -11,12 +11,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Final, final
+from typing import Final
 
 from leveret.broker.auth.users import READ, WRITE
 from leveret.broker.engine.arguments.rules import NAME
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import Actor
+from leveret.broker.engine.core.parties import because
 from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.x_death import last_death
@@ -37,11 +38,15 @@ DONE: Final = "done"
 CANCELLED: Final = "cancelled"
 FAILED: Final = "failed"
 
+_AUDITED_AS: Final = {
+    "move": "messages.moved",
+    "replay": "messages.replayed",
+    "rewind": "messages.rewound",
+}
 _PAUSE_RETRY_MS: Final = 2
 _ALARM_RETRY_MS: Final = 100
 
 
-@final
 class Move(Task):
     """Starts at once. With no destination, it is a replay.
 
@@ -72,6 +77,7 @@ class Move(Task):
             raise precondition_failed(f"{self.source.describe()} is a stream: nothing leaves it")
         self.destination = None if destination is None else self._find_destination(destination)
 
+        self._party = because(session.producer.party, self.kind())
         self._selection = selection or Selection()
         ids = self._selection.ids
         self._limit = min(NEVER if count is None else count, NEVER if ids is None else len(ids.all))
@@ -99,6 +105,9 @@ class Move(Task):
 
     def describe(self) -> str:
         return f"a move from {self.source.describe()}"
+
+    def kind(self) -> str:
+        return "replay" if self.destination is None else "move"
 
     def handled(self) -> int:
         return self.moved + self.refused + self.skipped
@@ -215,9 +224,8 @@ class Move(Task):
         if has_room(target, message):
             if state_at(page, slot) == RETRYING:
                 self.source.open_retries().end_wait(page, slot, len(original.body))
-            page.lane.remove(page, slot)
-            target.enqueue(message)
-            self.source.wake()
+            message.publisher = self._party
+            self.source.move(page, slot, target, message)
             self.moved += 1
             self._gave_way = False
         elif self._gave_way:
@@ -269,7 +277,7 @@ class Move(Task):
         self._ending = True
         self.waiting = ""
         self.cancel_timer()
-        action = "messages.replayed" if self.destination is None else "messages.moved"
+        action = _AUDITED_AS[self.kind()]
         counts: Table = {"messages": self.moved, "refused": self.refused, "skipped": self.skipped}
         self._audit(action, counts | {"state": state}, self._actor)
         store = self._vhost.store

@@ -7,6 +7,7 @@ from typing import NamedTuple, final
 
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.users import WRITE
+from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.base import LOGGED, BaseQueue, is_routed
@@ -48,6 +49,8 @@ class Producer:
     def __init__(self, vhost: VirtualHost, access: Access) -> None:
         self.only_queue: str | None = None
         """If set, nothing is routed. Each message goes there under its address, if it has room."""
+        self.party = make_party(access.user.name)
+        """A client adds its connection's name."""
         self._vhost = vhost
         self._routes = vhost.routes
         self._access = access
@@ -59,6 +62,7 @@ class Producer:
 
     def admit(self, message: Message, summary: Summary) -> list[BaseQueue]:
         """Check that the user may publish a new message, fill it in, and find its queues."""
+        message.publisher = self.party
         if self.only_queue is not None:
             return self._admit_unrouted(message, summary, self.only_queue)
         routes, access = self._routes, self._access
@@ -132,6 +136,8 @@ class Producer:
 
     def enqueue_each(self, message: Message, queues: list[BaseQueue]) -> dict[BaseQueue, int]:
         """For a client that is told what each queue did, and of a message that reached none."""
+        if self._vhost.tracer is not None:
+            self._vhost.tracer.trace_publish(message, queues, 1)
         if not is_routed(queues):
             return dict.fromkeys(queues, self.enqueue(message, queues, mandatory=True))
         outcomes = {queue: publish_to(queue, message, deduplicate=True) for queue in queues}

@@ -179,12 +179,15 @@ class Session:
         self.access.check(READ, "queue", name)
         return self._find_queue(name)
 
+    def may_read(self, queue: str) -> bool:
+        return self.access.has(READ, queue)
+
     def add_reply_queue(self) -> Queue:
         return self.vhost.add_reply_queue(random_name(REPLY_TO + "."))
 
     def purge_queue(self, name: str) -> Pending[int]:
         queue = self.queue_to_read(name)
-        count = queue.purge()
+        count = queue.purge(self.producer.party)
         queue_purged(queue, count)
         return Pending(count, self.vhost.store.barrier() if queue.stored else 0)
 

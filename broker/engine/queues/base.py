@@ -57,7 +57,14 @@ class BaseQueue(Resource):
         """Take a published message if the limits allow, and return the flags that apply."""
         return LOGGED if self.enqueue(message) else 0
 
-    def count_refusal(self) -> None:
+    def last_id(self, message: Message) -> bytes:
+        """The packed id of the message that it has just taken, or nothing if it gives none."""
+        return b""
+
+    def keeps_history(self) -> bool:
+        return False
+
+    def count_refusal(self, message: Message) -> None:
         self.traffic.refused += 1
         self.vhost.traffic.refused += 1
 

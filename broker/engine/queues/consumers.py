@@ -8,6 +8,7 @@ from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import number
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.counters import Traffic
+from leveret.broker.engine.core.parties import NOBODY
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
@@ -34,6 +35,7 @@ class Consumer:
         self.prefetch_bytes = 0
         self.unacked = 0
         self.unacked_bytes = 0
+        self.known_party: bytes = NOBODY
         self.ring: ConsumerRing | None = None
         # Its neighbours on the ring, or None while it is paused for lack of room.
         self.next: Consumer | None = None
@@ -54,6 +56,13 @@ class Consumer:
         """Tell the client that its queue is gone."""
         raise NotImplementedError
 
+    def party(self) -> bytes:
+        """Whom it stands for, in a history or a trace."""
+        return self.known_party
+
+    def channel_number(self) -> int:
+        return 1  # As RabbitMQ's HTTP API would have it.
+
     def take(self, message: Message, delivery: Delivery | None, *, redelivered: bool) -> None:
         """Count a message and pass it on. A delivery uses up prefetch until it is resolved."""
         if delivery is not None:
@@ -62,6 +71,9 @@ class Consumer:
             self.unacked_bytes += delivery.body_bytes
         for meter in self.meters:
             meter.count_delivery(polled=self.polls, no_ack=self.no_ack, redelivered=redelivered)
+        tracer = self.queue.host.tracer
+        if tracer is not None:
+            tracer.trace_delivery(message, self, redelivered=redelivered)
         self.deliver(message, delivery, redelivered=redelivered)
 
     def count_ack(self) -> None:

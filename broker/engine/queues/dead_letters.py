@@ -129,7 +129,9 @@ class DeadLetters(Feature):
     def _move(self, letter: Letter, message: Message) -> None:
         letter.delivery.pinned, was_stored = None, letter.delivery.is_stored()
         letter.delivery.note_move()
-        has_left = forward(self.queue, self.options, message, letter.reason, was_stored=was_stored)
+        has_left = forward(
+            self.queue, self.options, message, letter.reason, letter.delivery, was_stored=was_stored
+        )
         if has_left or self.queue.deleted:
             self._settle(letter)
         else:
@@ -148,7 +150,13 @@ class DeadLetters(Feature):
 
 
 def forward(
-    source: Queue, options: QueueOptions, message: Message, reason: str, *, was_stored: bool
+    source: Queue,
+    options: QueueOptions,
+    message: Message,
+    reason: str,
+    place: Delivery | None = None,
+    *,
+    was_stored: bool,
 ) -> bool:
     """Publish a message's successor. False if it must wait at its source, and nothing was done."""
     letter, targets = _prepare(source, options, message, reason, was_stored=was_stored)
@@ -164,10 +172,12 @@ def forward(
         source.scheduler.budget -= 1
         if not target.refuses(letter):
             target.enqueue(letter)
+            if source.history is not None and place is not None:
+                place.note_successor(target, letter)
             if not target.is_recent_history:
                 senders.add(sender)
             continue
-        target.count_refusal()
+        target.count_refusal(letter)
         if target.dead_letters_refused() and target not in overflowed and hops < _MAX_OVERFLOWS:
             overflowed.add(target)
             full = cast("Queue", target)

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Final, final
 
 from librt.strings import BytesWriter, write_u32_le, write_u64_le
 
+from leveret.broker.engine.core.parties import because
 from leveret.broker.engine.core.scheduler import Scheduler
+from leveret.broker.engine.history.events import ACKED, FORWARDED, LINKED, REJECTED, REQUEUED
+from leveret.broker.engine.queues.base import BaseQueue
 from leveret.storage.formats.message import Message
 from leveret.storage.formats.states import DURABLE, READY
 from leveret.storage.lanes.lane import Lane
@@ -29,6 +32,12 @@ RETURN: Final = 4
 RECALL: Final = 5
 """A requeue that is the broker's doing, and so is no failure of the message."""
 
+_REQUEUE_REASONS: Final = {
+    REQUEUE: "unacknowledged",
+    RETRY: "reject",
+    RETURN: "nack",
+    RECALL: "recalled",
+}
 _LISTED: Final = struct.Struct("<QQIB")  # lane, sequence number, body size, code
 
 
@@ -68,13 +77,34 @@ class Delivery:
         if outcome == ACK:
             consumer.count_ack()
         consumer.released(self.body_bytes)
+        if self.queue.history is not None:
+            self.note_outcome(outcome, consumer.party())
         try:
             self.queue.resolve(self, outcome)
         except Exception as error:
             error.add_note(f"This was in the outcome of a delivery from {self.queue.describe()}.")
             raise
 
+    def note_outcome(self, outcome: int, party: bytes) -> None:
+        history = self.queue.history
+        if history is None:
+            return
+        if outcome < REQUEUE:
+            history.note(ACKED if outcome == ACK else REJECTED, self.page, self.slot, party)
+        else:
+            history.note(REQUEUED, self.page, self.slot, because(party, _REQUEUE_REASONS[outcome]))
+
+    def note_successor(self, target: BaseQueue, letter: Message) -> None:
+        """That queue has just taken its dead letter."""
+        history, successor = self.queue.history, target.last_id(letter)
+        if history is not None and successor:
+            kind = LINKED if target.keeps_history() else FORWARDED
+            history.note_link(kind, self.page, self.slot, letter.publisher, successor, target.name)
+
     def settle(self) -> None:
+        history = self.queue.history
+        if history is not None:
+            history.note_departure(self.page, self.slot, self.body_bytes)
         self.page.lane.settle(self.page, self.slot, self.body_bytes)
 
     def note_move(self) -> None:

@@ -15,6 +15,7 @@ class GetConsumer(Consumer):
     def __init__(self, queue: Queue) -> None:
         super().__init__(queue, "", {})
         self.polls = True
+        self.known_party = queue.vhost.shared.events.acting()
         self.deliveries: list[Delivery] = []
         self.messages: list[tuple[Message, bool, int]] = []
         """Each with whether it was redelivered, and how many it left behind."""

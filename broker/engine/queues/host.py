@@ -9,10 +9,22 @@ from typing import TYPE_CHECKING, final
 from leveret.broker.engine.core.scope import NodeScope, Scope
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.base import BaseQueue
+from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
+    from leveret.broker.engine.queues.consumers import Consumer
     from leveret.broker.engine.queues.deletion import Deletion
     from leveret.broker.engine.queues.queue import Queue
+
+
+class Tracer:
+    """Hears of every publish and delivery in a virtual host, and must change nothing at once."""
+
+    def trace_publish(self, message: Message, queues: list[BaseQueue], channel: int) -> None:
+        raise NotImplementedError
+
+    def trace_delivery(self, message: Message, consumer: Consumer, *, redelivered: bool) -> None:
+        raise NotImplementedError
 
 
 class QueueHost(Scope):
@@ -24,6 +36,7 @@ class QueueHost(Scope):
         """Jobs that are rejecting many messages, which a queue finishes before it is deleted."""
         self.dead_lettering: dict[Queue, None] = {}
         """Among these are all the others that have."""
+        self.tracer: Tracer | None = None
 
     def catch_up(self, done: Callable[[], None]) -> bool:
         """Let all dead letters leave, before an exchange, a binding or a policy of theirs goes.
@@ -45,6 +58,10 @@ class QueueHost(Scope):
         return not awaited
 
     def route(self, exchange: str, keys: list[str], properties: LazyProperties) -> list[BaseQueue]:
+        raise NotImplementedError
+
+    def follow_history(self, queue: Queue, *, is_new: bool = False) -> None:
+        """Begin, change or discard its history, as its options say."""
         raise NotImplementedError
 
     def save_queue(self, queue: Queue) -> None:

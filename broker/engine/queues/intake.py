@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from leveret.broker.engine.history.events import DEDUPLICATED
 from leveret.broker.engine.messages.x_death import MAXLEN
 from leveret.broker.engine.queues.base import LOGGED, REFUSED, REPEATED
 from leveret.broker.engine.queues.dead_letters import forward
@@ -18,7 +19,7 @@ def offer(queue: Queue, message: Message) -> int:
         queue.scheduler.budget -= 1
         _run_now(queue)  # Messages that have expired do not fill it, though they are still there.
         if queue.refuses(message):
-            queue.count_refusal()
+            queue.count_refusal(message)
             if queue.options.dead_letters_rejected:
                 forward(queue, queue.options, message, MAXLEN, was_stored=False)
             return REFUSED
@@ -36,6 +37,8 @@ def offer_once(queue: Queue, message: Message) -> int:
             _run_now(queue)
         if key.is_in_use(message):
             deduplicator.count_repeat()
+            if queue.history is not None:
+                queue.history.note_turned_away(DEDUPLICATED, message, "")
             return REPEATED | LOGGED if queue.stored else REPEATED
     outcome = offer(queue, message)
     if outcome != REFUSED:

@@ -13,8 +13,12 @@ from typing import Final
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import UNSET
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.parties import NOBODY, because
 from leveret.broker.engine.core.resource import Declaration
+from leveret.broker.engine.history import events
+from leveret.broker.engine.history.history import History
 from leveret.broker.engine.messages.derive import with_header
+from leveret.broker.engine.messages.ids import id_of, pack_id
 from leveret.broker.engine.messages.lazy_properties import parsing_cost
 from leveret.broker.engine.messages.x_death import EXPIRED, MAXLEN, REJECTED
 from leveret.broker.engine.queues import expiry, intake, requeues
@@ -23,7 +27,7 @@ from leveret.broker.engine.queues.consumers import Consumer, Consumers
 from leveret.broker.engine.queues.dead_letters import DeadLetters
 from leveret.broker.engine.queues.deduplication import KEY_LANES, Deduplicator
 from leveret.broker.engine.queues.deletion import Deletion
-from leveret.broker.engine.queues.delivery import ACK, RECALL, REJECT, Delivery
+from leveret.broker.engine.queues.delivery import ACK, RECALL, REJECT, Delivery, take_out
 from leveret.broker.engine.queues.feature import Feature
 from leveret.broker.engine.queues.host import ExclusiveOwner, QueueHost
 from leveret.broker.engine.queues.idle_expiry import IdleExpiry
@@ -65,6 +69,7 @@ class Queue(BaseQueue):
         self.frees_header_keys = True
         """See `deduplication`. False for a queue that release 0.1 stored."""
         self.ttl_history: TtlHistory | None = None
+        self.history: History | None = None
         self.dead_letters: DeadLetters | None = None
         self.deduplicator: Deduplicator | None = None
         self.retries: Retries | None = None
@@ -104,6 +109,7 @@ class Queue(BaseQueue):
             self.note_use()
         for feature in self._features:
             feature.follow_options()
+        self.host.follow_history(self)
         self.wake()
 
     def note_use(self) -> None:
@@ -115,6 +121,7 @@ class Queue(BaseQueue):
     def catch_up(self, done: Callable[[], None]) -> bool:
         """Let its dead letters leave, as they must before a purge, or a change to their way.
 
+        A history that has just begun also gets to copy the backlog.
         Returns False if that takes more turns, and calls `done` then. It waits for no more letters
         than there are messages now, so that publishers cannot put it off for ever.
         """
@@ -138,7 +145,7 @@ class Queue(BaseQueue):
         """By a `catch_up` or a `get`."""
         return bool(self._waiters)
 
-    def purge(self) -> int:
+    def purge(self, party: bytes = NOBODY) -> int:
         """Returns how many messages went. Call `catch_up` first."""
         has_exchange = self.options.dead_letter_exchange is not None
         count = self.waiting_count() + (
@@ -146,6 +153,8 @@ class Queue(BaseQueue):
         )
         for feature in self._features:
             feature.purge()
+        if self.history is not None:
+            self.history.note_purge(party)
         for lane in self.lanes:
             lane.purge()
         self.wake()
@@ -157,6 +166,9 @@ class Queue(BaseQueue):
             for job in list(self.host.rejections):  # A client may be rejecting many messages.
                 deque(job, maxlen=0)
             self.resume()
+        if self.history is not None:
+            self.history.end(self.host.shared.events.acting(), keeps_bodies=self.owner is None)
+            self.history = None
         self.deleted = True
         self.host.dead_lettering.pop(self, None)
         self.cancel_timer()
@@ -175,7 +187,16 @@ class Queue(BaseQueue):
         return self.ready_count()
 
     def has_backlog(self) -> bool:
+        if self.history is not None:
+            return True
         return self.ready_count() > 0 or self.unacked_bytes > MIB or self.retrying_count() > 0
+
+    def keeps_history(self) -> bool:
+        return self.history is not None
+
+    def last_id(self, message: Message) -> bytes:
+        lane = self.lane(self.options.rank(message))
+        return pack_id(id_of(lane.id, lane.next_seq - 1, message))
 
     def retrying_count(self) -> int:
         count = 0 if self.retries is None else self.retries.count()
@@ -248,11 +269,18 @@ class Queue(BaseQueue):
     def dead_letters_refused(self) -> bool:
         return self.options.dead_letters_rejected
 
+    def count_refusal(self, message: Message) -> None:
+        super().count_refusal(message)
+        if self.history is not None:
+            self.history.note_turned_away(events.REFUSED, message, "refused")
+
     def enqueue(self, message: Message) -> bool:
         durable = self.keeps(message)
         is_plain = self.options.max_priority == 0 and len(self.lanes) > 0
         lane = self.lanes[0] if is_plain else self.lane(self.options.rank(message))
         lane.append(message, durable=durable)
+        if self.history is not None:
+            self.history.note_enqueue(lane, message, durable=durable)
         self.traffic.publish += 1
         self.scheduler.budget -= 1
         self.scheduler.enqueued += 1
@@ -346,11 +374,31 @@ class Queue(BaseQueue):
     def discard(self, delivery: Delivery, reason: str) -> None:
         """Dead-letter a message that is out, or else just be done with it."""
         self.count_death(reason)
+        if self.history is not None and reason != REJECTED:  # That is noted with its consumer.
+            kind = events.EXPIRED if reason == EXPIRED else events.DROPPED
+            self.history.note(kind, delivery.page, delivery.slot, because(NOBODY, reason))
         delivery.note_move()
         if self.options.dead_letter_exchange is None:
             delivery.settle()
         else:
             self.open_dead_letters(self.options).send(delivery, reason)
+
+    def remove(self, page: Page, slot: int, body_bytes: int, party: bytes) -> None:
+        """Take away a ready message, on an operator's word."""
+        if self.history is not None:
+            self.history.note(events.PURGED_ONE, page, slot, because(party, "deleted"))
+        take_out(self, page, slot, body_bytes).settle()
+        self.wake()
+
+    def move(self, page: Page, slot: int, target: Queue, copy: Message) -> None:
+        """Replace a ready message, which the page `has`, with a copy in another queue."""
+        target.enqueue(copy)
+        if self.history is not None:
+            successor = target.last_id(copy)
+            self.history.note_link(events.MOVED, page, slot, copy.publisher, successor, target.name)
+            self.history.note_departure(page, slot, len(copy.body))
+        page.lane.remove(page, slot)
+        self.wake()
 
     def count_death(self, reason: str) -> None:
         for meter in (self.traffic, self.vhost.traffic):
@@ -380,6 +428,8 @@ class Queue(BaseQueue):
     def _dispatch(self) -> None:
         if self.retries is not None and not self.vhost.memory.may_deliver(self.retries.count()):
             return  # It is woken as they fall due.
+        if self._is_copying() and self.scheduler.must_wait_for_disk(self):
+            return  # Each delivery would add to what waits for the disk.
         while self.scheduler.budget > 0 and self.consumers.any_awake():
             page = expiry.next_page(self)
             if page is None or not self._find_consumer(page):
@@ -401,6 +451,8 @@ class Queue(BaseQueue):
         if failures := expiry.failures_at(page):
             self.scheduler.budget -= parsing_cost(message)
             message = with_header(message, "x-delivery-count", failures)
+        if self.history is not None:
+            self.history.note_delivery(page, slot, size, consumer.party(), no_ack=consumer.no_ack)
         lane.take(page, slot, size)
         if consumer.no_ack:
             lane.settle(page, slot, size)
@@ -412,6 +464,8 @@ class Queue(BaseQueue):
 
     def _is_behind(self) -> bool:
         """While a target refuses its letters, or the disk is full, they may never leave."""
+        if self._is_copying() and not self.vhost.store.space.full:
+            return True
         if self.refused_letter_count() or self.vhost.store.space.full:
             return False
         if self.deleted:
@@ -420,6 +474,9 @@ class Queue(BaseQueue):
             return True
         has_exchange = self.options.dead_letter_exchange is not None
         return has_exchange and expiry.has_dead(self, self.scheduler.now_ms)
+
+    def _is_copying(self) -> bool:
+        return self.history is not None and self.history.bodies.is_copying
 
     def _note_demand(self) -> None:
         for lane in self.lanes:

@@ -124,7 +124,9 @@ def _move_to_back(queue: Queue, delivery: Delivery, message: Message, lane: Lane
     copy = relocated(delivery.page.lane.id, delivery.seq(), message, time_ms)
     failures = delivery.failures()
     delivery.note_move()
-    delivery.settle()
     lane.append_again(copy, failures, durable=queue.keeps(copy))
+    if queue.history is not None:
+        queue.history.note_relocation(delivery.page, delivery.slot, lane, copy)
+    delivery.page.lane.settle(delivery.page, delivery.slot, delivery.body_bytes)  # It has not left.
     if queue.deduplicator is not None:
         queue.deduplicator.note_move(copy, lane.id % LANES_PER_QUEUE)

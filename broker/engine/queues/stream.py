@@ -14,6 +14,7 @@ from typing import Final, final
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import AGE, age_ms, invalid_argument
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.parties import NOBODY
 from leveret.broker.engine.core.resource import Declaration
 from leveret.broker.engine.messages.derive import with_header
 from leveret.broker.engine.messages.lazy_properties import parsing_cost
@@ -68,7 +69,7 @@ class Stream(Queue):
     def get(self, consumer: Consumer, retry: Callable[[], None]) -> bool:
         raise self._unsupported("basic.get")
 
-    def purge(self) -> int:
+    def purge(self, party: bytes = NOBODY) -> int:
         raise self._unsupported("queue.purge")
 
     def resolve(self, delivery: Delivery, outcome: int) -> None:

@@ -78,6 +78,7 @@ class Commit(Task):
         self._vhost = vhost
         self._listener = _NOBODY
         self._is_logged = False
+        self._publisher = b""  # That of the messages in the spool, which does not keep it.
 
     def describe(self) -> str:
         return f"a transaction in vhost '{self._vhost.name}'"
@@ -183,7 +184,7 @@ class Commit(Task):
     def _write(self, publish: Publish, spool: Lane) -> None:
         message, publish.message = publish.message, None
         assert message is not None
-        publish.seq = spool.next_seq
+        publish.seq, self._publisher = spool.next_seq, message.publisher
         spool.append(message, durable=any(queue.keeps(message) for queue in publish.queues))
         self.count(-message.footprint_bytes())
 
@@ -217,6 +218,7 @@ class Commit(Task):
             self._vhost.store.pager.load(page, self.wake)
             return False
         message = derive.retimed(spool.remove(page, page.cursor), 0)
+        message.publisher = self._publisher
         self._enqueue(message, self.publishes.popleft())
         return True
 
@@ -267,6 +269,7 @@ def _resolve(delivery: Delivery, outcome: int) -> None:
     if delivery.consumer is not None:
         delivery.resolve(outcome)
     elif not delivery.queue.deleted:
+        delivery.note_outcome(outcome, b"")
         if outcome == ACK:
             delivery.settle()
         else:

@@ -51,6 +51,10 @@ def higher(own: Any, given: Any, target: str) -> object:
     return max(own, given)
 
 
+def _shorter(own: Any, given: Any, target: str) -> object:
+    return own if rules.AGE.allows(own) and rules.age_ms(own) <= rules.age_ms(given) else given
+
+
 def argument_wins(own: Any, given: Any, target: str) -> object:
     return own
 
@@ -92,6 +96,8 @@ KEYS: Final = {
     "delayed-retry-type": Key("x-delayed-retry-type", policy_wins, policy_wins),
     "delivery-limit": Key("x-delivery-limit", lower, lower),
     "expires": Key("x-expires", lower, lower),
+    "history-age": Key("x-history-age", _shorter, _shorter),
+    "history-bytes": Key("x-history-bytes", lower, lower),
     "max-age": Key("x-max-age", policy_wins),
     "max-length": Key("x-max-length", lower, lower),
     "max-length-bytes": Key("x-max-length-bytes", lower, lower),

@@ -18,8 +18,10 @@ from leveret.broker.engine.core.memory import (
 )
 from leveret.broker.engine.core.resource import Declaration, Resource, describe
 from leveret.broker.engine.core.scope import NodeScope
+from leveret.broker.engine.history.histories import Histories
+from leveret.broker.engine.history.history import WAS_OFF, Loss
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
-from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.base import LANES_PER_QUEUE, BaseQueue
 from leveret.broker.engine.queues.deletion import Deletion
 from leveret.broker.engine.queues.host import ExclusiveOwner, QueueHost
 from leveret.broker.engine.queues.queue import Queue
@@ -31,6 +33,7 @@ from leveret.broker.engine.routing.recent_history import RecentHistory
 from leveret.broker.engine.routing.routes import Routes
 from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
+from leveret.broker.engine.vhosts.firehose import TRACE_EXCHANGE
 from leveret.broker.engine.vhosts.parameters import Component, Parameters
 from leveret.broker.engine.vhosts.policies import Policies
 from leveret.broker.engine.vhosts.topology_events import (
@@ -42,14 +45,13 @@ from leveret.broker.engine.vhosts.topology_events import (
 )
 from leveret.protocol.content.errors import ChannelError, Reply
 
-_TRACE: Final = "amq.rabbitmq.trace"
 STANDARD_EXCHANGES: Final = {
     "": "direct",
     "amq.direct": "direct",
     "amq.fanout": "fanout",
     "amq.headers": "headers",
     "amq.match": "headers",
-    _TRACE: "topic",
+    TRACE_EXCHANGE: "topic",
     "amq.topic": "topic",
 }
 
@@ -62,8 +64,10 @@ class VirtualHost(QueueHost):
         name: str,
         components: dict[str, Component],
         resource_watchers: list[Callable[[Resource], None]],
+        histories: Histories,
     ) -> None:
         super().__init__(shared, name)
+        self.histories = histories
         self.description = ""
         self.tags: list[str] = []
         self.default_queue_type: str = CLASSIC
@@ -81,7 +85,7 @@ class VirtualHost(QueueHost):
         self._resource_watchers = resource_watchers
         self._incoming: dict[Resource, dict[Binding, None]] = {}
         for standard, type_name in STANDARD_EXCHANGES.items():
-            declaration, is_internal = Declaration(standard, {}, True), standard == _TRACE
+            declaration, is_internal = Declaration(standard, {}, True), standard == TRACE_EXCHANGE
             self.exchanges[standard] = Exchange(self, declaration, type_name, internal=is_internal)
 
     def exchange(self, name: str) -> Exchange:
@@ -142,6 +146,8 @@ class VirtualHost(QueueHost):
             owner.queues[queue] = None
         self.shared.churn.queue_created += 1
         records.save_queue(queue)
+        if not self.catalog.is_restoring:
+            self.follow_history(queue, is_new=True)
         self.announce(queue)
         self.routes.forget()
         queue_created(queue)
@@ -209,11 +215,37 @@ class VirtualHost(QueueHost):
                 self.delete_exchange(resource)
         for deletion in list(self.deleted_queues.values()):  # Their letters have nowhere to go.
             deletion.finish()
+        for history in self.scheduler.each(self.histories.of(self), costs.DEFINITION):
+            if history is None:
+                yield
+            elif not history.is_discarded:
+                history.discard()
         self.parameters.clear()
         self.routes.forget()
         self.routes.forget_unrouted()
 
     # What its queues ask of it.
+
+    def follow_history(self, queue: Queue, *, is_new: bool = False) -> None:
+        options, first_lane_id = queue.options, queue.id * LANES_PER_QUEUE
+        history = self.histories.find(first_lane_id)
+        if options.history_age_ms == UNSET:
+            if history is not None:
+                queue.history = None
+                history.discard()
+            return
+        if history is None:
+            lanes = options.max_priority + 1
+            history = self.histories.add(
+                self, queue.name, first_lane_id, lanes, stored=queue.stored
+            )
+            if not is_new:
+                history.lost_events = Loss(history.began_ms, WAS_OFF)
+                history.lost_bodies = Loss(history.began_ms, WAS_OFF)
+        history.set_limits(options.history_age_ms, options.history_bytes)
+        if queue.history is None:
+            queue.history, history.bodies.when_copied = history, queue.wake
+            history.take_up_bodies()
 
     def route(self, exchange: str, keys: list[str], properties: LazyProperties) -> list[BaseQueue]:
         first = self.exchanges.get(exchange)

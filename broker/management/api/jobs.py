@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -84,9 +86,9 @@ async def cancel_job(call: Call) -> None:
 
 
 def _start(call: Call, order: _Replay, destination: str | None) -> object:
-    jobs, alarms = call.context.jobs, call.runtime.hub.alarms
-    _check_room(jobs, call.user)
-    move = Move(
+    alarms = call.runtime.hub.alarms
+    start = partial(
+        Move,
         call.session(),
         call.path["queue"],
         destination,
@@ -95,11 +97,17 @@ def _start(call: Call, order: _Replay, destination: str | None) -> object:
         allow_transient=order.allow_transient,
         selection=selection_to_move(call, order.ids, order.filter),
     )
+    return start_job(call, start)
+
+
+def start_job(call: Call, start: Callable[[], Move]) -> object:
+    _check_room(call.context.jobs, call.user)
+    move = start()
     job = _register(call, move)
     log.info(
-        "user %r started job %s in vhost %r, to move messages from %r to %s",
-        *(call.user.name, job.id, move.source.vhost.name, move.source.name),
-        "where they died" if destination is None else repr(destination),
+        "user %r started job %s in vhost %r, to %s messages from %r to %s",
+        *(call.user.name, job.id, move.source.vhost.name, move.kind(), move.source.name),
+        "where they died" if move.destination is None else repr(move.destination.name),
     )
     return reply(_describe(job), 202)
 
@@ -161,7 +169,7 @@ def _describe(job: Job) -> Json:
     move = job.move
     return {
         "id": job.id,
-        "kind": "replay" if move.destination is None else "move",
+        "kind": move.kind(),
         "user": job.owner.name,
         "started_at": job.started_ms,
         "vhost": move.source.vhost.name,

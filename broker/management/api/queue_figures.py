@@ -105,6 +105,12 @@ class QueueFigures:
             described["messages_retrying"] = queue.retrying_count()
         if queue.options.at_least_once or queue.type.counts_failures:
             described["messages_dlx"] = queue.refused_letter_count()
+        if (history := queue.history) is not None:
+            described["history"] = {
+                "age_ms": history.age_ms,
+                "bytes": history.size_bytes(),
+                "is_copying_backlog": history.bodies.is_copying,
+            }
         if queue.deduplicator is not None or queue.options.deduplicates:
             repeats = queue.deduplicator.repeats if queue.deduplicator else 0
             described["messages_deduplicated"] = repeats

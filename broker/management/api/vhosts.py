@@ -14,7 +14,7 @@ from leveret.broker.management.api.users import Limit
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
 from leveret.broker.management.http.listing import rows, single
-from leveret.broker.management.http.replies import bad_request, stored
+from leveret.broker.management.http.replies import stored
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
@@ -37,7 +37,7 @@ class _Metadata(Struct):
     description: str | None = None
     tags: Tags | None = None
     default_queue_type: str | None = None
-    tracing: bool = False
+    tracing: bool | None = None
 
 
 @routes.get("/api/vhosts", Level.MANAGEMENT)
@@ -54,17 +54,17 @@ async def show_vhost(call: Call) -> object:
 async def put_vhost(call: Call) -> object:
     """As in RabbitMQ, whoever makes a virtual host gets full permissions in it."""
     name, given = call.path["vhost"], call.body(_Metadata)
-    if given.tracing:
-        raise bad_request("tracing is not supported")
     _current(call).check(call)
     is_new, kind = name not in call.node.vhosts, given.default_queue_type
-    admin.put_vhost(
+    vhost = admin.put_vhost(
         call.node,
         name,
         description=given.description,
         tags=None if given.tags is None else split_tags(given.tags),
         default_queue_type=None if kind in ("", "undefined") else kind,
     )
+    if given.tracing is not None:
+        admin.set_tracing(vhost, call.context.node_name, is_on=given.tracing)
     if is_new and not call.is_owner:
         admin.set_permissions(
             call.node, call.user.name, name, configure=".*", write=".*", read=".*"
@@ -147,7 +147,7 @@ async def _describe(call: Call, vhost: VirtualHost) -> Json:
         "name": vhost.name,
         **metadata,
         "metadata": metadata,
-        "tracing": False,
+        "tracing": vhost.tracer is not None,
         "cluster_state": {call.context.node_name: "running"},
     }
     if call.wanted_stats.disable_stats:

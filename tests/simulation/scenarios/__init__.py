@@ -9,6 +9,7 @@ from simulation.scenarios import (
     consuming,
     dead_letters,
     faults,
+    history,
     operating,
     patterns,
     publishing,
@@ -25,6 +26,7 @@ _MODULES = (
     patterns,
     operating,
     auditing,
+    history,
     faults,
 )
 STEPS = {step: weight for module in _MODULES for step, weight in module.STEPS.items()}

@@ -1,6 +1,6 @@
 """The audit log has an entry for each stored change that a crash keeps, and for no other."""
 
-from leveret.broker.engine.node.audit_log import CATEGORIES, TOPOLOGY, read_entry
+from leveret.broker.engine.node.audit_log import ADMINISTRATION, CATEGORIES, TOPOLOGY, read_entry
 from leveret.broker.engine.operations import admin
 from simulation.audit import audit_messages
 
@@ -22,7 +22,8 @@ def check(machine):
     assert len({entry["id"] for entry in everything}) == len(everything)
 
     tags = [int(e["details"]["tags"][0]) for e in everything if e["action"] == "user.tags.set"]
-    assert tags == list(range(1, _changes(node) + 1))[-len(tags) :]
+    is_pushed_out = not tags and node.audit_log.coverage(ADMINISTRATION).dropped > 0
+    assert is_pushed_out or tags == list(range(1, _changes(node) + 1))[-len(tags) :]
     if tags and tags[0] > 1:
         machine.seen["audit entries dropped"] += 1
 

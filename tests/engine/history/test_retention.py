@@ -1,0 +1,156 @@
+"""Policies that turn history on and off, and all that bounds it."""
+
+from leveret.broker.engine.queues.delivery import ACK
+from leveret.storage.sizes import MIB
+from support.rig import HOUR_MS, MINUTE_MS
+
+KEEP = {"x-history-age": "1h"}
+ON = {"history-age": "1h"}
+
+
+def churn(rig, queue, numbers, size=1000):
+    for first in numbers[::10]:
+        rig.publish(queue, range(first, first + 10), size=size)
+        rig.resolve(rig.get(queue, 10), ACK)
+        rig.turn()
+    rig.settle()
+
+
+def rewound(rig, queue):
+    rig.rewind(queue, "dead")
+    return rig.drain("dead")
+
+
+def test_a_policy_takes_in_the_backlog(rig, restart):
+    rig.declare("q")
+    rig.publish("q", range(3))
+    rig.drain("q")
+    rig.publish("q", range(3, 300), message_id="old")
+    held = rig.get("q", 2)
+    rig.spill()
+    rig.wait(1000)
+    rig.set_policy("q", ON)
+    rig.publish("q", range(300, 320))
+    rig.turn(3)
+    rig.resolve(held, ACK)
+    rig.resolve(rig.get("q", 50), ACK)
+    restart()
+    rig.purge("q")
+
+    assert rewound(rig, "q") == list(range(3, 320))
+    found = rig.look_up(message_id="old", queue="q")
+    assert [each.time for each in found.events() if each.event == "enqueued"] == [1] * 297
+    assert (found.gaps()[0].until, found.gaps()[0].reason) == (1001, "history was off")
+
+
+def test_a_purge_waits_until_the_backlog_is_copied(rig):
+    queue, done = rig.declare("q"), []
+    rig.publish("q", range(300))
+    rig.spill()
+    rig.set_policy("q", ON)
+    assert not queue.catch_up(lambda: done.append(queue.purge()))
+    rig.settle()
+    assert (done, rewound(rig, "q")) == ([300], list(range(300)))
+
+
+def test_a_consumer_that_outruns_the_copying_loses_no_body(rig):
+    rig.declare("q")
+    rig.publish("q", range(100))
+    rig.set_policy("q", ON)
+    rig.resolve(rig.get("q", 100), ACK)
+    assert rewound(rig, "q") == list(range(100))
+
+
+def test_turning_it_off_erases_it_and_it_can_begin_again(rig, restart):
+    rig.declare("q")
+    rig.set_policy("q", ON)
+    rig.publish("q", range(30))
+    rig.resolve(rig.get("q", 10), ACK)
+    rig.spill()
+    rig.set_policy("q", None)
+    assert (len(rig.store.contents.lanes), rig.node.memory.index_bytes) == (1, 0)
+    rig.set_policy("q", ON)
+    restart()
+    rig.purge("q")
+    assert rewound(rig, "q") == list(range(10, 30))
+
+
+def test_the_shorter_age_wins_and_applies_at_once(rig):
+    rig.declare("q", KEEP)
+    churn(rig, "q", range(10))
+    rig.set_policy("q", {"history-age": "1D"})
+    assert rig.vhost.queues["q"].history.age_ms == HOUR_MS
+    rig.wait(2 * MINUTE_MS)
+    rig.set_policy("q", {"history-age": "1m"})
+    rig.settle()
+    assert rig.node.histories.size_bytes == 0
+
+
+def test_the_byte_limit_keeps_the_newest_and_shows_the_gap(rig, restart):
+    rig.declare("q", KEEP | {"x-history-bytes": 30_000})
+    churn(rig, "q", range(1000))
+    restart()
+    rig.settle()
+    assert 25_000 < rig.vhost.queues["q"].history.size_bytes() <= 30_000
+    kept = rewound(rig, "q")
+    assert 10 < len(kept) < 30
+    assert kept == list(range(1000 - len(kept), 1000))
+    found = rig.look_up(queue="q")
+    [gap] = [each for each in found.gaps() if each.queue == "q"]
+    assert gap.reason == "x-history-bytes was reached"
+    assert found.events()[-1].event == "acked"
+    assert len(found.events()) < 1000
+
+
+def test_of_a_purge_that_passes_the_limit_the_end_is_kept(rig):
+    rig.declare("q", KEEP | {"x-history-bytes": 50_000})
+    rig.publish("q", range(100), size=1000)
+    rig.purge("q")
+    kept = rewound(rig, "q")
+    assert 35 < len(kept) < 50
+    assert kept == list(range(100 - len(kept), 100))
+
+
+def test_expiry_reads_no_body_and_gives_back_the_disk(rig):
+    history = rig.declare("q", KEEP).history
+    churn(rig, "q", range(500))
+    rig.spill()
+    rig.scheduler.now_ms += HOUR_MS
+    while history.size_bytes():
+        rig.turn()
+        assert not any(page.is_resident() for page in history.bodies.lane(0).pages)
+    rig.spill()
+    rig.turn(5)
+    assert not [name for name in rig.disk.names() if name.endswith(".pack")]
+
+
+def test_the_largest_history_gives_up_room_first(rig, monkeypatch):
+    monkeypatch.setattr(rig.disk, "memory_bytes", lambda: 0)
+    for name, count in (("large", 500), ("small", 50)):
+        rig.declare(name, KEEP)
+        churn(rig, name, range(count))
+    histories = rig.node.histories
+    assert histories.make_room(MIB, 0) == 0
+    taken = histories.size_bytes
+    assert histories.make_room(taken - 200_000, 1000) == 200_000
+    rig.settle()
+    assert taken - 210_000 < histories.size_bytes <= taken - 200_000
+    assert len(rewound(rig, "small")) == 50
+    assert rewound(rig, "large")[0] > 150
+    assert histories.make_room(MIB, 10_000) == 0
+
+
+def test_with_no_room_even_queued_bodies_go_until_there_is_some(rig, monkeypatch):
+    monkeypatch.setattr(rig.disk, "memory_bytes", lambda: 0)
+    history = rig.declare("q", KEEP).history
+    rig.publish("q", range(30))
+    rig.settle()
+    rig.node.histories.make_room(-MIB, 0)
+    rig.publish("q", range(30, 40))
+    rig.resolve(rig.get("q", 10), ACK)
+    rig.settle()
+    assert history.bodies.lanes() == []
+    assert [gap.reason for gap in rig.look_up().gaps()] == ["the disk was short of room"]
+    rig.node.histories.make_room(100 * MIB, 1000)
+    rig.purge("q")
+    assert rewound(rig, "q") == list(range(10, 40))

@@ -20,7 +20,7 @@ USER = {"password": SECRET, "tags": ""}
 NAMES = {"vhost": "v", "user": "u", "queue": "q", "exchange": "x", "name": "p", "key": "k"}
 NAMES |= {"limit": "max-connections", "component": "federation-upstream"}
 
-CHANGES_NOTHING = re.compile(r".*(preview|/explain|/rebalance/|/start/|/feature-flags/)")
+CHANGES_NOTHING = re.compile(r".*(preview|/explain|/matches|/rebalance/|/start/|/feature-flags/)")
 ORDINARY_TRAFFIC = {"POST /api/exchanges/{vhost}/{exchange}/publish"}
 
 

@@ -66,7 +66,8 @@ static void properties(Buffer *b, long sequence) {
         for (int i = 0; i < 12; i++) unique[35 - i] = "0123456789abcdef"[sequence >> 4 * i & 15];
         text(b, "application/json");
         size_t headers = open_sized(b);
-        text_entry(b, "trace-id", unique); number_entry(b, "attempt", sequence % ATTEMPTS);
+        // RabbitMQ delivers headers sorted by name, so they are sent that way.
+        number_entry(b, "attempt", sequence % ATTEMPTS); text_entry(b, "trace-id", unique);
         close_sized(b, headers);
     }
     number(b, 1 + durable, 1);

@@ -123,7 +123,7 @@ def _parameter(parameters: Parameters, component: str, name: str) -> Json:
 def vhost_sections(vhost: VirtualHost) -> Sections:
     """They name no virtual host, so that they can be imported into any."""
     exchanges = list(vhost.exchanges.values())
-    bindings = [binding for exchange in exchanges for binding in exchange.bindings.values()]
+    bindings = [binding for exchange in exchanges for binding in exchange.live_bindings()]
     policies: Json = vhost.parameters.of(POLICY)
     return {
         "parameters": [

@@ -117,6 +117,22 @@ def definitions(bench):
         yield Figure("  mem_used, of real growth", siege.counted_share(), "", 0.75, 1.25)
 
 
+def deletions(bench):
+    with besieged(bench) as siege:
+        for kind, fields in (("queue", {"queue": "work"}), ("exchange", {"exchange": "keys"})):
+            with siege.phase("bind"):
+                client = siege.client()
+                client.send(
+                    "exchange.declare", exchange="keys", exchange_type="topic", durable=True
+                )
+                client.sync()
+                siege.declare(["work"] * 80_000, None, "keys", lambda n: {"routing_key": str(n)})
+            with siege.phase(f"delete the {kind}"):
+                client.send(f"{kind}.delete", **fields)
+                assert client.sync(), client.refusal
+        yield from siege.figures("80,000 bindings of one queue")
+
+
 def unacknowledged(bench):
     with besieged(bench) as siege:
         with siege.phase("deliver"):
@@ -214,6 +230,7 @@ CASES = {
         wild_topics,
         deduplication_keys,
         definitions,
+        deletions,
         unacknowledged,
         overlapping_queues,
         refused_delays,

@@ -28,7 +28,7 @@ class NodeScope:
         self.stopping = False
         """While set, consumers leave only because the broker does."""
         self.commit_budget: int = costs.TURN_BUDGET
-        """A transaction that costs more is applied in slices. Tests lower it."""
+        """A transaction or a deletion that costs more is applied in slices. Tests lower it."""
         self._last_id = 0
         self._reserved_id = 0
 

@@ -43,9 +43,12 @@ def restore(node: Node) -> Iterator[None]:
     for key, value in contents.definitions.items():
         kind = catalog.kind_of(key)
         stored[kind].append(value)
-        if kind == _LEASE:
+        if kind in (_LEASE, catalog.VOID_BINDINGS):
             needless.append(key)
         yield
+    if stored[catalog.VOID_BINDINGS]:
+        stored[catalog.BINDING] = []
+        yield from _sift_bindings(contents.definitions, stored[catalog.BINDING], needless)
     commits: list[Entry] = [decode_table(value) for value in stored[catalog.COMMIT]]
     node.note_id(max(contents.lanes, default=0) // LANES_PER_QUEUE)
     for value in stored[catalog.IDS]:
@@ -75,7 +78,20 @@ def restore(node: Node) -> Iterator[None]:
         yield
     for key in needless:
         node.catalog.forget(key)
+        yield
     yield from _drop_unowned_lanes(node)
+
+
+def _sift_bindings(
+    definitions: dict[bytes, bytes], kept: list[bytes], void_keys: list[bytes]
+) -> Iterator[None]:
+    for key, value in definitions.items():
+        if catalog.kind_of(key) == catalog.BINDING:
+            if records.is_void(decode_table(value), definitions):
+                void_keys.append(key)
+            else:
+                kept.append(value)
+        yield
 
 
 def _restore_definitions(node: Node, stored: dict[str, list[bytes]]) -> Iterator[None]:

@@ -124,7 +124,7 @@ class Session:
         self.access.check(CONFIGURE, "exchange", name)
         exchange = self.vhost.exchanges.get(name)
         if exchange is not None:
-            if if_unused and exchange.bindings:
+            if if_unused and exchange.live_bindings():
                 raise precondition_failed(f"{exchange.describe()} in use")
             self.vhost.delete_exchange(exchange)
         return self._pending(None, lasting=exchange is None or exchange.stored)
@@ -216,13 +216,15 @@ class Session:
     ) -> Pending[Binding]:
         """Bind a destination of this kind, "queue" or "exchange", to a source exchange.
 
-        Unless the result `is_bound`, the exchange is replaying its history, and then calls `retry`.
+        Unless the result `is_bound`, it has to wait, and `retry` is called afterwards.
         """
         source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
         self._check_binding(source, kind, destination, key)
         binding = self._binding(source, kind, destination, key, arguments)
         if not binding.is_bound():
             self.vhost.memory.check_definition("a binding")
+            if not self.vhost.void_bindings.make_way(binding, retry):
+                return Pending(binding, 0)
             if binding.source.recent_history is None:
                 self.vhost.bind(binding)
             else:

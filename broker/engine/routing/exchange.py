@@ -100,6 +100,10 @@ class Exchange(Resource):
         """Where it keeps messages, if it is of a type that keeps any."""
         return self.delay_queue or self.recent_history
 
+    def live_bindings(self) -> list[Binding]:
+        """Those to what has just been deleted may not have been removed yet."""
+        return [each for each in self.bindings.values() if not each.destination.deleted]
+
     def announce_binding(self, binding: Binding) -> None:
         for watcher in self.binding_watchers:
             watcher(binding)

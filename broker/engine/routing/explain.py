@@ -51,7 +51,7 @@ def explain(routes: Routes, first: Exchange, key: str, headers: Table) -> Explan
         if not exchange.name:  # Its bindings are implied: one to each queue, by the queue's name.
             named = dict.fromkeys(destinations)
             matched = {Binding(exchange, queue, queue.name, {}): None for queue in named}
-        unmatched = [each for each in exchange.bindings.values() if each not in matched]
+        unmatched = [each for each in exchange.live_bindings() if each not in matched]
         missing = None if destinations else exchange.alternate
         hops.append(Hop(exchange, via[exchange], list(matched), unmatched, missing))
         for destination in destinations:

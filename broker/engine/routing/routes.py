@@ -65,6 +65,8 @@ class Routes:
         self.reply_queues: dict[str, Queue] = {}
         """The hidden queues behind direct reply-to."""
         self.unrouted: deque[Unrouted] = deque()
+        self.has_void_bindings = False
+        """Whether some may still lead to what has been deleted."""
         self._vhost = vhost
         self._cache: dict[bytes, Route] = {}
         self._cached_bytes = 0
@@ -192,6 +194,8 @@ class Routes:
                 steps += len(matched)
                 matched[:] = dict.fromkeys(matched)
         self._vhost.scheduler.budget -= steps // costs.ROUTING_STEPS_PER_UNIT
+        if self.has_void_bindings:
+            matched[:] = [binding for binding in matched if not binding.destination.deleted]
         if not matched and exchange.alternate in self.exchanges:
             return [self.exchanges[exchange.alternate]]
         return [binding.destination for binding in matched]

@@ -153,6 +153,25 @@ def forget_binding(binding: Binding) -> None:
         binding.source.vhost.catalog.forget(_binding_key(binding))
 
 
+def save_void_mark(deleted: Resource) -> None:
+    """It says that the stored bindings which name this queue or exchange are void."""
+    if deleted.stored:
+        entry: Table = {"vhost": deleted.vhost.name, "kind": deleted.kind, "name": deleted.name}
+        deleted.vhost.catalog.save(_void_key(deleted.vhost.name, deleted.kind, deleted.name), entry)
+
+
+def is_void(binding: Entry, definitions: dict[bytes, bytes]) -> bool:
+    vhost, kind = binding["vhost"], binding["destination_type"]
+    if _void_key(vhost, catalog.EXCHANGE, binding["source"]) in definitions:
+        return True
+    return _void_key(vhost, kind, binding["destination"]) in definitions
+
+
+def forget_void_mark(deleted: Resource) -> None:
+    if deleted.stored:
+        deleted.vhost.catalog.forget(_void_key(deleted.vhost.name, deleted.kind, deleted.name))
+
+
 def _save_resource(resource: Resource, particulars: Table) -> None:
     if resource.stored:
         # Arguments go in encoded, or the deepest allowed would be one level too deep here.
@@ -190,6 +209,10 @@ def _resource_key(resource: Resource) -> bytes:
 
 def _deletion_key(deletion: Deletion) -> bytes:
     return make_key(catalog.DELETED_QUEUE, str(deletion.queue.id))
+
+
+def _void_key(vhost: str, kind: str, name: str) -> bytes:
+    return make_key(catalog.VOID_BINDINGS, vhost, kind, name)
 
 
 def _binding_key(binding: Binding) -> bytes:

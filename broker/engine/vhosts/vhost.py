@@ -43,6 +43,7 @@ from leveret.broker.engine.vhosts.topology_events import (
     queue_created,
     queue_deleted,
 )
+from leveret.broker.engine.vhosts.void_bindings import VoidBindings
 from leveret.protocol.content.errors import ChannelError, Reply
 
 STANDARD_EXCHANGES: Final = {
@@ -82,6 +83,7 @@ class VirtualHost(QueueHost):
         self.policies = Policies(self)
         self.commits: dict[Commit, None] = {}
         """Those that are under way."""
+        self.void_bindings = VoidBindings(self)
         self._resource_watchers = resource_watchers
         self._incoming: dict[Resource, dict[Binding, None]] = {}
         for standard, type_name in STANDARD_EXCHANGES.items():
@@ -103,7 +105,7 @@ class VirtualHost(QueueHost):
         return [*self.queues.values(), *[each for each in kept if each is not None]]
 
     def bindings_to(self, destination: Resource) -> list[Binding]:
-        return list(self._incoming.get(destination, {}))
+        return [each for each in self._incoming.get(destination, {}) if not each.source.deleted]
 
     def add_exchange(
         self, declaration: Declaration, type_name: str, number: int, *, internal: bool
@@ -180,7 +182,25 @@ class VirtualHost(QueueHost):
         existing = binding.source.bindings.get(binding.id())
         if existing is not None:
             audit_binding("binding.deleted", existing)
-            self._remove_bindings([existing])
+            self.routes.forget()
+            self.remove_binding(existing)
+            self.void_bindings.run()
+
+    def remove_binding(self, binding: Binding) -> None:
+        """An auto-delete exchange goes with its last binding, which may leave void ones."""
+        source = binding.source
+        if source.bindings.pop(binding.id(), None) is None:
+            return
+        source.router.remove(binding)
+        self._count(-_binding_bytes(binding))
+        del self._incoming[binding.destination][binding]
+        if not self._incoming[binding.destination]:
+            del self._incoming[binding.destination]
+        records.forget_binding(binding)
+        source.announce_binding(binding)
+        binding_event("binding.deleted", binding)
+        if source.auto_delete and not source.bindings and not source.deleted:
+            self._retire(source)
 
     def delete_queue(self, queue: Queue) -> None:
         if queue.options.dead_letter_exchange is not None:
@@ -196,10 +216,13 @@ class VirtualHost(QueueHost):
         records.forget_resource(queue)
         queue.destroy()
         self.announce(queue)
-        self._remove_bindings(self.bindings_to(queue))
+        self.routes.forget()
+        self.void_bindings.add(queue, self.bindings_to(queue))
+        self.void_bindings.run()
 
     def delete_exchange(self, exchange: Exchange) -> None:
-        self._remove_bindings(self._retire(exchange))
+        self._retire(exchange)
+        self.void_bindings.run()
 
     def clear(self) -> Iterator[None]:
         """A job that deletes all that it holds."""
@@ -213,6 +236,8 @@ class VirtualHost(QueueHost):
                 self.delete_queue(resource)
             elif isinstance(resource, Exchange) and not resource.deleted:
                 self.delete_exchange(resource)
+        while self.void_bindings.remains:
+            yield
         for deletion in list(self.deleted_queues.values()):  # Their letters have nowhere to go.
             deletion.finish()
         for history in self.scheduler.each(self.histories.of(self), costs.DEFINITION):
@@ -264,8 +289,7 @@ class VirtualHost(QueueHost):
         self.memory.definition_bytes += size_bytes
         self.scheduler.budget -= costs.DEFINITION
 
-    def _retire(self, exchange: Exchange) -> list[Binding]:
-        """Remove an exchange, and return the bindings that must follow it."""
+    def _retire(self, exchange: Exchange) -> None:
         exchange.deleted = True
         del self.exchanges[exchange.name]
         if exchange.name not in STANDARD_EXCHANGES:
@@ -275,26 +299,8 @@ class VirtualHost(QueueHost):
         self.announce(exchange)
         if (queue := exchange.own_queue()) is not None:
             queue.destroy()
-        return [*exchange.bindings.values(), *self.bindings_to(exchange)]
-
-    def _remove_bindings(self, bindings: list[Binding]) -> None:
-        """An auto-delete exchange goes with its last binding, and takes its incoming ones along."""
         self.routes.forget()
-        while bindings:
-            binding = bindings.pop()
-            source = binding.source
-            if source.bindings.pop(binding.id(), None) is None:
-                continue
-            source.router.remove(binding)
-            self._count(-_binding_bytes(binding))
-            del self._incoming[binding.destination][binding]
-            if not self._incoming[binding.destination]:
-                del self._incoming[binding.destination]
-            records.forget_binding(binding)
-            source.announce_binding(binding)
-            binding_event("binding.deleted", binding)
-            if source.auto_delete and not source.bindings and not source.deleted:
-                bindings += self._retire(source)
+        self.void_bindings.add(exchange, [*exchange.bindings.values(), *self.bindings_to(exchange)])
 
 
 def _resource_bytes(resource: Resource) -> int:

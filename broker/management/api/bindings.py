@@ -126,7 +126,7 @@ async def _listing_if_any(call: Call, find: Callable[[], Iterable[_Shown]]) -> o
 
 
 def _outgoing(exchange: Exchange) -> Iterable[_Shown]:
-    return exchange.bindings.values() if exchange.name else host_of(exchange).queues.values()
+    return exchange.live_bindings() if exchange.name else host_of(exchange).queues.values()
 
 
 def _destination(call: Call) -> Resource:

@@ -170,7 +170,7 @@ class Loss:
         """Returns the bindings that must follow it."""
         self.exchanges[exchange] = None
         self.counts.update(exchanges=1, delayed=_delayed_count(exchange))
-        return [*exchange.bindings.values(), *host_of(exchange).bindings_to(exchange)]
+        return [*exchange.live_bindings(), *host_of(exchange).bindings_to(exchange)]
 
     def _unbind(self, bindings: Iterable[Binding]) -> None:
         """Follow auto-delete exchanges upstream, as `VirtualHost` will."""

@@ -230,7 +230,7 @@ def _possible_matches(exchange: Exchange, key: str | None) -> tuple[list[Binding
     if key is not None:
         exchange.router.match(key, lazy, found)
     if key is None or not lazy.is_cacheable:  # It differs between messages.
-        return list(exchange.bindings.values()), True
+        return exchange.live_bindings(), True
     return found, not found
 
 

@@ -1,8 +1,13 @@
+from typing import ClassVar
+
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
 
 
 class Router:
+    chooses_one: ClassVar[bool] = False
+    """Whether it gives each message to just one of its bindings."""
+
     def add(self, binding: Binding) -> None:
         """Raises ChannelError, having changed nothing, if the binding makes no sense here."""
         raise NotImplementedError

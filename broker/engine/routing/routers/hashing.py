@@ -5,8 +5,8 @@ queue across restarts. Only a message's first key counts: CC and BCC send no cop
 """
 
 import math
-from bisect import insort
-from typing import Final, final
+from bisect import bisect_left, insort
+from typing import ClassVar, Final, final
 
 from xxhash import xxh3_64_intdigest
 
@@ -34,6 +34,8 @@ class ConsistentHashRouter(Router):
     Draws are exponential with the weight as their rate, so shares are exactly as the weights, and
     a binding that comes or goes moves only the keys that it wins.
     """
+
+    chooses_one: ClassVar[bool] = True
 
     def __init__(self, arguments: Table) -> None:
         self._header = text(arguments, "hash-header")
@@ -78,6 +80,8 @@ class ConsistentHashRouter(Router):
 class ModulusHashRouter(Router):
     """The key's hash, modulo the number of bindings. Binding keys mean nothing."""
 
+    chooses_one: ClassVar[bool] = True
+
     def __init__(self) -> None:
         self._bindings: list[Binding] = []
 
@@ -85,7 +89,8 @@ class ModulusHashRouter(Router):
         insort(self._bindings, binding, key=_identity)
 
     def remove(self, binding: Binding) -> None:
-        self._bindings.remove(binding)
+        first = bisect_left(self._bindings, _identity(binding), key=_identity)
+        del self._bindings[self._bindings.index(binding, first)]
 
     def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         if self._bindings and not found:

@@ -1,7 +1,7 @@
 """Exchanges that give each message to one of their bindings, chosen by chance."""
 
 from random import randrange
-from typing import final
+from typing import ClassVar, final
 
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.queue import Queue
@@ -12,6 +12,8 @@ from leveret.protocol.content.errors import precondition_failed
 
 class RandomRouter(Router):
     """Keys mean nothing."""
+
+    chooses_one: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self._bindings: list[Binding] = []

@@ -6,7 +6,6 @@ reader's worker, so after any read of it that was already asked for.
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Final, final
 
 from leveret.storage.commit import Committer
@@ -16,14 +15,17 @@ from leveret.storage.flush import Flush
 from leveret.storage.formats.checkpoint import Checkpoint, write_checkpoint
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.pack import Pack
+from leveret.storage.lanes.page import Page
 from leveret.storage.sizes import Sizes
 
 _MAX_SMALL_PACKS: Final = 64
 """A queue that trickles leaves a small pack at every checkpoint. Past this many they are merged."""
 CROWD_PAGES: Final = 16384
 """More unwritten pages than this are flushed, however little they hold."""
-_PART_PAGES: Final = 4096
+_PART_SLOTS: Final = 320_000
 """Making a flush of more would hold up the event loop, so they go in parts, with no checkpoint."""
+_PAGE_SLOTS: Final = 80
+"""A page adds as much to that as this many more slots would."""
 
 
 @final
@@ -45,6 +47,8 @@ class Maintenance:
         """Appended since the last spill, and known not to be read soon."""
         self.flushing_bytes = 0
         """The most that the flush under way keeps in memory, even if it is settled meanwhile."""
+        self.is_overdue = False
+        """Whether pages come so fast that parts leave no time for a checkpoint."""
         self.copied_to = 0
         """The end of the records that came from another store, of which any may be a move."""
         self._disk = disk
@@ -80,7 +84,7 @@ class Maintenance:
 
     def advance(self) -> None:
         """Start the job that is most needed, if any."""
-        if self.busy or self._resting or self._delete_empty_packs():
+        if self.busy or self._resting or self._pager.discarded or self._delete_empty_packs():
             return
         sparse = self._choose_sparse_packs() if self._review_due else []
         log_bytes = self._contents.journal.start - self.checkpoint.position
@@ -94,25 +98,30 @@ class Maintenance:
         spill = (pressure > self._unwritten_bytes or is_crowded) and not self._space.full
         is_due = log_bytes >= wanted_bytes or self._wanted_position > self.checkpoint.position
         is_urgent = early or log_bytes >= 4 * wanted_bytes
-        if (spill or is_due) and len(self._pager.unwritten) > _PART_PAGES and not is_urgent:
-            self._is_spill_wanted = True
-            self._start(
-                Flush(
-                    self._contents,
-                    list(islice(self._pager.unwritten, _PART_PAGES)),
-                    self._next_number,
-                    spill=True,
-                )
-            )
+        if (spill or is_due) and not is_urgent and (part := self._first_part()):
+            self._is_spill_wanted, self.is_overdue = True, log_bytes >= 2 * wanted_bytes
+            self._start(Flush(self._contents, part, self._next_number, spill=True))
             return
         if spill or sparse or is_due or (early and self._committer.stuck):
             self._flush(sparse, spill=spill)
         self._review_due = bool(sparse)
 
+    def _first_part(self) -> list[Page]:
+        """The oldest unwritten pages, or none if one flush can take them all."""
+        part: list[Page] = []
+        slots = 0
+        for page in self._pager.unwritten:
+            if slots > _PART_SLOTS:
+                return part
+            part.append(page)
+            slots += _PAGE_SLOTS + page.slots()
+        return []
+
     def _flush(self, sparse: list[Pack], *, spill: bool) -> None:
         pages = [page for page in self._pager.unwritten if spill or page.lane.durable]
         pages += [page for pack in sparse for page in pack.pages if page is not None]
         flush = Flush(self._contents, pages, self._next_number, spill=spill)
+        self.is_overdue = False
         if spill:
             self.lingering_bytes, self._is_spill_wanted = 0, False
         position = self._committer.cut()

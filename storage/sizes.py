@@ -12,6 +12,8 @@ class Sizes:
 
     page_slots: int = 256
     page_bytes: int = 64 * 1024
+    discard_pages: int = 4096
+    """A purge lets go of this many pages at once, and of as many more at each advance."""
     segment_bytes: int = 16 * MIB
     """The log moves on to a new file after this much."""
     checkpoint_bytes: int = 32 * MIB

@@ -105,7 +105,7 @@ class Store:
     def is_flush_behind(self) -> bool:
         """Whether those who add to a backlog should pause."""
         pager = self.pager
-        is_crowded = len(pager.unwritten) > CROWD_PAGES * 5 // 4
+        is_crowded = len(pager.unwritten) > CROWD_PAGES * 5 // 4 or self.maintenance.is_overdue
         return is_crowded or pager.unwritten_bytes > self._unwritten_limit_bytes
 
     def is_behind(self) -> bool:
@@ -141,12 +141,13 @@ class Store:
         self.committer.advance(now_ms)
         self._reach.advance(now_ms)
         self.maintenance.place_pages()
+        self.pager.forget_discarded()
         self.pager.shrink()
         if not self._closing:
             self.maintenance.advance()
 
     def due_ms(self) -> int:
-        if self.maintenance.is_placing():
+        if self.maintenance.is_placing() or self.pager.discarded:
             return 0
         return min(self.committer.due_ms, self._reach.due_ms())
 

@@ -74,6 +74,8 @@ class Alarms:
             _announce(self._events, "Memory", memory, f"{used_bytes} bytes are in use")
         self._watch_index(is_lasting=memory and self.memory)
         self.disk, self.memory = disk, memory
+        pager = self._store.pager
+        pager.is_memory_low = 2 * (used_bytes - pager.read_bytes()) > self._limits.memory_bytes
         self.excess_file_bytes = max(0, floor - space.free_bytes)
         if memory and self._store.has_files_in_memory():
             self.excess_file_bytes = used_bytes - self._memory.held_bytes - ceiling

@@ -77,6 +77,8 @@ class Outbox:
             chunks = buffer.take() if is_whole else buffer.take_front(SLICE_BYTES)
             self._last_write_bytes = size if is_whole else size - buffer.size()
             size -= self._last_write_bytes
+            if self._bodies and size < SMALL_WRITE_BYTES:
+                _copy_tail(chunks)
             self.sent_bytes += self._last_write_bytes
             self.writes += 1
             if self._transport.is_closing():
@@ -113,3 +115,12 @@ class Outbox:
         own_bytes = max(1, self.buffer.size() + self._last_write_bytes - self._body_bytes)
         self._memory.output_bytes += own_bytes - self._own_bytes
         self._own_bytes = own_bytes
+
+
+def _copy_tail(chunks: list[bytes | memoryview]) -> None:
+    """A transport that is not full may keep it for ever, and a view would keep its whole body."""
+    index, size = len(chunks), 0
+    while index and size < SMALL_WRITE_BYTES:
+        index -= 1
+        chunks[index] = bytes(chunks[index])
+        size += len(chunks[index])

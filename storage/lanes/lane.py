@@ -145,15 +145,16 @@ class Lane:
 
     def purge(self) -> None:
         """Settle every ready message. Only pages with a message out are walked slot by slot."""
-        kept = []
+        kept, gone = [], []
         for page in self.pages:
             if page.ready == page.live:
                 if self.durable:
                     self._journal.settle(self.id, page.first_seq, page.slots())
-                self._discard(page)
+                gone.append(page)
             else:
                 self._settle_ready(page)
                 kept.append(page)
+        self._discard_all(gone)
         self.pages = kept
         self._head = self.ready = self.ready_bytes = 0
         self.forget_stale_failures()
@@ -169,8 +170,7 @@ class Lane:
 
     def clear(self) -> None:
         """Let go of every message, out or not, and tell the log nothing."""
-        for page in self.pages:
-            self._discard(page)
+        self._discard_all(self.pages)
         self.pages = []
         self.failures = {}
         self.deferred = {}
@@ -263,7 +263,7 @@ class Lane:
             page = self._tail = Page(self, self.next_seq, message.time_ms)
             self._tail_bytes = stored_bytes
             self.pages.append(page)
-            self._pager.unwritten[page] = None
+            self._pager.add(page)
         page.messages.append(message)
         page.states.append(state)
         if message.ttl_ms != NO_TTL and not 0 <= page.min_ttl_ms <= message.ttl_ms:
@@ -303,11 +303,17 @@ class Lane:
         self._counted_failures = len(self.failures)
 
     def _remove(self, index: int) -> None:
-        self._discard(self.pages.pop(index))
+        page = self.pages.pop(index)
+        self._empty(page)
+        self._pager.forget(page)
         if index < self._head:
             self._head -= 1
 
-    def _discard(self, page: Page) -> None:
+    def _discard_all(self, pages: list[Page]) -> None:
+        for page in pages:
+            self._empty(page)
+        self._pager.discard(pages)
+
+    def _empty(self, page: Page) -> None:
         self.seal(page)
         page.live = 0
-        self._pager.forget(page)

@@ -7,6 +7,7 @@ turn, so that those under way take no more than half the cache.
 
 from __future__ import annotations
 
+import gc
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -26,9 +27,11 @@ READ_AHEAD_PAGES: Final = 16
 
 # What the objects take, as measured.
 _MESSAGE_BYTES: Final = 200
-_WRITTEN_PAGE_BYTES: Final = 220
+_WRITTEN_PAGE_BYTES: Final = 250
 _UNWRITTEN_PAGE_BYTES: Final = 400
 _FAILURE_BYTES: Final = 100
+
+_YOUNG_PAGES: Final = 1024
 
 
 @final
@@ -52,8 +55,13 @@ class Pager:
         """Written pages that have lost some messages since."""
         self.emptied: list[Pack] = []
         """Packs that have lost their last page, until maintenance takes them."""
+        self.discarded: list[list[Page]] = []
+        """Pages that have left their lanes, and are yet to be forgotten. No flush may see them."""
+        self.is_memory_low = False
+        """Set by the owner, to keep the cache small."""
         self.may_read: Callable[[int], bool] = _always
         """Its owner's say on whether this many more bytes may come into memory."""
+        self._discard_pages = sizes.discard_pages
         self._disk = disk
         self._reader = reader
         self._cache_bytes = sizes.cache_bytes
@@ -66,6 +74,7 @@ class Pager:
         self._unstarted: deque[Page] = deque()
         self._refused: deque[Page] = deque()  # Those that `may_read` had no room for.
         self._reading_bytes = 0
+        self._young_pages = 0
 
     def memory_bytes(self) -> int:
         pages = len(self.unwritten) * _UNWRITTEN_PAGE_BYTES + self.index_bytes()
@@ -79,6 +88,13 @@ class Pager:
 
     def read_bytes(self) -> int:
         return self.cached_bytes + self._reading_bytes
+
+    def add(self, page: Page) -> None:
+        """The garbage collector counts a page as three objects, but must walk all its slots."""
+        self.unwritten[page] = None
+        self._young_pages = (self._young_pages + 1) % _YOUNG_PAGES
+        if self._young_pages == 0 and gc.isenabled():
+            gc.collect(1)
 
     def hold(self, message: Message) -> None:
         """Account for a message that an unwritten page has taken."""
@@ -101,6 +117,20 @@ class Pager:
             self._uncache(page)
             self._detach(page, page.pack)
         page.drop_messages()
+
+    def discard(self, pages: list[Page]) -> None:
+        """Like `forget`, but of very many it leaves most to `forget_discarded`."""
+        if pages:
+            self.discarded.append(pages)
+            self.forget_discarded()
+
+    def forget_discarded(self) -> None:
+        if self.discarded:
+            pages = self.discarded[-1]
+            for _ in range(min(len(pages), self._discard_pages)):
+                self.forget(pages.pop())
+            if not pages:
+                self.discarded.pop()
 
     def place(self, page: Page, pack: Pack, index: int) -> None:
         """Note that a page is now written in `pack`, and keep it only if it is about to be read."""
@@ -159,6 +189,8 @@ class Pager:
         self._stale = list(self._cached)
 
     def _capacity_bytes(self) -> int:
+        if self.is_memory_low:
+            return self._cache_bytes // 2
         growth = min(self._cache_growth_bytes, self._lane_bytes * len(self._cached_lanes))
         return self._cache_bytes + growth
 

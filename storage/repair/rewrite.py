@@ -36,6 +36,8 @@ def rewrite(scan: DamageScan) -> None:
     """Write `scan.contents` as a checkpoint, with an empty log after it."""
     disk, contents = scan.disk, scan.contents
     damaged = {each.name for each in scan.damage}
+    while contents.pager.discarded:
+        contents.pager.forget_discarded()
     vacated = [pack for pack in contents.packs.values() if pack.name in damaged]
     pages = [page for pack in vacated for page in pack.pages if page is not None]
     packs, segments = files.numbers(disk, files.PACK), files.numbers(disk, files.LOG)

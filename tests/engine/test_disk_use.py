@@ -8,7 +8,7 @@ from leveret.broker.engine.queues.delivery import ACK, REJECT
 from leveret.storage.disks import files
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.sizes import MIB, Sizes
-from support.rig import TO_DEAD, Rig
+from support.rig import QUORUM, TO_DEAD, Rig
 
 NAMES = [f"q{number}" for number in range(20)]
 
@@ -207,3 +207,77 @@ def test_a_delayed_message_that_falls_due_passes_none_that_wait_for_its_queue():
     assert rig.drain("full") == [0, 1]
     rig.wait(100)
     assert rig.drain("full") == [2, 3]
+
+
+@pytest.mark.parametrize("remove", [Rig.purge, Rig.delete])
+def test_a_long_backlog_is_let_go_in_slices_and_no_checkpoint_brings_it_back(remove):
+    rig = Rig(sizes=Sizes(page_slots=2, discard_pages=10))
+    rig.declare("q"), rig.declare("other")
+    rig.publish("q", range(200)), rig.publish("other", [1])
+    rig.spill()
+    remove(rig, "q")
+    assert rig.store.pager.written_pages == 91
+    rig.store.maintenance.request_checkpoint(rig.store.barrier())
+    rig.turn(12)
+    assert rig.store.pager.written_pages == 1
+    assert rig.store.maintenance.checkpoint.position == rig.store.barrier()
+    rig.crash()
+    rig.declare("q")
+    assert (rig.numbers("q"), rig.numbers("other")) == ([], [1])
+
+
+def test_a_flush_of_a_wide_fan_out_goes_in_parts():
+    rig = Rig(sizes=Sizes())
+    for name in NAMES:
+        rig.bind("amq.fanout", rig.declare(name).name)
+    rig.publish("", range(13_000), "amq.fanout")
+    pages = len(rig.store.pager.unwritten)
+    rig.store.maintenance.request_checkpoint(rig.store.barrier())
+    while len(rig.store.pager.unwritten) == pages or rig.store.maintenance.busy:
+        rig.store.maintenance.place_pages()
+        rig.turn(len(rig.store.pager.unwritten) == pages)
+    assert 0 < len(rig.store.pager.unwritten) < pages
+
+
+def test_large_dead_letters_that_stay_refused_are_read_back_less_often():
+    rig = Rig(CountingDisk(), Sizes())
+    rig.declare("dead", {"x-max-length": 0, "x-overflow": "reject-publish"})
+    careful = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+    rig.declare("work", QUORUM | TO_DEAD | careful)
+    rig.publish("work", range(1500), size=4000)
+    rig.resolve(rig.get("work", 1500), REJECT)
+    rig.settle()
+    rig.disk.read_bytes = 0
+    for _ in range(6):
+        rig.spill()
+        rig.wait(1000)
+    assert 6_000_000 <= rig.disk.read_bytes < 15_000_000
+    rig.delete("dead"), rig.declare("dead")
+    rig.wait(3000)
+    assert rig.numbers("dead") == list(range(1500))
+
+
+def test_an_overflowing_queue_drops_no_more_while_dead_letters_fill_their_share_of_memory():
+    rig = Rig()
+    rig.declare("dead")
+    queue = rig.declare("work", TO_DEAD | {"x-max-length": 1})
+    rig.node.memory.quarter_bytes, rig.store.is_index_full = 2000, True
+    rig.publish("work", range(100))
+    rig.turn(3)
+    assert queue.dead_letters.count == 10
+    rig.store.is_index_full = False
+    rig.wait(1000)
+    assert rig.numbers("dead") == list(range(99))
+
+
+def test_a_large_body_that_only_the_log_still_holds_leaves_no_room_for_another():
+    rig = Rig(sizes=Sizes())
+    rig.node.memory.set_limit(32 * MIB)
+    rig.declare("q")
+    rig.publish("q", [1], size=17 * MIB)
+    rig.turn(disk=False)
+    rig.session.purge_queue("q")
+    rig.store.committer.checkpointed(rig.store.committer.cut())
+    assert not rig.store.pager.may_read(17 * MIB)
+    rig.turn(2)
+    assert rig.store.pager.may_read(17 * MIB)

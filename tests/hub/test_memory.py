@@ -132,6 +132,14 @@ def test_a_body_that_many_have_yet_to_read_counts_once_and_goes_out_in_slices(br
     assert memory.output_bytes == 0
 
 
+def test_the_end_of_a_large_body_keeps_none_of_the_rest_in_memory(broker):
+    client = declared(broker, "q")
+    client.send(1, "basic.consume", queue="q", no_ack=True)
+    client.write(publish_frames(1, "q", bytes(4 * MIB)))
+    assert len(client.methods()[-1].body) == 4 * MIB
+    assert [type(chunk) for chunk in client.last_write[-2:]] == [bytes, bytes]
+
+
 def test_a_client_is_read_while_a_large_body_is_on_its_way_to_it(broker):
     client = declared(broker, "q", "other")
     client.send(1, "basic.consume", queue="q", no_ack=True)

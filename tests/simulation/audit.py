@@ -93,6 +93,7 @@ def check_counters(machine):
         assert lane.ready_bytes == sum(page.ready_bytes for page in lane.pages)
         assert all(map(lane.holds, lane.failures))
         assert lane.deferred.keys() <= lane.failures.keys()
+    pages += [page for discarded in pager.discarded for page in discarded]
     for pack in contents.packs.values():
         own = [page for page in pages if page.pack is pack]
         assert pack.live_pages == len(own) == sum(pack.alive)

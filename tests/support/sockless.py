@@ -157,6 +157,7 @@ class Client:
     # The transport.
 
     def writelines(self, chunks):
+        self.last_write = chunks
         self.unread += b"".join(chunks)
         if self.is_stalled and len(self.unread) > _HIGH_WATER_BYTES:
             self.connection.pause_writing()

@@ -146,4 +146,5 @@ class Memory:
         messages = self._store.message_bytes() + self.output_bytes + self._announced_bytes
         if messages < 2 * self.quarter_bytes:
             return True
-        return self.used_bytes() + self._announced_bytes + size_bytes <= 3 * self.quarter_bytes
+        used_bytes = max(self.used_bytes() + self._announced_bytes, messages)
+        return used_bytes + size_bytes <= 3 * self.quarter_bytes

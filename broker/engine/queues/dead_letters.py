@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from leveret.broker.engine.queues.queue import Queue
 
 _RETRY_MS: Final = 1000
+_MAX_RETRY_MS: Final = 30_000
+_REREAD_BYTES_PER_MS: Final = 2000
+"""Each try reads all refused letters back, so more of them are tried less often."""
 _MAX_REFUSED: Final = 1024
 _MAX_OVERFLOWS: Final = 32
 """Full queues that a letter may pass in a row. That is one operation, and each hop costs more."""
@@ -64,7 +67,9 @@ class DeadLetters(Feature):
 
     def is_held_up(self) -> bool:
         """Whether so many wait for the disk that the queue should drop no more just now."""
-        return len(self.due) >= _MAX_REFUSED and not self.queue.pauses
+        memory = self.queue.vhost.memory
+        most = _MAX_REFUSED if memory.delivery_bytes < memory.quarter_bytes else 1
+        return len(self.due) >= most and not self.queue.pauses
 
     def send(self, delivery: Delivery, reason: str) -> None:
         self.total += 1
@@ -138,7 +143,8 @@ class DeadLetters(Feature):
             self.refused_count += not letter.was_refused
             letter.was_refused = True
             self._refused.append(letter)
-            self._retry_ms = min(self._retry_ms, self.scheduler.now_ms + _RETRY_MS)
+            wait_ms = min(max(_RETRY_MS, self.body_bytes // _REREAD_BYTES_PER_MS), _MAX_RETRY_MS)
+            self._retry_ms = min(self._retry_ms, self.scheduler.now_ms + wait_ms)
             self.wake_by(self._retry_ms)
 
     def _settle(self, letter: Letter) -> None:

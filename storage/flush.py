@@ -40,6 +40,8 @@ class _NewPack:
 
     def add(self, page: Page, states: bytes) -> None:
         page.lane.seal(page)
+        if page.is_resident():
+            page.update_first_ms(page.messages)
         source = page.messages.copy() if page.pack is None else page.pack.extent(page)
         self.pages.append(page)
         self.images.append(

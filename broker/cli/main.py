@@ -22,6 +22,7 @@ COMMANDS = {
     "parameters": ("global-parameters", "limits", "parameters"),
     "ping": ("ping",),
     "rabbitmqctl.main": ("rabbitmqctl",),
+    "rates": ("rates",),
     "routes": ("explain", "unroutable"),
     "serve": ("serve",),
     "status": ("status",),

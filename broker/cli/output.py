@@ -87,6 +87,20 @@ def as_text(value: object) -> str:
     return str(value)
 
 
+def age(age_ms: int | None) -> str | None:
+    """In its two largest units, such as 3h05m."""
+    if age_ms is None:
+        return None
+    minutes, seconds = divmod(age_ms // 1000, 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
 def local_time(time_ms: int) -> str:
     return f"{datetime.fromtimestamp(time_ms / 1000).astimezone():%Y-%m-%d %H:%M:%S}"
 

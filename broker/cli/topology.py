@@ -6,7 +6,7 @@ import click
 
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import delete, destroy, heed_warnings
-from leveret.broker.cli.output import rate, report_done, report_list
+from leveret.broker.cli.output import age, rate, report_done, report_list
 from leveret.broker.cli.remote import definition_argument, pairs_option, remote, yes_option
 
 _arguments = pairs_option("--arg", "arguments", "An argument.")
@@ -45,6 +45,7 @@ def queues(api: Api, fields: tuple[str, ...]) -> None:
                 for title, field in _WAITING.items()
                 if any(q.get(field) for q in listed)
             },
+            "oldest": lambda queue: age(queue.get("oldest_message_age_ms")),
             "consumers": "consumers",
             "in/s": lambda queue: rate(queue, "publish"),
             "out/s": lambda queue: rate(queue, "deliver_get"),

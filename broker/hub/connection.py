@@ -174,6 +174,9 @@ class ClientConnection(Client):
         self.hub.node.churn.connection_closed += 1
         self._leave_engine()
         connection_event("connection.closed", self)
+        if self.session is not None:
+            self.session.vhost.past_octets.received += self.received_bytes
+            self.session.vhost.past_octets.sent += self.outbox.sent_bytes
         # The cycle collector counts objects, not bytes, so it may leave these for a long time.
         self.outbox.buffer.take()
         self._chunks.clear()

@@ -55,6 +55,7 @@ class Contents:
         """Given what its pack holds for it. None of its messages may be out."""
         if page.live:
             page.lane.recount(page, body_bytes(messages, page.copy_states()))
+            page.update_first_ms(messages)
             page.evict()
             self._recounted[page] = page.live
 

@@ -86,7 +86,20 @@ class Page:
         self.messages = _NO_MESSAGES
         self._is_resident = False
 
+    def update_first_ms(self, messages: list[Message | None]) -> None:
+        """Leave out the settled ones, given all that it holds, before those are out of reach."""
+        if 0 < self.live < len(messages):
+            states = self.copy_states()
+            times = [
+                each.time_ms
+                for slot, each in enumerate(messages)
+                if each is not None and states[slot]
+            ]
+            self.first_ms = min(times, default=self.first_ms)
+
     def evict(self) -> None:
+        if self._is_resident:
+            self.update_first_ms(self.messages)
         self.drop_messages()
         if self.live == self.ready:
             self.freeze(self.copy_states())
@@ -97,6 +110,7 @@ class Page:
         for slot, state in enumerate(self.states):
             if state == SETTLED:
                 messages[slot] = None
+        self.update_first_ms(messages)
         self.messages = messages
         self._is_resident = True
 

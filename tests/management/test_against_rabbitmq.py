@@ -1,8 +1,12 @@
 """The same requests to a real RabbitMQ and to Leveret, and definitions moved between them."""
 
+from contextlib import closing
+from functools import partial
+
 import pytest
 
 from support.amqp_client import Connection, unique
+from support.cluster import patiently
 
 pytestmark = pytest.mark.rabbitmq
 
@@ -109,3 +113,35 @@ def test_definitions_move_with_their_passwords(daemon, api, rabbitmq, reference,
     target.post("definitions", source.get("definitions"))
     assert replies(target, looking(name)) == replies(source, looking(name))
     Connection(f"amqp://{name}:pass%20w%C3%B6rd@127.0.0.1:{port}/{name}").handshake().close()
+
+
+def test_samples_have_the_same_shape(rabbitmq, reference, api):
+    name, kinds = unique("q"), ("lengths", "msg_rates", "data_rates", "node_stats")
+
+    def shape(client, path, figure, kind):
+        details = client.get(f"{path}?{kind}_age=60&{kind}_incr=5")
+        for key in figure.split("."):
+            details = details[0] if key == "0" else details.get(key, {})
+        samples = details.get("samples", [])
+        if len(samples) < 3:
+            return None
+        newest, second = samples[:2]
+        step_ms = newest["timestamp"] - second["timestamp"]
+        return sorted(details), sorted(newest), step_ms, newest["timestamp"] % step_ms
+
+    for client in (reference, api):
+        client.put(f"queues/%2F/{name}", {"durable": True})
+        client.post("exchanges/%2F/amq.default/publish", MESSAGE | {"routing_key": name})
+    figures = [
+        (f"queues/%2F/{name}", "messages_details"),
+        ("overview", "message_stats.publish_details"),
+        ("vhosts/%2F", "recv_oct_details"),
+        ("nodes", "0.mem_used_details"),
+    ]
+    with closing(Connection(rabbitmq.url).handshake()):
+        for (path, figure), kind in zip(figures, kinds, strict=True):
+            probes = [partial(shape, client, path, figure, kind) for client in (reference, api)]
+            theirs, ours = (patiently(probe, figure) for probe in probes)
+            assert ours == theirs
+    too_many = "overview?lengths_age=501&lengths_incr=1"
+    assert {each.request("GET", too_many).status for each in (reference, api)} == {400}

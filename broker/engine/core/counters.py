@@ -88,6 +88,13 @@ class Traffic:
 
 
 @final
+class Octets:
+    def __init__(self) -> None:
+        self.received = 0
+        self.sent = 0
+
+
+@final
 class Churn:
     def __init__(self) -> None:
         self.connection_created = 0

@@ -4,7 +4,7 @@ from typing import Final
 
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.catalog import IDS, Catalog, make_key
-from leveret.broker.engine.core.counters import BodySizes, Churn, Traffic
+from leveret.broker.engine.core.counters import BodySizes, Churn, Octets, Traffic
 from leveret.broker.engine.core.events import Events
 from leveret.broker.engine.core.memory import Memory
 from leveret.broker.engine.core.scheduler import Scheduler
@@ -58,4 +58,6 @@ class Scope:
         self.memory = shared.memory
         self.catalog = shared.catalog
         self.traffic = Traffic()
+        self.past_octets = Octets()
+        """Those of its connections that have closed."""
         self.is_being_deleted = False

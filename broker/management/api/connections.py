@@ -42,12 +42,22 @@ async def list_connections(call: Call) -> object:
         return [*names, vhost_in_view(call, session.vhost)]
 
     describe, found = partial(_describe_connection, call), await connections(call)
-    return await listing(call, found, describe, attrgetter("peer.name"), other_names=other_names)
+    return await listing(
+        call,
+        found,
+        describe,
+        attrgetter("peer.name"),
+        other_names=other_names,
+        past=call.past.of_connection,
+    )
 
 
 @routes.get("/api/connections/{connection}", Level.MANAGEMENT)
 async def show_connection(call: Call) -> object:
-    return single(call, _describe_connection(call, _find(call, call.path["connection"])))
+    connection = _find(call, call.path["connection"])
+    described = _describe_connection(call, connection)
+    call.past.of_connection(connection, described)
+    return single(call, described)
 
 
 @routes.delete("/api/connections/{connection}", Level.MANAGEMENT)
@@ -92,7 +102,9 @@ async def show_channel(call: Call) -> object:
             consumers = channel.deliveries.consumers.values()
             details = {"consumer_details": [describe_consumer(call, each) for each in consumers]}
             details |= by_partner("publishes", "deliveries")
-            return single(call, _describe_channel(call, channel) | details)
+            described = _describe_channel(call, channel) | details
+            call.past.of_channel(channel, described)
+            return single(call, described)
     raise not_found(f"no channel '{name}'")
 
 
@@ -190,7 +202,8 @@ def _close(call: Call, connection: ClientConnection) -> None:
 
 async def _list_channels(call: Call, owners: list[ClientConnection]) -> object:
     channels = [channel async for owner in paced(owners) for channel in owner.list_channels()]
-    return await listing(call, channels, partial(_describe_channel, call), ClientChannel.name)
+    describe = partial(_describe_channel, call)
+    return await listing(call, channels, describe, ClientChannel.name, past=call.past.of_channel)
 
 
 def _ends(connection: ClientConnection) -> list[tuple[str, int]]:

@@ -38,8 +38,8 @@ class _ExchangeConditions(Struct):
 @routes.get("/api/exchanges/{vhost}", Level.MANAGEMENT)
 async def list_exchanges(call: Call) -> object:
     exchanges = [v.exchanges[name] for v in call.vhosts() for name in sorted(v.exchanges)]
-    names = partial(other_names, call)
-    return await listing(call, exchanges, partial(_describe, call), other_names=names)
+    describe, names = partial(_describe, call), partial(other_names, call)
+    return await listing(call, exchanges, describe, other_names=names, past=call.past.of_exchange)
 
 
 @routes.get("/api/exchanges/{vhost}/{exchange}", Level.MANAGEMENT)
@@ -48,6 +48,7 @@ async def show_exchange(call: Call) -> object:
     current = current_resource("exchange", exchange.name, exchange)
     described = _describe(call, exchange) | by_partner("incoming", "outgoing")
     described["policy_settings"] = policy_settings(exchange)
+    call.past.of_exchange(exchange, described)
     return current.show(single(call, described))
 
 
@@ -99,7 +100,7 @@ def _describe(call: Call, exchange: Exchange) -> Json:
     if exchange.recent_history is not None:
         described["messages_in_history"] = exchange.recent_history.count()
     traffic = exchange.traffic
-    if traffic.publish and not call.wanted_stats.disable_stats:
+    if (traffic.publish or call.past.covers_traffic) and not call.wanted_stats.disable_stats:
         rates = dict(zip(TRAFFIC, call.context.rates.of(traffic, len(TRAFFIC)), strict=True))
         described["message_stats"] = figures(
             ("publish_in", "publish_out"),

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.management.http.call import Call
-from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.listing import rows, single
 from leveret.broker.management.http.replies import not_found
 from leveret.broker.management.http.routes import ApiRoutes, Level
@@ -23,13 +22,13 @@ class _Wanted(Struct):
 
 @routes.get("/api/nodes", Level.MONITORING)
 async def list_nodes(call: Call) -> object:
-    return await rows(call, _describe_nodes(call.context))
+    return await rows(call, _describe_nodes(call))
 
 
 @routes.get("/api/nodes/{node}", Level.MONITORING)
 async def show_node(call: Call) -> object:
     check_node(call)
-    node = next(each for each in _describe_nodes(call.context) if each["name"] == call.path["node"])
+    node = next(each for each in _describe_nodes(call) if each["name"] == call.path["node"])
     return single(call, node | _memory(call) if call.query(_Wanted).memory else node)
 
 
@@ -67,9 +66,11 @@ def _memory(call: Call) -> Json:
     return {"memory": sizes | {"strategy": "allocated", "total": totals}}
 
 
-def _describe_nodes(context: Context) -> list[Json]:
+def _describe_nodes(call: Call) -> list[Json]:
     """Of a follower, the leader knows only how its copy stands."""
+    context = call.context
     own = describe_node(context)
+    call.past.of_node(call.runtime.hub, own)
     leader = own | {"min_in_sync": context.server.settings.min_in_sync}
     return [
         (leader if member.is_leader else {"being_drained": False})

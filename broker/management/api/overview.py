@@ -107,9 +107,10 @@ async def _stats(call: Call, vhosts: list[VirtualHost]) -> Json:
     rates = call.context.rates
     depths = [await depth_of(vhost) async for vhost in paced(vhosts)]
     own_traffic = total([traffic_counts(vhost.traffic) for vhost in vhosts], len(TRAFFIC))
-    return {
+    is_whole = call.sees_all and "vhost" not in call.path
+    stats = {
         "message_stats": traffic_figures(
-            node_traffic(call.node) if call.sees_all and "vhost" not in call.path else own_traffic,
+            node_traffic(call.node) if is_whole else own_traffic,
             total((rates.of(vhost.traffic, len(TRAFFIC)) for vhost in vhosts), len(TRAFFIC)),
         ),
         "queue_totals": depth_figures(
@@ -118,3 +119,5 @@ async def _stats(call: Call, vhosts: list[VirtualHost]) -> Json:
         ),
         "churn_rates": churn_figures(rates, call.node),
     }
+    await call.past.of_overview(call.node, None if is_whole else vhosts, stats)
+    return stats

@@ -13,7 +13,7 @@ from leveret.broker.hub.connection import ClientConnection
 from leveret.broker.management.api.connections import connection_details
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import Costly
-from leveret.broker.management.monitoring.contents import Census, Heads, census_of
+from leveret.broker.management.monitoring.contents import Census, Heads, census_of, oldest_age_ms
 from leveret.broker.management.monitoring.figures import (
     QUEUE_STATS,
     consumer_capacity,
@@ -95,8 +95,11 @@ class QueueFigures:
             "message_bytes": ready_bytes + queue.unacked_bytes,
             "message_bytes_ready": ready_bytes,
             "message_bytes_unacknowledged": queue.unacked_bytes,
+            "oldest_message_age_ms": oldest_age_ms(queue),
             **depth_figures(depth_counts(queue), rates.of(queue, len(DEPTH))),
-            **message_stats(rates, queue.traffic, QUEUE_STATS),
+            **message_stats(
+                rates, queue.traffic, QUEUE_STATS, even_if_none=self._call.past.covers_traffic
+            ),
             **idle_since(rates, queue.traffic, queue.since_ms),
         }
         if queue.type.is_log:

@@ -44,13 +44,21 @@ async def list_queues(call: Call) -> object:
     queues = [queue for vhost in call.vhosts() for queue in by_name(vhost.queues.values())]
     figures = QueueFigures(call)
     names = partial(other_names, call)
-    return await listing(call, queues, figures.describe, costly=figures.costly, other_names=names)
+    return await listing(
+        call,
+        queues,
+        figures.describe,
+        costly=figures.costly,
+        other_names=names,
+        past=call.past.of_queue,
+    )
 
 
 @routes.get("/api/queues/{vhost}/{queue}", Level.MANAGEMENT)
 async def show_queue(call: Call) -> object:
     queue, figures = call.queue(), QueueFigures(call)
     described = figures.describe(queue) | {"policy_settings": policy_settings(queue)}
+    call.past.of_queue(queue, described)
     if figures.costly.is_shown(call):
         described |= await figures.costly.read(queue)
     if not call.wanted_stats.disable_stats:

@@ -1,5 +1,7 @@
 """Virtual hosts, and their limits."""
 
+from copy import deepcopy
+
 from msgspec import Struct
 
 from leveret.broker.definitions.exporting import Json, vhost_metadata
@@ -13,7 +15,7 @@ from leveret.broker.management.api.nodes import check_node
 from leveret.broker.management.api.users import Limit
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
-from leveret.broker.management.http.listing import rows, single
+from leveret.broker.management.http.listing import listing, rows, single
 from leveret.broker.management.http.replies import stored
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
@@ -25,7 +27,13 @@ from leveret.broker.management.monitoring.figures import (
     figures,
     message_stats,
 )
-from leveret.broker.management.monitoring.rates import DEPTH, OCTETS, octet_counts, total
+from leveret.broker.management.monitoring.rates import (
+    DEPTH,
+    OCTETS,
+    octet_counts,
+    past_octets,
+    total,
+)
 from leveret.broker.management.pacing import paced
 
 routes = ApiRoutes()
@@ -42,12 +50,18 @@ class _Metadata(Struct):
 
 @routes.get("/api/vhosts", Level.MANAGEMENT)
 async def list_vhosts(call: Call) -> object:
-    return await rows(call, [await _describe(call, vhost) async for vhost in paced(call.vhosts())])
+    described = {vhost: await _describe(call, vhost) async for vhost in paced(call.vhosts())}
+    return await listing(
+        call, list(described), lambda vhost: deepcopy(described[vhost]), past=call.past.of_vhost
+    )
 
 
 @routes.get("/api/vhosts/{vhost}", Level.MANAGEMENT)
 async def show_vhost(call: Call) -> object:
-    return _current(call).show(single(call, await _describe(call, call.vhost())))
+    vhost = call.vhost()
+    described = await _describe(call, vhost)
+    call.past.of_vhost(vhost, described)
+    return _current(call).show(single(call, described))
 
 
 @routes.put("/api/vhosts/{vhost}", Level.ADMINISTRATOR)
@@ -153,13 +167,9 @@ async def _describe(call: Call, vhost: VirtualHost) -> Json:
     if call.wanted_stats.disable_stats:
         return described
     clients = list(call.node.clients.of(vhost))
-    octets = [(octet_counts(each), rates.of(each, len(OCTETS))) async for each in paced(clients)]
+    octets = [past_octets(vhost), *[octet_counts(each) async for each in paced(clients)]]
     return described | {
-        **figures(
-            OCTETS,
-            total((counts for counts, _ in octets), len(OCTETS)),
-            total((changes for _, changes in octets), len(OCTETS)),
-        ),
+        **figures(OCTETS, total(octets, len(OCTETS)), rates.of(vhost.past_octets, len(OCTETS))),
         **depth_figures(await depth_of(vhost), rates.of(vhost, len(DEPTH))),
-        **message_stats(rates, vhost.traffic, VHOST_STATS),
+        **message_stats(rates, vhost.traffic, VHOST_STATS, even_if_none=call.past.covers_traffic),
     }

@@ -17,6 +17,8 @@ from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.owner import OWNER
 from leveret.broker.management.http.replies import CHANGES, bad_request, not_found_to_change
 from leveret.broker.management.http.routes import Level
+from leveret.broker.management.http.spans import spans_in
+from leveret.broker.management.monitoring.past import Past
 from leveret.protocol.content.strings import short_string
 
 T = TypeVar("T")
@@ -70,6 +72,13 @@ class Call:
     @cached_property
     def wanted_stats(self) -> WantedStats:
         return self.query(WantedStats)
+
+    @cached_property
+    def past(self) -> Past:
+        names_one = any(
+            part in self.path for part in ("queue", "exchange", "connection", "channel")
+        )
+        return Past(self.context.rates, spans_in(self.request.query), watches=names_one)
 
     @cached_property
     def sees_all(self) -> bool:

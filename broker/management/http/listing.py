@@ -58,10 +58,12 @@ async def listing(
     name: Callable[[T], str] = attrgetter("name"),
     costly: Costly[T] | None = None,
     other_names: Callable[[T], Iterable[object]] = lambda _: (),
+    past: Callable[[T, Json], None] | None = None,
 ) -> object:
     """Unless they must be sorted by a figure, only the items that are sent are described.
 
     A `search` looks in an item's `name`, and in those of its `other_names` that are text.
+    `past` adds an item's samples to its description.
     """
     query = call.query(_Query)
     everything = chosen = list(items)
@@ -79,7 +81,9 @@ async def listing(
     select = _selector(query.columns)
     shown = costly if costly and costly.is_shown(call) else None
     if query.page is None:
-        return streamed(_chunks(select(row) async for row in _described(chosen, describe, shown)))
+        return streamed(
+            _chunks(select(row) async for row in _described(chosen, describe, shown, past))
+        )
 
     page_count = -(-len(chosen) // query.page_size)
     if query.page > max(1, page_count):
@@ -87,16 +91,18 @@ async def listing(
         raise Refusal(400, "page_out_of_range", problem)
     start = (query.page - 1) * query.page_size
     on_page = chosen[start : start + query.page_size]
-    page = [select(row) async for row in _described(on_page, describe, shown)]
-    return {
-        "items": page,
-        "item_count": len(page),
+    page = (select(row) async for row in _described(on_page, describe, shown, past))
+    counts = {
+        "item_count": len(on_page),
         "filtered_count": len(chosen),
         "total_count": len(everything),
         "page": query.page,
         "page_size": query.page_size,
         "page_count": page_count,
     }
+    if call.past.spans:  # With their samples, a page's items may take hundreds of megabytes.
+        return streamed(_page_chunks(page, counts))
+    return {"items": [row async for row in page], **counts}
 
 
 async def rows(call: Call, described: Iterable[Json], name: str = "name") -> object:
@@ -122,10 +128,23 @@ def json_array(values: Iterable[object]) -> AsyncIterator[bytes]:
 
 
 async def _described(
-    items: list[T], describe: Callable[[T], Json], costly: Costly[T] | None
+    items: list[T],
+    describe: Callable[[T], Json],
+    costly: Costly[T] | None,
+    past: Callable[[T, Json], None] | None = None,
 ) -> AsyncIterator[Json]:
     async for item in paced(items):
-        yield describe(item) | await costly.read(item) if costly else describe(item)
+        row = describe(item) | await costly.read(item) if costly else describe(item)
+        if past is not None:
+            past(item, row)
+        yield row
+
+
+async def _page_chunks(items: AsyncIterator[Json], counts: dict[str, int]) -> AsyncIterator[bytes]:
+    yield b'{"items":'
+    async for chunk in _chunks(items):
+        yield chunk
+    yield b"," + encode(counts).removeprefix(b"{")
 
 
 async def _chunks(values: AsyncIterator[object]) -> AsyncIterator[bytes]:

@@ -1,4 +1,4 @@
-"""The figures of a queue that take a walk over its pages, or a read from the disk."""
+"""The figures of a queue that take a look at its pages, or a read from the disk."""
 
 import asyncio
 import time
@@ -60,6 +60,20 @@ async def census_of(queue: Queue) -> Census:
         if page.live:
             census.add(page)
     return census
+
+
+def oldest_age_ms(queue: Queue) -> int | None:
+    """How long the oldest of its priorities' first messages, ready or not, has been there.
+
+    It reads nothing. For a message on disk it goes by the earliest time in its page.
+    """
+    times = [_first_time_ms(lane.pages[0]) for lane in queue.lanes if lane.pages]
+    return max(0, queue.scheduler.now_ms - min(times)) if times else None
+
+
+def _first_time_ms(page: Page) -> int:
+    slot = _first_slot(page)
+    return page.message(slot).time_ms if page.has(slot) else page.first_ms
 
 
 def _in_memory(page: Page) -> tuple[int, int, int]:

@@ -49,10 +49,12 @@ def traffic_figures(counts: Sequence[float], rates: Sequence[float]) -> Json:
     )
 
 
-def message_stats(rates: Rates, traffic: Traffic, names: Iterable[str]) -> Json:
+def message_stats(
+    rates: Rates, traffic: Traffic, names: Iterable[str], *, even_if_none: bool = False
+) -> Json:
     """As in RabbitMQ, there is no such key until there has been a message."""
     counts = traffic_counts(traffic)
-    if not any(counts):
+    if not (even_if_none or any(counts)):
         return {}
     stats = traffic_figures(counts, rates.of(traffic, len(TRAFFIC)))
     return {"message_stats": {key: stats[key] for n in names for key in (n, f"{n}_details")}}

@@ -27,7 +27,7 @@ VERSIONS = {
 }
 
 _ERLANG_MEMORY = (
-    *("allocated_unused", "atom", "code", "metadata_store_ets", "metrics", "mgmt_db", "mnesia"),
+    *("allocated_unused", "atom", "code", "metadata_store_ets", "metrics", "mnesia"),
     *("other_proc", "other_system", "plugins", "queue_procs", "quorum_ets"),
     *("quorum_queue_dlx_procs", "quorum_queue_procs", "stream_queue_coordinator_procs"),
     *("stream_queue_procs", "stream_queue_replica_reader_procs"),
@@ -90,6 +90,7 @@ def memory_by_use(monitor: Monitor) -> dict[str, int]:
         "connection_channels": memory.delivery_bytes,
         "connection_other": memory.client_bytes,
         "metadata_store": memory.definition_bytes,
+        "mgmt_db": memory.rate_bytes,
         "msg_index": memory.index_bytes,
         "other_ets": memory.route_bytes,
         "reserved_unallocated": max(0, resident - memory.used_bytes()),

@@ -6,7 +6,7 @@ from operator import attrgetter
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.management.monitoring.contents import Heads
+from leveret.broker.management.monitoring.contents import Heads, oldest_age_ms
 from leveret.broker.management.monitoring.exposition import Metric, Sample, one
 from leveret.broker.management.monitoring.figures import consumer_capacity
 from leveret.broker.management.monitoring.monitor import Monitor, queues_of
@@ -33,6 +33,12 @@ _CONTENTS: _Rows = {
     "queue_messages_ready_bytes": ("Size of ready bodies", lambda queue: queue.ready_bytes()),
     "queue_messages_unacked_bytes": ("Size of unacknowledged bodies", attrgetter("unacked_bytes")),
     "queue_messages_retrying": ("Messages waiting for a retry", lambda q: q.retrying_count()),
+}
+_AGE: _Rows = {
+    "queue_oldest_message_age_seconds": (
+        "How long the oldest message has waited",
+        lambda queue: (oldest_age_ms(queue) or 0) / 1000,
+    )
 }
 _CAPACITY: _Rows = dict.fromkeys(
     ("queue_consumer_capacity", "queue_consumer_utilisation"),
@@ -71,7 +77,7 @@ _SUMMED = _DEPTHS | _CONSUMERS | _CONTENTS
 _QUEUE_FAMILIES = {
     "queue_coarse_metrics": _DEPTHS,
     "queue_consumer_count": _CONSUMERS,
-    "queue_metrics": _CONSUMERS | _CONTENTS | _CAPACITY | _DISCARDS,
+    "queue_metrics": _CONSUMERS | _CONTENTS | _AGE | _CAPACITY | _DISCARDS,
     "queue_delivery_metrics": _DELIVERIES,
     "queue_exchange_metrics": _PUBLISHES,
 }
@@ -90,6 +96,9 @@ async def of_objects(
         yield one(*_DELAYED, sum(sample.value for sample in _delayed(exchanges)))
         for name, (about, read) in _SUMMED.items():
             yield one(name, about, sum([read(queue) async for queue in paced(queues)]))
+        waiting = [queue for queue in queues if not queue.type.is_log]
+        for name, (about, read) in _AGE.items():
+            yield one(name, about, max([0, *[read(queue) async for queue in paced(waiting)]]))
         return
     prefix = "detailed_" if view == "detailed" else ""
     chosen = families if families and prefix else [*_QUEUE_FAMILIES, "exchange_metrics"]

@@ -1,11 +1,12 @@
 """Rates, as the difference between the last two samples of the engine's counters.
 
-A sample is skipped if nothing has happened since the one before, so an idle broker stays idle
-however many queues it has.
+Each change also goes into the history. A sample is skipped if nothing has happened since the one
+before, so an idle broker stays idle however many queues it has.
 """
 
 import asyncio
 import time
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
@@ -13,9 +14,14 @@ from typing import TypeVar
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.hub import Hub
+from leveret.broker.management.monitoring.rate_history import Rank, RateHistory
+from leveret.broker.management.monitoring.series import Series
 from leveret.broker.management.pacing import paced
+from leveret.storage.sizes import NEVER
 
 INTERVAL_S = 2.0
+_OUTAGE_MS = 7000
+_MOST_OUTAGES = 64
 
 N = TypeVar("N", int, float)
 Counts = tuple[int, ...]
@@ -41,6 +47,11 @@ USAGE = ("mem_used", "disk_free", "sockets_used")
 traffic_counts = attrgetter(*TRAFFIC)
 churn_counts = attrgetter(*CHURN)
 octet_counts = attrgetter("received_bytes", "outbox.sent_bytes")
+past_octets = attrgetter("past_octets.received", "past_octets.sent")
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def depth_counts(queue: Queue) -> Counts:
@@ -61,70 +72,129 @@ def node_traffic(node: Node) -> Counts:
 
 
 class Rates:
-    """Each thing's counts are sampled under the object that holds them."""
+    """Each thing's counts are sampled under the object that holds them.
+
+    The node's traffic is under the node, its depth under its store, and its usage under its hub.
+    """
 
     def __init__(self, hub: Hub) -> None:
+        self.history = RateHistory(hub.node.memory)
+        self.started_ms = NEVER
+        """When the history begins. Like all its times, this is on the wall clock."""
+        self.sampled_ms = NEVER
+        self.outages: deque[tuple[int, int]] = deque(maxlen=_MOST_OUTAGES)
+        """From when until when the process stood still."""
         self._hub = hub
+        self._activity: object = None
         self._counts: dict[object, Counts] = {}
         self._rates: dict[object, tuple[float, ...]] = {}
-        self._changed_s: dict[object, float] = {}
+        self._changed_ms: dict[object, int] = {}
 
     def of(self, holder: object, width: int) -> tuple[float, ...]:
         """The changes a second in each of its counts."""
         return self._rates.get(holder) or (0.0,) * width
 
+    def series_of(self, holder: object) -> Series:
+        """If it has none, all that is known is that it has stood still since its last change."""
+        return self.history.get(holder) or Series(*self._standing(holder))
+
     def reset(self) -> None:
-        """Every rate is zero until the next sample."""
+        """Forget the past. Every rate is zero until the next sample."""
         self._rates = {}
+        self.history.clear()
+        self.started_ms = self.sampled_ms
 
     def changed_s(self, holder: object, counts: Counts) -> float | None:
         """When its counts last changed, on the wall clock, or None if they never have."""
         if any(counts) and counts != self._counts.get(holder):
             return time.time()
-        return self._changed_s.get(holder)
+        return self._changed_ms[holder] / 1000 if holder in self._changed_ms else None
 
     async def keep_sampling(self) -> None:
-        node = self._hub.node
-        activity, sampled_s = None, time.monotonic()
         while True:
-            before, before_s = activity, sampled_s
-            activity = node.scheduler.tasks_run, churn_counts(node.churn), node_traffic(node)
-            sampled_s = time.monotonic()
-            if activity != before:
-                await self._sample(sampled_s - before_s)
-            if activity == before or before is None:
-                self.reset()
+            await self.sample(wall_ms())
+            asleep_ms = wall_ms()
             await asyncio.sleep(INTERVAL_S)
+            if wall_ms() - asleep_ms > _OUTAGE_MS:
+                self.outages.append((asleep_ms, wall_ms()))
 
-    async def _sample(self, elapsed_s: float) -> None:
-        latest, rates, changed_s, now_s = {}, {}, {}, time.time()
-        async for holder, counts in paced(self._readings()):
+    async def sample(self, now_ms: int) -> None:
+        node, before = self._hub.node, self._activity
+        self._activity = node.scheduler.tasks_run, churn_counts(node.churn), node_traffic(node)
+        if now_ms <= self.sampled_ms:  # It is the first, or the clock has been set back.
+            await self._start(now_ms)
+        elif self._activity != before:
+            await self._sample_all(now_ms)
+        else:
+            self._rates = {}
+            self._sample_usage(now_ms)
+        self.sampled_ms = now_ms
+
+    async def _start(self, now_ms: int) -> None:
+        """What a queue holds at the start is no change."""
+        readings = paced(self._readings())
+        self._counts = {holder: counts async for holder, _, counts in readings if any(counts)}
+        self._changed_ms = dict.fromkeys(self._counts, now_ms)
+        self.sampled_ms = now_ms
+        self.outages.clear()
+        self.reset()
+
+    async def _sample_all(self, now_ms: int) -> None:
+        latest, rates, changed_ms = {}, {}, {}
+        elapsed_s = (now_ms - self.sampled_ms) / 1000
+        async for holder, rank, counts in paced(self._readings()):
             old = self._counts.get(holder) or (0,) * len(counts)
             if counts != old:
                 changes = zip(counts, old, strict=True)
-                rates[holder] = tuple((new - was) / (elapsed_s or 1) for new, was in changes)
+                rates[holder] = tuple((new - was) / elapsed_s for new, was in changes)
+                changed_ms[holder] = now_ms
+                self._record(holder, rank, now_ms, counts)
+            elif holder in self._changed_ms:
+                changed_ms[holder] = self._changed_ms[holder]
             if any(counts):
                 latest[holder] = counts
-                changed_s[holder] = now_s if counts != old else self._changed_s[holder]
-        self._counts, self._rates, self._changed_s = latest, rates, changed_s
+        self._counts, self._rates, self._changed_ms = latest, rates, changed_ms
+        await self.history.tidy(changed_ms, now_ms)
 
-    def _readings(self) -> Iterator[tuple[object, Counts]]:
+    def _sample_usage(self, now_ms: int) -> None:
+        """Others fill the disk too, and memory is given back some time after the work."""
+        hub, counts = self._hub, usage_counts(self._hub)
+        if counts != self._counts.get(hub):
+            self._record(hub, Rank.TOTAL, now_ms, counts)
+            self._counts[hub], self._changed_ms[hub] = counts, now_ms
+
+    def _record(self, holder: object, rank: Rank, now_ms: int, counts: Counts) -> None:
+        self.history.add(holder, rank, self._standing(holder), (self.sampled_ms, now_ms, counts))
+
+    def _standing(self, holder: object) -> tuple[int, Counts]:
+        return self._changed_ms.get(holder, self.started_ms), self._counts.get(holder, ())
+
+    def _readings(self) -> Iterator[tuple[object, Rank, Counts]]:
         node = self._hub.node
-        yield node, node_traffic(node)
-        yield self._hub, usage_counts(self._hub)
-        yield node.churn, churn_counts(node.churn)
+        yield node, Rank.TOTAL, node_traffic(node)
+        yield self._hub, Rank.TOTAL, usage_counts(self._hub)
+        yield node.churn, Rank.TOTAL, churn_counts(node.churn)
+        depths, octets = [], defaultdict(list)
         for vhost in list(node.vhosts.values()):
-            yield vhost.traffic, traffic_counts(vhost.traffic)
+            yield vhost.traffic, Rank.TOTAL, traffic_counts(vhost.traffic)
             ready = unacked = 0
             for queue in list(vhost.queues.values()):
                 depth = depth_counts(queue)
                 ready, unacked = ready + depth[0], unacked + depth[1]
-                yield queue, depth
-                yield queue.traffic, traffic_counts(queue.traffic)
-            yield vhost, (ready, unacked)
+                yield queue, Rank.RESOURCE, depth
+                yield queue.traffic, Rank.RESOURCE, traffic_counts(queue.traffic)
+            depths.append((ready, unacked))
+            yield vhost, Rank.TOTAL, depths[-1]
             for exchange in list(vhost.exchanges.values()):
-                yield exchange.traffic, traffic_counts(exchange.traffic)
+                yield exchange.traffic, Rank.RESOURCE, traffic_counts(exchange.traffic)
+        yield node.store, Rank.TOTAL, total(depths, len(DEPTH))
+        for vhost in node.vhosts.values():  # With the list, so that none is counted twice.
+            octets[vhost].append(past_octets(vhost))
         for connection in list(self._hub.connections):
-            yield connection, octet_counts(connection)
+            yield connection, Rank.CLIENT, octet_counts(connection)
+            if connection.session is not None:
+                octets[connection.session.vhost].append(octet_counts(connection))
             for channel in connection.list_channels():
-                yield channel.traffic, traffic_counts(channel.traffic)
+                yield channel.traffic, Rank.CLIENT, traffic_counts(channel.traffic)
+        for vhost, parts in octets.items():
+            yield vhost.past_octets, Rank.TOTAL, total(parts, len(OCTETS))

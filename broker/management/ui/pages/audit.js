@@ -81,7 +81,7 @@ function render() {
   chooser.ariaLabel = "Category";
   chooser.onchange = () => change({ category: chooser.value === ALL ? "" : chooser.value });
   const search = filterBox("entries", contains, (text) => change({ contains: text }));
-  return [heading("Audit log"), h("section.card", h("header", search, chooser), rows)];
+  return [heading("Audit log"), h("section.card", h("header", search, h("div", chooser)), rows)];
 }
 
 export default {

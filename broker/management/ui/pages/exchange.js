@@ -17,7 +17,7 @@ import {
   link,
   pairs,
 } from "../parts/blocks.js";
-import { rateChart } from "../parts/chart.js";
+import { chartQuery, rateChart } from "../parts/chart.js";
 import { confirmLoss } from "../parts/dialog.js";
 import { policyFacts } from "../parts/governing.js";
 import { publishButton } from "../parts/publish.js";
@@ -34,7 +34,7 @@ function settings(exchange) {
 
 function render({ vhost, name }) {
   const target = path`exchanges/${vhost}/${name}`;
-  const rates = rateChart({ In: "publish_in", Out: "publish_out" });
+  const rates = (exchange) => rateChart(exchange, { In: "publish_in", Out: "publish_out" });
 
   const remove = () =>
     confirmLoss({
@@ -65,7 +65,7 @@ function render({ vhost, name }) {
       actions,
     }),
     live(
-      () => api.get(target),
+      () => api.get(target, chartQuery()),
       (exchange) => columns(rates(exchange), card("Settings", settings(exchange))),
     ),
     name === "amq.default"

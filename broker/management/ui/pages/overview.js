@@ -14,18 +14,13 @@ import {
   queueLink,
   tiles,
 } from "../parts/blocks.js";
-import { depthChart, flowChart } from "../parts/chart.js";
+import { chartQuery, depthChart, flowChart } from "../parts/chart.js";
 import { countColumn, table, vhostColumn } from "../parts/table.js";
 import { unroutable } from "../parts/unroutable.js";
 
 const MOST_SHOWN = 5;
 
-// Made once for each virtual host, so that their history outlives a visit to another page.
-const charts = new Map();
-
 function summary(overview) {
-  if (!charts.has(session.vhost)) charts.set(session.vhost, [flowChart(), depthChart()]);
-  const [rates, depth] = charts.get(session.vhost);
   const totals = overview.object_totals;
   const linked = (label, name) => [label, link(`#/${name}`, count(totals[name]))];
   return [
@@ -36,7 +31,7 @@ function summary(overview) {
       linked("Connections", "connections"),
       linked("Consumers", "consumers"),
     ]),
-    columns(rates(overview), depth(overview.queue_totals)),
+    columns(flowChart(overview), depthChart(overview.queue_totals)),
   ];
 }
 
@@ -98,7 +93,7 @@ export default {
   nav: { key: "o", icon: "M2 11h4l2.5-7 3 12 2.5-5h4" },
   render: () => [
     heading("Overview", { above: session.vhost !== null && inVhost(session.vhost) }),
-    live(() => api.get(scoped("overview")), summary),
+    live(() => api.get(scoped("overview"), chartQuery()), summary),
     deepestQueues(),
     unroutable(),
     session.may("monitoring") && nodes(),

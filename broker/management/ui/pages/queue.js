@@ -1,5 +1,5 @@
 import { api, path } from "../lib/api.js";
-import { bytes, count } from "../lib/format.js";
+import { bytes, count, duration } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { go } from "../lib/router.js";
 import { queueBindings } from "../parts/bindings.js";
@@ -18,7 +18,7 @@ import {
   tiles,
 } from "../parts/blocks.js";
 import { browser } from "../parts/browser.js";
-import { depthChart, flowChart } from "../parts/chart.js";
+import { chartQuery, depthChart, flowChart } from "../parts/chart.js";
 import { CONSUMER_COLUMNS, consumerKey } from "../parts/consumers.js";
 import { confirmLoss } from "../parts/dialog.js";
 import { policyFacts } from "../parts/governing.js";
@@ -36,6 +36,7 @@ function figures(queue) {
     optional("Retrying", "messages_retrying"),
     optional("Dead letters waiting", "messages_dlx"),
     optional("De-duplicated", "messages_deduplicated"),
+    ["Oldest message", duration(queue.oldest_message_age_ms)],
     ["Consumers", count(queue.consumers)],
     ["Size", bytes(queue.message_bytes)],
   ]);
@@ -62,8 +63,8 @@ function consumers({ consumer_details: all = [] }) {
 
 function render({ vhost, name }) {
   const target = path`queues/${vhost}/${name}`;
-  const [rates, depth] = [flowChart(), depthChart()];
   const load = () => api.get(target, { brief: true });
+  const loadPast = () => api.get(target, { brief: true, ...chartQuery() });
 
   const purge = () =>
     confirmLoss({
@@ -98,7 +99,7 @@ function render({ vhost, name }) {
   ];
   return [
     heading(name, { above: [link("#/queues", "Queues"), " · ", inVhost(vhost)], actions }),
-    live(load, (queue) => [figures(queue), columns(rates(queue), depth(queue))]),
+    live(loadPast, (queue) => [figures(queue), columns(flowChart(queue), depthChart(queue))]),
     jobs(vhost, name),
     browser(vhost, name),
     queueBindings(vhost, name),

@@ -1,5 +1,5 @@
 import { path, scoped } from "../lib/api.js";
-import { rate, rateOf } from "../lib/format.js";
+import { duration, rate, rateOf } from "../lib/format.js";
 import { addButton, badge, flags, heading, queueLink } from "../parts/blocks.js";
 import { askToSave } from "../parts/dialog.js";
 import { checkbox, field, nameField, row, select, vhostField } from "../parts/form.js";
@@ -36,6 +36,12 @@ const COLUMNS = [
   rareCountColumn("Retrying", "messages_retrying"),
   rareCountColumn("Dead letters waiting", "messages_dlx"),
   rareCountColumn("De-duplicated", "messages_deduplicated"),
+  {
+    title: "Oldest",
+    numeric: true,
+    sort: "oldest_message_age_ms",
+    cell: (queue) => duration(queue.oldest_message_age_ms),
+  },
   countColumn("Consumers", "consumers"),
   { title: "In", numeric: true, cell: (queue) => rate(rateOf(queue, "publish")) },
   { title: "Out", numeric: true, cell: (queue) => rate(rateOf(queue, "deliver_get")) },

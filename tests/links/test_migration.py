@@ -10,10 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+import trustme
 
 from support.amqp_client import TIMEOUT, eventually, texts, unique
 from support.daemon import LEVERET
 from support.management import Management
+from support.ports import free_ports
+from support.rabbitmq import RabbitMQ
 from support.sites import BODY_BYTES, Cable, Site
 
 COUNT = int(os.environ.get("LINK_MESSAGES", "1000"))
@@ -87,6 +90,8 @@ def read_stream(site, name, count):
 def assert_tidy(old, new):
     assert new.links() == []
     for site in (old, new):
+        for kind in ("policies", "operator-policies"):
+            assert "leveret-migrate" not in json.dumps(site.api.get(f"{kind}/{site.path}"))
         users = [user["name"] for user in site.api.get("users")]
         permitted = {each["user"] for each in site.api.get(f"vhosts/{site.path}/permissions")}
         assert not [name for name in permitted & set(users) if name.startswith("leveret-migrate")]
@@ -218,7 +223,9 @@ def test_a_live_broker_is_migrated_through_interruptions(far, new, migrate):
 @pytest.mark.parametrize("overflow", ["drop-head", "reject-publish-dlx"])
 def test_what_does_not_fit_waits_and_uses_up_no_delivery_limit(far, new, migrate, overflow):
     channel = far.channel()
-    channel.queue(QUORUM | {"x-delivery-limit": 1}, name="q", durable=True)
+    strict = {"x-delivery-limit": 1, "x-dead-letter-exchange": "amq.topic"}
+    channel.queue(QUORUM | strict, name="q", durable=True)
+    channel.bind(channel.queue(name="failed", durable=True), "amq.topic", "#")
     far.fill("", "q", 30)
     far.disconnect()
     with Site(new.broker, new.vhost) as here:  # Its queue differs, and is kept.
@@ -239,7 +246,107 @@ def test_what_does_not_fit_waits_and_uses_up_no_delivery_limit(far, new, migrate
         run = migrate("--yes")
         assert here.collect("q", 30) == Counter(range(30))
         assert run.result()["stage"] == "done"
-        assert reader.count(dead) == 0
+        assert reader.count(dead) == reader.count("failed") == 0
+
+
+@pytest.mark.parametrize(
+    ("far", "ending"),
+    [
+        ("far", "finished"),
+        pytest.param("rabbitmq", "finished", marks=pytest.mark.rabbitmq),
+        pytest.param("rabbitmq", "stopped", marks=pytest.mark.rabbitmq),
+    ],
+    indirect=["far"],
+)
+def test_a_broken_link_drops_no_message_that_is_at_its_delivery_limit(far, new, migrate, ending):
+    limits = {"default (a+b)": 20, "by policy": 2, "by operator": 1}
+    channel, size = far.channel(), 200_000
+    for kind, name in (("policies", "by policy"), ("operator-policies", "by operator")):
+        definition = {"delivery-limit": limits[name], "max-length": 9}
+        far.api.put(f"{kind}/{far.path}/p", {"pattern": f"^{name}$", "definition": definition})
+    for name, limit in limits.items():
+        channel.put(channel.queue(QUORUM, name=name, durable=True), name.ljust(size))
+        for _ in range(limit):
+            channel.reject(channel.fetch(name), requeue=True)
+
+    def under_way():
+        return all(channel.count(name) == 0 for name in limits)
+
+    with Cable(far.broker.port) as cable:
+        cable.withhold_past(size // 2)
+        first = migrate("--amqp-uri", f"amqp://127.0.0.1:{cable.port}")
+        first.await_saying("lifts the delivery limit")
+        eventually(under_way, "the messages to be sent")
+        first.process.kill()
+    queues = far.api.get(f"queues/{far.path}?disable_stats=true&sort=name")
+    assert [each["effective_policy_definition"]["max-length"] for each in queues[:2]] == [9, 9]
+    far.disconnect()
+
+    migrate(*["--stop"] * (ending == "stopped")).result()
+    assert_tidy(far, new)
+    reader = (far if ending == "stopped" else new).channel()
+    for name in limits:
+        assert [text.strip() for text in reader.drain(name)] == [name]
+    assert new.api.get(f"queues/{new.path}/by%20policy")["delivery_limit"] == 2
+
+
+@from_both
+def test_a_limit_that_cannot_be_lifted_needs_a_dead_letter_queue(far, new, migrate):
+    channel = far.channel()
+    arguments = QUORUM | {"x-delivery-limit": 0, "x-dead-letter-exchange": "amq.direct"}
+    channel.put(channel.queue(arguments, name="q", durable=True), "m")
+    channel.bind(channel.queue(name="dead", durable=True), "amq.direct", "failed")
+    far.disconnect()
+    run = migrate()
+    run.await_saying("its x-delivery-limit could drop a message")
+    assert "Not moved, as x-delivery-limit could drop a message: queue 'q'" in run.said
+    assert [link["src_queue"] for link in new.links()] == ["dead"]
+    far.policy("^q$", {"dead-letter-routing-key": "failed"})
+    assert run.result()["stage"] == "done"
+    assert new.channel().drain("q") == ["m"]
+
+
+def test_a_destination_that_keeps_nothing_on_disk_is_refused(far, migrate, make_daemon):
+    channel = far.channel()
+    channel.put(channel.queue(name="q", durable=True), "m")
+    volatile = make_daemon("--in-memory", "--port", 0, bare=True, management=True).start()
+    run = migrate("--url", volatile.management_url)
+    run.result(1)
+    assert "keeps nothing on disk" in run.said
+    assert channel.drain("q") == ["m"]
+
+
+@pytest.mark.parametrize("kind", ["leveret", pytest.param("rabbitmq", marks=pytest.mark.rabbitmq)])
+def test_tls_trusts_the_given_authority_for_messages_too(kind, daemons, make_daemon, tmp_path):
+    authority, ca, pem = trustme.CA(), tmp_path / "the ca.pem", tmp_path / "server.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    amqps = free_ports(2)
+    if kind == "leveret":
+        ports = "--tls-port", amqps, "--management-tls-port", amqps + 1
+        old = make_daemon("--tls-cert", pem, *ports, management=True)
+    else:
+        lines = [f"listeners.ssl.1 = 127.0.0.1:{amqps}", "ssl_options.verify = verify_none"]
+        lines += ["management.ssl.ip = 127.0.0.1", f"management.ssl.port = {amqps + 1}"]
+        for group in ("ssl_options", "management.ssl"):
+            lines += [f"{group}.certfile = {pem}", f"{group}.keyfile = {pem}"]
+        old = RabbitMQ(tmp_path, ["rabbitmq_management"], "\n".join(lines))
+    with ExitStack() as stack:
+        (stack.enter_context(old) if kind == "rabbitmq" else old).start()
+        far = stack.enter_context(Site(old))
+        new = stack.enter_context(Site(daemons["near"], far.vhost))
+        channel = far.channel()
+        channel.put(channel.queue(QUORUM, name="q", durable=True), "m")
+        words = [LEVERET, "migrate", f"https://127.0.0.1:{amqps + 1}", "--rabbitmq-ca-file", ca]
+        words += ["--url", new.broker.management_url, "--vhost", far.vhost, "--json"]
+        run = Run([*words, "--quiet-period", "0.4"], tmp_path / "run")
+        stack.callback(run.process.kill)
+        run.await_saying("safe to switch the publishers")
+        [shovel] = new.api.get(f"parameters/shovel/{new.path}")
+        assert shovel["value"]["src-uri"].startswith("amqps://leveret-migrate-")
+        far.disconnect()
+        assert run.result()["stage"] == "done"
+        assert new.channel().drain("q") == ["m"]
 
 
 @from_both

@@ -144,6 +144,7 @@ class Cable:
         self._sockets = []
         self._bytes_left = float("inf")
         self._action = None
+        self._most_bytes = float("inf")
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -158,6 +159,10 @@ class Cable:
     def after(self, size, action):
         """Call `action` in full flow, once this many more bytes have been read."""
         self._bytes_left, self._action = size, action
+
+    def withhold_past(self, size):
+        """Drop what either end of a connection sends after this many bytes."""
+        self._most_bytes = size
 
     def cut(self):
         self.is_cut = True
@@ -180,14 +185,16 @@ class Cable:
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
     def _carry(self, source, destination):
+        carried = 0
         with suppress(OSError):
             while data := source.recv(16384):
+                carried += len(data)
                 self._bytes_left -= len(data)
                 if self._bytes_left <= 0:
                     self._bytes_left = float("inf")
                     self._action()
                     self.tripped.set()
-                if not self.is_silent:
+                if not self.is_silent and carried <= self._most_bytes:
                     destination.sendall(data)
         _sever(source, destination)
 

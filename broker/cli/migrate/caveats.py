@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from leveret.broker.cli.migrate.copying import Document
+from leveret.broker.cli.migrate.delivery_limits import DeliveryLimits, has_fixed_limit
 from leveret.broker.cli.migrate.source import Queues, Source, is_temporary, setting
 from leveret.broker.links.components import COMPONENTS as LINKS
 from leveret.broker.management.wording import joined, named
@@ -15,8 +16,7 @@ _OF_QUEUES: dict[str, Callable[[Any], object]] = {
     "Temporary {}: not copied or emptied. Consumers must finish there, and declare them here.": (
         is_temporary
     ),
-    "Quorum {}: delivery counts start again. If Leveret stops, the messages under way go back, "
-    "which counts once towards their delivery limit.": (lambda queue: queue["type"] == "quorum"),
+    "Quorum {}: delivery counts start again.": lambda queue: queue["type"] == "quorum",
     "Stream {}: the copies get new offsets and times, so saved offsets do not apply.": (
         lambda queue: queue["type"] == "stream"
     ),
@@ -40,8 +40,22 @@ def caveats(old: Source, export: Document, queues: Queues, *, with_links: bool) 
     for kind, sentence in _OF_EXCHANGES.items():
         if names := sorted({each["name"] for each in export["exchanges"] if each["type"] == kind}):
             yield sentence.format(named("exchange", names))
+    yield from _of_delivery_limits(DeliveryLimits(old).at_risk(queues))
     yield from _of_parameters(export, with_links=with_links)
     yield from _of_protocols(old)
+
+
+def _of_delivery_limits(at_risk: Queues) -> Iterator[str]:
+    if lifted := sorted({q["name"] for q in at_risk.values() if not has_fixed_limit(q)}):
+        yield (
+            f"A policy on RabbitMQ lifts the delivery limit of {named('queue', lifted)} until the "
+            "migration ends, so that a broken link drops nothing."
+        )
+    if fixed := sorted({q["name"] for q in at_risk.values() if has_fixed_limit(q)}):
+        yield (
+            f"Not moved, as x-delivery-limit could drop a message: {named('queue', fixed)}. Keep "
+            "the consumers on RabbitMQ until they have finished, or add a dead-letter queue there."
+        )
 
 
 def _of_parameters(export: Document, *, with_links: bool) -> Iterator[str]:

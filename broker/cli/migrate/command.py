@@ -77,9 +77,17 @@ def migrate(
         report_done("Stopped the migration. What had not moved is still on RabbitMQ.")
         return
 
+    if not dry_run and not any(node.get("db_dir") for node in api.get("nodes")):
+        raise click.ClickException(
+            f"{api.address} keeps nothing on disk, so a restart would lose all that had moved; "
+            "start it with a data folder, and without in_memory"
+        )
+
     copier = Copier(old, api, with_links=links)
     plan = copier.plan()
     notes = list(caveats(old, copier.export, list_queues(old), with_links=links))
+    if old.address.startswith("https:") and not shovels.uses_tls:
+        notes.append("The messages move without TLS, unless you give --amqp-uri an amqps URI.")
     _say(_listed("Be aware:", notes), _listed("These will not carry over:", plan.losses))
     summary = {"notes": notes, "losses": plan.losses, "definitions": plan.preview}
     if dry_run:

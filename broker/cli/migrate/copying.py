@@ -8,8 +8,7 @@ import click
 
 from leveret.broker.auth import passwords
 from leveret.broker.cli.api import REPORT, Api
-from leveret.broker.cli.migrate.shovels import OWN_PREFIX
-from leveret.broker.cli.migrate.source import QueueId, Source, is_temporary, list_queues
+from leveret.broker.cli.migrate.source import OWN_PREFIX, QueueId, Source, is_temporary, list_queues
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import SECTIONS
 from leveret.broker.links.components import COMPONENTS as LINKS
@@ -76,8 +75,11 @@ class Copier:
                 or (each["vhost"], each["destination"]) in queues
             ],
             "parameters": [
-                p for p in export["parameters"] if self._with_links or p["component"] not in LINKS
+                each
+                for each in _without_own(export["parameters"], "name")
+                if self._with_links or each["component"] not in LINKS
             ],
+            "policies": _without_own(export["policies"], "name"),
             "global_parameters": [
                 each
                 for each in _without_own(export["global_parameters"], "name")

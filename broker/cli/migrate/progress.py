@@ -59,13 +59,18 @@ def only_delays(there: Any, here: Any) -> bool:
     return not is_read and all(setting(there, key) is not None for key in keys)
 
 
-def judge(key: QueueId, there: Any, here: Any, shovel: Any) -> Row:
-    """RabbitMQ's counts are seconds old, or missing. A shovel's are fresh, but not the whole."""
+def judge(key: QueueId, there: Any, here: Any, shovel: Any, risk: str) -> Row:
+    """`risk` says why it is not safe to move the queue, if it is not.
+
+    RabbitMQ's counts are seconds old, or missing. A shovel's are fresh, but not the whole.
+    """
     left = max(there.get("messages") or 0, there.get("messages_dlx") or 0)
     if shovel is None:
+        if risk and (left or "messages" not in there):
+            return Row(*key, State.STUCK, 0, left, risk)
         if there.get("consumers") or there.get("exclusive"):
             state = State.CONSUMED
-        elif can_move(there, here):
+        elif can_move(there, here) and not risk:
             state = State.DELAYING
         else:
             state = State.UNMOVED if left or "messages" not in there else State.CAUGHT_UP

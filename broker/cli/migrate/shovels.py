@@ -11,19 +11,19 @@ import secrets
 import time
 from collections.abc import Collection
 from typing import Any
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 import click
 
 from leveret.broker.cli.api import Api
-from leveret.broker.cli.migrate.source import QueueId, Queues, Source, short_hash
+from leveret.broker.cli.migrate.source import OWN_PREFIX, QueueId, Queues, Source, short_hash
 from leveret.broker.links.link import fitted
-from leveret.broker.links.uris import parse_uris
+from leveret.broker.links.uris import Uri, parse_uris
 from leveret.protocol.content.strings import to_bytes
 
-OWN_PREFIX = "leveret-migrate-"
-"""Of the names of the users and global parameters that a migration makes."""
 _WIND_DOWN_S = 5
+_BROKEN_LINK_S = 60
+"""Long enough for RabbitMQ to miss a connection's heartbeats."""
 
 
 class Shovels:
@@ -33,8 +33,13 @@ class Shovels:
         self._prefix = f"migrate {old.tag} "
         self._offsets_name = f"{OWN_PREFIX}{old.tag}"
         self._user_prefix = f"{OWN_PREFIX}{old.tag}-"
-        self._uri = _check_uri(amqp_uri or old.amqp_uri())
-        self._has_own_login = "@" in self._uri.netloc or "certfile=" in self._uri.query
+        given = _check_uri(amqp_uri or old.amqp_uri())
+        self.uses_tls = given.uses_tls
+        self._uri = urlsplit(given.text)
+        self._has_own_login = "@" in self._uri.netloc or given.query.auth_mechanism == "external"
+        # Only an administrator's link may show a certificate, or log in as guest.
+        needs_administrator = self._has_own_login or given.query.certfile is not None
+        self._tags = ["impersonator", *["administrator"] * needs_administrator]
 
     def statuses(self) -> dict[QueueId, Any]:
         return {
@@ -44,20 +49,8 @@ class Shovels:
         }
 
     def other_connections(self) -> list[Any]:
-        """RabbitMQ's, but for those of these shovels. Its statistics would be seconds behind."""
-        own = set()
-        if self._has_own_login:
-            for each in self._old.get("connections", columns="name,client_properties"):
-                title = dict(each.get("client_properties") or {}).get("connection_name")
-                if str(title).startswith(f"shovel '{self._prefix}"):
-                    own.add(each["name"])
-        return [
-            each
-            for each in self._old.get("connections", disable_stats="true")
-            if self._old.chosen_vhost in (None, each.get("vhost"))
-            and each["name"] not in own
-            and not str(each.get("user")).startswith(self._user_prefix)
-        ]
+        """RabbitMQ's, but for those of these shovels."""
+        return self._connections(own=False)
 
     def start(self, queues: Queues, here: Queues) -> None:
         """One that runs as it should is left running."""
@@ -72,11 +65,8 @@ class Shovels:
         for vhost in {key.vhost for key in queues}:
             earlier = next((v["src-uri"] for k, v in existing.items() if k.vhost == vhost), "")
             uris[vhost] = self._admit(vhost, urlsplit(str(earlier)).password)
-            user, tags = (
-                self._user(vhost),
-                ["impersonator"] + ["administrator"] * self._has_own_login,
-            )
-            document["users"].append({"name": user, "password_hash": "", "tags": tags})
+            user = self._user(vhost)
+            document["users"].append({"name": user, "password_hash": "", "tags": self._tags})
             rights = {"configure": "", "write": ".*", "read": ""}
             document["permissions"].append({"user": user, "vhost": vhost, **rights})
         for key, queue in queues.items():
@@ -109,20 +99,45 @@ class Shovels:
         for key, status in statuses.items():
             self._new.delete("parameters", "shovel", key.vhost, status["name"])
 
-    def remove_users(self) -> None:
+    def disconnect(self) -> None:
+        """Remove their users, and return once RabbitMQ has seen the last of the stopped shovels."""
         vhost = self._old.chosen_vhost
         prefix = self._user_prefix if vhost is None else self._user(vhost)
         # Deleting a user would cut off its shovels as they wait for their last confirms.
-        deadline_s = time.monotonic() + _WIND_DOWN_S
-        while time.monotonic() < deadline_s and any(
-            str(each.get("user")).startswith(prefix)
-            for each in self._old.get("connections", disable_stats="true")
-        ):
-            time.sleep(0.1)
+        self._await_disconnection(_WIND_DOWN_S)
         for api in (self._new, self._old):
             for user in api.get("users"):
                 if user["name"].startswith(prefix):
                     api.delete("users", user["name"])
+        if not self._await_disconnection(_BROKEN_LINK_S):
+            raise click.ClickException(
+                "RabbitMQ still has connections of the migration's shovels; close them there, and "
+                "run the command with --stop"
+            )
+
+    def _await_disconnection(self, patience_s: float) -> bool:
+        deadline_s = time.monotonic() + patience_s
+        while self._connections(own=True):
+            if time.monotonic() > deadline_s:
+                return False
+            time.sleep(0.1)
+        return True
+
+    def _connections(self, *, own: bool) -> list[Any]:
+        """RabbitMQ's statistics are seconds behind, so they only tell which are the shovels'."""
+        titled = set()
+        if self._has_own_login:
+            for each in self._old.get("connections", columns="name,client_properties"):
+                title = dict(each.get("client_properties") or {}).get("connection_name")
+                if str(title).startswith(f"shovel '{self._prefix}"):
+                    titled.add(each["name"])
+        return [
+            each
+            for each in self._old.get("connections", disable_stats="true")
+            if self._old.chosen_vhost in (None, each.get("vhost"))
+            and own
+            == (each["name"] in titled or str(each.get("user")).startswith(self._user_prefix))
+        ]
 
     def _user(self, vhost: str) -> str:
         return self._user_prefix + short_hash(vhost)
@@ -165,11 +180,11 @@ def _quoted(vhost: str) -> str:
     return quote(to_bytes(vhost), safe="")
 
 
-def _check_uri(text: str) -> SplitResult:
+def _check_uri(text: str) -> Uri:
     try:
         [uri] = parse_uris(text, "")
     except ValueError as error:
         raise click.UsageError(f"in --amqp-uri: {error}") from None
     if uri.vhost or not uri.host:
         raise click.UsageError("--amqp-uri takes a host, and no virtual host")
-    return urlsplit(text)
+    return uri

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import click
 
@@ -13,9 +13,11 @@ from leveret.broker.cli.api import Api
 from leveret.protocol.content.strings import printable, to_bytes
 
 PASSWORD_VARIABLE = "RABBITMQ_PASSWORD"
+OWN_PREFIX = "leveret-migrate-"
+"""Of the names of the users, policies and global parameters that a migration makes."""
 _QUEUE_COLUMNS = (
-    "vhost,name,type,durable,auto_delete,exclusive,arguments,effective_policy_definition,"
-    "consumers,messages,messages_dlx"
+    "vhost,name,type,durable,auto_delete,exclusive,arguments,policy,operator_policy,"
+    "effective_policy_definition,consumers,messages,messages_dlx"
 )
 
 
@@ -77,7 +79,7 @@ class Source(Api):
         return all(self.overview.get(mark) == theirs.get(mark) for mark in marks)
 
     def amqp_uri(self) -> str:
-        """A guess: the URL's host, and the port that the node listens on."""
+        """A guess: the URL's host and authority, and the port that the node listens on."""
         url = urlsplit(self.address)
         ports = {
             each["protocol"]: each["port"]
@@ -86,7 +88,10 @@ class Source(Api):
         }
         host = f"[{url.hostname}]" if ":" in str(url.hostname) else url.hostname
         if "amqp/ssl" in ports and (url.scheme == "https" or "amqp" not in ports):
-            return f"amqps://{host}:{ports['amqp/ssl']}"
+            trust = (
+                f"?{urlencode({'cacertfile': self._ca_file.resolve()})}" if self._ca_file else ""
+            )
+            return f"amqps://{host}:{ports['amqp/ssl']}{trust}"
         return f"amqp://{host}:{ports.get('amqp', 5672)}"
 
     def _ask(self) -> str:

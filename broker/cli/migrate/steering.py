@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.migrate.copying import Copier
+from leveret.broker.cli.migrate.delivery_limits import DeliveryLimits
 from leveret.broker.cli.migrate.progress import (
     Progress,
     Row,
@@ -29,11 +30,12 @@ class Steering:
         self._new = new
         self._copier = copier
         self._shovels = shovels
+        self._limits = DeliveryLimits(old)
         self._known = {QueueId(each["vhost"], each["name"]) for each in copier.export["queues"]}
         self._started: set[QueueId] = set()
 
     def follow(self, quiet_s: float) -> Iterator[tuple[Stage, Progress]]:
-        """It ends with DONE, once the shovels and their users are removed."""
+        """It ends with DONE, once all that the migration made is removed."""
         moved, busy_s = -1, time.monotonic()
         while True:
             looked_s, progress = time.monotonic(), self._look()
@@ -60,6 +62,8 @@ class Steering:
             if can_move(queue, here.get(key))
             and (key in statuses or not (clients and only_delays(queue, here[key])))
         }
+        risks = self._limits.lift(there, wanted)
+        wanted = {key: queue for key, queue in wanted.items() if key not in risks}
         # Those of an earlier run are set again too, in case it had another --amqp-uri.
         if due := {k: q for k, q in wanted.items() if k not in statuses or k not in self._started}:
             self._shovels.start(due, here)
@@ -70,7 +74,7 @@ class Steering:
             statuses = {key: status for key, status in statuses.items() if key not in idle}
 
         rows = [
-            judge(key, queue, here.get(key), statuses.get(key))
+            judge(key, queue, here.get(key), statuses.get(key), risks.get(key, ""))
             for key, queue in sorted(there.items())
         ]
         rows += [  # Their queues are gone, so they hold the only copies.
@@ -97,4 +101,5 @@ class Steering:
 
 def stop(old: Source, shovels: Shovels) -> None:
     shovels.stop(shovels.statuses(), list_queues(old))
-    shovels.remove_users()
+    shovels.disconnect()
+    DeliveryLimits(old).restore()

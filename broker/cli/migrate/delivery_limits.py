@@ -11,6 +11,8 @@ import re
 from collections import defaultdict
 from typing import Any
 
+import click
+
 from leveret.broker.cli.migrate.source import (
     OWN_PREFIX,
     QueueId,
@@ -35,7 +37,6 @@ _FIXED = (
     "its x-delivery-limit could drop a message if the link broke; on RabbitMQ, let its consumers "
     "empty it, or give it a fanout dead-letter exchange with a queue that has no length limit"
 )
-_NOT_LIFTED = "RabbitMQ does not yet report that its delivery limit is lifted"
 
 
 class DeliveryLimits:
@@ -60,12 +61,16 @@ class DeliveryLimits:
     def lift(self, there: Queues, wanted: Queues) -> dict[QueueId, str]:
         """Make the `wanted` safe to move, and say why each of those that still are not."""
         risky = {key: queue for key, queue in self.at_risk(there).items() if key in wanted}
+        why = "RabbitMQ does not yet report that its delivery limit is lifted"
         # An older RabbitMQ names a queue's policies only once it has statistics.
         if due := {k: q for k, q in risky.items() if "policy" in q and not has_fixed_limit(q)}:
-            for field in _COLLECTIONS:
-                self._hide(field, due)
+            try:
+                for field in _COLLECTIONS:
+                    self._hide(field, due)
+            except click.ClickException as error:  # Some sites forbid changes to operator policies.
+                why = f"RabbitMQ refuses to lift its delivery limit: {error.message}"
             risky = {key: queue for key, queue in self.at_risk(there).items() if key in wanted}
-        return {key: _FIXED if has_fixed_limit(q) else _NOT_LIFTED for key, q in risky.items()}
+        return {key: _FIXED if has_fixed_limit(q) else why for key, q in risky.items()}
 
     def restore(self) -> None:
         """Call it once no message is under way."""
@@ -75,7 +80,7 @@ class DeliveryLimits:
                     self._old.delete(collection, policy["vhost"], policy["name"])
 
     def _hide(self, field: str, queues: Queues) -> None:
-        """The default limit is lifted by an operator policy, as few queues have one to hide."""
+        """An ordinary policy is enough, unless an operator policy sets the limit."""
         collection = _COLLECTIONS[field]
         policies = {(each["vhost"], each["name"]): each for each in self._old.get(collection)}
         priority = 1 + max((each["priority"] for each in policies.values()), default=0)
@@ -84,7 +89,7 @@ class DeliveryLimits:
             alike[key.vhost, queue[field]].append(re.escape(key.name))
         for (vhost, name), names in alike.items():
             hidden = policies.get((vhost, name), {}).get("definition", {})
-            if field == "policy" and _KEY not in hidden:
+            if field == "operator_policy" and _KEY not in hidden:
                 continue
             definition = hidden | {_KEY: _LIFTED}
             for first in range(0, len(names), _NAMES_PER_POLICY):

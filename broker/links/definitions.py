@@ -82,6 +82,9 @@ def read_shovel(value: object) -> ShovelDefinition:
     if isinstance(value, dict):
         old = {new: value[key] for key, new in _OLD_SHOVEL_KEYS.items() if key in value}
         value = old | {key: each for key, each in value.items() if key not in _OLD_SHOVEL_KEYS}
+        for key in ("src-protocol", "dest-protocol"):  # Such an end has keys of its own, too.
+            if value.get(key) == "amqp10":
+                raise precondition_failed(f"invalid shovel: {key} is AMQP 1.0, which Leveret lacks")
     with _checking("shovel"):
         shovel = msgspec.convert(value, ShovelDefinition)
         _check_shovel(shovel)

@@ -158,6 +158,7 @@ def test_passwords_stay_out_of_status_metrics_and_logs(near, far):
         ("shovel", SHOVEL | {"migrate": True, "dest-uri": "amqp://h"}, "in this broker"),
         ("shovel", SHOVEL | {"migrate": True, "ack-mode": "no-ack"}, "no other ack-mode"),
         ("shovel", SHOVEL | {"src-protocol": "amqp10"}, "src-protocol"),
+        ("shovel", {"dest-address": "q"} | SHOVEL | {"dest-protocol": "amqp10"}, "is AMQP 1.0"),
         ("shovel", SHOVEL | {"prefetch": 5}, "unknown field `prefetch`"),
         ("shovel", SHOVEL | {"dest-queue-args": {"x-max-length": "a"}}, "x-max-length"),
         ("shovel", SHOVEL | {"publish-properties": {"expiration": "soon"}}, "invalid expiration"),

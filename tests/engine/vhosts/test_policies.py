@@ -47,6 +47,14 @@ def test_only_the_matching_policy_of_highest_priority_applies():
     assert node.vhosts["/"].policies.definition("q", "classic") == {"max-length": 2}
 
 
+def test_a_key_for_another_type_does_not_cost_a_queue_its_dead_letter_exchange():
+    """RabbitMQ would pass over the whole policy, and so drop what is rejected."""
+    node = idle_node()
+    put(node, {"dead-letter-exchange": "dead", "dead-letter-strategy": "at-least-once"})
+    effective = node.vhosts["/"].policies.effective_arguments("q", "classic", {})
+    assert effective == {"x-dead-letter-exchange": "dead"}
+
+
 def test_queues_under_one_policy_keep_their_differences():
     node = idle_node()
     add_guest(node)

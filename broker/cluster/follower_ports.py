@@ -82,7 +82,7 @@ class FollowerPorts:
         site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
         site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
         site.router.add_route("*", "/{path:.*}", self._show_page)
-        return serving(site, self.settings.path_prefix())
+        return serving(site, self.settings)
 
     async def _scrape(self, request: web.Request) -> web.Response:
         return as_response(of_follower(self._status()))

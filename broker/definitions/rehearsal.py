@@ -24,13 +24,17 @@ class _Idle:
         """The copy is gone before anything need be written."""
 
 
+def empty_node(now_ms: int) -> Node:
+    return Node(Store(MemoryDisk(), Workers(_Idle(), _Idle(), _Idle()), Sizes()), now_ms)
+
+
 def copy_topology(node: Node) -> Generator[None, None, Node]:
     """Everything that definitions describe: no messages or clients.
 
     It yields wherever the caller may pause.
     """
-    store = Store(MemoryDisk(), Workers(_Idle(), _Idle(), _Idle()), Sizes())
-    copy = Node(store, node.scheduler.now_ms)
+    copy = empty_node(node.scheduler.now_ms)
+    copy.on_new_vhost = node.on_new_vhost
     copy.default_queue_type = node.default_queue_type
     copy.publish_events(node.event_vhost)
     copy.hashing_algorithm = node.hashing_algorithm

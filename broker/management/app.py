@@ -69,8 +69,7 @@ async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.
         for route in ROUTES:
             for path in _spellings(route.path):
                 app.add_routes([web.route(route.method, path, partial(dispatch, context, route))])
-    prefix = "" if for_scrapers else context.server.settings.path_prefix()
-    async with serving(app, prefix) as protocol:
+    async with serving(app, None if for_scrapers else context.server.settings) as protocol:
         yield protocol
 
 

@@ -50,9 +50,13 @@ def _first_permissions(settings: Settings) -> Permissions:
 
 
 def add_first_user(node: Node, settings: Settings) -> None:
-    user = first_user(settings)
-    node.add_vhost(settings.default_vhost)
-    node.save_user(user)
+    node.save_user(first_user(settings))
+    _add_vhost(node, settings.default_vhost)
+
+
+def _add_vhost(node: Node, name: str) -> None:
+    if name not in node.vhosts:
+        node.on_new_vhost(node, node.add_vhost(name))
 
 
 def provision_users(node: Node, settings: Settings, definitions: list[Definition]) -> None:
@@ -78,7 +82,7 @@ def _apply_late(node: Node, settings: Settings) -> None:
     if user is None and any(each.loopback_only for each in node.users.values()):
         add_first_user(node, settings)
     elif user and user.loopback_only:
-        node.add_vhost(vhost)
+        _add_vhost(node, vhost)
         user.permissions.setdefault(vhost, _first_permissions(settings))
         algorithm = settings.hashing_algorithm()
         admin.put_user(

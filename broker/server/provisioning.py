@@ -14,6 +14,7 @@ from leveret.broker.engine.node.node import Node
 from leveret.broker.server.first_user import provision_users
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
+from leveret.broker.server.new_vhosts import set_defaults
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.protocol.content.strings import printable
 
@@ -28,6 +29,8 @@ async def provision(node: Node, settings: Settings) -> None:
     node.default_queue_type = settings.default_queue_type
     _publish_events(node, settings.event_exchange)
     node.hashing_algorithm = settings.hashing_algorithm()
+    if settings.vhost_defaults:
+        set_defaults(node, settings.vhost_defaults)
     path, skip = settings.definitions, settings.skip_unchanged_definitions
     try:
         loaded = await _load_definitions(node, path, skip_unchanged=skip) if path else []

@@ -14,12 +14,14 @@ from msgspec import Meta
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS, LoginRules
 from leveret.broker.hub.limits import Limits
 from leveret.broker.server.proxies import Proxies
+from leveret.broker.server.vhost_defaults import VhostDefaults
 from leveret.storage.sizes import MIB
 
 GUEST = "guest"
 """The built-in user's name, and its password."""
 
 _LIMITS = Limits()
+_SECURITY_HEADER = re.compile(r"(?ai)Strict-Transport-Security|X-[a-z-]+|[a-z-]+-Policy")
 _SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -135,6 +137,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     management_hosts: Annotated[
         str, _about("The DNS names that browsers reach them by, separated by commas.")
     ] = ""
+    management_origins: Annotated[
+        str, _about("Other origins whose pages may call the API, separated by commas, or *.")
+    ] = ""
+    management_preflight_age: Annotated[
+        int, _about("Seconds for which a browser may remember that they may.", ge=0)
+    ] = 1800
+    management_headers: Annotated[
+        str, _about("Security headers to add to every reply, one a line, as Name: value.")
+    ] = ""
     metrics_port: Annotated[Port | None, _about("A port for /metrics, with no login.")] = None
     metrics_tls_port: Annotated[Port | None, _about("The same under management's TLS.")] = None
     metrics_bind: Annotated[Addresses | None, _about("Their addresses, if not bind's.")] = None
@@ -162,6 +173,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["classic", "quorum", "stream"],
         _about("That of new virtual hosts: classic, quorum or stream."),
     ] = "classic"
+    vhost_defaults: Annotated[
+        VhostDefaults | None, _about("New virtual hosts' limits, policies and users, in JSON.")
+    ] = None
     event_exchange: Annotated[
         Name | None, _about("The virtual host in which amq.rabbitmq.event tells of all changes.")
     ] = None
@@ -245,8 +259,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if self.default_pass == "":
             raise SettingsError("default_pass must not be empty")
         self._check_tls()
-        if not re.fullmatch(r"/?((?!\.)[\w.~-]+(/|$))*", self.management_path_prefix, re.ASCII):
-            raise SettingsError("management_path_prefix must be a plain path, such as /rabbitmq")
+        self._check_http()
         self._check_mechanisms()
         if not 1 <= self.max_message_size <= 512 * MIB:
             raise SettingsError("max_message_size must be from 1 byte to 512MiB")
@@ -280,12 +293,34 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """Empty, or with a slash at its start and none at its end."""
         return f"/{self.management_path_prefix.strip('/')}".rstrip("/")
 
+    def origins(self) -> list[str]:
+        return [origin.lower().rstrip("/") for origin in split_list(self.management_origins)]
+
+    def http_headers(self) -> list[tuple[str, str]]:
+        lines = (line.partition(":") for line in self.management_headers.splitlines() if line)
+        return [(name.strip(), value.strip()) for name, _, value in lines]
+
     def name_of_node(self) -> str:
         host = socket.gethostname()
         return self.node_name or (host if self.etcd else f"leveret@{host}")
 
     def etcd_urls(self) -> list[str]:
         return [url.strip().rstrip("/") for url in (self.etcd or "").split(",")]
+
+    def _check_http(self) -> None:
+        if not re.fullmatch(r"/?((?!\.)[\w.~-]+(/|$))*", self.management_path_prefix, re.ASCII):
+            raise SettingsError("management_path_prefix must be a plain path, such as /rabbitmq")
+        for origin in self.origins():
+            if not re.fullmatch(r"\*|[a-z][a-z+.-]*://[\w.:\[\]-]+", origin, re.ASCII):
+                raise SettingsError(
+                    f"management_origins takes * or the likes of https://ops.example: {origin!r}"
+                )
+        for name, value in self.http_headers():
+            if not (_SECURITY_HEADER.fullmatch(name) and re.fullmatch("[ -~]+", value)):
+                raise SettingsError(
+                    "management_headers takes lines in ASCII, each with a value for "
+                    f"Strict-Transport-Security, X-* or *-Policy, and not this one for {name!r}"
+                )
 
     def _check_mechanisms(self) -> None:
         chosen = set(self.logins().mechanisms)
@@ -344,9 +379,9 @@ def make_settings(values: Mapping[str, object]) -> Settings:
     return Settings(**{name: check_setting(name, value, name) for name, value in values.items()})
 
 
-def _convert(kind: type, value: Any) -> object:
-    if kind is Size:
-        return Size.parse(value)
+def _convert(kind: Any, value: Any) -> object:
+    if kind in (Size, VhostDefaults):
+        return kind.parse(value)
     if not isinstance(value, (str, Path)) or not value:
         raise ValueError(f"Expected a path, got {value!r}")
     return Path(value).expanduser()

@@ -16,6 +16,7 @@ TLS = "listeners.ssl.default = 5671\nssl_options.certfile = /c.pem\n"
 TRUSTING = TLS + "ssl_options.cacertfile = /ca.pem\nssl_options.verify = verify_peer\n"
 HTTPS = "management.ssl.port = 443\nmanagement.ssl.certfile = /m.pem\n"
 SCRAPED = "prometheus.ssl.certfile = /m.pem\n"
+CORS = "management.cors.allow_origins.a = http://a\n"
 RELATIVE = "vm_memory_high_watermark.relative = 0.5\n"
 OVERRIDE = "total_memory_available_override_value = 1GB\n"
 
@@ -65,6 +66,14 @@ def test_nothing_of_rabbitmqs_is_read_unless_asked_for(tmp_path):
         ("management.tcp.ip = 127.0.0.1", "management_bind", "127.0.0.1"),
         ("management.listener.port = 80\nmanagement.listener.ssl = false", "management_port", 80),
         ("management.login_session_timeout = 60", "management_session_timeout", 60),
+        (CORS + "management.cors.allow_origins.b = *", "management_origins", "http://a,*"),
+        (CORS + "management.cors.allow_origins = none", "management_origins", ""),
+        ("management.cors.max_age = 60", "management_preflight_age", 60),
+        (
+            "management.hsts.policy = max-age=9\nmanagement.csp.policy = img-src 'none'",
+            "management_headers",
+            "Strict-Transport-Security: max-age=9\nContent-Security-Policy: img-src 'none'",
+        ),
         ("prometheus.tcp.ip = ::1", "metrics_bind", "::1"),
         (TLS + "listeners.tcp.1 = 127.0.0.1:5672", "plain_bind", "127.0.0.1"),
         (TLS + "listeners.tcp.1 = 127.0.0.1:5672", "bind", "*"),
@@ -150,15 +159,17 @@ def test_what_is_ignored_is_named_without_its_value(read, caplog):
         ("cluster_formation.classic_config.nodes.1 = rabbit@a", "would run alone; set etcd"),
         ("proxy_protocol = true", "proxy_from"),
         ("raft.data_dir = /fast", "one folder"),
-        ("default_limits.vhosts.1.max_queues = 5", "definitions file"),
-        ("default_policies.operator.a.max_length = 5", "definitions file"),
+        ("default_limits.vhosts.1.max_exchanges = 5", "max_exchanges in"),
+        ("default_policies.operator.a.expires = soon", "expires in .*Expected a duration"),
+        ("default_policies.operator.a.max_length_bytes = 1TB", "Expected a size"),
         ("quorum_queue.property_equivalence.relaxed_checks_on_redeclaration = true", "relaxed"),
         ("prevent_startup_if_node_was_reset = true", "prevent_startup"),
         ("cluster_queue_limit = 10", "cluster_queue_limit"),
         ("message_interceptors.incoming.set_header_timestamp.overwrite = true", "interceptors"),
         ("management.path_prefix = /{mq}", "path_prefix must be a plain path"),
         ("management.path_prefix = /a/../b", "path_prefix must be a plain path"),
-        ("management.cors.allow_origins.1 = *", "from one origin"),
+        ("management.cors.allow_origins.1 = ops.example/ui", "likes of https://ops.example"),
+        ("management.hsts.policy = max-age=é", "ASCII"),
         ("management.restrictions.operator_policy_changes.disabled = true", "restrictions"),
         ("mqtt.listeners.tcp.1 = 1883", "mqtt"),
         ("hearbeat = 5", "hearbeat in"),

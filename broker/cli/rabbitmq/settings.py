@@ -19,6 +19,7 @@ from leveret.broker.cli.rabbitmq.entries import (
 from leveret.broker.cli.rabbitmq.files import read_entries, read_plugins, read_variables
 from leveret.broker.cli.rabbitmq.ports import EVERYWHERE, take_ports
 from leveret.broker.cli.rabbitmq.unsupported import pass_over, pass_over_plugin, unsupported
+from leveret.broker.cli.rabbitmq.vhosts import take_vhost_defaults
 from leveret.broker.definitions.schema import type_name
 from leveret.broker.server.machine import MEMORY_SHARE, available_memory_bytes
 from leveret.broker.server.settings import GUEST, SettingsError, Size, check_setting
@@ -56,6 +57,7 @@ _KEYS: Keys = {
     "anonymous_login_pass": ("anonymous_pass", str),
     "password_hashing_module": ("password_hashing", _hash),
     "management.login_session_timeout": ("management_session_timeout", str),
+    "management.cors.max_age": ("management_preflight_age", str),
     "event_exchange.vhost": ("event_exchange", str),
     "prometheus.return_per_object_metrics": ("metrics_per_object", str),
     **dict.fromkeys(_DEFINITIONS, ("definitions", str)),
@@ -96,6 +98,12 @@ _SHARES = {
     "vm_memory_high_watermark.relative": "memory_limit",
     "disk_free_limit.relative": "disk_free_limit",
 }
+_HEADERS = {
+    "management.hsts.policy": "Strict-Transport-Security",
+    "management.csp.policy": "Content-Security-Policy",
+    "management.headers.frame_options": "X-Frame-Options",
+    "management.headers.xss_protection": "X-XSS-Protection",
+}
 _DEFAULT_CHAIN_DEPTH = 10
 _EVENT_PLUGIN = "rabbitmq_event_exchange"
 
@@ -115,6 +123,7 @@ def rabbitmq_settings(
     _refuse_second_definitions(entries)
 
     values = _DEFAULTS | take_ports(entries) | _shares_of_memory(entries)
+    values |= take_vhost_defaults(entries) | _browsers(entries)
     values |= take_settings(entries, _KEYS)
     values = _users(entries) | _logins(entries, has_authority="tls_ca" in values) | values
     for entry in entries.values():
@@ -154,6 +163,15 @@ def _shares_of_memory(entries: Entries) -> dict[str, Any]:
             size = entry.read(lambda share: int(float(share) * total))
             values[name] = check_setting(name, size, entry.origin)
     return values
+
+
+def _browsers(entries: Entries) -> dict[str, Any]:
+    origins = [entry.value for entry in take(entries, "management.cors.allow_origins.")]
+    if entry := entries.pop("management.cors.allow_origins", None):
+        origins = entry.read(one_of({"none": []}))
+    given = {name: entries.pop(key).value for key, name in _HEADERS.items() if key in entries}
+    headers = [f"{name}: {value}" for name, value in given.items() if value]
+    return {"management_origins": ",".join(origins), "management_headers": "\n".join(headers)}
 
 
 def _users(entries: Entries) -> dict[str, Any]:

@@ -16,6 +16,10 @@ _APPLICATIONS = {"rabbit": "", "kernel": "erlang.", "lager": "log.lager.", "ra":
 _RENAMED = {
     "cluster_nodes": "cluster_formation.classic_config.nodes",
     "log_levels": "log.levels",
+    "management.content_security_policy": "management.csp.policy",
+    "management.cors_allow_origins": "management.cors.allow_origins",
+    "management.cors_max_age": "management.cors.max_age",
+    "management.strict_transport_security": "management.hsts.policy",
     "management.ssl_config": "management.ssl",
     "management.tcp_config": "management.tcp",
     "num_ssl_acceptors": "num_acceptors.ssl",

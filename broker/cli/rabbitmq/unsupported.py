@@ -40,8 +40,8 @@ _ALREADY_SO = {
     "listeners.ssl": "none",
     "log.console": "true",
     "log.file": "false",
-    "management.cors.allow_origins": "none",
     "management.disable_basic_auth": "false",
+    "management.headers.content_type_options": "nosniff",
     "management.oauth_enabled": "false",
     "management.restrictions.*.disabled": "false",
     "prevent_startup_if_node_was_reset": "false",
@@ -71,6 +71,7 @@ _HARMLESS = (
     # RabbitMQ's stores.
     *("classic_queue.default_version", "message_store_*", "metadata_store.*", "mnesia_table_*"),
     *("queue_index_*", "quorum_queue.*", "raft.*", "stream.read_ahead*"),
+    "default_policies.operator.*.classic_queues.*",
     *("*credit*", "lazy_queue_*", "msg_store_*", "queue_explicit_gc_*", "quorum_c*"),
     # How the nodes of a RabbitMQ cluster get on, once it is formed.
     *("cluster_keepalive_interval", "cluster_partition_handling*", "consumer_disconnected_timeout"),
@@ -88,8 +89,8 @@ _HARMLESS = (
     *("management.db_cache_multiplier", "management.delegate_count"),
     *("management.disable_stats", "management.enable_queue_totals", "management.rates_mode"),
     *("management.sample_retention_policies.*", "management_agent.*", "prometheus.filter_*"),
-    # HTTP, where Leveret has strict headers and limits of its own.
-    *("management.csp.*", "management.headers.*", "management.http.max_body_size"),
+    # HTTP, where Leveret has limits of its own.
+    "management.http.max_body_size",
     *(f"*.{kind}.{key}" for kind in ("tcp", "ssl") for key in _HTTP_TUNING),
     # Switches for what Leveret either lacks, or is not about to lose.
     *("deprecated_features.permit.*", "exchange_types.local_random.enabled"),
@@ -115,12 +116,7 @@ _HARMFUL: dict[str, tuple[str, str]] = {
     "RABBITMQ_NODE_ONLY": ("remove it", ""),
     "channel_max_per_node": ("set channel_max, or the max-channels limit of each user", ""),
     "cluster_queue_limit": ("set the max-queues limit of each virtual host", ""),
-    "default_limits.*": ("put the limits in a definitions file", ""),
-    "default_policies.*": ("put the operator policies in a definitions file", ""),
-    "default_users.*": ("put the users in a definitions file", ""),
     "definitions.https.url": ("download the file, and name it in definitions.local.path", ""),
-    "management.cors.*": ("serve the page and the API from one origin, through a proxy", ""),
-    "*.hsts.policy": ("have a proxy add the header", ""),
     "quorum_queue.property_equivalence.*": ("declare each queue as the type that it has", ""),
 }
 

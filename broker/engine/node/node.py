@@ -43,6 +43,8 @@ class Node(NodeScope):
         """Each hears of a queue or an exchange that comes, goes, or may have a new policy."""
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
+        self.on_new_vhost: Callable[[Node, VirtualHost], None] = _give_nothing
+        """Called for one that is created, and not for one that is restored."""
         self.event_vhost: str | None = None
         self.hashing_algorithm: str = DEFAULT_ALGORITHM
         """For new passwords, and for hashes that name none."""
@@ -72,3 +74,7 @@ class Node(NodeScope):
         """Add a user, or record the changes made to one."""
         self.catalog.save(user_key(user.name), user_entry(user))
         self.users[user.name] = user
+
+
+def _give_nothing(node: Node, vhost: VirtualHost) -> None:
+    """A virtual host starts empty, unless the settings say otherwise."""

@@ -184,6 +184,8 @@ def put_vhost(
     if is_new or changed:
         action = "vhost.created" if is_new else "vhost.changed"
         node.events.audit(action, {"vhost": name, "name": name} | changed)
+    if is_new:
+        node.on_new_vhost(node, vhost)
     return vhost
 
 

@@ -18,6 +18,7 @@ from aiohttp import web
 
 from leveret.broker.auth.login import Peer, log_in_with_password
 from leveret.broker.auth.users import User
+from leveret.broker.management.http import cors
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.replies import Refusal, bad_request, not_authorised
 from leveret.broker.management.http.routes import ApiRoute, Level
@@ -64,6 +65,8 @@ def check_origin(context: Context, request: web.Request, *, needs_login: bool = 
     except ValueError:
         raise bad_request("the Host or Origin header is malformed") from None
     is_same_origin = source.netloc.lower() == host.lower()
+    if needs_login and not is_same_origin and _is_invited(context, request):
+        return
     if not (is_same_origin or (source.hostname in hosts and source.hostname != name)) or (
         request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     ):
@@ -77,6 +80,14 @@ def check_origin(context: Context, request: web.Request, *, needs_login: bool = 
     if may_be_rebound and not (name in hosts or _is_private(name)):
         problem = f"this broker does not answer to '{name}'; add it to the management_hosts setting"
         raise Refusal(403, "forbidden", problem)
+
+
+def _is_invited(context: Context, request: web.Request) -> bool:
+    """A page of another origin has not rebound a name, so the Host header does not matter."""
+    admitted = cors.admitted_as(context.server.settings, request)
+    if admitted == cors.ANY:
+        return cors.needed_preflight(request) and _credentials(request)[1] != GUEST
+    return admitted is not None
 
 
 def log_in(context: Context, request: web.Request) -> User:

@@ -4,10 +4,14 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+
+from leveret.broker.management.http import cors
+from leveret.broker.server.settings import Settings
 
 _UI = Path(__file__).parents[1] / "ui"
 _HEADERS = {
@@ -35,10 +39,15 @@ _server_log.addFilter(_is_our_fault)
 
 
 @asynccontextmanager
-async def serving(app: web.Application, prefix: str = "") -> AsyncIterator[web.Server]:
-    if prefix:
-        app = _under(prefix, app)
-    app.on_response_prepare.append(_add_headers)
+async def serving(
+    app: web.Application, settings: Settings | None = None
+) -> AsyncIterator[web.Server]:
+    """Give the settings for the management port, which alone they are about."""
+    if settings is not None:
+        if prefix := settings.path_prefix():
+            app = _under(prefix, app)
+        app.middlewares.insert(0, cors.preflights(settings))
+    app.on_response_prepare.append(partial(_add_headers, settings))
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -66,8 +75,13 @@ def _under(prefix: str, app: web.Application) -> web.Application:
     return outer
 
 
-async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+async def _add_headers(
+    settings: Settings | None, request: web.Request, response: web.StreamResponse
+) -> None:
     response.headers.update(_HEADERS)
+    if settings is not None:  # A browser enforces each of several content security policies.
+        response.headers.extend(settings.http_headers())
+        response.headers.extend(cors.reply_headers(settings, request))
 
 
 def _ui_files() -> dict[str, Path]:

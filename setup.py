@@ -23,10 +23,11 @@ FOLDERS = ("broker", "protocol", "storage")
 # Everything else is compiled, so a new package is on the message path until it is listed here.
 INTERPRETED = (
     # The shell, which waits for sockets and people.
-    *("broker/cli", "broker/cluster", "broker/definitions", "broker/links"),
+    *("broker/backup", "broker/cli", "broker/cluster", "broker/definitions", "broker/links"),
     *("broker/management", "broker/server", "broker/serving.py", "broker/testing"),
     # These mostly wait for the disk on worker threads, where compiled code would keep the GIL.
     *("storage/disks", "storage/repair", "storage/shipping.py", "storage/sizes.py"),
+    *("storage/backup.py", "storage/snapshot.py", "storage/formats/backup.py"),
     *("storage/formats/checkpoint.py", "storage/formats/log.py", "storage/formats/member.py"),
     *("storage/formats/packfile.py", "storage/formats/reach.py"),
 )

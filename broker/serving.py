@@ -20,6 +20,7 @@ from leveret.broker.server.server import BUILD, Members, Server, naming_the_fold
 from leveret.broker.server.settings import Settings, SettingsError
 from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.files import refuse_unfinished_restore
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.formats.member import refuse_member
 
@@ -85,6 +86,7 @@ def _open_disk(stack: AsyncExitStack, settings: Settings) -> Disk:
     from leveret.storage.disks.local_disk import LocalDisk
 
     disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
+    refuse_unfinished_restore(disk)
     refuse_member(disk)
     return disk
 

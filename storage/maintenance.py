@@ -1,7 +1,7 @@
 """Deciding when to flush, compact and delete, so that memory, restart time and disk stay bounded.
 
-One job runs at a time. A pack is deleted only when no durable checkpoint lists it, and through the
-reader's worker, so after any read of it that was already asked for.
+One job runs at a time. A pack is deleted only when no durable checkpoint lists it and no snapshot
+pins it, and through the reader's worker, so after any read of it that was already asked for.
 """
 
 from collections.abc import Iterator
@@ -62,6 +62,7 @@ class Maintenance:
         self._garbage_bytes = sizes.garbage_bytes
         self._next_number = max(checkpoint.packs, default=0) + 1
         self._empty: list[Pack] = []
+        self._pinned: set[Pack] = set()  # Those that would have been deleted.
         self._resting = False  # After a job that did not fit, until the next tick.
         self._review_due = False
         self._short_of_space = False
@@ -81,6 +82,12 @@ class Maintenance:
 
     def request_spill(self) -> None:
         self._is_spill_wanted |= self._pager.unwritten_bytes > self._unwritten_bytes // 16
+
+    def unpin(self, pack: Pack) -> None:
+        pack.pins -= 1
+        if pack.pins == 0 and pack in self._pinned:
+            self._pinned.remove(pack)
+            self._empty.append(pack)
 
     def advance(self) -> None:
         """Start the job that is most needed, if any."""
@@ -168,8 +175,7 @@ class Maintenance:
         listed = [pack for pack in self._empty if pack.number in self.checkpoint.packs]
         for pack in self._empty:
             if pack.number not in self.checkpoint.packs:
-                del self._contents.packs[pack.number]
-                self._workers.reader.submit(partial(self._disk.remove, pack.name), _ignore)
+                self._delete(pack)
         self._empty = listed
         settled = [pack for pack in listed if self._may_unlist(pack)]
         if settled:
@@ -179,6 +185,13 @@ class Maintenance:
             write = partial(self._space.attempt, partial(write_checkpoint, self._disk, amended))
             self._workers.maintenance.submit(write, partial(self._amended, amended))
         return self.busy
+
+    def _delete(self, pack: Pack) -> None:
+        if pack.pins:
+            self._pinned.add(pack)
+        else:
+            del self._contents.packs[pack.number]
+            self._workers.reader.submit(partial(self._disk.remove, pack.name), _ignore)
 
     def _may_unlist(self, pack: Pack) -> bool:
         synced = self._committer.synced

@@ -37,7 +37,7 @@ class Store:
         self.space = Space(disk, workers.maintenance, sizes.reserve_bytes)
         recovery.tidy(self.space)
 
-        self._disk = disk
+        self.disk = disk
         self._journal = self.contents.journal
         checkpoint = recovery.checkpoint
         self._log = LogWriter(disk, checkpoint.salt, recovery.position, sizes.segment_bytes)
@@ -55,6 +55,7 @@ class Store:
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
         self.is_index_full = False
         """Set by the owner while there is no memory for more pages on disk."""
+        self.is_closed = False
         self._ticks = 0
         self._closing = False
 
@@ -116,10 +117,10 @@ class Store:
         """The memory that messages take, wherever in the store they are."""
         # The log does not copy a large body, which its page has counted.
         unsynced_bytes = min(self.committer.unsynced_bytes(), 2 * self._unsynced_limit_bytes)
-        return self.pager.memory_bytes() + unsynced_bytes + self._disk.memory_bytes()
+        return self.pager.memory_bytes() + unsynced_bytes + self.disk.memory_bytes()
 
     def has_files_in_memory(self) -> bool:
-        return self._disk.memory_bytes() > 0
+        return self.disk.memory_bytes() > 0
 
     def message_bytes(self) -> int:
         """About what the messages themselves take, which pages, the log and a flush may share."""
@@ -175,4 +176,5 @@ class Store:
 
     def close(self) -> None:
         """Call it once the workers have stopped."""
+        self.is_closed = True
         self._log.close()

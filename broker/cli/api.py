@@ -3,10 +3,10 @@
 import json
 import ssl
 from base64 import b64encode
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
@@ -100,6 +100,20 @@ class Api:
     def delete(self, *path: str, headers: Headers = None, **query: object) -> Any:
         return self._request("DELETE", path, query=query, headers=headers)
 
+    @contextmanager
+    def stream(self, *path: str, body: object = None) -> Iterator[Callable[[int], bytes]]:
+        """GET, or POST a body. Gives a way to read the answer, which is short only at its end."""
+
+        def read(size: int) -> bytes:
+            try:
+                return response.read(size)
+            except (HTTPException, OSError) as error:
+                cause = "fell silent" if isinstance(error, TimeoutError) else "hung up"
+                raise NoAnswer(f"the broker at {self.address} {cause} in mid-answer") from error
+
+        with self._answer("GET" if body is None else "POST", path, None, body, None) as response:
+            yield read
+
     def _request(
         self,
         method: str,
@@ -109,6 +123,23 @@ class Api:
         body: object = None,
         headers: Headers = None,
     ) -> Any:
+        with self._answer(method, path, query, body, headers) as response, self._talking():
+            content = response.read()
+        try:
+            return json.loads(content) if content else None
+        except ValueError:
+            raise self._not_the_api() from None
+
+    @contextmanager
+    def _answer(
+        self,
+        method: str,
+        path: tuple[str, ...],
+        query: dict[str, object] | None,
+        body: object,
+        more: Headers,
+    ) -> Iterator[HTTPResponse]:
+        """One that is a success, with its content unread."""
         if "" in path:  # The path would name the collection, and not one of its members.
             raise click.UsageError("a name must not be empty")
         segments = [quote(to_bytes(segment), safe="") for segment in path]
@@ -116,34 +147,32 @@ class Api:
         if query:
             target += "?" + urlencode(query)
         text = None if body is None else json.dumps(body)
-        status, content = self._exchange(method, target, text, headers)
-        if status == HTTPStatus.UNAUTHORIZED:
-            raise click.ClickException(
-                f"{self.address} refused user '{self.user}' ({_reason(status, content)}); "
-                + self.login_advice
-            )
-        if status == HTTPStatus.PRECONDITION_FAILED:
-            raise ConditionFailed(_reason(status, content))
-        if status == HTTPStatus.NOT_FOUND:
-            raise NotFound(_reason(status, content))
-        if status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise click.ClickException(_reason(status, content))
-        try:
-            return json.loads(content) if content else None
-        except ValueError:
-            raise self._not_the_api() from None
-
-    def _exchange(
-        self, method: str, target: str, body: str | None, more: Headers
-    ) -> tuple[int, bytes]:
         login = b64encode(to_bytes(f"{self.user}:{self.password}")).decode()
         headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
         encoded = {name: to_bytes(printable(value)) for name, value in (more or {}).items()}
-        try:
-            with closing(self._connect()) as connection:
-                connection.request(method, target, body, {**headers, **encoded})
+        with ExitStack() as stack:
+            with self._talking():
+                connection = stack.enter_context(closing(self._connect()))
+                connection.request(method, target, text, {**headers, **encoded})
                 response = connection.getresponse()
-                return response.status, response.read()
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise self._refusal(response.status, response.read())
+            yield response
+
+    def _refusal(self, status: int, content: bytes) -> click.ClickException:
+        reason = _reason(status, content)
+        if status == HTTPStatus.UNAUTHORIZED:
+            return click.ClickException(
+                f"{self.address} refused user '{self.user}' ({reason}); {self.login_advice}"
+            )
+        if status == HTTPStatus.PRECONDITION_FAILED:
+            return ConditionFailed(reason)
+        return (NotFound if status == HTTPStatus.NOT_FOUND else click.ClickException)(reason)
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
         except ssl.SSLCertVerificationError as error:
             raise click.ClickException(
                 f"cannot trust {self.address}: {error.verify_message}; "

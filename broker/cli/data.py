@@ -12,6 +12,8 @@ import click
 from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
 from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import config_option, gather
+from leveret.broker.cli.ownership import keeping_the_owner
+from leveret.broker.cli.restore import restore, verify
 from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
 from leveret.broker.engine.node.node import Node
@@ -23,7 +25,7 @@ from leveret.broker.server.settings import Settings, SettingsError
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks.disk import Disk
-from leveret.storage.disks.files import CHECKPOINT
+from leveret.storage.disks.files import CHECKPOINT, refuse_unfinished_restore
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.member import read_identity, refuse_member
@@ -35,9 +37,9 @@ _ADMINISTRATOR = "administrator"
 _data_dir = click.option("--data-dir", metavar="PATH", help="The folder, as for `leveret serve`.")
 
 
-@click.group()
+@click.group(commands=[restore, verify])
 def data() -> None:
-    """Check or repair the data folder of a stopped broker, or get back into it."""
+    """Check, repair or restore the data folder of a stopped broker, or get back into it."""
 
 
 @data.command()
@@ -143,23 +145,11 @@ def _opened(settings: Settings) -> Iterator[Disk]:
     if folder is None:
         raise SettingsError("in_memory is set, so there is no data folder")
     try:
-        with _keeping_the_owner(folder), closing(LocalDisk(folder)) as disk:
+        with keeping_the_owner(folder), closing(LocalDisk(folder)) as disk:
+            refuse_unfinished_restore(disk)
             yield disk
     except OSError as error:
         raise StorageError(f"cannot use data folder {folder}: {error.strerror}") from error
-
-
-@contextmanager
-def _keeping_the_owner(folder: Path) -> Iterator[None]:
-    """The broker could not read files that root had made in its folder."""
-    owner = folder.stat()  # This fails if it is missing, where a LocalDisk would create it.
-    try:
-        yield
-    finally:
-        for path in folder.iterdir() if os.geteuid() == 0 != owner.st_uid else []:
-            made = path.lstat()
-            if made.st_uid == 0 and made.st_nlink == 1:  # A second link may be to any file.
-                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _report_findings(scan: DamageScan, say: Callable[[str], None]) -> None:

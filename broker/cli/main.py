@@ -12,6 +12,7 @@ from leveret.broker import __version__
 COMMANDS = {
     "access": ("permissions", "topic-permissions", "users", "vhosts"),
     "audit": ("audit",),
+    "backup": ("backup", "links"),
     "clients": ("channels", "connections", "consumers"),
     "data": ("data",),
     "definitions": ("definitions",),

@@ -6,19 +6,16 @@ a snapshot. It is then *live*, and gets each batch as the leader's own log does.
 
 import asyncio
 import logging
-import os
-import shutil
 import time
 from collections.abc import Callable
 
 from leveret.broker.cluster import wire
-from leveret.broker.cluster.folder import OUTGOING, Folder
+from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import common_position, read_history
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.snapshots import off_the_loop, taken
 from leveret.broker.server.tasks import first_of
-from leveret.storage.disks import files
-from leveret.storage.formats.checkpoint import Checkpoint
 from leveret.storage.shipping import read_records
 from leveret.storage.sizes import MIB, NEVER
 
@@ -151,38 +148,17 @@ class Feed:
         return position
 
     async def _send_snapshot(self) -> int:
+        """It holds all that the follower can have acknowledged, so that never moves back."""
         log.info("sending %s a snapshot", self.name)
-        checkpoint = await self._fresh_checkpoint()
-        # Links keep the packs as they are now, whatever compaction does meanwhile.
-        outgoing = self._folder.path / OUTGOING / f"{id(self)}"
-        outgoing.mkdir(parents=True)
-        try:
-            names = {number: files.numbered(files.PACK, number) for number in checkpoint.packs}
-            for name in names.values():
-                os.link(self._folder.path / name, outgoing / name)
-            self._peer.send(wire.Snapshot(checkpoint))
-            for number, name in names.items():
-                with (outgoing / name).open("rb") as pack:
-                    while data := await asyncio.to_thread(pack.read, MIB):
-                        self._peer.send(wire.Piece(number, data))
-                        await self._peer.drain()
-                        self._progress_s = time.monotonic()
+        self.needs_log_from = self._store.barrier()
+        async with taken(self._runtime) as snapshot:
+            self._peer.send(wire.Snapshot(snapshot.checkpoint))
+            for number in snapshot.checkpoint.packs:
+                pack = snapshot.packs[number]
+                async for piece in off_the_loop(snapshot.pieces(pack)):
+                    self._peer.send(wire.Piece(number, piece))
+                    await self._peer.drain()
+                    self._progress_s = time.monotonic()
                 self._peer.send(wire.Piece(number, b""))
-        finally:
-            shutil.rmtree(outgoing)
-        return checkpoint.position
-
-    async def _fresh_checkpoint(self) -> Checkpoint:
-        """One that holds all the follower can have acknowledged, so that it never moves back."""
-        maintenance = self._store.maintenance
-        self.needs_log_from = wanted = self._store.barrier()
-        checkpoint = maintenance.checkpoint
-        while not wanted <= checkpoint.position == checkpoint.earliest_cut():
-            maintenance.request_checkpoint(max(wanted, checkpoint.earliest_cut()))
-            checkpoint = await self._checkpoint_after(checkpoint)
-        return checkpoint
-
-    async def _checkpoint_after(self, last: Checkpoint) -> Checkpoint:
-        maintenance = self._store.maintenance
-        await self._runtime.until(lambda: maintenance.checkpoint is not last)
-        return maintenance.checkpoint
+                snapshot.release(pack)
+        return snapshot.checkpoint.position

@@ -18,11 +18,12 @@ from leveret.broker.server.tasks import spawn
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
-from leveret.storage.formats.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from leveret.storage.formats.log import begin_log
+from leveret.storage.formats.checkpoint import Checkpoint, read_checkpoint
 from leveret.storage.formats.member import Identity, Point, read_identity, write_identity
+from leveret.storage.snapshot import install_checkpoint
 
-OUTGOING = "snapshot.outgoing"
+_OUTGOING = "snapshot.outgoing"
+"""Release 0.1 linked packs there while it sent them."""
 # An incoming snapshot's folder is renamed as it passes from one step to the next.
 _ARRIVING = "snapshot.arriving"
 _CLEARING = "snapshot.clearing"
@@ -34,8 +35,9 @@ class Folder:
     def __init__(self, path: Path, disk: LocalDisk, node_name: str | None) -> None:
         self.path = path
         self.disk = disk
+        files.refuse_unfinished_restore(disk)
         self.finish_install()
-        for leftover in (_ARRIVING, OUTGOING):
+        for leftover in (_ARRIVING, _OUTGOING):
             shutil.rmtree(path / leftover, ignore_errors=True)
         known = read_identity(disk) if files.CHECKPOINT in disk.names() else None
         self.identity = known or Identity(secrets.token_hex(8))
@@ -85,9 +87,7 @@ class Folder:
 
     def install_snapshot(self, arriving: LocalDisk, checkpoint: Checkpoint) -> None:
         """Replace the store, which must be closed, with synced packs and their checkpoint."""
-        begin_log(arriving, checkpoint.position)
-        salt = read_checkpoint(self.disk).salt
-        write_checkpoint(arriving, msgspec.structs.replace(checkpoint, salt=salt))
+        install_checkpoint(arriving, checkpoint, read_checkpoint(self.disk).salt)
         self._step(_ARRIVING, _CLEARING)
         self.finish_install()
 

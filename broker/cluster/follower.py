@@ -11,12 +11,12 @@ from leveret.broker.cluster.history import end_of_log, position_kept, read_histo
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.tasks import first_of
-from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.checkpoint import Checkpoint
 from leveret.storage.formats.member import Point
 from leveret.storage.shipping import cut_log
+from leveret.storage.snapshot import install_pack
 
 log = logging.getLogger("leveret.cluster")
 
@@ -142,10 +142,4 @@ class Follower:
                     self.committed = committed
                 case message:
                     raise PeerError(f"it sent {type(message).__name__} within a snapshot")
-        await asyncio.to_thread(_write_pack, arriving, number, data)
-
-
-def _write_pack(disk: LocalDisk, number: int, data: list[bytes]) -> None:
-    with closing(disk.open(files.numbered(files.PACK, number))) as file:
-        file.write(0, data)
-        file.sync()
+        await asyncio.to_thread(install_pack, arriving, number, data)

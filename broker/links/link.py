@@ -51,6 +51,7 @@ class LinkState(Enum):
     STARTING = "starting"
     RUNNING = "running"
     DOWN = "down"
+    PAUSED = "paused"
 
 
 class LinkConfig(NamedTuple):
@@ -100,6 +101,14 @@ class Link(ABC):
     def pending(self) -> int:
         return len(self.relay.held)
 
+    @property
+    def is_paused(self) -> bool:
+        return self.state is LinkState.PAUSED
+
+    def spares_its_source(self) -> bool:
+        """A paused link is a restored copy, whose queues at another broker are the original's."""
+        return self.is_paused and any(uri.host for uri in self.config.sources)
+
     @abstractmethod
     def labels(self) -> dict[str, str]:
         """What tells it from every other link, for metrics."""
@@ -114,6 +123,10 @@ class Link(ABC):
         self._task = spawn(self._runtime, self._keep_trying(self._attempt, lambda: True))
         await asyncio.gather(self._task, return_exceptions=True)
 
+    def pause(self) -> None:
+        """In place of `run`. To resume it, replace it."""
+        self.state = LinkState.PAUSED
+
     def stop(self) -> None:
         if self._task is not None and not self._is_stopped:
             self._task.cancel()
@@ -121,7 +134,9 @@ class Link(ABC):
 
     async def retire(self, queues: list[SourceQueue]) -> None:
         """Delete these queues of its own, after it has stopped for good."""
-        if self.config.has_own_queue and self.config.cleans_up:
+        if self.is_paused:
+            queues = [queue for queue in queues if not queue.uri.host]
+        if self.config.has_own_queue and self.config.cleans_up and not self.spares_its_source():
             try:
                 async with self._dialer.connect(self.config.sources) as source:
                     self.own_queues.current = SourceQueue.at(source, self._own_queue(source))

@@ -6,7 +6,7 @@ The code that runs a link is imported only once one is defined.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,9 +14,11 @@ from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
-from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
+from leveret.broker.links.components import COMPONENTS, SHOVEL, UPSTREAM
+from leveret.broker.links.pauses import LinkName, Pauses
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import cancel, spawn
+from leveret.protocol.content.errors import precondition_failed
 
 if TYPE_CHECKING:
     from leveret.broker.links.federation import Choice
@@ -36,6 +38,7 @@ class _Owner(NamedTuple):
 
 class Links:
     def __init__(self, runtime: Runtime) -> None:
+        self.pauses = Pauses(runtime.node)
         self._runtime = runtime
         self._links: dict[_Owner, dict[str, Link]] = {}
         self._records: dict[_Owner, Record] = {}
@@ -48,13 +51,9 @@ class Links:
 
     def start(self) -> None:
         node = self._runtime.node
-        reviews = {
-            SHOVEL: self._review_shovel,
-            UPSTREAM: self._review_resources,
-            UPSTREAM_SET: self._review_resources,
-        }
-        for name, review in reviews.items():
-            node.components[name] = COMPONENTS[name]._replace(changed=review)
+        self._runtime.run(self.pauses.load)
+        for name, component in COMPONENTS.items():
+            node.components[name] = component._replace(changed=partial(self._review, name))
         node.resource_watchers.append(self._review_resource)
         for vhost in node.vhosts.values():
             for name in vhost.parameters.of(SHOVEL):
@@ -75,6 +74,8 @@ class Links:
             await cancel(*tasks)
 
     def restart(self, link: Link) -> None:
+        if link.is_paused:
+            raise precondition_failed(f"{link.config.title} is paused since a restore; resume it")
         link.plan = None
         for owner, links in list(self._links.items()):
             if link in links.values():
@@ -85,6 +86,20 @@ class Links:
                 else:
                     self._review_resource(link.vhost.exchanges[owner.name])
 
+    def resume(self, links: Iterable[LinkName]) -> None:
+        for link in links:
+            self._runtime.node.events.audit("link.resumed", {**link._asdict()})
+            self.pauses.lift(link)
+            self._review(link.component, self._runtime.node.vhosts[link.vhost], link.name)
+
+    def _review(self, component: str, vhost: VirtualHost, name: str) -> None:
+        if name not in vhost.parameters.of(component):
+            self.pauses.lift(LinkName(vhost.name, component, name))
+        if component == SHOVEL:
+            self._review_shovel(vhost, name)
+        else:
+            self._review_resources(vhost)
+
     def _review_shovel(self, vhost: VirtualHost, name: str) -> None:
         from leveret.broker.links.definitions import read_shovel
         from leveret.broker.links.migration import Migration
@@ -93,10 +108,12 @@ class Links:
         owner, wanted = _Owner(vhost, SHOVEL, name), []
         if (value := vhost.parameters.of(SHOVEL).get(name)) is not None:
             kind = Migration if read_shovel(value).migrate else Shovel
-            wanted = [kind(self._runtime, self._record(owner), name)]
+            wanted = [
+                self._noting_pause(kind(self._runtime, self._record(owner), name), SHOVEL, name)
+            ]
         self._reconcile(owner, wanted)
 
-    def _review_resources(self, vhost: VirtualHost, _changed: str = "") -> None:
+    def _review_resources(self, vhost: VirtualHost) -> None:
         for resource in [*vhost.exchanges.values(), *vhost.queues.values()]:
             self._review_resource(resource)
 
@@ -113,9 +130,16 @@ class Links:
         from leveret.broker.links.queue_federation import QueueLink
 
         if isinstance(resource, Queue):
-            return QueueLink(self._runtime, self._record(owner), resource, choice)
-        assert isinstance(resource, Exchange)
-        return ExchangeLink(self._runtime, self._record(owner), resource, choice)
+            link: Link = QueueLink(self._runtime, self._record(owner), resource, choice)
+        else:
+            assert isinstance(resource, Exchange)
+            link = ExchangeLink(self._runtime, self._record(owner), resource, choice)
+        return self._noting_pause(link, UPSTREAM, choice.name)
+
+    def _noting_pause(self, link: Link, component: str, name: str) -> Link:
+        if LinkName(link.vhost.name, component, name) in self.pauses:
+            link.pause()
+        return link
 
     def _record(self, owner: _Owner) -> Record:
         from leveret.broker.links.record import Record
@@ -131,19 +155,21 @@ class Links:
         successor = next((key for key in wanted if key not in running), None)
         for key in gone:
             running[key].stop()
-            if successor is None:
+            is_kept_apart = running[key].is_paused and successor and not wanted[successor].is_paused
+            if successor is None or is_kept_apart:
                 queues = self._record(owner).forget(key)
                 self._follow(owner, key, partial(running[key].retire, queues))
         if successor is not None:
             self._record(owner).pass_on(wanted, successor)
         for key, new in wanted.items():
             old = running.get(key)
-            if old is not None and old.plan == new.plan:
+            if old is not None and (old.plan, old.is_paused) == (new.plan, new.is_paused):
                 wanted[key] = old
                 continue
             if old is not None:
                 old.stop()
-            self._follow(owner, key, new.run, also=gone if key == successor else [])
+            if not new.is_paused:
+                self._follow(owner, key, new.run, also=gone if key == successor else [])
         if wanted:
             self._links[owner] = wanted
         else:

@@ -10,6 +10,7 @@ from aiohttp import web
 from leveret.broker import RABBITMQ_VERSION
 from leveret.broker.management.api import (
     audit,
+    backups,
     bindings,
     browsing,
     connections,
@@ -43,7 +44,7 @@ from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
 
 _MODULES = (
-    *(audit, dead_letters, history, holders, transfers),
+    *(audit, backups, dead_letters, history, holders, transfers),
     *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
     *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
     status,
@@ -64,6 +65,7 @@ async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.
         app.router.add_get("/", ui_file)
         app.router.add_get("/ui/{file:.+}", ui_file)
         app.router.add_get("/api/health/checks/leader", partial(_is_leading, context))
+        app.router.add_get(backups.DOWNLOAD, partial(backups.download, context), allow_head=False)
         for path, answer in _PUBLIC.items():
             app.router.add_get(path, partial(_tell, answer))
         for route in ROUTES:

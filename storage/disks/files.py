@@ -15,6 +15,7 @@ CHECKPOINT: Final = "checkpoint"
 MEMBER: Final = "member"
 REACH: Final = "reach"
 RESERVE: Final = "reserve"
+RESTORING: Final = "restore.unfinished"
 LOG: Final = "log"
 PACK: Final = "pack"
 SPILL: Final = "spill"
@@ -42,6 +43,13 @@ def unfinished(disk: Disk) -> list[str]:
     """What `replace` was writing when it was interrupted."""
     pattern = rf"({CHECKPOINT}|{MEMBER}|{REACH}|\d{{20}}\.{LOG}){re.escape(UNFINISHED)}"
     return [name for name in disk.names() if re.fullmatch(pattern, name)]
+
+
+def refuse_unfinished_restore(disk: Disk) -> None:
+    if RESTORING in disk.names():
+        raise StorageError(
+            f"a restore into {disk.path('')} did not finish; run `leveret data restore` again"
+        )
 
 
 def check_header(path: str, data: bytes) -> None:

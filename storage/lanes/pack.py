@@ -33,6 +33,10 @@ class Pack:
         """The log position by which its last page was gone."""
         self.moved_by = 0
         """The log position by which all that has left it for another lane had arrived there."""
+        self.pins = 0
+        """How many snapshots have yet to read it. It is not deleted before they have."""
+        self.checksum = ""
+        """Of the whole file, once a backup has read it."""
         places = BytesWriter()
         for entry in entries:
             write_u64_le(places, entry.offset)

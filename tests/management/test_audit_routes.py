@@ -21,6 +21,7 @@ NAMES = {"vhost": "v", "user": "u", "queue": "q", "exchange": "x", "name": "p", 
 NAMES |= {"limit": "max-connections", "component": "federation-upstream"}
 
 CHANGES_NOTHING = re.compile(r".*(preview|/explain|/matches|/rebalance/|/start/|/feature-flags/)")
+TESTED_WITH_BACKUPS = re.compile(r".*/(tickets|paused-links)")
 ORDINARY_TRAFFIC = {"POST /api/exchanges/{vhost}/{exchange}/publish"}
 
 
@@ -92,6 +93,7 @@ CHANGES = {
     "POST definitions": importing(),
     "POST definitions/{vhost}": importing(),
     "POST all-configuration": importing(),
+    "POST backup": Change("backup.started", {}),
     "DELETE reset": Change("rates.reset"),
     "DELETE reset/{node}": Change("rates.reset"),
     "DELETE auth/attempts/{node}": Change("logins.reset"),
@@ -180,6 +182,7 @@ def names_of(routes):
 
 def test_every_route_is_accounted_for():
     changing = {name for name in names_of(ROUTES) if not CHANGES_NOTHING.match(name)}
+    changing -= set(filter(TESTED_WITH_BACKUPS.match, changing))
     assert {name.replace("/api/", "") for name in changing - ORDINARY_TRAFFIC} == CHANGES.keys()
 
 

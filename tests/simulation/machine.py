@@ -78,6 +78,8 @@ class Machine:
         self.full_until_ms = 0
         self.seen = Counter()
         """What has happened, so that a test can tell that the rare paths were taken."""
+        self.backups = []
+        """A full one, and those that add to it."""
         self.workers = ()
         self._turn_ms = 0
 

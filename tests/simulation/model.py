@@ -17,6 +17,8 @@ from simulation.stream_model import StreamModel
 GRAVE = "grave"
 DELAYED, DUE = "later", "due"
 """An exchange that holds copies for a while, and the one queue that they are bound for."""
+LEASE_MS = 200_000
+"""Longer than a life of the broker, and shorter than it may be down for."""
 UNSURE = object()
 DEAD_LETTERS = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": GRAVE}
 

@@ -9,6 +9,7 @@ from simulation.client import MAIN, Client
 from simulation.disk import Crash
 from simulation.machine import Machine, tiny_sizes
 from simulation.model import GRAVE, Kind, Model
+from simulation.restarts import die, recover
 from simulation.scenarios import STEPS, auditing, consuming, history, operating, patterns, topology
 
 _LIVES = 4
@@ -30,7 +31,7 @@ def simulate(seed):
                 if random.random() < 0.5:
                     patterns.fail_transient(client)
                     machine.checkpoint()
-            _die(machine)
+            die(machine)
             while random.random() < 0.3:
                 _live_briefly(machine, model)
         _restart(machine, model)
@@ -70,59 +71,15 @@ def _live_briefly(machine, model):
     for queue in machine.random.sample(queues, min(2, len(queues))):
         (copy,) = client.publish(MAIN, "", queue, delivery_mode=2, priority=3)
         machine.run_until(lambda copy=copy: copy.confirmed)
-    _die(machine)
-
-
-def _die(machine):
-    """A killed process leaves its unsynced writes for a later power cut to spoil."""
-    kinds = {name.rpartition(".")[2].rstrip("0123456789+") for name in machine.disk.files}
-    machine.seen.update(kinds)
-    if machine.random.random() < 0.7:
-        machine.disk.lose_power()
-    machine.now_ms += machine.random.choice([0] * 9 + [topology.LEASE_MS + 1])
+    die(machine)
 
 
 def _restart(machine, model):
-    found = _recover(machine)
+    found = recover(machine)
     model.recover(*found)
     if machine.random.random() < 0.5:
         machine.disk.lose_power()
-        assert _recover(machine) == found, "a second restart disagrees with the first"
-
-
-def _recover(machine):
-    while True:
-        machine.fuse = machine.random.choice([None, machine.random.randrange(12)])
-        try:
-            machine.boot()
-            if _unfinished(machine):
-                _finish(machine)
-                continue
-        except Crash:
-            machine.seen["crash in recovery"] += 1
-            _die(machine)
-        else:
-            machine.fuse = None
-            audit.check_counters(machine)
-            auditing.check(machine)
-            history.check(machine)
-            return audit.definitions(machine), audit.messages(machine), audit.stream(machine)
-
-
-def _unfinished(machine):
-    vhost = machine.node.vhosts["/"]
-    kinds = {"deletion resumed": vhost.deleted_queues, "commit resumed": vhost.commits}
-    return [name for name, under_way in kinds.items() if under_way]
-
-
-def _finish(machine):
-    """Only then can the audit tell where their messages belong."""
-    machine.seen.update(_unfinished(machine))
-    machine.run_until(lambda: not _unfinished(machine))
-    position = machine.store.barrier()
-    machine.wake()
-    machine.run_until(lambda: machine.store.committed() >= position)
-    _die(machine)
+        assert recover(machine) == found, "a second restart disagrees with the first"
 
 
 def _drain(client):

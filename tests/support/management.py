@@ -34,7 +34,7 @@ class Management:
             target = path if path.startswith("/") else f"/api/{path}"
             connection.request(method, target, body, sent | dict(headers))
             response = connection.getresponse()
-            text = response.read().decode()
+            text = response.read().decode(errors="replace")
         is_json = text and response.headers.get_content_type() == "application/json"
         return Answer(response.status, response.headers, json.loads(text) if is_json else text)
 

@@ -4,6 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from leveret.broker.auth.users import User
+from leveret.broker.backup.taking import Backups
 from leveret.broker.engine.operations.job_log import JobLog
 from leveret.broker.engine.operations.moves import Move
 from leveret.broker.links.service import Links
@@ -21,10 +22,20 @@ class Job(NamedTuple):
     started_ms: int
 
 
+class Ticket(NamedTuple):
+    """For one download of a backup."""
+
+    user: User
+    password_hash: str
+    deadline_s: float
+
+
 class Context(Monitor):
     def __init__(self, server: Server, links: Links) -> None:
         super().__init__(server, links)
         self.proxies = Proxies(server.settings.proxy_from)
+        self.backups = Backups(server)
+        self.tickets: dict[str, Ticket] = {}
         self.acceptor = http_acceptor(server.settings)
         self.jobs: dict[str, Job] = {}
         """Those of this run of the broker, by id, oldest first."""

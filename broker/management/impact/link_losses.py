@@ -28,6 +28,8 @@ async def of_parameter(call: Call, component: str, name: str) -> tuple[Loss, lis
         if link.vhost is vhost and link.config.cleans_up and _ends_with(link, component, name)
     ]
     for link in links:
+        if link.spares_its_source():
+            continue
         try:
             async with asyncio.timeout(_ANSWER_S):
                 await _count(link, loss)

@@ -6,6 +6,7 @@ declares a queue of a new `Kind` brings it under all the other steps too.
 
 from simulation.scenarios import (
     auditing,
+    backups,
     consuming,
     dead_letters,
     faults,
@@ -28,5 +29,6 @@ _MODULES = (
     auditing,
     history,
     faults,
+    backups,
 )
 STEPS = {step: weight for module in _MODULES for step, weight in module.STEPS.items()}

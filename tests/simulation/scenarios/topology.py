@@ -1,12 +1,10 @@
 """Declaring, binding, purging and deleting. Names are few, so that they are used again."""
 
 from simulation.client import MAIN
-from simulation.model import DUE, Clearing, Kind, is_aside
+from simulation.model import DUE, LEASE_MS, Clearing, Kind, is_aside
 
 QUEUES = ("a", "b", "c", "d")
 EXCHANGES = ("amq.fanout", "x")
-LEASE_MS = 200_000
-"""Longer than a life of the broker, and shorter than it may be down for."""
 KINDS = (
     Kind({}),
     Kind({}, durable=False),

@@ -1,0 +1,1 @@
+"""Backing up a running broker, and restoring a folder. `storage/backup.py` has the file itself."""

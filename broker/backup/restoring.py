@@ -1,0 +1,99 @@
+"""Filling an empty folder from backups.
+
+A marker file stands in the folder from the first write to the last, and no broker starts on a
+folder that has it. So a restore that is killed leaves nothing that could pass for a whole one.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple, TypeVar
+
+from leveret.broker.backup.outlook import Outlook, message_count, outlooks
+from leveret.broker.engine.node.node import Node
+from leveret.broker.links.pauses import PAUSE_AT_START, LinkName, defined_links
+from leveret.storage.backup import BackupChain
+from leveret.storage.disks import files
+from leveret.storage.disks.disk import Disk, Workers
+from leveret.storage.errors import StorageError
+from leveret.storage.formats.backup import BackupError
+from leveret.storage.sizes import Sizes
+from leveret.storage.store import Store
+
+T = TypeVar("T")
+
+_MOUNT_POINT_FILES = {"lost+found"}
+_WRITTEN = re.compile(
+    rf"(\d{{20}}\.({files.PACK}|{files.LOG})|{files.CHECKPOINT}|{files.REACH}|{files.RESERVE})"
+    rf"({re.escape(files.UNFINISHED)})?"
+)
+
+
+class Report(NamedTuple):
+    queues: int
+    messages: int
+    outlooks: list[Outlook]
+    paused: list[LinkName]
+
+
+class _Idle:
+    def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        """The store is opened only to be looked at."""
+
+
+@contextmanager
+def filling(disk: Disk) -> Iterator[None]:
+    """The folder must be empty, and is so again if the block fails."""
+    if files.RESTORING in disk.names():
+        _clear(disk)
+    if others := sorted(set(disk.names()) - _MOUNT_POINT_FILES - {files.RESTORING}):
+        raise StorageError(
+            f"{disk.path('')} is not empty, as it has {others[0]}; a restore replaces nothing, so "
+            "move the folder aside or name another"
+        )
+    try:
+        disk.open(files.RESTORING).close()
+        disk.sync_names()
+        yield
+    except BaseException:
+        with suppress(OSError, StorageError):  # The marker then stays.
+            _clear(disk)
+            _unmark(disk)
+        raise
+    _unmark(disk)
+
+
+def finish(disk: Disk, chain: BackupChain, now_ms: int) -> Report:
+    """Make a store of the backups that have been read, and load it as a broker would."""
+    chain.install(PAUSE_AT_START)
+    try:
+        with closing(Store(disk, Workers(*[_Idle()] * 3), Sizes(reserve_bytes=1))) as store:
+            report = _report(Node(store, now_ms), now_ms)
+    except OSError:
+        raise
+    except Exception as error:
+        raise BackupError(f"the backup holds what no broker could load: {error!r}") from error
+    disk.remove(files.RESERVE)
+    return report
+
+
+def _report(node: Node, now_ms: int) -> Report:
+    vhosts = [vhost for _, vhost in sorted(node.vhosts.items())]
+    queues = [queue for vhost in vhosts for queue in vhost.queues.values()]
+    return Report(
+        len(queues),
+        sum(map(message_count, queues)),
+        [outlook for vhost in vhosts for outlook in outlooks(vhost, now_ms)],
+        sorted(defined_links(node)),
+    )
+
+
+def _clear(disk: Disk) -> None:
+    for name in filter(_WRITTEN.fullmatch, disk.names()):
+        disk.remove(name)
+    disk.sync_names()
+
+
+def _unmark(disk: Disk) -> None:
+    disk.remove(files.RESTORING)
+    disk.sync_names()

@@ -1,0 +1,141 @@
+"""Taking a backup, and resuming the links that a restore has paused."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from leveret.broker.backup.taking import Backup
+from leveret.broker.definitions.exporting import Json
+from leveret.broker.engine.core.events import Actor
+from leveret.broker.links.pauses import LinkName
+from leveret.broker.management.http import guard
+from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.context import Context, Ticket
+from leveret.broker.management.http.listing import rows
+from leveret.broker.management.http.replies import Refusal, not_found, reply
+from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.storage.formats.backup import BackupError, Base
+from leveret.storage.sizes import MIB
+
+routes = ApiRoutes()
+
+DOWNLOAD = "/api/backup/tickets/{ticket}"
+_TICKET_S = 30
+_MOST_TICKETS = 100
+_LINGER_S = 5
+
+
+@routes.get("/api/backup", Level.ADMINISTRATOR)
+@routes.post("/api/backup", Level.ADMINISTRATOR, max_body_bytes=32 * MIB)
+async def take_backup(call: Call) -> object:
+    """A POST's body makes it incremental."""
+    backup = Backup(call.node.events.actor, call.body(Base))
+    return await _stream(call.context, call.request, backup)
+
+
+@routes.get("/api/backups", Level.ADMINISTRATOR)
+async def list_backups(call: Call) -> object:
+    backups = call.context.backups
+    newest_first = sorted([*backups.running, *backups.ended], key=lambda each: -each.started_ms)
+    return [_describe(each) for each in newest_first]
+
+
+@routes.post("/api/backup/tickets", Level.ADMINISTRATOR)
+async def issue_ticket(call: Call) -> object:
+    """A browser adds no login to a download, and would keep in memory whatever a page fetches."""
+    tickets, token = call.context.tickets, secrets.token_urlsafe(32)
+    tickets[token] = Ticket(call.user, call.user.password_hash, time.monotonic() + _TICKET_S)
+    if len(tickets) > _MOST_TICKETS:
+        del tickets[next(iter(tickets))]
+    return reply({"ticket": token}, 201)
+
+
+async def download(context: Context, request: web.Request) -> web.StreamResponse:
+    """The ticket stands for a login, once."""
+    guard.check_origin(context, request, needs_login=False)
+    ticket = context.tickets.pop(request.match_info["ticket"], None)
+    if ticket is None or not _is_good(context, ticket):
+        raise Refusal(403, "forbidden", "this ticket is unknown, used or out of date")
+    context.acceptor.note_login(request.transport)
+    actor = Actor(ticket.user.name, "http", guard.peer_of(context, request).name)
+    return await _stream(context, request, Backup(actor, Base()))
+
+
+@routes.get("/api/paused-links", Level.POLICYMAKER)
+@routes.get("/api/paused-links/{vhost}", Level.POLICYMAKER)
+async def list_paused_links(call: Call) -> object:
+    return await rows(call, [link._asdict() for link in _paused(call)])
+
+
+@routes.delete("/api/paused-links", Level.POLICYMAKER)
+@routes.delete("/api/paused-links/{vhost}", Level.POLICYMAKER)
+async def resume_links(call: Call) -> None:
+    call.context.links.resume(_paused(call))
+
+
+@routes.delete("/api/paused-links/{vhost}/{component}/{name}", Level.POLICYMAKER)
+async def resume_link(call: Call) -> None:
+    link = LinkName(call.vhost().name, call.path["component"], call.path["name"])
+    if link not in call.context.links.pauses:
+        raise not_found(f"no paused {link.component} '{link.name}' in vhost '{link.vhost}'")
+    call.context.links.resume([link])
+
+
+def _paused(call: Call) -> list[LinkName]:
+    is_admin = Level.ADMINISTRATOR.admits(call.user)
+    vhosts = {each.name for each in call.vhosts() if is_admin or call.user.may_enter(each.name)}
+    return [link for link in call.context.links.pauses if link.vhost in vhosts]
+
+
+def _is_good(context: Context, ticket: Ticket) -> bool:
+    user = ticket.user
+    is_current = context.server.runtime.node.users.get(user.name) is user
+    is_unchanged = user.password_hash == ticket.password_hash and Level.ADMINISTRATOR.admits(user)
+    return is_current and is_unchanged and time.monotonic() < ticket.deadline_s
+
+
+async def _stream(context: Context, request: web.Request, backup: Backup) -> web.StreamResponse:
+    name = f"leveret-{datetime.fromtimestamp(backup.started_ms / 1000, UTC):%Y%m%dT%H%M%SZ}.backup"
+    response = web.StreamResponse(
+        headers={
+            "Content-Type": "application/octet-stream",
+            "Content-Disposition": f'attachment; filename="{name}"',
+            "X-Accel-Buffering": "no",  # Or nginx would keep a copy in a file of its own.
+        }
+    )
+
+    async def send(data: bytes) -> None:
+        if not response.prepared:
+            await response.prepare(request)
+        await response.write(data)
+
+    try:
+        if request.method != "HEAD":
+            await context.backups.take(backup, send)
+    except BackupError:
+        if not response.prepared:
+            raise
+        if (transport := request.transport) is not None:  # No last chunk, so clients see it fail.
+            transport.close()
+            asyncio.get_running_loop().call_later(_LINGER_S, transport.abort)
+    else:
+        if response.prepared:
+            with suppress(ConnectionError):
+                await response.write_eof()  # Now, as a POST's answer waits for commits.
+    return response
+
+
+def _describe(backup: Backup) -> Json:
+    return {
+        "user": backup.actor.user,
+        "started": backup.started_ms,
+        "incremental": bool(backup.base.chain),
+        "state": backup.state,
+        "progress": backup.progress(),
+        "sent_bytes": backup.sent_bytes,
+        "error": backup.error,
+    }

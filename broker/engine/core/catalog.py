@@ -26,7 +26,8 @@ BINDING: Final = "binding"
 VOID_BINDINGS: Final = "void_bindings"
 COMMIT: Final = "commit"
 JOB: Final = "job"
-HISTORY: Final = "history"
+HISTORY: Final = "message_history"
+"""A cluster has the kind "history", for its epochs."""
 HISTORY_GAPS: Final = "history_gaps"
 
 

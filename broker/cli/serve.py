@@ -76,7 +76,7 @@ def _surviving_hangups() -> Iterator[None]:
 
 async def _run_alone(settings: Settings, stop: asyncio.Event) -> None:
     async with uncollected(serving.serve(settings)) as running:
-        collections = FullCollections(running.runtime.node.memory)
+        collections = FullCollections(running.runtime.node)
         await first_of(None, stop.wait(), running.runtime.failed.wait(), collections.run())
         log.info("Stopping")
 

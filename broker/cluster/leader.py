@@ -177,7 +177,7 @@ class Leadership:
 
     async def _keep_lease(self) -> str:
         """While etcd is away, lead on as long as all who could take over still follow."""
-        with (collections := FullCollections(self.runtime.node.memory)).taken_over():
+        with (collections := FullCollections(self.runtime.node)).taken_over():
             while True:
                 if collections.is_due():
                     await self._lease.outlast(collections)

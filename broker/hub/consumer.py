@@ -9,7 +9,7 @@ from leveret.broker.engine.core.parties import NOBODY, make_party
 from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.hub.limits import Limits
+from leveret.broker.hub.limits import SLICE_BYTES, Limits
 from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
 
@@ -54,6 +54,8 @@ class ClientConsumer(Consumer):
             self._deliveries.global_prefetch.take(delivery.body_bytes)
         self.write_message(message, tag, redelivered=redelivered)
         self.channel.connection.touch()
+        if len(message.body) > SLICE_BYTES:  # It counts as output from its first slice on.
+            self.channel.connection.outbox.send()
 
     def released(self, body_bytes: int) -> None:
         if not self.polls:

@@ -15,7 +15,7 @@ from contextlib import (
 )
 from typing import TypeVar
 
-from leveret.broker.engine.core.memory import Memory
+from leveret.broker.engine.node.node import Node
 
 T = TypeVar("T")
 
@@ -23,6 +23,8 @@ _NEVER = 2**31 - 1
 _BLOCK_BYTES = 48
 """The blocks of a queue, a binding or a consumer average more than this."""
 _POLL_S = 1
+_MANY_GONE = 1000
+_LASTING_CHECKS = 60
 _SLOWEST_BLOCKS_PER_S = 1_000_000
 """Several times slower than a full collection has been measured."""
 
@@ -46,11 +48,14 @@ async def uncollected(loading: AbstractAsyncContextManager[T]) -> AsyncIterator[
 
 class FullCollections:
     """Python makes one whenever the heap has grown by a quarter, though the growth may all be
-    in use. Here growth counts only if the account of memory does not explain it.
+    in use. Here growth counts only if the account of memory does not explain it, and it either lasts
+    or follows the end of many queues or clients. A passing load is freed with no collection.
     """
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, node: Node) -> None:
+        self._memory, self._churn = node.memory, node.churn
+        self._gone = self._count_gone()
+        self._checks_in_excess = 0
         self._thresholds = gc.get_threshold()
         self._unexplained = self._unexplained_blocks()
 
@@ -63,11 +68,15 @@ class FullCollections:
             gc.set_threshold(*self._thresholds)
 
     def is_due(self) -> bool:
-        """Ask often, as it keeps track of the least that was unexplained."""
+        """Ask about once a second, as it keeps track of the least that was unexplained."""
         unexplained = self._unexplained_blocks()
         self._unexplained = min(self._unexplained, unexplained)
-        is_time = gc.get_count()[2] > self._thresholds[2]
-        return is_time and unexplained - self._unexplained > sys.getallocatedblocks() // 4
+        is_in_excess = unexplained - self._unexplained > sys.getallocatedblocks() // 4
+        self._checks_in_excess = self._checks_in_excess + 1 if is_in_excess else 0
+        if not is_in_excess or gc.get_count()[2] <= self._thresholds[2]:
+            return False
+        has_lasted = self._checks_in_excess > _LASTING_CHECKS
+        return has_lasted or self._count_gone() - self._gone > _MANY_GONE
 
     def longest_s(self) -> int:
         """How long the next may take on a busy machine."""
@@ -75,7 +84,7 @@ class FullCollections:
 
     def collect(self) -> None:
         gc.collect()
-        self._unexplained = self._unexplained_blocks()
+        self._unexplained, self._gone = self._unexplained_blocks(), self._count_gone()
 
     async def run(self) -> None:
         """Make each as it falls due."""
@@ -84,6 +93,10 @@ class FullCollections:
                 await asyncio.sleep(_POLL_S)
                 if self.is_due():
                     self.collect()
+
+    def _count_gone(self) -> int:
+        churn = self._churn
+        return churn.queue_deleted + churn.connection_closed + churn.channel_closed
 
     def _unexplained_blocks(self) -> int:
         return sys.getallocatedblocks() - self._memory.object_bytes() // _BLOCK_BYTES

@@ -132,6 +132,18 @@ def test_a_body_that_many_have_yet_to_read_counts_once_and_goes_out_in_slices(br
     assert memory.output_bytes == 0
 
 
+def test_a_large_body_counts_as_output_before_the_store_may_read_another(broker, memory):
+    declared(broker, "a").write(publish_frames(1, "a", bytes(4 * MIB)))
+    reader = broker.connect()
+    reader.is_stalled = True
+    queue = broker.node.vhosts["/"].queues["a"]
+    queue.pause()
+    reader.send(1, "basic.consume", queue="a", no_ack=True)
+    queue.resume()
+    broker.node.scheduler.turn()
+    assert memory.output_bytes >= 4 * MIB
+
+
 def test_the_end_of_a_large_body_keeps_none_of_the_rest_in_memory(broker):
     client = declared(broker, "q")
     client.send(1, "basic.consume", queue="q", no_ack=True)

@@ -24,7 +24,7 @@ def heap(monkeypatch):
 
 def test_queues_in_use_make_none_due_but_deleted_ones_do(heap):
     broker = SocklessBroker()
-    client, collections = broker.connect(), FullCollections(broker.node.memory)
+    client, collections = broker.connect(), FullCollections(broker.node)
 
     def for_each_queue(method, **fields):
         frames = (
@@ -37,4 +37,13 @@ def test_queues_in_use_make_none_due_but_deleted_ones_do(heap):
     for_each_queue("queue.delete")
     assert collections.is_due()
     collections.collect()
+    assert not collections.is_due()
+
+
+def test_other_growth_makes_one_due_only_if_it_lasts(heap):
+    collections = FullCollections(SocklessBroker().node)
+    load = [[] for _ in range(50_000)]
+    answers = [collections.is_due() for _ in range(61)]
+    assert answers == [False] * 60 + [True]
+    load.clear()
     assert not collections.is_due()

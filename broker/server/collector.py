@@ -48,8 +48,8 @@ async def uncollected(loading: AbstractAsyncContextManager[T]) -> AsyncIterator[
 
 class FullCollections:
     """Python makes one whenever the heap has grown by a quarter, though the growth may all be
-    in use. Here growth counts only if the account of memory does not explain it, and it either lasts
-    or follows the end of many queues or clients. A passing load is freed with no collection.
+    in use. Here growth counts only if the account of memory does not explain it, and it either
+    lasts or follows the end of many queues or clients. A passing load is freed with no collection.
     """
 
     def __init__(self, node: Node) -> None:

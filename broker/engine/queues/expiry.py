@@ -46,7 +46,9 @@ def cause_of_death(queue: Queue, page: Page, *, polled: bool = False) -> str | N
     due_ms, now_ms = queue.deadline_ms(page, page.cursor), queue.scheduler.now_ms
     if due_ms <= now_ms and (due_ms < now_ms or polled or page.states[page.cursor] & SEEN):
         return EXPIRED
-    return DELIVERY_LIMIT if 0 <= queue.options.delivery_limit < failures_at(page) else None
+    if 0 <= queue.options.delivery_limit < failures_at(page):  # The limit may have been lowered.
+        return None if queue.options.dead_letter_exchange is None else DELIVERY_LIMIT
+    return None
 
 
 def failures_at(page: Page) -> int:

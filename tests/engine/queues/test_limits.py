@@ -78,6 +78,16 @@ def test_a_delivery_that_the_broker_cuts_short_is_no_failure(rig, outcome, stopp
     assert rig.fetch("q").headers == {}
 
 
+def test_a_lowered_delivery_limit_drops_no_message_without_one_more_try(rig):
+    rig.declare("q", QUORUM)
+    rig.publish("q", [1])
+    for _ in range(3):
+        rig.answer(rig.fetch("q"), RETRY)
+    rig.set_policy("q", {"delivery-limit": 1})
+    rig.answer(rig.fetch("q"), RETRY)
+    assert rig.fetch("q") is None
+
+
 def test_a_lowered_delivery_limit_reaches_messages_that_have_already_failed(rig):
     rig.declare("q", QUORUM | TO_DEAD)
     rig.publish("q", [1, 2])

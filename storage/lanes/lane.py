@@ -159,15 +159,6 @@ class Lane:
         self._head = self.ready = self.ready_bytes = 0
         self.forget_stale_failures()
 
-    def drop_first_page(self) -> None:
-        """Settle all of its messages, which must be ready, without reading it."""
-        page = self.pages[0]
-        if self.durable:
-            self._journal.settle(self.id, page.first_seq, page.slots())
-        self.ready -= page.ready
-        self.ready_bytes -= page.ready_bytes
-        self._remove(0)
-
     def clear(self) -> None:
         """Let go of every message, out or not, and tell the log nothing."""
         self._discard_all(self.pages)

@@ -6,9 +6,11 @@ A new route fails here until it is in one of the two tables.
 import re
 from typing import NamedTuple
 from urllib.parse import quote
+from urllib.request import urlopen
 
 import pytest
 
+from leveret.broker.links.pauses import PAUSE_AT_START
 from leveret.broker.management.app import ROUTES
 from support.amqp_client import eventually
 from support.ports import free_ports
@@ -21,7 +23,6 @@ NAMES = {"vhost": "v", "user": "u", "queue": "q", "exchange": "x", "name": "p", 
 NAMES |= {"limit": "max-connections", "component": "federation-upstream"}
 
 CHANGES_NOTHING = re.compile(r".*(preview|/explain|/matches|/rebalance/|/start/|/feature-flags/)")
-TESTED_WITH_BACKUPS = re.compile(r".*/(tickets|paused-links)")
 ORDINARY_TRAFFIC = {"POST /api/exchanges/{vhost}/{exchange}/publish"}
 
 
@@ -60,6 +61,20 @@ def stalled_job(scene):
     return scene.api.post("queues/v/q/move", {"destination": "other"})["id"]
 
 
+def restored_vhost(scene):
+    def ask_for_pauses(runtime):
+        for key, value in PAUSE_AT_START.items():
+            runtime.store.define(key, value)
+
+    scene.broker._apply(ask_for_pauses)
+    scene.broker.restart()
+    return "v"
+
+
+def resuming():
+    return Change("link.resumed", None, {"vhost": restored_vhost})
+
+
 CHANGES = {
     "PUT users/{user}": Change("user.password.changed", {"password": SECRET + "!"}),
     "DELETE users/{user}": Change("user.deleted"),
@@ -93,6 +108,9 @@ CHANGES = {
     "POST definitions": importing(),
     "POST definitions/{vhost}": importing(),
     "POST all-configuration": importing(),
+    "DELETE paused-links": resuming(),
+    "DELETE paused-links/{vhost}": resuming(),
+    "DELETE paused-links/{vhost}/{component}/{name}": resuming(),
     "POST backup": Change("backup.started", {}),
     "DELETE reset": Change("rates.reset"),
     "DELETE reset/{node}": Change("rates.reset"),
@@ -182,8 +200,16 @@ def names_of(routes):
 
 def test_every_route_is_accounted_for():
     changing = {name for name in names_of(ROUTES) if not CHANGES_NOTHING.match(name)}
-    changing -= set(filter(TESTED_WITH_BACKUPS.match, changing))
+    changing.remove("POST /api/backup/tickets")  # It has a test of its own.
     assert {name.replace("/api/", "") for name in changing - ORDINARY_TRAFFIC} == CHANGES.keys()
+
+
+def test_a_ticket_downloads_a_backup_in_its_users_name(embedded, api):
+    ticket = api.add_user("ops", "administrator").post("backup/tickets")["ticket"]
+    with urlopen(f"{embedded.management_url}/api/backup/tickets/{ticket}") as download:
+        download.read()
+    [entry] = api.get("audit?action=backup.started")["entries"]
+    assert (entry["user"], entry["address"], ticket in str(entry)) == ("ops", "127.0.0.1", False)
 
 
 @pytest.mark.parametrize("route", CHANGES)
@@ -201,7 +227,8 @@ def test_a_change_has_its_entry(embedded, api, route):
         entries = api.get(f"audit?action={action}")["entries"]
         return [each for each in entries if each["id"] > last["id"]]
 
-    [entry] = eventually(added, action)
+    entry, *more = eventually(added, action)
+    assert len(more) == (action == "link.resumed" and "{name}" not in route)  # It has two links.
     assert (entry["user"], entry["via"], entry["address"]) == ("guest", "http", "127.0.0.1")
     assert SECRET not in str(api.get("audit"))
     level = next(r.level for r in ROUTES if f"{r.method} {r.path}" == route.replace(" ", " /api/"))

@@ -124,7 +124,7 @@ class AuditLog:
         store.note_lingering(message)
         scheduler.budget -= costs.EVENT
         while len(lane.pages) > 1 and _size_bytes(lane) > self._share_bytes:
-            lane.drop_first_page()
+            lane.settle_run(lane.pages[0].first_seq, lane.pages[0].slots())
 
 
 def _lane_id(category: str) -> int:

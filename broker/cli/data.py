@@ -14,6 +14,7 @@ from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import config_option, gather
 from leveret.broker.cli.ownership import keeping_the_owner
 from leveret.broker.cli.restore import restore, verify
+from leveret.broker.engine.history.history import HISTORY_LANES
 from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, holds_messages
 from leveret.broker.engine.node.node import Node
@@ -164,6 +165,7 @@ def _report_findings(scan: DamageScan, say: Callable[[str], None]) -> None:
 
 
 def _losses(scan: DamageScan, names: dict[int, str]) -> Iterator[str]:
+    histories: set[str] = set()
     for by_lane, about in ((scan.lost, ""), (scan.lost_from_log, "about ")):
         by_name: Counter[str] = Counter()
         for lane, count in by_lane.items():
@@ -172,10 +174,13 @@ def _losses(scan: DamageScan, names: dict[int, str]) -> Iterator[str]:
                 by_name[name] += count
             elif is_audit_lane(lane):
                 yield f"{about}{count} of the audit log's entries"
+            elif lane % LANES_PER_QUEUE in HISTORY_LANES:
+                histories.add(name)
             else:
                 yield f"{about}{count} of the de-duplication keys of {name}"
         for name, count in sorted(by_name.items()):
             yield f"{about}{counted(count)} of {name}"
+    yield from (f"part of the history of {name}" for name in sorted(histories))
     yield from scan.unknowns
 
 

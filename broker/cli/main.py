@@ -16,6 +16,7 @@ COMMANDS = {
     "clients": ("channels", "connections", "consumers"),
     "data": ("data",),
     "definitions": ("definitions",),
+    "history": ("history", "rewind"),
     "links": ("federation", "shovels"),
     "messages": ("browse", "publish"),
     "migrate": ("migrate",),

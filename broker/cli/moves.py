@@ -30,7 +30,7 @@ _allow_transient = click.option(
 @remote
 def move(api: Api, source: str, yes: bool, **order: object) -> None:
     """Move a queue's ready messages to another. Fails if any had to stay."""
-    _follow(api, _start(api, source, "move", order, yes=yes))
+    follow_job(api, _start(api, source, "move", order, yes=yes))
 
 
 @click.command()
@@ -41,7 +41,7 @@ def move(api: Api, source: str, yes: bool, **order: object) -> None:
 @remote
 def replay(api: Api, queue: str, yes: bool, **order: object) -> None:
     """Send dead letters back to the queues they died in. Fails if any had to stay."""
-    _follow(api, _start(api, queue, "replay", order, yes=yes))
+    follow_job(api, _start(api, queue, "replay", order, yes=yes))
 
 
 def _start(api: Api, source: str, kind: str, order: object, *, yes: bool) -> Any:
@@ -50,7 +50,7 @@ def _start(api: Api, source: str, kind: str, order: object, *, yes: bool) -> Any
     return api.post(*path, body=order)
 
 
-def _follow(api: Api, job: Any) -> None:
+def follow_job(api: Api, job: Any) -> None:
     """Show progress until the job ends. An interrupt cancels it."""
     try:
         job = _await_end(api, job)
@@ -85,6 +85,8 @@ def _describe_end(job: Any) -> Iterator[str]:
     moved = counted(job["moved"], "message")
     if job["kind"] == "move":
         yield f"Moved {moved} from '{job['source']}' to '{job['destination']}'."
+    elif job["kind"] == "rewind":
+        yield f"Copied {moved} from the history of '{job['source']}' to '{job['destination']}'."
     else:
         yield f"Replayed {moved} from '{job['source']}'."
     for reason, count in job["reasons"].items():

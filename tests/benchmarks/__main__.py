@@ -25,6 +25,7 @@ SECTIONS = (
     "perftest",
     "backlog",
     "patterns",
+    "history",
     "limits",
     "stress",
     "management",

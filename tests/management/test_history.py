@@ -60,6 +60,25 @@ def test_events_name_the_user_the_connection_and_the_consumer(embedded, api, cha
     assert ([each["event"] for each in rest["events"]], rest["cursor"]) == (["acked"], None)
 
 
+@pytest.mark.parametrize("no_ack", [False, True])
+def test_each_message_of_a_long_run_has_its_own_events(api, channel, no_ack):
+    ids = [str(number) for number in range(600)]
+    frames = [frame for each in ids for frame in channel.frames("", "dead", message_id=each)]
+    channel.connection.write(b"".join(frames))
+    channel.confirms(len(ids))
+    channel.consume("dead", no_ack=no_ack)
+    last = channel.deliveries(len(ids))[-1]
+    if not no_ack:
+        channel.ack(last, multiple=True)
+    channel.sync()
+    events, names = api.get(f"{HISTORY}?limit=2000")["events"], ["enqueued", "delivered", "acked"]
+    for name in names:
+        assert [each["message_id"] for each in events if each["event"] == name] == ids
+    for number in (0, 255, 256, 599):
+        found = api.get(f"{HISTORY}?message_id={number}")["events"]
+        assert [each["event"] for each in found] == names
+
+
 def test_what_an_operator_removes_is_told_of_and_can_be_brought_back(embedded, api, channel):
     channel.put("dead", "a", "b", "c", delivery_mode=2)
     first = api.get("queues/%2F/dead/messages")["messages"][0]

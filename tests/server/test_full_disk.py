@@ -189,3 +189,17 @@ def test_a_first_start_on_a_full_disk_says_so_and_spoils_nothing(on_volume):
     assert "No space left on device" in daemon.log
     volume.clear()
     daemon.start().connect()
+
+
+def test_a_history_gives_up_its_disk_before_a_publisher_is_blocked(on_volume):
+    daemon, volume = on_volume(240 * MB)
+    channel = daemon.start().connect().channel(confirm=True)
+    queue = channel.queue({"x-history-age": "1h"}, durable=True)
+    channel.consume(queue, no_ack=True)
+    least_free = volume.free()
+    for _ in range(800):
+        channel.put(queue, BODY, delivery_mode=2)
+        channel.delivery()
+        least_free = min(least_free, volume.free())
+    assert "giving up the oldest history" in daemon.log
+    assert "Disk alarm set" not in daemon.log, least_free

@@ -1,10 +1,13 @@
 """The simulator notices each of these faults when it is put in."""
 
+from itertools import count
+
 import pytest
 
 from leveret.broker.engine.queues import expiry
 from leveret.broker.engine.vhosts import records
 from leveret.storage.errors import CorruptionError
+from leveret.storage.formats.journal import Journal
 from leveret.storage.recovery import Recovery
 from leveret.storage.store import Store
 from simulation.disk import SimulatedDisk, SimulatedFile
@@ -77,4 +80,12 @@ def test_expiry_that_stalls_behind_a_dropped_head(monkeypatch):
 
     monkeypatch.setattr(expiry, "drop_dead", drop_dead)
     with pytest.raises(AssertionError, match="an expiry is overdue"):
+        simulate_many()
+
+
+@patches_the_broker
+def test_a_history_that_hears_late_of_what_has_left(monkeypatch):
+    complete, calls = Journal.complete, count()
+    monkeypatch.setattr(Journal, "complete", lambda self: next(calls) % 9 or complete(self))
+    with pytest.raises(AssertionError, match="would be kept for ever"):
         simulate_many()

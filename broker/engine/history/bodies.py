@@ -20,6 +20,7 @@ from leveret.storage.lanes.page import Page
 from leveret.storage.sizes import NEVER
 
 FIRST_BODY_LANE: Final = 256
+BODY_LANES: Final = range(FIRST_BODY_LANE, FIRST_BODY_LANE + 256)
 _PAGES_AT_ONCE: Final = 4
 
 
@@ -112,8 +113,15 @@ class Bodies(Stepper):
         if lane is not None:
             lane.settle_run(key & SEQ_MASK, count)
 
+    def stop_copying(self) -> None:
+        self.is_copying, self.when_copied = False, _nothing
+
+    def backlog_bytes(self) -> int:
+        return sum([lane.ready_bytes for lane in self.queue_lanes()])
+
     def suspend(self) -> None:
         self.is_suspended, self.is_copying = True, False
+        self.when_copied()
         self.abandon()
         for lane in self.lanes():
             self.store.drop(lane)

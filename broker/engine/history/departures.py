@@ -60,7 +60,6 @@ class Departures:
         """None of them left earlier."""
         self._store = vhost.store
         self._scheduler = vhost.scheduler
-        # A restart gives the keys of transient messages to others, so no stored record has any.
         self._stored: _Draft | None = None
         self._transient: _Draft | None = None
         self._stored_bytes = 0

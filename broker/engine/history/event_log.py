@@ -69,9 +69,9 @@ class EventLog:
 
     # Writing.
 
-    def block(self, stamp: int) -> BlockWriter:
-        """For a record whose last event has this stamp."""
-        self.last_stamp = stamp
+    def block(self, stamp: int, count: int) -> BlockWriter:
+        """For a record of so many events, from this stamp on."""
+        self.last_stamp = stamp + count - 1
         block = self._block
         if block is None or len(block.buffer) > _BLOCK_BYTES:
             self.flush()
@@ -81,6 +81,7 @@ class EventLog:
     def flush(self) -> None:
         block, self._block = self._block, None
         if block is not None:
+            block.end_run()
             written = note(block.buffer.getvalue(), block.first_stamp >> STAMP_BITS)
             self.lane.append(written, durable=self.lane.durable)
             self._unindexed_bytes += len(written.body)

@@ -15,6 +15,7 @@ from librt.strings import (
     write_u16_le,
 )
 
+from leveret.broker.engine.core.parties import because
 from leveret.broker.engine.messages.ids import MessageId, unpack_id
 from leveret.protocol.content.properties import raw_ids
 from leveret.protocol.content.strings import to_text
@@ -30,16 +31,16 @@ RELOCATED: Final = 3
 """It went to the back of its queue, and so has a new key."""
 REFUSED: Final = 4
 DEDUPLICATED: Final = 5
-# These have no tail.
+# Runs of keys within one group, each with the next stamp. The tail is how many.
 DELIVERED: Final = 6
 ACKED: Final = 7
 REQUEUED: Final = 8
 REJECTED: Final = 9
 EXPIRED: Final = 10
 DROPPED: Final = 11
-PURGED_ONE: Final = 12
-PURGED: Final = 13
-"""A run of keys within one group. The tail is how many."""
+PURGED: Final = 12
+TAKEN: Final = 13
+"""By a consumer that does not acknowledge. Each key has two events, DELIVERED and ACKED."""
 # Links. The tail is the id of the message's successor, and the name of that one's queue.
 MOVED: Final = 14
 FORWARDED: Final = 15
@@ -58,7 +59,6 @@ NAMES: Final = {
     REJECTED: "rejected",
     EXPIRED: "expired",
     DROPPED: "dropped",
-    PURGED_ONE: "purged",
     PURGED: "purged",
     MOVED: "moved",
     FORWARDED: "enqueued",
@@ -76,6 +76,7 @@ ID_BYTES: Final = 24
 
 _FIXED_BYTES: Final = 21  # kind u8, context u16, tail size u16, stamp i64, key i64
 _TIME_BYTES: Final = 8
+_IN_GROUP: Final = (1 << 8) - 1
 
 
 def group_term(key: int) -> bytes:
@@ -91,9 +92,29 @@ class BlockWriter:
         self._contexts: dict[bytes, int] = {b"": 0}
         self._context = b""
         self._number = 0
+        # The last record, if that is a run, which may yet grow.
+        self._run_kind = 0
+        self._run_count = 0
+        self._next_key = 0
+        self._next_stamp = 0
+
+    def add_run(self, kind: int, stamp: int, key: int, context: bytes, count: int) -> None:
+        follows = key == self._next_key and stamp == self._next_stamp and key & _IN_GROUP != 0
+        if not (follows and kind == self._run_kind and context is self._context):
+            self.write(kind, stamp, key, context, 2)
+            self._run_kind = kind
+        self._run_count += count
+        self._next_key = key + count
+        self._next_stamp = stamp + (2 * count if kind == TAKEN else count)
+
+    def end_run(self) -> None:
+        if self._run_count:
+            write_u16_le(self.buffer, self._run_count)
+            self._run_kind = self._run_count = 0
 
     def write(self, kind: int, stamp: int, key: int, context: bytes, tail_bytes: int) -> None:
         """The caller then writes the tail to `buffer`."""
+        self.end_run()
         if context is not self._context:
             self._context = context
             if context not in self._contexts:
@@ -188,21 +209,30 @@ class BlockReader:
         return self.kind <= DEDUPLICATED
 
     def count(self) -> int:
-        """How many events the record stands for, each with the next stamp and key."""
-        if self.kind != PURGED:
+        """How many events the record stands for, each with the next stamp."""
+        if not DELIVERED <= self.kind <= TAKEN:
             return 1
-        return int(read_u16_le(self._block, self._start + _FIXED_BYTES))
+        keys = int(read_u16_le(self._block, self._start + _FIXED_BYTES))
+        return 2 * keys if self.kind == TAKEN else keys
+
+    def key_of(self, index: int) -> int:
+        return self.key + (index >> 1 if self.kind == TAKEN else index)
 
     def tail(self) -> bytes:
         return self._block[self._start + _FIXED_BYTES : self._end]
 
     def event(self, index: int) -> Event:
         context = self._contexts[int(read_u16_le(self._block, self._start + 1))]
-        return Event(self.kind, self.stamp + index, self.key + index, context, self.tail())
+        kind = self.kind
+        if kind == TAKEN:
+            kind, context = (
+                (ACKED, because(context, "no_ack")) if index & 1 else (DELIVERED, context)
+            )
+        return Event(kind, self.stamp + index, self.key_of(index), context, self.tail())
 
     def mentions(self, term: bytes) -> bool:
-        start = self._start + _FIXED_BYTES
-        return start < self._end and self._block.find(term, start, self._end) >= 0
+        has_ids = self.is_introduction() or self.kind >= MOVED
+        return has_ids and self._block.find(term, self._start + _FIXED_BYTES, self._end) >= 0
 
     def add_terms(self, terms: list[bytes]) -> None:
         """The ids by which the record can be found, as it spells them."""

@@ -16,7 +16,7 @@ log: Final = logging.getLogger("leveret.history")
 
 SHORT_OF_DISK: Final = "the disk was short of room"
 SHORT_OF_MEMORY: Final = "memory was short"
-INTERRUPTED: Final = "the broker crashed or failed over"
+INTERRUPTED: Final = "the broker crashed, failed over or was restored"
 REPAIRED: Final = "the data folder was repaired"
 
 _MARGIN_BYTES: Final = 256 * MIB
@@ -137,12 +137,11 @@ class Histories:
             room_bytes = memory.limit_bytes * 3 // 4 - memory.used_bytes()
             reason = SHORT_OF_MEMORY
         excess_bytes = min(self.size_bytes, _MARGIN_BYTES) - room_bytes
+        if room_bytes < _MARGIN_BYTES:
+            self._starve(room_bytes + self.size_bytes, reason)
         if excess_bytes > 0:
-            freed_bytes = min(excess_bytes, self.size_bytes)
-            if excess_bytes > self.size_bytes and room_bytes + self.size_bytes < 0:
-                freed_bytes += self._starve(reason)
+            self._freeing.append((now_ms + _FREEING_MS, min(excess_bytes, self.size_bytes)))
             self._shrink(excess_bytes, reason, now_ms)
-            self._freeing.append((now_ms + _FREEING_MS, freed_bytes))
         elif self._starved:
             self._feed(room_bytes - min(self.size_bytes, _MARGIN_BYTES))
         self._bound_memory(now_ms)
@@ -153,8 +152,11 @@ class Histories:
         if (excess := len(self._all) - share_bytes // HISTORY_BYTES) > 0:
             ended = [history for history in self._all.values() if history.is_ended]
             self._scheduler.start(self._discard(ended[:excess]))
-        if self._shared.store.pager.index_bytes() > share_bytes:
-            self._shrink(self.size_bytes // 16, SHORT_OF_MEMORY, now_ms)
+        pager = self._shared.store.pager
+        if pager.index_bytes() > share_bytes:
+            pages = sum([history.page_count() for history in self._all.values()])
+            if 4 * pages > pager.written_pages:
+                self._shrink(self.size_bytes // 16, SHORT_OF_MEMORY, now_ms)
 
     def _discard(self, histories: list[History]) -> Iterator[None]:
         for history in self._scheduler.each(histories, costs.DEFINITION):
@@ -179,19 +181,18 @@ class Histories:
             self._warn_ms = now_ms + _WARN_EVERY_MS
             log.warning("giving up the oldest history of the largest queues, as %s", reason)
 
-    def _starve(self, reason: str) -> int:
-        """The copies of queued messages mostly share their bytes, so they go last."""
-        size_bytes = 0
+    def _starve(self, room_bytes: int, reason: str) -> None:
+        """The bodies of queued messages go last, as they share their bytes unless copied late."""
         for history in self._all.values():
-            if not history.bodies.is_suspended:
-                size_bytes += sum([lane.ready_bytes for lane in history.bodies.lanes()])
+            bodies = history.bodies
+            needed_bytes = bodies.backlog_bytes() if bodies.is_copying else 0
+            if needed_bytes > room_bytes and not bodies.is_suspended:
                 history.give_up_bodies(reason)
                 self._starved[history] = None
-        return size_bytes
 
     def _feed(self, room_bytes: int) -> None:
         for history in list(self._starved):
-            room_bytes -= 2 * sum([lane.ready_bytes for lane in history.bodies.queue_lanes()])
+            room_bytes -= 2 * history.bodies.backlog_bytes()
             if room_bytes < MIB:
                 return
             del self._starved[history]

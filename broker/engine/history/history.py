@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final, final
 
-from librt.strings import write_u16_le
-
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.catalog import HISTORY, Entry, make_key
 from leveret.broker.engine.core.parties import because
@@ -23,7 +21,7 @@ from leveret.broker.engine.history.reading import Stepper, Steps
 from leveret.protocol.content.strings import to_bytes
 from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
-from leveret.storage.formats.states import DEAD, DURABLE, OUT, READY
+from leveret.storage.formats.states import DEAD, DURABLE, READY
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
 from leveret.storage.sizes import NEVER
@@ -37,6 +35,16 @@ OVER_LIMIT: Final = "x-history-bytes was reached"
 
 _SWEEP_MS: Final = 1000
 _GROUP_KEYS: Final = 1 << GROUP_BITS
+
+# What becomes of a slot, by its state.
+_STAYS: Final = 0
+_IS_PURGED: Final = 1
+_HAS_DIED: Final = 2
+"""It has its event already, and is on its way to another queue."""
+_PURGE_FATES: Final = bytes(_IS_PURGED if state & READY else _STAYS for state in range(256))
+_DELETION_FATES: Final = bytes(
+    [_STAYS] + [_HAS_DIED if state & DEAD else _IS_PURGED for state in range(1, 256)]
+)
 
 
 @final
@@ -83,12 +91,16 @@ class History(Stepper):
         self._is_writing = False
         self._cap_bytes: int = NEVER  # To shrink to once, for the reason below.
         self._cap_reason = ""
-        self._last_party = self._last_no_ack = b""
         self._saved_ms = 0
         self._is_unsaved = False
 
     def describe(self) -> str:
         return "the history of " + describe("queue", self.name, self.vhost.name)
+
+    def page_count(self) -> int:
+        """Less those that stand for the queue's own."""
+        queued = sum([len(lane.pages) for lane in self.bodies.queue_lanes()])
+        return max(0, sum([len(lane.pages) for lane in self.lanes()]) - queued)
 
     def size_bytes(self) -> int:
         return self.events.size_bytes() + self.departures.size_bytes
@@ -135,8 +147,9 @@ class History(Stepper):
 
     def end(self, party: bytes, *, keeps_bodies: bool) -> None:
         """Its queue is about to be deleted, with all that is in it."""
-        self.note_purge(because(party, "queue_deleted"), READY | OUT)
-        self.is_ended, self.bodies.is_copying = True, False
+        self.note_purge(because(party, "queue_deleted"), takes_all=True)
+        self.is_ended = True
+        self.bodies.stop_copying()
         if not keeps_bodies:
             self.give_up_bodies("the queue was exclusive")
         self.save()
@@ -165,18 +178,13 @@ class History(Stepper):
         """Of a message that is in the queue."""
         if self.bodies.is_copying:
             self.bodies.secure(page.lane, page.first_seq + slot)
-        stamp = self._histories.stamp(1)
-        key = self._key(page.lane, page.first_seq + slot)
-        self._block(stamp).write(kind, stamp, key, context, 0)
+        self._add_run(kind, self._key(page.lane, page.first_seq + slot), context, 1)
 
     def note_delivery(
         self, page: Page, slot: int, body_bytes: int, party: bytes, *, no_ack: bool
     ) -> None:
-        self.note(events.DELIVERED, page, slot, party)
+        self.note(events.TAKEN if no_ack else events.DELIVERED, page, slot, party)
         if no_ack:
-            if party is not self._last_party:
-                self._last_party, self._last_no_ack = party, because(party, "no_ack")
-            self.note(events.ACKED, page, slot, self._last_no_ack)
             self.note_departure(page, slot, body_bytes)
 
     def note_link(
@@ -185,14 +193,13 @@ class History(Stepper):
         if self.bodies.is_copying:
             self.bodies.secure(page.lane, page.first_seq + slot)
         stamp, tail = self._histories.stamp(1), successor + to_bytes(queue)
-        block = self._block(stamp)
+        block = self._block(stamp, 1)
         block.write(kind, stamp, self._key(page.lane, page.first_seq + slot), context, len(tail))
         block.buffer.write(tail)
 
     def note_departure(self, page: Page, slot: int, body_bytes: int) -> None:
         """Call it just before the message is settled."""
-        key = self._key(page.lane, page.first_seq + slot)
-        self._depart(key, 1, body_bytes, page.state(slot))
+        self._depart(page.lane, page.first_seq + slot, 1, body_bytes)
 
     def note_relocation(self, page: Page, slot: int, lane: Lane, copy: Message) -> None:
         """The message in this slot has been appended again, and so has not left."""
@@ -200,8 +207,9 @@ class History(Stepper):
         self.bodies.add(lane, copy, durable=lane.state(lane.next_seq - 1) & DURABLE != 0)
         self.bodies.drop(self._key(page.lane, page.first_seq + slot), 1)
 
-    def note_purge(self, context: bytes, leaving: int = READY) -> None:
-        """The messages in these states are about to go. No page is read back."""
+    def note_purge(self, context: bytes, *, takes_all: bool = False) -> None:
+        """The ready messages are about to go, or else all. No page is read back."""
+        leaving = _DELETION_FATES if takes_all else _PURGE_FATES
         for lane in self.bodies.queue_lanes():
             for page in lane.pages:
                 self._purge_page(page, context, leaving)
@@ -309,34 +317,36 @@ class History(Stepper):
             for lane in self.bodies.lanes():
                 lane.purge()
 
-    def _purge_page(self, page: Page, context: bytes, leaving: int) -> None:
-        states, first_key = page.copy_states(), self._key(page.lane, page.first_seq)
-        is_uniform = states.count(states[0]) == len(states)
-        count = page.live if leaving & OUT else page.ready
-        size_bytes = page.ready_bytes + (page.out_bytes if leaving & OUT else 0)
-        slot = 0
-        while count and slot < len(states):
-            key, state = first_key + slot, states[slot]
-            limit = min(len(states), slot + _GROUP_KEYS - key % _GROUP_KEYS)
+    def _purge_page(self, page: Page, context: bytes, leaving: bytes) -> None:
+        fates = page.copy_states().translate(leaving)
+        count = len(fates) - fates.count(_STAYS)
+        size_bytes = page.ready_bytes + (page.out_bytes if count > page.ready else 0)
+        slot, is_uniform = 0, fates.count(fates[0]) == len(fates)
+        while count and slot < len(fates):
+            seq, fate = page.first_seq + slot, fates[slot]
+            limit = min(len(fates), slot + _GROUP_KEYS - seq % _GROUP_KEYS)
+            if seq < page.lane.logged_seq:
+                limit = min(limit, page.lane.logged_seq - page.first_seq)
             end = limit if is_uniform else slot + 1
-            while end < limit and states[end] == state:
+            while end < limit and fates[end] == fate:
                 end += 1
-            if state & leaving:
-                self._depart(key, end - slot, size_bytes * (end - slot) // count, state)
-                if not state & DEAD:  # It has its event, and is on its way to another queue.
-                    self._write_purge(key, end - slot, context)
+            if fate != _STAYS:
+                self._depart(page.lane, seq, end - slot, size_bytes * (end - slot) // count)
+            if fate == _IS_PURGED:
+                self._add_run(events.PURGED, self._key(page.lane, seq), context, end - slot)
             slot = end
 
-    def _write_purge(self, key: int, count: int, context: bytes) -> None:
-        stamp = self._histories.stamp(count)
-        block = self._block(stamp + count - 1)
-        block.write(events.PURGED, stamp, key, context, 2)
-        write_u16_le(block.buffer, count)
+    def _add_run(self, kind: int, key: int, context: bytes, count: int) -> None:
+        stamps = 2 * count if kind == events.TAKEN else count
+        stamp = self._histories.stamp(stamps)
+        self._block(stamp, stamps).add_run(kind, stamp, key, context, count)
 
-    def _depart(self, key: int, count: int, body_bytes: int, state: int) -> None:
+    def _depart(self, lane: Lane, seq: int, count: int, body_bytes: int) -> None:
+        """A restart gives out again the numbers from `logged_seq` on, so those are not stored."""
         if not self.bodies.is_suspended:
             self._begin_writing()
-            self.departures.add(key, count, body_bytes, durable=state & DURABLE != 0)
+            durable = seq < lane.logged_seq
+            self.departures.add(self._key(lane, seq), count, body_bytes, durable=durable)
 
     def _note_copy(self, key: int, message: Message) -> None:
         if message.time_ms <= self.began_ms:
@@ -344,12 +354,12 @@ class History(Stepper):
 
     def _introduce(self, kind: int, key: int, context: bytes, message: Message) -> None:
         stamp = self._histories.stamp(1)
-        self._block(stamp).introduce(kind, stamp, key, context, message)
+        self._block(stamp, 1).introduce(kind, stamp, key, context, message)
         self.scheduler.enqueued += 1  # So that indexing and trimming keep up.
 
-    def _block(self, stamp: int) -> BlockWriter:
+    def _block(self, stamp: int, count: int) -> BlockWriter:
         self._begin_writing()
-        return self.events.block(stamp)
+        return self.events.block(stamp, count)
 
     def _begin_writing(self) -> None:
         if not self._is_writing:

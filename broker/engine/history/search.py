@@ -216,7 +216,7 @@ class _Batch:
             for index in range(reader.count()):
                 if reader.stamp + index >= self._end or len(self.events) >= self._most:
                     return False
-                is_wanted = keys is None or reader.key + index in keys
+                is_wanted = keys is None or reader.key_of(index) in keys
                 if is_wanted and reader.stamp + index > self._after:
                     self.events.append(reader.event(index))
         return True

@@ -11,6 +11,7 @@ from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import kind_of, make_key
 from leveret.broker.engine.core.resource import describe
+from leveret.broker.engine.history.bodies import BODY_LANES
 from leveret.broker.engine.history.history import HISTORY_LANES
 from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.user_records import user_entry, user_key
@@ -77,11 +78,21 @@ class CatalogRepair:
 
     def _mend_histories(self) -> None:
         """A history's lanes are of no use without its entry, and any of them may have lost some."""
-        kept = {entry["lane"] for entry in self._entries(catalog.HISTORY).values()}
-        for lane_id in list(self._contents.lanes):
-            number = lane_id % LANES_PER_QUEUE
-            if number in HISTORY_LANES and lane_id - number not in kept:
-                self._contents.drop(lane_id)
+        queues = {entry["id"] * LANES_PER_QUEUE for entry in self._entries(catalog.QUEUE).values()}
+        kept = set()
+        for key, entry in self._entries(catalog.HISTORY).items():
+            if entry["ended"] != (entry["lane"] in queues):
+                kept.add(entry["lane"])
+            else:
+                self._contents.undefine(key)
+        for lane in list(self._contents.lanes.values()):
+            number = lane.id % LANES_PER_QUEUE
+            if number in HISTORY_LANES and lane.id - number not in kept:
+                self._contents.drop(lane.id)
+            elif number in BODY_LANES and lane.id - number in queues:
+                own = self._contents.lane(lane.id - BODY_LANES.start)
+                own.skip_to(max(own.next_seq, lane.next_seq))  # No number may be used twice.
+                own.logged_seq = own.next_seq
         if kept:
             self._save(make_key(catalog.HISTORY_GAPS), {"repaired": True})
 

@@ -124,7 +124,7 @@ def _restore_entry(node: Node, kind: str, entry: Entry, known: records.KnownArgu
 
 
 def _restore_histories(node: Node, stored: dict[str, list[bytes]]) -> Iterator[None]:
-    """A crash amid a change of policy, or a repair, may have left some out of step."""
+    """A crash amid a change of policy may have left some out of step with their queues."""
     for entry in [decode_table(value) for value in stored[catalog.HISTORY]]:
         _restore_history(node, entry)
         yield
@@ -134,10 +134,6 @@ def _restore_histories(node: Node, stored: dict[str, list[bytes]]) -> Iterator[N
         for queue in vhost.queues.values():
             vhost.follow_history(queue)
             yield
-        for history in node.histories.of(vhost):
-            owner = vhost.queues.get(history.name)
-            if not history.is_ended and (owner is None or owner.history is not history):
-                history.end(b"", keeps_bodies=True)
 
 
 def _restore_history(node: Node, entry: Entry) -> None:

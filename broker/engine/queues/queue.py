@@ -386,7 +386,7 @@ class Queue(BaseQueue):
     def remove(self, page: Page, slot: int, body_bytes: int, party: bytes) -> None:
         """Take away a ready message, on an operator's word."""
         if self.history is not None:
-            self.history.note(events.PURGED_ONE, page, slot, because(party, "deleted"))
+            self.history.note(events.PURGED, page, slot, because(party, "deleted"))
         take_out(self, page, slot, body_bytes).settle()
         self.wake()
 

@@ -75,12 +75,12 @@ async def show_history(call: Call) -> object:
 
 @routes.post("/api/queues/{vhost}/{queue}/rewind", Level.MANAGEMENT)
 async def start_rewind(call: Call) -> object:
-    order, alarms = call.body(_Rewind), call.runtime.hub.alarms
+    session, order, alarms = call.session(), call.body(_Rewind), call.runtime.hub.alarms
     wanted = _filter(call, order)
     return start_job(
         call,
         lambda: Rewind(
-            call.session(),
+            session,
             call.path["queue"],
             order.destination,
             lambda: alarms.reason,

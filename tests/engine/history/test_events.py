@@ -243,7 +243,7 @@ def test_a_crash_is_a_gap_and_a_clean_restart_is_none(rig):
     rig.crash(down_ms=500)
     rig.restart()
     [gap] = rig.look_up().gaps()
-    assert gap == (None, 1001, 1511, "the broker crashed or failed over")
+    assert gap == (None, 1001, 1511, "the broker crashed, failed over or was restored")
     assert gaps(rig, since_ms=1512) == gaps(rig, until_ms=1001) == []
     rig.wait(2 * HOUR_MS)
     assert gaps(rig) == []

@@ -1,5 +1,6 @@
 """Policies that turn history on and off, and all that bounds it."""
 
+from leveret.broker.engine.core.memory import HISTORY_BYTES
 from leveret.broker.engine.queues.delivery import ACK
 from leveret.storage.sizes import MIB
 from support.rig import HOUR_MS, MINUTE_MS
@@ -95,11 +96,11 @@ def test_the_byte_limit_keeps_the_newest_and_shows_the_gap(rig, restart):
     kept = rewound(rig, "q")
     assert 10 < len(kept) < 30
     assert kept == list(range(1000 - len(kept), 1000))
-    found = rig.look_up(queue="q")
+    found = rig.look_up(queue="q", limit=3000)
     [gap] = [each for each in found.gaps() if each.queue == "q"]
     assert gap.reason == "x-history-bytes was reached"
     assert found.events()[-1].event == "acked"
-    assert len(found.events()) < 1000
+    assert found.events()[0].time + 10 >= gap.until > 100
 
 
 def test_of_a_purge_that_passes_the_limit_the_end_is_kept(rig):
@@ -138,6 +139,34 @@ def test_the_largest_history_gives_up_room_first(rig, monkeypatch):
     assert len(rewound(rig, "small")) == 50
     assert rewound(rig, "large")[0] > 150
     assert histories.make_room(MIB, 10_000) == 0
+
+
+def test_a_backlog_that_would_not_fit_twice_is_not_copied(rig, monkeypatch):
+    monkeypatch.setattr(rig.disk, "memory_bytes", lambda: 0)
+    queue = rig.declare("q")
+    rig.publish("q", range(300), size=1000)
+    rig.spill()
+    rig.set_policy("q", ON)
+    rig.node.histories.make_room(200_000, 0)
+    rig.settle()
+    assert queue.history.bodies.lanes() == []
+    assert queue.catch_up(lambda: None)
+
+
+def test_histories_are_bounded_by_the_memory_that_they_take(rig, monkeypatch):
+    monkeypatch.setattr(rig.disk, "memory_bytes", lambda: 0)
+    for name in "abc":
+        rig.declare(name, KEEP)
+        churn(rig, name, range(100))
+    rig.delete("a")
+    rig.delete("b")
+    rig.spill()
+    histories, before = rig.node.histories, rig.vhost.queues["c"].history.size_bytes()
+    rig.node.memory.quarter_bytes = 4 * HISTORY_BYTES
+    histories.make_room(1000 * MIB, 0)
+    rig.settle()
+    assert [each.name for each in histories.of(rig.vhost)] == ["b", "c"]
+    assert rig.vhost.queues["c"].history.size_bytes() < before
 
 
 def test_with_no_room_even_queued_bodies_go_until_there_is_some(rig, monkeypatch):

@@ -15,6 +15,7 @@ const modules = await Promise.all([
   import("./exchanges.js"),
   import("./exchange.js"),
   import("./topology.js"),
+  import("./history.js"),
   import("./connections.js"),
   import("./connection.js"),
   import("./consumers.js"),

@@ -24,6 +24,7 @@ import { confirmLoss } from "../parts/dialog.js";
 import { policyFacts } from "../parts/governing.js";
 import { jobs, moveButton, replayButton } from "../parts/jobs.js";
 import { publishButton } from "../parts/publish.js";
+import { historyButtons } from "../parts/rewind.js";
 import { table } from "../parts/table.js";
 
 const MOST_CONSUMERS = 20;
@@ -46,6 +47,7 @@ function settings(queue) {
   return facts([
     ["Type", [badge(queue.type), flags(queue)]],
     ["Arguments", pairs(queue.arguments)],
+    ["History", queue.history && `${duration(queue.history.age_ms)}, ${bytes(queue.history.bytes)}`],
     ...policyFacts(queue),
   ]);
 }
@@ -94,6 +96,7 @@ function render({ vhost, name }) {
     publishButton(vhost, "amq.default", name),
     moveButton(vhost, name),
     replayButton(vhost, name),
+    historyButtons(vhost, name),
     button("Purge", purge, { kind: "danger" }),
     button("Delete", remove, { kind: "danger" }),
   ];

@@ -55,6 +55,7 @@ function stop(job) {
 }
 
 function purpose({ kind, vhost, destination }) {
+  if (kind === "rewind") return ["Rewind into ", queueLink(vhost, destination)];
   return kind === "move" ? ["Move to ", queueLink(vhost, destination)] : "Replay";
 }
 

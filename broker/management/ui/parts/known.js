@@ -45,6 +45,10 @@ const BY_ARGUMENT_OR_POLICY = {
     "x-cache-ttl": ["number", "Remember a key for this many ms"],
     "x-cache-size": ["number", "The most keys to remember"],
   },
+  History: {
+    "x-history-age": ["text", "Keep what happens, and messages that leave, for this long: 24h"],
+    "x-history-bytes": ["number", "The most bytes that the history may take"],
+  },
   Streams: {
     "x-max-age": ["text", "How long to keep messages, such as 7D or 12h"],
   },

@@ -169,6 +169,11 @@ def test_a_whole_body_is_downloaded_as_a_file(api, channel):
     assert headers["Content-Type"] == "application/octet-stream"
 
 
+def test_large_bodies_do_not_shorten_a_page_that_shows_only_their_starts(api, channel):
+    channel.put("q", *[bytes(12_000_000)] * 4)
+    assert len(payloads(api, "offset=0")) == 4
+
+
 def test_headers_keep_their_types(api, channel):
     channel.put("q", "", headers=ODD_HEADERS)
     [message] = api.get(f"{Q}/messages?typed_headers=true")["messages"]

@@ -11,8 +11,8 @@ from leveret.broker.engine.messages.ids import format_id
 from leveret.broker.engine.operations.finding import remove
 from leveret.broker.engine.queues.browse import Browsed
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.queues.selection import DEAD_LETTERING, DELAYED, READY, STATES
-from leveret.broker.management.api.holders import holders_of
+from leveret.broker.engine.queues.selection import DEAD_LETTERING, DELAYED, READY, STATES, UNACKED
+from leveret.broker.management.api.holders import Place, holders_of
 from leveret.broker.management.http.bodies import ReplyShare, pieces_of
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.filters import conditions_in_query
@@ -29,8 +29,6 @@ routes = ApiRoutes()
 
 _REPLY_BYTES = 8 * MIB
 """A page ends early, with the message that takes it past this."""
-_HELD_BYTES = 32 * MIB
-"""The same for the whole bodies, which stay in memory until it is answered."""
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -52,24 +50,22 @@ async def browse_queue(call: Call) -> object:
     wanted = conditions_in_query(call).to_filter(call.node.scheduler.now_ms)
     browser = browser_for(call, wanted, [READY] if wanted.is_empty() else STATES, page.offset or 0)
     total, share = browser.count(), ReplyShare(call.node.memory)
-    found: list[Browsed] = []
-    reply_bytes = body_bytes = 0
+    messages: dict[Place, Json] = {}
+    reply_bytes = 0
 
-    def take(each: Browsed) -> bool:
-        nonlocal reply_bytes, body_bytes
-        found.append(each)
-        reply_bytes += len(each.message.properties) + min(len(each.message.body), view.truncate)
-        body_bytes += len(each.message.body)
-        share.hold(body_bytes + 3 * reply_bytes)
-        is_small = reply_bytes <= _REPLY_BYTES and body_bytes <= _HELD_BYTES
-        return len(found) < page.limit and is_small
+    def take(found: Browsed) -> bool:
+        nonlocal reply_bytes
+        messages[found.lane, found.seq] = _describe(found, view)
+        reply_bytes += len(found.message.properties) + min(len(found.message.body), view.truncate)
+        share.grow_to(reply_bytes)
+        return len(messages) < page.limit and reply_bytes <= _REPLY_BYTES
 
     progress = await scan(call, browser, take)
+    await _name_holders(call, browser.queue, messages)
     is_by_number = (
         wanted.is_empty() and page.offset is not None and "state" not in call.request.query
     )
-    messages = await _describe_all(call, browser.queue, found)
-    answer = {"total": total, "offset": page.offset or 0, "messages": messages}
+    answer = {"total": total, "offset": page.offset or 0, "messages": list(messages.values())}
     return answer if is_by_number else answer | progress
 
 
@@ -77,7 +73,8 @@ async def browse_queue(call: Call) -> object:
 async def show_message(call: Call) -> object:
     found = await find(call)
     ReplyShare(call.node.memory).hold(len(found.message.body))
-    [described] = await _describe_all(call, call.queue(), [found])
+    described = _describe(found, call.query(_View))
+    await _name_holders(call, call.queue(), {(found.lane, found.seq): described})
     return described
 
 
@@ -114,7 +111,8 @@ async def _why_it_stays(call: Call, queue: Queue, found: Browsed) -> str:
         return "the message has died, and is on its way to the dead-letter exchange"
     if found.state == DELAYED:
         return "the message is due, and waits for room in a full queue"
-    holder = (await holders_of(call, queue, [found])).get(found)
+    place = found.lane, found.seq
+    holder = (await holders_of(call, queue, {place})).get(place)
     if holder is None:
         return "the message is being delivered or returned; try again"
     who = "a basic.get" if holder["kind"] == "get" else f"consumer '{holder['consumer_tag']}'"
@@ -124,12 +122,13 @@ async def _why_it_stays(call: Call, queue: Queue, found: Browsed) -> str:
     )
 
 
-async def _describe_all(call: Call, queue: Queue, found: list[Browsed]) -> list[Json]:
-    view, holders = call.query(_View), await holders_of(call, queue, found)
-    return [_describe(each, view, holders.get(each)) async for each in paced(found)]
+async def _name_holders(call: Call, queue: Queue, messages: dict[Place, Json]) -> None:
+    held = {place for place, message in messages.items() if message["state"] == UNACKED}
+    for place, holder in (await holders_of(call, queue, held)).items():
+        messages[place]["holder"] = holder
 
 
-def _describe(found: Browsed, view: _View, holder: Json | None) -> Json:
+def _describe(found: Browsed, view: _View) -> Json:
     message = found.message
     described = describe_message(message, view.truncate) | {
         "id": format_id(found.id()),
@@ -140,7 +139,7 @@ def _describe(found: Browsed, view: _View, holder: Json | None) -> Json:
         "truncated": len(message.body) > view.truncate,
         "enqueued_at": found.enqueued_ms,
         "due_at": found.due_ms,
-        "holder": holder,
+        "holder": None,
     }
     if view.typed_headers:
         described["typed_headers"] = typed_headers(Properties(message.properties))

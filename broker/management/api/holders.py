@@ -8,16 +8,18 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from leveret.broker.definitions.exporting import Json
-from leveret.broker.engine.queues.browse import Browsed
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
-from leveret.broker.engine.queues.selection import UNACKED
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.pacing import paced
+from leveret.storage.lanes.lane import Lane
 
 routes = ApiRoutes()
+
+Place = tuple[Lane, int]
+"""With a sequence number."""
 
 
 @routes.get("/api/queues/{vhost}/{queue}/holders", Level.MANAGEMENT)
@@ -36,15 +38,14 @@ async def list_holders(call: Call) -> object:
     ]
 
 
-async def holders_of(call: Call, queue: Queue, found: list[Browsed]) -> dict[Browsed, Json]:
+async def holders_of(call: Call, queue: Queue, places: set[Place]) -> dict[Place, Json]:
     """A message that a request to this API has, or that has just been answered, has none."""
-    wanted = {(each.lane, each.seq): each for each in found if each.state == UNACKED}
-    if not wanted:
+    if not places:
         return {}
     return {
-        each: describe_holder(consumer)
+        place: describe_holder(consumer)
         async for delivery, consumer in _held(call, queue)
-        if (each := wanted.get((delivery.page.lane, delivery.seq())))
+        if (place := (delivery.page.lane, delivery.seq())) in places
     }
 
 

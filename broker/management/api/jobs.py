@@ -60,7 +60,8 @@ async def preview_move(call: Call) -> object:
 
 @routes.post("/api/queues/{vhost}/{queue}/replay/preview", Level.MANAGEMENT)
 async def preview_replay(call: Call) -> object:
-    return {"warnings": await previews.of_replay(call.session().vhost.queue(call.path["queue"]))}
+    source, chosen = call.session().vhost.queue(call.path["queue"]), call.body(_Replay).filter
+    return {"warnings": await previews.of_replay(source, chosen.died_in if chosen else None)}
 
 
 @routes.get("/api/jobs", Level.MANAGEMENT)

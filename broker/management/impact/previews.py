@@ -75,9 +75,14 @@ def of_move(destination: Queue) -> Iterator[str]:
         yield f"{queue} is deleted, with its messages, when its last consumer leaves."
 
 
-async def of_replay(source: Queue) -> list[str]:
-    """Its messages are not read. They are taken to be from the queues that dead-letter into it."""
-    targets = await _dead_lettering(host_of(source), {source})
+async def of_replay(source: Queue, died_in: str | None) -> list[str]:
+    """Its messages are not read. Unless a filter says where they died, they are taken to be from
+    the queues that dead-letter into it.
+    """
+    vhost = host_of(source)
+    if died_in is not None:
+        return list(of_move(vhost.queues[died_in])) if died_in in vhost.queues else []
+    targets = await _dead_lettering(vhost, {source})
     risky = [warnings async for each in paced(targets) if (warnings := list(of_move(each)))]
     shown = [warning for warnings in risky[:_MOST_TARGETS] for warning in warnings]
     if rest := risky[_MOST_TARGETS:]:

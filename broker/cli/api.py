@@ -26,11 +26,15 @@ IF_PRESENT = {"If-Match": "*"}
 REPORT = {"Prefer": "return=representation"}
 
 
-class ConditionFailed(click.ClickException):
+class Refused(click.ClickException):
+    """The broker has answered, and said no."""
+
+
+class ConditionFailed(Refused):
     """The broker changed nothing, because things are not as the request required."""
 
 
-class NotFound(click.ClickException):
+class NotFound(Refused):
     pass
 
 
@@ -94,14 +98,16 @@ class Api:
         self.put(*path, body=body)
         return "Replaced"
 
-    def post(self, *path: str, body: object, headers: Headers = None) -> Any:
-        return self._request("POST", path, body=body, headers=headers)
+    def post(self, *path: str, body: object, headers: Headers = None, **query: object) -> Any:
+        return self._request("POST", path, query=query, body=body, headers=headers)
 
     def delete(self, *path: str, headers: Headers = None, **query: object) -> Any:
         return self._request("DELETE", path, query=query, headers=headers)
 
     @contextmanager
-    def stream(self, *path: str, body: object = None) -> Iterator[Callable[[int], bytes]]:
+    def stream(
+        self, *path: str, body: object = None, **query: object
+    ) -> Iterator[Callable[[int], bytes]]:
         """GET, or POST a body. Gives a way to read the answer, which is short only at its end."""
 
         def read(size: int) -> bytes:
@@ -111,7 +117,7 @@ class Api:
                 cause = "fell silent" if isinstance(error, TimeoutError) else "hung up"
                 raise NoAnswer(f"the broker at {self.address} {cause} in mid-answer") from error
 
-        with self._answer("GET" if body is None else "POST", path, None, body, None) as response:
+        with self._answer("GET" if body is None else "POST", path, query, body, None) as response:
             yield read
 
     def _request(
@@ -146,7 +152,7 @@ class Api:
         target = "/".join([self._url.path.rstrip("/"), "api", *segments])
         if query:
             target += "?" + urlencode(query)
-        text = None if body is None else json.dumps(body)
+        text = body if body is None or isinstance(body, bytes) else json.dumps(body)
         login = b64encode(to_bytes(f"{self.user}:{self.password}")).decode()
         headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
         encoded = {name: to_bytes(printable(value)) for name, value in (more or {}).items()}
@@ -162,12 +168,12 @@ class Api:
     def _refusal(self, status: int, content: bytes) -> click.ClickException:
         reason = _reason(status, content)
         if status == HTTPStatus.UNAUTHORIZED:
-            return click.ClickException(
+            return Refused(
                 f"{self.address} refused user '{self.user}' ({reason}); {self.login_advice}"
             )
         if status == HTTPStatus.PRECONDITION_FAILED:
             return ConditionFailed(reason)
-        return (NotFound if status == HTTPStatus.NOT_FOUND else click.ClickException)(reason)
+        return (NotFound if status == HTTPStatus.NOT_FOUND else Refused)(reason)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:

@@ -41,7 +41,7 @@ def backup(api: Api, file: str, since: Path | None) -> None:
         click.echo("A backup holds every virtual host, and not only the chosen one.", err=True)
     try:
         base = _base(since, file)
-        with _output(file) as output:
+        with open_output(file) as output:
             about, size_bytes = _download(api, base, output)
     except OSError as error:
         place = error.filename or ("standard output" if file == "-" else file)
@@ -110,7 +110,7 @@ def _download(api: Api, base: Base, output: IO[bytes]) -> tuple[About, int]:
     return chain.about, size_bytes
 
 
-def _output(file: str) -> AbstractContextManager[IO[bytes]]:
+def open_output(file: str) -> AbstractContextManager[IO[bytes]]:
     if file == "-":
         return _standard_output()
     path = Path(file)

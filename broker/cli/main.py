@@ -15,6 +15,7 @@ COMMANDS = {
     "backup": ("backup", "links"),
     "clients": ("channels", "connections", "consumers"),
     "data": ("data",),
+    "dead_letters": ("dead-letters",),
     "definitions": ("definitions",),
     "history": ("history", "rewind"),
     "links": ("federation", "shovels"),
@@ -29,6 +30,7 @@ COMMANDS = {
     "serve": ("serve",),
     "status": ("status",),
     "topology": ("bindings", "exchanges", "policies", "queues"),
+    "transfers": ("messages",),
 }
 """By the module of this package that defines them."""
 _ALIASES = ("rabbitmqctl", "rabbitmq-diagnostics")

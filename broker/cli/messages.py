@@ -3,6 +3,7 @@
 import sys
 from base64 import b64encode
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
@@ -11,9 +12,11 @@ import click
 from leveret.broker.cli.api import REPORT, Api
 from leveret.broker.cli.output import as_text, report
 from leveret.broker.cli.remote import exchange_in_path, pairs_option, remote, split_pair
+from leveret.broker.cli.searching import as_query, filter_options, scan, state_option
 from leveret.broker.management.wording import counted
 from leveret.protocol.content.strings import to_bytes
 
+_MOST_PER_REQUEST = 1000
 _NUMERIC_PROPERTIES = ("delivery_mode", "priority", "timestamp")
 
 
@@ -70,28 +73,62 @@ def publish(
 
 @click.command()
 @click.argument("queue")
-@click.option("--offset", type=click.IntRange(0), default=0, help="How many messages to pass over.")
+@click.option("--offset", type=click.IntRange(0), help="How many ready messages to pass over.")
 @click.option("--limit", "-n", type=click.IntRange(1), default=10, help="How many to show.")
 @click.option("--truncate", type=click.IntRange(0), default=50_000, help="Bytes of a body to show.")
+@state_option
+@click.option("--cursor", help="Go on from where an earlier search stopped.")
 @remote
-def browse(api: Api, queue: str, **query: int) -> None:
-    """Show a queue's ready messages, and leave them exactly as they are."""
-    page = api.get("queues", api.vhost, queue, "messages", **query)
-    report(page, _describe_page(page))
+@filter_options
+def browse(api: Api, queue: str, limit: int, conditions: dict[str, Any], **options: Any) -> None:
+    """Show a queue's ready messages, and leave them exactly as they are.
+
+    With a filter, it searches all that are ready, unacknowledged, retrying or delayed. Ctrl-C stops
+    the search, and shows what it has found.
+    """
+    is_search = bool(conditions or options["state"] or options["cursor"])
+    query = as_query(conditions, **options, limit=min(limit, _MOST_PER_REQUEST))
+    found: Any = {"messages": []}
+    with suppress(KeyboardInterrupt), closing(scan(api, queue, "messages", query)) as pages:
+        for page in pages:
+            scanned = found.get("scanned", 0) + page.get("scanned", 0)
+            found = page | {"messages": found["messages"] + page["messages"], "scanned": scanned}
+            query["limit"] = min(limit - len(found["messages"]), _MOST_PER_REQUEST)
+            if not query["limit"]:
+                break
+    if "total" not in found:
+        raise click.Abort
+    ending = _describe_search(found) if is_search else _describe_page(found)
+    lines = (line for each in found["messages"] for line in [*_describe_message(each), ""])
+    report(found, [*lines, ending])
+    if query["limit"] and "cursor" in found:
+        raise click.Abort
 
 
-def _describe_page(page: Any) -> Iterator[str]:
-    for message in page["messages"]:
-        yield from _describe_message(message)
-        yield ""
+def _describe_page(page: Any) -> str:
     end = page["offset"] + len(page["messages"])
     more = f" For more, add --offset {end}." if end < page["total"] else ""
-    yield f"{len(page['messages']):,} of {counted(page['total'], 'message')}.{more}"
+    return f"{len(page['messages']):,} of {counted(page['total'], 'message')}.{more}"
+
+
+def _describe_search(found: Any) -> str:
+    more = f" To search the rest, add --cursor {found['cursor']}." if "cursor" in found else ""
+    return f"Found {len(found['messages']):,} in {counted(found['scanned'], 'message')}.{more}"
+
+
+def _describe_state(message: Any) -> Iterator[str]:
+    yield f"  id: {message['id']}"
+    if message["due_at"] is not None:
+        yield f"  due: {local_time(message['due_at'])}"
+    if holder := message["holder"]:
+        who = "basic.get" if holder["kind"] == "get" else f"consumer '{holder['consumer_tag']}'"
+        client = f"'{holder['client_name']}', " if holder["client_name"] else ""
+        yield f"  held by {who} of user '{holder['user']}' ({client}{holder['connection']})"
 
 
 def _describe_message(message: Any) -> Iterator[str]:
     notes = [
-        f"#{message['position']}",
+        f"#{message['position']}" if message["state"] == "ready" else message["state"],
         local_time(message["enqueued_at"]),
         f"exchange '{message['exchange']}'",
         f"key '{message['routing_key']}'",
@@ -101,6 +138,7 @@ def _describe_message(message: Any) -> Iterator[str]:
     if message["payload_encoding"] == "base64":
         notes.append("shown in base64")
     yield "  ".join(notes)
+    yield from _describe_state(message)
 
     properties = dict(message["properties"])
     headers = dict(properties.pop("headers", {}))

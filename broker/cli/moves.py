@@ -11,11 +11,13 @@ from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import heed_warnings
 from leveret.broker.cli.output import report, report_done, report_list
 from leveret.broker.cli.remote import remote, yes_option
+from leveret.broker.cli.searching import filter_options, progress_bar
 from leveret.broker.management.wording import counted
 
 _POLL_S = 0.1
 
 _count = click.option("--count", "-n", type=click.IntRange(1), help="Only the first so many.")
+_ids = click.option("--id", "ids", multiple=True, help="Only the message with this id. Repeatable.")
 _allow_transient = click.option(
     "--allow-transient", is_flag=True, help="Let stored messages go to a transient queue."
 )
@@ -25,9 +27,11 @@ _allow_transient = click.option(
 @click.argument("source")
 @click.argument("destination")
 @_count
+@_ids
 @_allow_transient
 @yes_option
 @remote
+@filter_options
 def move(api: Api, source: str, yes: bool, **order: object) -> None:
     """Move a queue's ready messages to another. Fails if any had to stay."""
     follow_job(api, _start(api, source, "move", order, yes=yes))
@@ -36,15 +40,19 @@ def move(api: Api, source: str, yes: bool, **order: object) -> None:
 @click.command()
 @click.argument("queue")
 @_count
+@_ids
 @_allow_transient
 @yes_option
 @remote
+@filter_options
 def replay(api: Api, queue: str, yes: bool, **order: object) -> None:
     """Send dead letters back to the queues they died in. Fails if any had to stay."""
     follow_job(api, _start(api, queue, "replay", order, yes=yes))
 
 
-def _start(api: Api, source: str, kind: str, order: object, *, yes: bool) -> Any:
+def _start(api: Api, source: str, kind: str, order: dict[str, object], *, yes: bool) -> Any:
+    chosen = {"ids": order.pop("ids"), "filter": order.pop("conditions")}
+    order |= {name: value for name, value in chosen.items() if value}
     path = "queues", api.vhost, source, kind
     heed_warnings(api, *path, body=order, action=f"{kind} the messages in '{source}'", yes=yes)
     return api.post(*path, body=order)
@@ -65,19 +73,16 @@ def follow_job(api: Api, job: Any) -> None:
 
 
 def _await_end(api: Api, job: Any) -> Any:
-    bar: Any = click.progressbar(
-        length=max(1, job["total"]),
-        show_pos=True,
+    bar = progress_bar(
+        job["total"] + job.get("passed", 0),
         item_show_func=lambda alarm: f"waiting: the broker is {alarm}" if alarm else None,
-        update_min_steps=0,
-        file=sys.stderr,
-        hidden=not sys.stderr.isatty(),
     )
     with bar:
         while job["state"] == "running":
             time.sleep(_POLL_S)
             job = api.get("jobs", str(job["id"]))
-            bar.update(job["moved"] + job["refused"] + job["skipped"] - bar.pos, job["waiting"])
+            done = sum(job.get(count, 0) for count in ("passed", "moved", "refused", "skipped"))
+            bar.update(done - bar.pos, job["waiting"])
     return job
 
 

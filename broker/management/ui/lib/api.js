@@ -33,7 +33,8 @@ export function scoped(collection) {
 }
 
 /** Make a request, and return the reply's `text` and `etag`. A read changes nothing. */
-async function exchange(method, target, body, more, { isRead = method === "GET", signal } = {}) {
+async function exchange(method, target, body, more, options = {}) {
+  const { isRead = method === "GET", signal, asStream } = options;
   // Browsers resolve dot segments, encoded or not: purging "." would delete the queue "contents".
   if (/\/\.\.?(\/|\?|$)/.test(target)) {
     throw new ApiError(400, "A browser cannot address something named “.” or “..”.");
@@ -56,6 +57,7 @@ async function exchange(method, target, body, more, { isRead = method === "GET",
   })
     .finally(() => unanswered.delete(own))
     .catch(fail);
+  if (asStream && response.ok) return response.body;
   const text = await response.text().catch(fail);
   const { ok, status, statusText } = response;
   // A proxy that compresses a reply marks its ETag as weak, and If-Match takes only strong ones.
@@ -79,6 +81,10 @@ async function request(method, target, body, headers, options) {
 const REPORT = { Prefer: "return=representation" };
 const withQuery = (target, query) => (query ? `${target}?${new URLSearchParams(query)}` : target);
 const unchangedSince = (etag) => (etag ? { "If-Match": etag } : { "If-None-Match": "*" });
+
+/** A reply's bytes, as they come. */
+export const download = (target, query, signal) =>
+  exchange("GET", withQuery(target, query), undefined, {}, { signal, asStream: true });
 
 export const api = {
   get: (target, query, signal) =>

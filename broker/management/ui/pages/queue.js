@@ -20,8 +20,10 @@ import {
 import { browser } from "../parts/browser.js";
 import { chartQuery, depthChart, flowChart } from "../parts/chart.js";
 import { CONSUMER_COLUMNS, consumerKey } from "../parts/consumers.js";
+import { deadLetterLinks } from "../parts/dead-letters.js";
 import { confirmLoss } from "../parts/dialog.js";
 import { policyFacts } from "../parts/governing.js";
+import { holders } from "../parts/holders.js";
 import { jobs, moveButton, replayButton } from "../parts/jobs.js";
 import { publishButton } from "../parts/publish.js";
 import { historyButtons } from "../parts/rewind.js";
@@ -104,6 +106,8 @@ function render({ vhost, name }) {
     heading(name, { above: [link("#/queues", "Queues"), " · ", inVhost(vhost)], actions }),
     live(loadPast, (queue) => [figures(queue), columns(flowChart(queue), depthChart(queue))]),
     jobs(vhost, name),
+    deadLetterLinks(vhost, name),
+    holders(vhost, name),
     browser(vhost, name),
     queueBindings(vhost, name),
     live(load, (queue) => [card("Consumers", consumers(queue)), card("Settings", settings(queue))]),

@@ -1,6 +1,7 @@
 import { path, scoped } from "../lib/api.js";
 import { duration, rate, rateOf } from "../lib/format.js";
 import { addButton, badge, flags, heading, queueLink } from "../parts/blocks.js";
+import { deadLetterBadge, markingDeadLetters } from "../parts/dead-letters.js";
 import { askToSave } from "../parts/dialog.js";
 import { checkbox, field, nameField, row, select, vhostField } from "../parts/form.js";
 import { QUEUE_ARGUMENTS, QUEUE_TYPES } from "../parts/known.js";
@@ -48,7 +49,11 @@ const COLUMNS = [
   { title: "Type", cell: (queue) => queue.type },
   {
     title: "Features",
-    cell: (queue) => [flags(queue), queue.policy ? badge(queue.policy, "good") : null],
+    cell: (queue) => [
+      flags(queue),
+      queue.policy ? badge(queue.policy, "good") : null,
+      deadLetterBadge(queue),
+    ],
   },
 ];
 
@@ -60,7 +65,7 @@ export default {
     heading("Queues", { actions: addButton("New queue", declare) }),
     list({
       noun: "queues",
-      source: pagedByBroker(scoped("queues")),
+      source: markingDeadLetters(pagedByBroker(scoped("queues"))),
       columns: COLUMNS,
       advice: "Clients usually declare their own. To make one here, choose New queue or press n.",
     }),

@@ -12,8 +12,8 @@ import { actionsColumn, rareCountColumn, table } from "./table.js";
 
 const MOST_SHOWN = 5;
 
-function start(target, action, title, particulars) {
-  const order = (values) => ({ ...values, count: Number(values.count) || undefined });
+function start(target, action, title, particulars, { about, chosen }) {
+  const order = (values) => ({ ...values, ...chosen, count: Number(values.count) || undefined });
   const warn = async (values) =>
     (await api.consult(`${target}/preview`, order(values))).warnings;
   async function submit(values) {
@@ -23,25 +23,29 @@ function start(target, action, title, particulars) {
   const howMany = input("count", { type: "number", min: 1, placeholder: "All" });
   const fields = [
     particulars,
-    field("How many", howMany, "Counted from the front of the queue."),
+    about && h("p", about),
+    !chosen?.ids && field("How many", howMany, "Counted from the front of the queue."),
     checkbox("allow_transient", "Also into a transient queue, which a restart loses"),
   ];
   ask({ title, action, warn, submit, fields });
 }
 
-export function moveButton(vhost, name) {
-  return button("Move", () => {
+/** For only some messages, `chosen` has their `ids` or a `filter`, and `about` says so. */
+export function moveButton(vhost, name, { label = "Move", ...some } = {}) {
+  function open() {
     const destination = nameInput("destination", vhost, () => "queues");
     const where = field("To queue", destination, "A message that it refuses stays here.");
-    start(path`queues/${vhost}/${name}/move`, "Move", `Move messages from ${name}`, where);
-  });
+    start(path`queues/${vhost}/${name}/move`, "Move", `Move messages from ${name}`, where, some);
+  }
+  return button(label, open);
 }
 
-export function replayButton(vhost, name) {
-  return button("Replay", () => {
+export function replayButton(vhost, name, { label = "Replay", ...some } = {}) {
+  function open() {
     const about = h("p", "Each dead letter goes back to the queue it died in. Others stay here.");
-    start(path`queues/${vhost}/${name}/replay`, "Replay", `Replay from ${name}`, about);
-  });
+    start(path`queues/${vhost}/${name}/replay`, "Replay", `Replay from ${name}`, about, some);
+  }
+  return button(label, open);
 }
 
 function stop(job) {
@@ -65,9 +69,9 @@ function outcome({ state, error, waiting, reasons }) {
   return [stateBadge(state), notes.map((note) => h("small", note))];
 }
 
-function progress({ state, total, moved, refused, skipped }) {
+function progress({ state, total, passed = 0, moved, refused, skipped }) {
   return h("progress", {
-    value: state === "done" ? 1 : (moved + refused + skipped) / (total || 1),
+    value: state === "done" ? 1 : (passed + moved + refused + skipped) / (passed + total || 1),
   });
 }
 

@@ -1,9 +1,14 @@
-// One queued message: a line that opens into its body, properties and dead-letter history.
+// One queued message: a line that opens into its body, properties, history and buttons.
 
+import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, exchangeName, literal, plural, time } from "../lib/format.js";
+import { bytes, count, exchangeName, literal, plural, time, visible } from "../lib/format.js";
 import { isJson, layOut } from "../lib/json.js";
-import { badge, exchangeLink, facts, muted, pairs, queueLink } from "./blocks.js";
+import { badge, button, code, exchangeLink, facts, muted, pairs, queueLink } from "./blocks.js";
+import { confirm } from "./dialog.js";
+import { heldBy } from "./holders.js";
+import { moveButton, replayButton } from "./jobs.js";
+import { bodyButton } from "./transfers.js";
 
 const PREVIEW_LENGTH = 200;
 const DEATHS = new Map([
@@ -14,29 +19,35 @@ const DEATHS = new Map([
 ]);
 const RESTATES_A_DEATH = /^x-(death$|(first|last)-death-)/;
 
-export function message(vhost, item, open) {
+export function message(vhost, queue, item, open) {
   const { headers, ...properties } = item.properties;
   const deaths = history(headers?.["x-death"]);
-  const otherHeaders = Object.entries(headers ?? {}).filter(
-    ([name]) => !(deaths.length && RESTATES_A_DEATH.test(name)),
+  const otherHeaders = item.typed_headers.filter(
+    ({ name }) => !(deaths.length && RESTATES_A_DEATH.test(name)),
   );
   const isText = item.payload_encoding === "string";
 
   const summary = h(
     "summary",
-    h("span.position", count(item.position + 1)),
-    h("span.key", item.routing_key || muted("no key")),
+    item.state === "ready"
+      ? h("span.position", count(item.position + 1))
+      : badge(item.state.replace("_", "-"), "warn"),
+    h("span.key", visible(item.routing_key) || muted("no key")),
     h("code.preview", isText ? item.payload.slice(0, PREVIEW_LENGTH) : "binary"),
     deaths.length > 0 && badge(deaths[0].reason, "bad"),
     item.redelivered && badge("redelivered", "warn"),
     muted(bytes(item.payload_bytes)),
   );
   const envelope = facts([
+    ["ID", code(item.id)],
+    ["Held by", item.holder && heldBy(item.holder)],
+    ["Due", item.due_at && time(item.due_at)],
+    ["Failed deliveries", item.failures > 0 && count(item.failures)],
     ["Exchange", exchangeLink(vhost, item.exchange)],
     ["Routing key", item.routing_key],
     ["Queued", item.enqueued_at ? time(item.enqueued_at) : null],
     ["Properties", pairs(properties)],
-    ["Headers", pairs(Object.fromEntries(otherHeaders))],
+    ["Headers", otherHeaders.length > 0 && headerList(otherHeaders)],
   ]);
   const story =
     deaths.length > 0 &&
@@ -47,16 +58,58 @@ export function message(vhost, item, open) {
     );
   const note = [
     !isText && "Not UTF-8, so shown as base64. ",
-    item.truncated && "Only the start is shown.",
+    item.truncated && "Only the start is shown. The download has all of it.",
   ].filter(Boolean);
   const content = h("div", h("pre", body(item)), note.length > 0 && h("small", note));
-  const key = `${item.position} ${item.enqueued_at}`;
+  const tools = h("div.buttons.tools", actions(vhost, queue, item, deaths.length > 0));
   return h(
     "details.message",
-    { open, "data-key": key },
+    { open, "data-key": item.id },
     summary,
-    h("div.opened", content, h("div", story, envelope)),
+    h("div.opened", content, h("div", story, envelope), tools),
   );
+}
+
+function actions(vhost, queue, { id, state }, hasDied) {
+  const remove = () =>
+    confirm({
+      title: "Delete this message?",
+      subject: id,
+      warning: "It is removed for good, and is not dead-lettered. The others keep their order.",
+      action: "Delete",
+      submit: () =>
+        api.delete(path`queues/${vhost}/${queue}/messages/${id}`).then(() => "Message deleted."),
+    });
+  const canMove = state === "ready" || state === "retrying";
+  const only = { about: `Only message ${id} is taken.`, chosen: { ids: [id] } };
+  return [
+    bodyButton(vhost, queue, id),
+    canMove && moveButton(vhost, queue, { label: "Move message", ...only }),
+    canMove && hasDied && replayButton(vhost, queue, { label: "Replay message", ...only }),
+    (canMove || state === "delayed") && button("Delete message", remove, { kind: "danger" }),
+  ];
+}
+
+function headerList(headers) {
+  return h(
+    "ul.headers",
+    headers.map((header) => h("li", h("code", typedValue(header)))),
+  );
+}
+
+/** A header, or a part of one, followed by the type that it has on the wire. */
+function typedValue({ name, type, value }) {
+  const parts = () => value.map((part, index) => [index > 0 && ", ", typedValue(part)]);
+  const spellings = {
+    array: () => ["[", parts(), "]"],
+    table: () => ["{", parts(), "}"],
+    string: () => `"${value.split("\n").map(visible).join("\n")}"`,
+  };
+  return [
+    name !== undefined && muted(`${visible(name)}: `),
+    spellings[type]?.() ?? value,
+    h("span.type", ` ${type}`),
+  ];
 }
 
 function body({ payload, payload_encoding }) {

@@ -29,6 +29,7 @@ SECTIONS = (
     "limits",
     "stress",
     "management",
+    "searching",
     "cluster",
 )
 """Modules of this package. Each has CASES: by name, functions from a `Bench` to `Figure`s."""

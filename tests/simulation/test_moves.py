@@ -3,9 +3,11 @@
 from contextlib import suppress
 from random import Random
 
+from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.operations.job_log import JobLog
 from leveret.broker.engine.operations.moves import Move
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.queues.selection import Selection
 from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import make_address
 from leveret.storage.formats.message import Message
@@ -92,3 +94,25 @@ def crash_amid_records(seed):
 
 def test_a_move_that_has_done_anything_leaves_a_record_that_claims_no_more():
     assert sum(map(crash_amid_records, range(20))) > 5
+
+
+def test_a_crash_leaves_a_filtered_move_in_order_with_the_others_untouched():
+    sevens = [number for number in range(COUNT) if "7" in str(number)]
+    others, splits = [number for number in range(COUNT) if number not in sevens], 0
+    for seed in range(15):
+        random = Random(seed)
+        machine = Machine(random, tiny_sizes(random))
+        selection = Selection(["ready"], MessageFilter(contains="7"))
+        move = Move(fill(machine), "dead", "work", lambda: "", selection=selection)
+        machine.fuse = random.randrange(40)
+        with suppress(Crash):
+            machine.run_until(lambda move=move: move.state != "running")
+        machine.disk.lose_power()
+        log_in(machine)
+        found = {"work": [], "dead": []}
+        for message in audit.messages(machine):
+            found[message.place].append(int(message.body))
+        moved = len(found["work"])
+        assert found == {"work": sevens[:moved], "dead": sorted(others + sevens[moved:])}, seed
+        splits += 0 < moved < len(sevens)
+    assert splits > 0

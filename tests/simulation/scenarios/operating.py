@@ -1,8 +1,10 @@
-"""What an operator does meanwhile: moving messages, and changing policies."""
+"""What an operator does meanwhile: moving and deleting messages, and changing policies."""
 
+from leveret.broker.engine.operations.finding import open_browser, remove
 from leveret.broker.engine.operations.moves import Move
 from leveret.broker.engine.operations.session import Session
-from simulation.model import GRAVE, Kind, siding
+from leveret.broker.engine.queues.selection import STATES, Ids, Selection
+from simulation.model import DUE, GRAVE, Kind, number_of, siding
 from simulation.scenarios.dead_letters import any_mortal_queue, reject_several
 from simulation.scenarios.topology import any_queue, declare
 
@@ -28,6 +30,35 @@ def move(client):
             copy.places |= {siding(queue)} if copy.is_logged or copy.persistent else set()
     Move(Session(node.vhosts["/"], node.users["guest"]), queue, siding(queue), lambda: "")
     client.machine.wake()
+
+
+def delete_message(client):
+    """One that a search has found, which is then looked up by its id, as the API does."""
+    machine, name = client.machine, client.random.choice([any_queue(client), DUE])
+    client.catch_up()
+    session = Session(machine.node.vhosts["/"], machine.node.users["guest"])
+    seen = _search(machine, session, name, Selection(STATES)) if name in client.model.queues else []
+    if not seen:
+        return
+    chosen, queue = client.random.choice(seen), session.vhost.queues[name]
+    by_id = Selection(STATES, ids=Ids(machine.store, [chosen.id()]))
+    for found in _search(machine, session, name, by_id):
+        assert found.message.body == chosen.message.body, "an id names another message"
+        machine.run_until(lambda: not queue.pauses)
+        if remove(session, queue, found):
+            client.consumed(client.model.copies[name, number_of(found.message.body)])
+            machine.wake()
+
+
+def _search(machine, session, name, selection):
+    browser, found = open_browser(session, name, selection), []
+    while not browser.is_done():
+        slices = []
+        browser.read(slices.append)
+        machine.wake()
+        machine.run_until(lambda slices=slices: slices)
+        found += slices[0]
+    return found
 
 
 def change_limits(client):
@@ -58,4 +89,4 @@ def _put_policy(client, name, queue, definition):
     client.machine.wake()
 
 
-STEPS = {move: 2, change_limits: 2, withdraw_policy: 1}
+STEPS = {move: 2, delete_message: 3, change_limits: 2, withdraw_policy: 1}

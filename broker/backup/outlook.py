@@ -12,7 +12,7 @@ from leveret.storage.sizes import NEVER
 
 @dataclass
 class Outlook:
-    """Of a queue, a stream or a delayed exchange. A delayed message's deadline is its due time."""
+    """Of a queue, a stream, a history, or a delayed exchange, whose deadlines are due times."""
 
     vhost: str
     kind: str
@@ -27,7 +27,7 @@ class Outlook:
     last_ms: int | None = None
     dead_letter_exchange: str | None = None
     expires_ms: int | None = None
-    """How long the queue itself lasts if nobody uses it."""
+    """How long a queue itself lasts if nobody uses it, or how far back a history goes."""
 
     def count(self, deadline_ms: int, now_ms: int) -> None:
         if deadline_ms <= now_ms:
@@ -47,6 +47,8 @@ def outlooks(vhost: VirtualHost, now_ms: int) -> Iterator[Outlook]:
     for name, exchange in sorted(vhost.exchanges.items()):
         if exchange.delay_queue is not None and exchange.delay_queue.ready_count():
             yield _of_delays(name, exchange.delay_queue, now_ms)
+    for history in vhost.histories.of(vhost):
+        yield Outlook(vhost.name, "history", history.name, 0, expires_ms=history.age_ms)
 
 
 def message_count(queue: BaseQueue) -> int:

@@ -10,12 +10,14 @@ from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from leveret.broker.backup.outlook import Outlook, message_count, outlooks
+from leveret.broker.engine.core.catalog import HISTORY_GAPS, make_key
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.pauses import PAUSE_AT_START, LinkName, defined_links
+from leveret.protocol.content.tables import decode_table, encode_table
 from leveret.storage.backup import BackupChain
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk, Workers
-from leveret.storage.errors import StorageError
+from leveret.storage.errors import StorageError, SyncError
 from leveret.storage.formats.backup import BackupError
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
@@ -65,16 +67,24 @@ def filling(disk: Disk) -> Iterator[None]:
 
 def finish(disk: Disk, chain: BackupChain, now_ms: int) -> Report:
     """Make a store of the backups that have been read, and load it as a broker would."""
-    chain.install(PAUSE_AT_START)
     try:
+        chain.install(PAUSE_AT_START | _history_gap(chain.checkpoint.definitions))
         with closing(Store(disk, Workers(*[_Idle()] * 3), Sizes(reserve_bytes=1))) as store:
             report = _report(Node(store, now_ms), now_ms)
-    except OSError:
+    except (OSError, SyncError):
         raise
     except Exception as error:
         raise BackupError(f"the backup holds what no broker could load: {error!r}") from error
     disk.remove(files.RESERVE)
     return report
+
+
+def _history_gap(definitions: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Whatever the original went on to do is missing from every history."""
+    key = make_key(HISTORY_GAPS)
+    if key not in definitions:
+        return {}
+    return {key: encode_table(decode_table(definitions[key]) | {"running": True, "restored": True})}
 
 
 def _report(node: Node, now_ms: int) -> Report:

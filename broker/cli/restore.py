@@ -128,8 +128,14 @@ def _as_json(about: About, report: Report) -> object:
 def _as_lines(about: About, report: Report, folder: Path) -> Iterator[str]:
     held = f"{counted(report.messages, 'message')} in {counted(report.queues, 'queue')}"
     yield f"Restored {_source(about)}, into {folder}: {held}."
+    wordings = {
+        "queue": _of_queue,
+        "stream": _of_queue,
+        "exchange": _of_delays,
+        "history": _of_history,
+    }
     for outlook in report.outlooks:
-        yield from _of_delays(outlook) if outlook.kind == "exchange" else _of_queue(outlook)
+        yield from wordings[outlook.kind](outlook)
     if not report.outlooks:
         yield "Nothing will expire."
     for link in report.paused:
@@ -161,6 +167,11 @@ def _of_delays(outlook: Outlook) -> Iterator[str]:
         yield f"overdue: {_share(outlook.overdue, outlook)} in {subject}, to be routed at the start"
     if outlook.later:
         yield f"will be due: {_share(outlook.later, outlook)} in {subject}, {_span(outlook)}"
+
+
+def _of_history(outlook: Outlook) -> Iterator[str]:
+    subject, age = describe("queue", outlook.name, outlook.vhost), duration(outlook.expires_ms or 0)
+    yield f"will expire: whatever is older than {age} in the history of {subject}"
 
 
 def _share(count: int, outlook: Outlook) -> str:

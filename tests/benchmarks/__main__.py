@@ -30,6 +30,7 @@ SECTIONS = (
     "stress",
     "management",
     "searching",
+    "backup",
     "cluster",
 )
 """Modules of this package. Each has CASES: by name, functions from a `Bench` to `Figure`s."""

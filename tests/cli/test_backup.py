@@ -242,3 +242,34 @@ def test_a_restore_says_what_will_expire(leveret, embedded, channel, monkeypatch
     [of_q] = [each for each in report["deadlines"] if each["name"] == "q"]
     hours = [round((of_q[key] - report["time_ms"]) / HOUR_MS) for key in ("next_ms", "last_ms")]
     assert hours == [3, 4]
+
+
+def test_a_history_is_restored_with_a_gap_and_can_be_rewound(leveret, channel):
+    channel.queue({"x-history-age": "2h"}, "kept", durable=True)
+    channel.put("kept", "purged", message_id="1", **PERSISTENT)
+    channel.call("queue.purge", queue="kept")
+    leveret("backup", "full")
+    report = leveret("data", "restore", "full", "--data-dir", "data")
+    assert "whatever is older than 2 hours in the history of queue 'kept'" in report
+    with Embedded(data_dir="data", management=True) as broker:
+        broker.restart()
+        api = Management(broker.management_port)
+        found = api.get("history/%2F?queue=kept")
+        assert [each["event"] for each in found["events"]] == ["enqueued", "purged"]
+        assert [gap["reason"] for gap in found["gaps"]] == [
+            "the data folder was restored from a backup"
+        ]
+        api.post("queues/%2F/kept/rewind", {"since": "1h"})
+        assert broker.wait_for("kept")[0].body == b"purged"
+
+
+def test_a_policy_at_the_first_start_saves_what_has_expired(leveret, channel):
+    channel.put(channel.queue(name="brief", durable=True), "m", expiration="500", **PERSISTENT)
+    leveret("backup", "full")
+    leveret("data", "restore", "full", "--data-dir", "data")
+    to_q = {"dead-letter-exchange": "", "dead-letter-routing-key": "q"}
+    policy = {"vhost": "/", "name": "p", "pattern": "^brief$", "definition": to_q}
+    Path("rescue.json").write_text(json.dumps({"policies": [policy]}))
+    eventually(lambda: channel.count("brief") == 0, "the original to expire")
+    with Embedded(data_dir="data", definitions="rescue.json") as broker:
+        assert broker.wait_for("q", 3)[-1].body == b"m"

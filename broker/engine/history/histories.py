@@ -18,6 +18,7 @@ SHORT_OF_DISK: Final = "the disk was short of room"
 SHORT_OF_MEMORY: Final = "memory was short"
 INTERRUPTED: Final = "the broker crashed, failed over or was restored"
 REPAIRED: Final = "the data folder was repaired"
+RESTORED: Final = "the data folder was restored from a backup"
 
 _MARGIN_BYTES: Final = 256 * MIB
 """Histories leave as much room as they take, up to this."""
@@ -105,7 +106,8 @@ class Histories:
             self.gaps.append((0, now_ms, REPAIRED))
         elif entry.get("running"):
             began_ms = min([now_ms] + [history.began_ms for history in self._all.values()])
-            self.gaps.append((max(began_ms, last >> STAMP_BITS), now_ms, INTERRUPTED))
+            reason = RESTORED if entry.get("restored") else INTERRUPTED
+            self.gaps.append((max(began_ms, last >> STAMP_BITS), now_ms, reason))
         if len(self.gaps) > _GAPS_KEPT:
             self.gaps[:2] = [(self.gaps[0][0], self.gaps[1][1], self.gaps[1][2])]
         if self._all:

@@ -26,6 +26,7 @@ const modules = await Promise.all([
   import("./user.js"),
   import("./vhosts.js"),
   import("./definitions.js"),
+  import("./backup.js"),
   import("./audit.js"),
   import("./cluster.js"),
 ]);

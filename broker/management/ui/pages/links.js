@@ -15,6 +15,7 @@ import {
 } from "../parts/blocks.js";
 import { ask, askToSave, confirmLoss, editCurrent } from "../parts/dialog.js";
 import { nameField, row, vhostField } from "../parts/form.js";
+import { pausedLinks } from "../parts/paused-links.js";
 import { tableEditor } from "../parts/table-editor.js";
 import { actionsColumn, countColumn, table, vhostColumn } from "../parts/table.js";
 import { withoutSecrets } from "../parts/uri-control.js";
@@ -166,7 +167,8 @@ const SHOVELS = [
   { title: "To", cell: (each) => place(each.dest_queue ?? each.dest_exchange, each.dest_uri) },
   ...PROGRESS,
   actionsColumn((each) => [
-    restartButton(each.name, path`shovels/vhost/${each.vhost}/${each.name}`),
+    each.state !== "paused" &&
+      restartButton(each.name, path`shovels/vhost/${each.vhost}/${each.name}`),
     changes(SHOVEL, each),
   ]),
 ];
@@ -177,7 +179,8 @@ const FEDERATION = [
   { title: "Upstream", cell: ({ upstream }) => upstream },
   { title: "From", cell: (link) => place(link.upstream_exchange ?? link.upstream_queue, link.uri) },
   ...PROGRESS,
-  actionsColumn(({ vhost, id, node, upstream }) =>
+  actionsColumn(({ vhost, id, node, upstream, status }) =>
+    status !== "paused" &&
     restartButton(`the link to ${upstream}`, path`federation-links/vhost/${vhost}/${id}/${node}`),
   ),
 ];
@@ -214,6 +217,7 @@ export default {
         addButton("New shovel", () => edit(SHOVEL)),
       ],
     }),
+    pausedLinks(),
     section("Shovels", "shovels", SHOVELS, "A shovel moves messages to or from another broker."),
     section(
       "Federation links",

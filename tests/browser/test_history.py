@@ -44,6 +44,10 @@ def test_a_timeline_follows_a_message_and_shows_a_gap(ui, api, channel):
     ui.page.reload()
     expect(entries(ui)).to_have_count(5)
 
+    ui.open("queues", "/", "dead")
+    ui.link("Timeline").click()
+    expect(entries(ui)).to_contain_text(story)
+
     ui.open("queues", "/", AWKWARD)
     ui.click("History")
     entries(ui).get_by_role("link", name="other").click()

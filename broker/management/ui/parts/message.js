@@ -4,10 +4,11 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, exchangeName, literal, plural, time, visible } from "../lib/format.js";
 import { isJson, layOut } from "../lib/json.js";
-import { badge, button, code, exchangeLink, facts, muted, pairs, queueLink } from "./blocks.js";
+import { badge, button, code, exchangeLink, facts, link, muted, pairs, queueLink } from "./blocks.js";
 import { confirm } from "./dialog.js";
 import { heldBy } from "./holders.js";
 import { moveButton, replayButton } from "./jobs.js";
+import { historyAddress } from "./timeline.js";
 import { bodyButton } from "./transfers.js";
 
 const PREVIEW_LENGTH = 200;
@@ -39,7 +40,7 @@ export function message(vhost, queue, item, open) {
     muted(bytes(item.payload_bytes)),
   );
   const envelope = facts([
-    ["ID", code(item.id)],
+    ["ID", [code(item.id), " ", link(historyAddress(vhost, { by: "id", text: item.id }), "Timeline")]],
     ["Held by", item.holder && heldBy(item.holder)],
     ["Due", item.due_at && time(item.due_at)],
     ["Failed deliveries", item.failures > 0 && count(item.failures)],

@@ -83,7 +83,7 @@ class Scheduler:
         return self.now_ms + delay_ms + 1
 
     def start(self, job: Iterator[None]) -> bool:
-        """Run a generator that yields when the budget is spent. Says whether it is done already."""
+        """Run a generator that yields to wait for the next turn. Says whether it is done already."""
         for _ in job:
             self._jobs.append(job)
             return False
@@ -144,7 +144,9 @@ class Scheduler:
         while self.budget > 0 and self.timers.fire_next(self.now_ms):
             self.budget -= costs.TIMER
         self.budget = costs.TURN_BUDGET
-        while self.budget > 0 and self._jobs:
+        waiting = len(self._jobs)  # Each runs once, as it may be waiting for a task.
+        while self.budget > 0 and waiting:
+            waiting -= 1
             self.start(self._jobs.popleft())
         self.budget, self.enqueued = costs.TURN_BUDGET, enqueued
         self._run_tasks()

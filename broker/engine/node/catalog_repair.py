@@ -17,6 +17,7 @@ from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.node.user_records import user_entry, user_key
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.deduplication import KEY_LANES, is_token
+from leveret.broker.engine.vhosts.records import is_void
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
 from leveret.protocol.content.tables import Table, decode_table, encode_table
 from leveret.storage.formats.message import NO_TTL, Message
@@ -104,7 +105,9 @@ class CatalogRepair:
         for key, entry in self._entries(catalog.BINDING).items():
             vhost, source = entry["vhost"], entry["source"]
             kind, name = entry["destination_type"], entry["destination"]
-            if not (
+            if is_void(entry, self._contents.definitions):
+                self._contents.undefine(key)
+            elif not (
                 self._exists(catalog.EXCHANGE, vhost, source) and self._exists(kind, vhost, name)
             ):
                 self._contents.undefine(key)

@@ -4,6 +4,8 @@ import pytest
 
 from leveret.broker.definitions.exporting import vhost_sections
 from leveret.broker.engine.core import catalog, costs
+from leveret.broker.engine.node.catalog_repair import CatalogRepair
+from leveret.broker.engine.operations import admin
 from support.rig import refusal
 
 KEYS = [str(number) for number in range(1, 1001)]
@@ -92,3 +94,21 @@ def test_an_auto_delete_exchange_goes_with_the_deletion_itself(rig):
     rig.delete("q")
     with refusal(404):
         rig.session.look_up_exchange("x")
+
+
+def test_a_virtual_host_with_many_bindings_is_deleted_in_slices(rig):
+    bind_many(rig)
+    rig.node.commit_budget = 0
+    admin.delete_vhost(rig.node, "/")
+    rig.turn()
+    assert "/" in rig.node.vhosts
+    rig.settle()
+    assert (rig.node.vhosts, stored_keys(rig)) == ({}, [])
+
+
+def test_a_repair_reports_no_void_binding_as_lost(rig):
+    bind_many(rig)
+    rig.delete("q")
+    repair = CatalogRepair(rig.store.contents)
+    repair.run({}, rig.node.users["guest"])
+    assert (repair.notes, rig.node.catalog.read(catalog.BINDING)) == ([], [])

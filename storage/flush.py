@@ -92,6 +92,7 @@ class Flush:
     def add_checkpoint(self, salt: int, position: int, epoch: int, vacated: list[Pack]) -> None:
         """The flush must take every unwritten durable page, and every page of `vacated`."""
         contents = self._contents
+        assert not contents.pager.discarded, "their messages would come back"
         packs = {
             pack.number: PackState(bytes(pack.alive), {})
             for pack in contents.packs.values()

@@ -98,7 +98,7 @@ class Snapshot:
         if checkpoint.position >= wanted:
             return msgspec.structs.replace(checkpoint, unlisted_at=0)
         if store.space.full:
-            return self._flush_to_memory()
+            return None if store.pager.discarded else self._flush_to_memory()
         store.maintenance.request_checkpoint(wanted)
         return None
 

@@ -49,7 +49,7 @@ class Contents:
     def pages_to_recount(self) -> list[Page]:
         touched = self.pager.touched
         self._recounted = {page: live for page, live in self._recounted.items() if page in touched}
-        return [page for page in touched if self._recounted.get(page) != page.live]
+        return [page for page in touched if page.live and self._recounted.get(page) != page.live]
 
     def recount_page(self, page: Page, messages: list[Message | None]) -> None:
         """Given what its pack holds for it. None of its messages may be out."""

@@ -213,7 +213,7 @@ class Lane:
 
     def replay_settle(self, seq: int, count: int) -> None:
         """Repeat a logged settlement. Pages that are not resident are left to be `recount`ed."""
-        index = self.find(seq)
+        first = index = self.find(seq)  # The pages from the one to the other are to go.
         while index < len(self.pages) and self.pages[index].first_seq < seq + count:
             page = self.pages[index]
             start, end = (
@@ -225,9 +225,15 @@ class Lane:
             if end - start == page.slots() or page.live == 0:
                 self.ready -= page.ready
                 self.ready_bytes -= page.ready_bytes
-                self._remove(index)
+            elif first < index:
+                break
             else:
-                index += 1
+                first += 1
+            index += 1
+        if first < index:
+            self._discard_all(self.pages[first:index])
+            del self.pages[first:index]
+            self._head -= max(0, min(self._head, index) - first)
 
     def recount(self, page: Page, ready_bytes: int) -> None:
         self.ready_bytes += ready_bytes - page.ready_bytes

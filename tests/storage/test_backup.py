@@ -12,6 +12,7 @@ from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.backup import About, BackupError, FrameWriter, Kind, read_base
 from leveret.storage.formats.checkpoint import Checkpoint, PackState, read_checkpoint
+from leveret.storage.sizes import Sizes
 from leveret.storage.snapshot import PIECE_BYTES, Snapshot
 from simulation.disk import SimulatedDisk
 from support import backups
@@ -109,6 +110,18 @@ def test_a_full_disk_is_backed_up_without_a_write():
     assert restored(back_up(rig)).drain("q") == list(range(20))
     assert rig.store.space.full
     assert rig.numbers("q") == list(range(20))
+
+
+@pytest.mark.parametrize("is_spilled", [False, True])
+def test_a_backup_of_a_full_disk_has_nothing_of_a_long_purge(is_spilled):
+    rig = Rig(SimulatedDisk(Random(0)), Sizes(page_slots=2, discard_pages=10))
+    rig.declare("q")
+    rig.publish("q", range(100))
+    if is_spilled:
+        rig.spill()
+    rig.store.space.ran_out()
+    rig.purge("q")
+    assert restored(back_up(rig)).drain("q") == []
 
 
 @pytest.mark.parametrize("restarts", [False, True])

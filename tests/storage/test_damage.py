@@ -13,6 +13,7 @@ import pytest
 
 from leveret.broker.cli.data import repair_folder
 from leveret.broker.engine.node.node import Node
+from leveret.broker.engine.queues.delivery import ACK
 from leveret.broker.server.settings import Settings
 from leveret.storage.disks.disk import Workers
 from leveret.storage.disks.memory_disk import MemoryDisk
@@ -356,3 +357,18 @@ def test_shared_messages_are_not_taken_for_a_settled_page_when_a_table_is_lost()
     rig.disk.open(name).truncate(rig.disk.size(name) - 20)
     repair(rig.disk)
     assert sorted(bodies(held(rig.disk))) == [b"0", b"1", b"2", b"3", b"4"]
+
+
+def test_a_damaged_page_of_a_long_queue_that_was_deleted_is_no_loss():
+    rig = Rig(sizes=Sizes(page_slots=2))
+    rig.declare("q")
+    rig.publish("q", range(2), size=100), rig.publish("q", range(2 * Sizes().discard_pages + 2))
+    while rig.store.pager.unwritten:
+        rig.spill()
+    rig.answer(rig.fetch("q"), ACK)
+    rig.delete("q")
+    rig.store.committer.cut(), rig.store.committer.advance(0), rig.worker.run()
+    name = min(name for name in rig.disk.names() if name.endswith(".pack"))
+    rig.disk.open(name).write(rig.disk.read(name).index(b"0" * 99 + b"1"), [b"!"])
+    assert "lost" not in repair(rig.disk)
+    assert not bodies(held(rig.disk))

@@ -39,10 +39,11 @@ class Opened:
         self.store.barrier()
         for _ in range(500):
             self.store.advance(0)
-            if not self.jobs:
+            if self.jobs:
+                work, done = self.jobs.pop(0)
+                done(work())
+            elif not self.store.pager.discarded:
                 return
-            work, done = self.jobs.pop(0)
-            done(work())
         pytest.fail("the store never comes to rest")
 
     def tick(self):
@@ -254,3 +255,33 @@ def test_a_pack_of_tiny_shared_messages_is_not_rewritten_for_ever():
     packs_at_rest()
     store.drop(lanes[0])
     assert packs_at_rest() == packs_at_rest() != []
+
+
+def follower_of_a_backlog(disk):
+    """It has 100 pages on disk, and the first has lost a message since."""
+    follower = Opened(disk, replace(SIZES, page_slots=2, discard_pages=10))
+    for _ in range(200):
+        follower.lane.append(message(b"body"), durable=True)
+    follower.store.maintenance.request_checkpoint(follower.store.barrier())
+    follower.finish()
+    follower.store.contents.settle(1, 0, 1)
+    return follower
+
+
+def test_a_replayed_purge_lets_go_of_its_pages_in_slices(disk):
+    follower = follower_of_a_backlog(disk)
+    follower.store.contents.settle(1, 3, 194)
+    assert follower.store.pager.written_pages == 90
+    follower.finish()
+    assert (follower.store.pager.written_pages, follower.lane.ready) == (4, 5)
+    assert [seq for seq in range(200) if follower.lane.holds(seq)] == [1, 2, 197, 198, 199]
+
+
+def test_a_takeover_may_recount_while_a_dropped_lane_is_let_go(disk):
+    follower = follower_of_a_backlog(disk)
+    contents = follower.store.contents
+    contents.settle(1, 2, 1)
+    contents.drop(1)
+    for _ in contents.recounting(disk):
+        follower.finish()
+    assert contents.pages_to_recount() == []

@@ -22,10 +22,11 @@ _MAX_SMALL_PACKS: Final = 64
 """A queue that trickles leaves a small pack at every checkpoint. Past this many they are merged."""
 CROWD_PAGES: Final = 16384
 """More unwritten pages than this are flushed, however little they hold."""
-_PART_SLOTS: Final = 320_000
-"""Making a flush of more would hold up the event loop, so they go in parts, with no checkpoint."""
 _PAGE_SLOTS: Final = 80
-"""A page adds as much to that as this many more slots would."""
+"""A page adds as much to a part of a flush as this many more slots would."""
+_OVERDUE_PARTS: Final = 8
+_MOST_PARTS: Final = 128
+"""A checkpoint that is due waits for no more, as transient pages could put it off for ever."""
 
 
 @final
@@ -59,6 +60,7 @@ class Maintenance:
         self._space = space
         self._checkpoint_bytes = sizes.checkpoint_bytes
         self._unwritten_bytes = sizes.unwritten_bytes
+        self._part_slots = sizes.part_slots
         self._garbage_bytes = sizes.garbage_bytes
         self._next_number = max(checkpoint.packs, default=0) + 1
         self._empty: list[Pack] = []
@@ -68,6 +70,7 @@ class Maintenance:
         self._short_of_space = False
         self._wanted_position = 0
         self._is_spill_wanted = False
+        self._late_parts = 0  # Those since a checkpoint fell due.
         self._placing: Iterator[None] | None = None
 
     def tick(self, *, short_of_space: bool) -> None:
@@ -104,9 +107,11 @@ class Maintenance:
         is_crowded = self._is_spill_wanted or len(self._pager.unwritten) > CROWD_PAGES
         spill = (pressure > self._unwritten_bytes or is_crowded) and not self._space.full
         is_due = log_bytes >= wanted_bytes or self._wanted_position > self.checkpoint.position
-        is_urgent = early or log_bytes >= 4 * wanted_bytes
+        is_urgent = early or log_bytes >= 4 * wanted_bytes or self._late_parts >= _MOST_PARTS
         if (spill or is_due) and not is_urgent and (part := self._first_part()):
-            self._is_spill_wanted, self.is_overdue = True, log_bytes >= 2 * wanted_bytes
+            self._is_spill_wanted = True
+            self._late_parts += is_due
+            self.is_overdue = log_bytes >= 2 * wanted_bytes or self._late_parts > _OVERDUE_PARTS
             self._start(Flush(self._contents, part, self._next_number, spill=True))
             return
         if spill or sparse or is_due or (early and self._committer.stuck):
@@ -118,7 +123,7 @@ class Maintenance:
         part: list[Page] = []
         slots = 0
         for page in self._pager.unwritten:
-            if slots > _PART_SLOTS:
+            if slots > self._part_slots:
                 return part
             part.append(page)
             slots += _PAGE_SLOTS + page.slots()
@@ -128,7 +133,7 @@ class Maintenance:
         pages = [page for page in self._pager.unwritten if spill or page.lane.durable]
         pages += [page for pack in sparse for page in pack.pages if page is not None]
         flush = Flush(self._contents, pages, self._next_number, spill=spill)
-        self.is_overdue = False
+        self.is_overdue, self._late_parts = False, 0
         if spill:
             self.lingering_bytes, self._is_spill_wanted = 0, False
         position = self._committer.cut()

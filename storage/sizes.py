@@ -22,6 +22,8 @@ class Sizes:
     """Publishers of persistent messages pause while this much waits for the log."""
     unwritten_bytes: int = 40 * MIB
     """Messages go to packs once they take this much memory. At 1.25 times it, publishers pause."""
+    part_slots: int = 320_000
+    """A flush of more would hold up the event loop, so it goes in parts, with no checkpoint."""
     cache_bytes: int = 24 * MIB
     """Memory for pages that were read back."""
     cache_growth_bytes: int = 0

@@ -7,6 +7,7 @@ import pytest
 from leveret.broker.engine.queues.delivery import ACK, REJECT
 from leveret.storage.disks import files
 from leveret.storage.disks.memory_disk import MemoryDisk
+from leveret.storage.formats.message import Message
 from leveret.storage.sizes import MIB, Sizes
 from support.rig import QUORUM, TO_DEAD, Rig
 
@@ -281,3 +282,36 @@ def test_a_large_body_that_only_the_log_still_holds_leaves_no_room_for_another()
     assert not rig.store.pager.may_read(17 * MIB)
     rig.turn(2)
     assert rig.store.pager.may_read(17 * MIB)
+
+
+def test_refused_dead_letters_are_tried_again_though_others_waited_for_memory_meanwhile():
+    rig = Rig(sizes=Sizes())
+    careful = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+    rig.declare("work", QUORUM | TO_DEAD | careful)
+    rig.publish("work", range(1001), size=4000)
+    *first, second = rig.get("work", 1001)
+    rig.resolve(first, REJECT)
+    rig.wait(1000)
+    rig.store.is_index_full = True
+    rig.resolve([second], REJECT)
+    rig.settle()
+    rig.store.is_index_full = False
+    rig.declare("dead")
+    rig.wait(1000), rig.wait(30_000)
+    assert sorted(rig.numbers("dead")) == list(range(1001))
+
+
+@pytest.mark.parametrize(("can_pause", "most_turns"), [(True, 20), (False, 200)])
+def test_a_wanted_checkpoint_comes_though_transient_pages_never_stop(can_pause, most_turns):
+    rig = Rig(sizes=Sizes(page_slots=1, part_slots=200))
+    lane = rig.declare("q").lane(0)
+    wanted = rig.store.barrier()
+    rig.store.maintenance.request_checkpoint(wanted)
+    message = Message(b"\0\0", b"\0\0", b"", 0)
+    while rig.store.maintenance.checkpoint.position < wanted:
+        if not (can_pause and rig.store.is_flush_behind()):
+            for _ in range(10 - len(rig.store.pager.unwritten)):
+                lane.append(message, durable=False)
+        rig.turn()
+        assert rig.scheduler.now_ms < 10 * most_turns
+    assert not rig.store.is_flush_behind()

@@ -23,6 +23,7 @@ def tiny_sizes(random):
         page_slots=random.choice([1, 3, 8]),
         page_bytes=random.choice([300, 1000]),
         discard_pages=1,
+        part_slots=300,
         segment_bytes=random.choice([200, 1500]),
         checkpoint_bytes=random.choice([400, 3000]),
         unsynced_bytes=random.choice([500, 5000]),

@@ -100,6 +100,8 @@ class DeadLetters(Feature):
         if self._retry_ms <= self.scheduler.now_ms:
             self.due.extend(self._refused)
             self._refused, self._retry_ms = [], NEVER
+        elif self._refused:  # A wait for room may have taken the timer.
+            self.wake_by(self._retry_ms)
         while self.due and self.scheduler.budget > 0:
             if self.scheduler.must_wait_for_disk(self):
                 return

@@ -83,7 +83,7 @@ class Scheduler:
         return self.now_ms + delay_ms + 1
 
     def start(self, job: Iterator[None]) -> bool:
-        """Run a generator that yields to wait for the next turn. Says whether it is done already."""
+        """Run a generator that yields until the next turn. Says whether it is done already."""
         for _ in job:
             self._jobs.append(job)
             return False

@@ -8,11 +8,12 @@ from io import BytesIO
 import pytest
 
 from leveret.broker.backup import taking
+from leveret.broker.engine.core.events import BROKER
 from leveret.broker.management.api import backups
 from leveret.storage.backup import BackupChain
 from leveret.storage.disks import files
 from leveret.storage.disks.memory_disk import MemoryDisk
-from leveret.storage.formats.backup import BackupError
+from leveret.storage.formats.backup import BackupError, Base
 from support.amqp_client import TIMEOUT, eventually
 from support.management import Management
 
@@ -146,6 +147,21 @@ def test_a_stop_does_not_wait_for_a_reader(broker, begin):
     broker.ended.result(TIMEOUT)
     with pytest.raises((IncompleteRead, ConnectionError)):
         response.read()
+
+
+def test_a_leader_sends_nothing_until_its_followers_have_answered(broker, begin):
+    async def send(data):
+        sent.append(data)
+
+    sent, committer = [], broker.server.runtime.store.committer
+    broker.run(lambda _: committer.lead(1, lambda position, records: None))
+    as_leader = taking.Backups(broker.server._replace(members=list))
+    waiting = broker._thread.submit(as_leader.take(taking.Backup(BROKER, Base()), send))
+    check(begin())  # One that began later, and had no followers to ask, is over.
+    assert sent == []
+    broker.run(lambda _: committer.note_replicated(committer.synced))
+    waiting.result(TIMEOUT)
+    check(BytesIO(b"".join(sent)))
 
 
 def test_a_ticket_is_good_once_and_only_while_its_user_is(api, begin, monkeypatch):

@@ -1,4 +1,8 @@
-"""Headless Chromium on a real daemon. A console error or an outside request fails any test."""
+"""A headless browser on a real daemon. A console error or an outside request fails any test.
+
+It is Chromium, unless the variable FIREFOX gives the path of a Firefox. Firefox 157 needs
+Playwright 1.60, as 1.66 sends it a command that it does not know.
+"""
 
 import shutil
 
@@ -6,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.management import Management
-from support.web_ui import WebUI
+from support.web_ui import FIREFOX, WebUI
 
 OFFLINE = [
     "--disable-background-networking",
@@ -20,19 +24,23 @@ PATIENCE_MS = 15_000
 
 
 @pytest.fixture(scope="session")
-def chromium():
-    program = shutil.which("chromium")
-    assert program, "these tests need chromium on PATH"
+def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        if FIREFOX:
+            # This channel drives an ordinary build, over WebDriver BiDi.
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            program = shutil.which("chromium")
+            assert program, "these tests need chromium on PATH"
+            yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
 
 
 @pytest.fixture
-def make_ui(chromium, make_daemon):
+def make_ui(browser, make_daemon):
     """Opens the login form of a new daemon. Takes the daemon's options."""
     opened = []
-    with chromium.new_context() as context:
+    with browser.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
 
         def make(*options, prefix=""):

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from support.web_ui import AWKWARD
+from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
 
@@ -33,7 +33,7 @@ def test_a_login_is_checked_survives_a_reload_and_ends(make_ui):
         ("policymaker", ["Policies", "Links"], False),
         (
             "administrator",
-            ["Policies", "Links", "Users", "Virtual hosts", "Definitions", "Cluster"],
+            ["Policies", "Links", "Users", "Virtual hosts", "Definitions", "Audit log", "Cluster"],
             True,
         ),
     ],
@@ -121,6 +121,7 @@ def test_a_policy_is_set_edited_and_deleted(ui, channel):
     expect(ui.page.get_by_text("No policies yet")).to_be_visible()
 
 
+@needs_chromium
 def test_exported_definitions_bring_a_queue_back(ui, channel, tmp_path):
     channel.queue(name=AWKWARD, durable=True)
     ui.open("definitions")

@@ -17,11 +17,11 @@ def test_a_single_node_says_that_it_is_one(make_ui):
     expect(ui.card("Nodes")).to_contain_text(f"{AWKWARD} runs alone")
 
 
-def test_a_follower_leads_to_the_leader_who_shows_every_copy(chromium, tmp_path):
+def test_a_follower_leads_to_the_leader_who_shows_every_copy(browser, tmp_path):
     with (
         Etcd(tmp_path) as etcd,
         Cluster(tmp_path, etcd.start()) as cluster,
-        chromium.new_context() as context,
+        browser.new_context() as context,
     ):
         leader, followers = cluster.start().leader(), cluster.followers()
         page = context.new_page()
@@ -45,13 +45,13 @@ def test_a_follower_leads_to_the_leader_who_shows_every_copy(chromium, tmp_path)
         assert ui.faults == []
 
 
-def test_the_ui_tells_of_etcd_and_leads_through_a_failover(chromium, tmp_path):
+def test_the_ui_tells_of_etcd_and_leads_through_a_failover(browser, tmp_path):
     with (
         Etcd(tmp_path) as etcd,
         Cluster(tmp_path, etcd.start(), "--proxy-from", SOURCE) as cluster,
         HAProxy(cluster.start()) as proxy,
-        chromium.new_context() as direct,
-        chromium.new_context() as balanced,
+        browser.new_context() as direct,
+        browser.new_context() as balanced,
     ):
         leader = cluster.leader()
         fill(leader, "kept")

@@ -38,9 +38,9 @@ def certificate(tmp_path):
 
 
 @pytest.fixture
-def page(chromium):
+def page(browser):
     """The browser does not know the test's certificate authority."""
-    with chromium.new_context(ignore_https_errors=True) as context:
+    with browser.new_context(ignore_https_errors=True) as context:
         yield context.new_page()
 
 

@@ -76,7 +76,7 @@ def test_every_unroutable_publish_can_be_asked_about_with_its_headers(ui, channe
     assert ui.is_in_sight(ui.link("Why?").last)
     ui.link("Why?").first.click()
     answer = ui.card("Explain a route")
-    expect(answer).to_contain_text("Its alternate exchange spare does not exist")
+    expect(answer).to_contain_text("Its alternate exchange “spare” does not exist")
 
     channel.bind(channel.queue(name="late"), "x", arguments={"n": 19, "note": "a\nb"})
     expect(answer).to_contain_text("It would reach 1 queue")

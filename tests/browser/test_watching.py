@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.web_ui import AWKWARD
+from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
 
@@ -100,6 +100,7 @@ def test_the_keyboard_alone_reaches_a_queue(ui, channel):
     expect(ui.page.get_by_role("heading", level=1)).to_have_text("better")
 
 
+@needs_chromium
 def test_the_theme_follows_the_system_until_it_is_switched(ui):
     light, dark = "rgb(247, 246, 243)", "rgb(18, 20, 19)"
     body = ui.page.locator("body")
@@ -118,7 +119,7 @@ def test_no_page_is_wider_than_a_phone(ui, channel):
     for address in [("",), ("queues",), ("queues", "/", queue), ("topology",), ("policies",)]:
         ui.open(*address)
         expect(ui.page.locator("[aria-busy]")).to_have_count(0)
-        assert ui.page.evaluate("document.documentElement.scrollWidth") == 380, address
+        assert ui.page.evaluate("document.documentElement.scrollWidth") <= 380, address
 
 
 def test_the_ui_works_under_a_path_prefix(make_ui):

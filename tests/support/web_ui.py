@@ -1,9 +1,17 @@
 """A browser tab on a daemon's web UI, driven by what a user sees: roles, labels and text."""
 
+import os
 from urllib.parse import quote
+
+import pytest
 
 # A name that would show, or fetch from elsewhere, if it were ever taken for markup or a path.
 AWKWARD = '订单 <img src="//img.invalid/x"> &amp; a/b?c#d%20'
+
+FIREFOX = os.environ.get("FIREFOX")
+needs_chromium = pytest.mark.skipif(
+    bool(FIREFOX), reason="in Firefox, Playwright sees no download and emulates no colour scheme"
+)
 
 
 class WebUI:
@@ -18,7 +26,7 @@ class WebUI:
         self.faults = []
         self._tolerated = []
         page.on("console", self._on_console)
-        page.on("pageerror", self.faults.append)
+        page.on("pageerror", self._on_error)
         page.context.route(lambda url: not url.startswith(self.url), self._on_outside_request)
         page.goto(self.url)
 
@@ -92,6 +100,9 @@ class WebUI:
         )
         if message.type == "error" and not is_tolerated:
             self.faults.append(f"{message.text} at {message.location['url']}")
+
+    def _on_error(self, error):
+        self.faults.append(error)
 
     def _on_outside_request(self, route):
         self.faults.append(f"outside request for {route.request.url}")

@@ -140,7 +140,7 @@ function lastError({ state, status = state, last_error: error, last_error_at: at
   const when = `${time(at)}, ${ago(at)}`;
   return status === "running"
     ? h("details", h("summary", `Recovered from an error at ${time(at)}`), h("small", error))
-    : [h("div", error), h("small", when)];
+    : [h("small.problem", error), h("small", when)];
 }
 
 const place = (name, uri) => [legible(name), h("small", uri)];

@@ -8,7 +8,7 @@ import { live } from "../lib/live.js";
 import { query, remember, route } from "../lib/router.js";
 import { destinationLink } from "./bindings.js";
 import { badge, card, code, exchangeLink, muted, pairs } from "./blocks.js";
-import { field, form, input, row } from "./form.js";
+import { field, form, input } from "./form.js";
 import { nameInput } from "./names.js";
 import { tableEditor } from "./table-editor.js";
 
@@ -32,7 +32,7 @@ function describeHop(vhost, { exchange, type, via, bindings, omitted, missing_al
   if (more) lines.push(h("li", muted(`and ${count(more)} more`)));
   if (!lines.length) lines.push(h("li", muted("No binding to try.")));
   if (missing_alternate !== null) {
-    const problem = `Its alternate exchange ${visible(missing_alternate)} does not exist.`;
+    const problem = `Its alternate exchange “${visible(missing_alternate)}” does not exist.`;
     lines.push(h("li.notice.warn", problem));
   }
   return h("li", VIA[via], exchangeLink(vhost, exchange), muted(` (${type})`), h("ul", lines));
@@ -90,7 +90,8 @@ export function explainer(vhost, onAnswer) {
   const exchange = nameInput("exchange", vhost, () => "exchanges", { value: asked.exchange });
   const key = input("key", { value: asked.key });
   const fields = [
-    row(field("Exchange", exchange), field("Routing key", key)),
+    field("Exchange", exchange),
+    field("Routing key", key),
     tableEditor("headers", "Headers", { initial: asked.headers }),
   ];
   const question = form(fields, h("button.primary", "Explain"), (values) => {

@@ -40,6 +40,7 @@ export function shell(root, pages) {
     inView = session.vhost;
     picker.value = inView ?? "";
     patch(nav, links(listed));
+    nav.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
     document.title = `${visible(found?.params.name ?? found?.page.title ?? "Not found")} · Leveret`;
     const missing = () => empty("No such page", "It does not exist, or your tags do not allow it.");
     content.replaceChildren(...nodes(found ? found.page.render(found.params) : missing()));

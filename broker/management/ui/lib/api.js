@@ -45,6 +45,8 @@ async function exchange(method, target, body, more, options = {}) {
     "X-Requested-With": "leveret",
     ...more,
   };
+  // Polls go on between a logout and the reload, and would count as failed logins.
+  if (!headers.Authorization) throw new ApiError(403, "You are logged out.");
   const silence = (status) => new ApiError(status, isRead ? SILENT : UNSURE, true);
   const fail = () => Promise.reject(silence(0));
   const own = new AbortController();

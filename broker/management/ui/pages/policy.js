@@ -28,7 +28,7 @@ function render({ vhost, component, name }) {
     heading(name, { above: [above, " · ", inVhost(vhost)], actions }),
     live(() => api.get(policyPath(policy)), settings),
     list({
-      noun: "matching queues and exchanges",
+      noun: "matches",
       source: pagedByBroker(`${policyPath(policy)}/matches`),
       columns: matchColumns(vhost),
       key: matchKey,

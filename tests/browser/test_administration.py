@@ -9,7 +9,7 @@ from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
 
-COMMON = ["Overview", "Queues", "Exchanges", "Topology", "Connections", "Consumers"]
+COMMON = ["Overview", "Queues", "Exchanges", "Topology", "History", "Connections", "Consumers"]
 
 
 def test_a_login_is_checked_survives_a_reload_and_ends(make_ui):
@@ -33,7 +33,16 @@ def test_a_login_is_checked_survives_a_reload_and_ends(make_ui):
         ("policymaker", ["Policies", "Links"], False),
         (
             "administrator",
-            ["Policies", "Links", "Users", "Virtual hosts", "Definitions", "Audit log", "Cluster"],
+            [
+                "Policies",
+                "Links",
+                "Users",
+                "Virtual hosts",
+                "Definitions",
+                "Backup",
+                "Audit log",
+                "Cluster",
+            ],
             True,
         ),
     ],

@@ -19,5 +19,6 @@ async def show_status(call: Call) -> object:
         "node": call.context.node_name,
         "alarms": alarms(call.context),
         "vhosts": [vhost.name for vhost in call.vhosts()],
+        "permitted": [vhost.name for vhost in call.vhosts() if call.user.may_enter(vhost.name)],
         "cluster": cluster if members else None,
     }

@@ -121,10 +121,11 @@ export async function logIn(authorization) {
 }
 
 export async function loadVhosts() {
-  noteVhosts((await api.get("status")).vhosts);
+  noteVhosts(await api.get("status"));
 }
 
-export function noteVhosts(names) {
+export function noteVhosts({ vhosts: names, permitted }) {
+  session.permitted = permitted;
   if (JSON.stringify(names) === JSON.stringify(session.vhosts)) return;
   session.vhosts = names;
   dispatchEvent(new Event("vhostschange"));

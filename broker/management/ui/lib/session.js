@@ -18,6 +18,8 @@ export const session = {
   user: null,
   /** The names of the virtual hosts that the user can see. */
   vhosts: [],
+  /** Those in which it has permissions too. */
+  permitted: [],
 
   get authorization() {
     return sessionStorage.getItem("authorization");
@@ -35,7 +37,8 @@ export const session = {
 
   /** The virtual host for pages and forms that need exactly one. */
   get oneVhost() {
-    return this.vhost ?? (this.vhosts.includes("/") ? "/" : this.vhosts[0]);
+    const names = this.permitted.length ? this.permitted : this.vhosts;
+    return this.vhost ?? (names.includes("/") ? "/" : names[0]);
   },
 
   /** Whether to offer what needs `tag`. The broker, not this, enforces it. */

@@ -47,7 +47,7 @@ export function status() {
       if (node.management_url) nodes.set(node.name, node);
     }
     suspendPolling(false);
-    noteVhosts(reply.vhosts);
+    noteVhosts(reply);
     patch(element, troubles(reply));
   }
 

@@ -101,9 +101,7 @@ class Flush:
         for page in contents.pager.touched:
             if page.pack is not None and page.pack.number in packs:
                 packs[page.pack.number].touched[page.index] = after_restart(page.copy_states())
-        for new in self._packs:
-            if new.kind == files.PACK:
-                packs[new.number] = PackState(b"\x01" * len(new.pages), {})
+        packs |= self._listed_packs()
         lanes = {
             lane.id: _state_of(lane)
             for lane in contents.lanes.values()
@@ -111,6 +109,16 @@ class Flush:
         }
         definitions = contents.definitions.copy()
         self.checkpoint = Checkpoint(salt, position, epoch, definitions, lanes, packs)
+
+    def amend_checkpoint(self, last: Checkpoint, vacated: list[Pack]) -> None:
+        """The flush must take every page of `vacated`, which `last` lists, and no other."""
+        position = self._contents.journal.position()
+        self.checkpoint = last.without([pack.number for pack in vacated], position)
+        self.checkpoint.packs |= self._listed_packs()
+
+    def _listed_packs(self) -> dict[int, PackState]:
+        durable = [pack for pack in self._packs if pack.kind == files.PACK]
+        return {pack.number: PackState(b"\x01" * len(pack.pages), {}) for pack in durable}
 
     def write(self, disk: Disk) -> None:
         try:

@@ -97,6 +97,8 @@ class Maintenance:
         if self.busy or self._resting or self._pager.discarded or self._delete_empty_packs():
             return
         sparse = self._choose_sparse_packs() if self._review_due else []
+        if self._committer.stuck and self._rewrite_alone(sparse):
+            return
         log_bytes = self._contents.journal.start - self.checkpoint.position
         # When space is short, the log is worth clearing early. If the log itself is stuck,
         # a checkpoint is the way past it.
@@ -117,6 +119,17 @@ class Maintenance:
         if spill or sparse or is_due or (early and self._committer.stuck):
             self._flush(sparse, spill=spill)
         self._review_due = bool(sparse)
+
+    def _rewrite_alone(self, sparse: list[Pack]) -> bool:
+        """With no new checkpoint, which would have to hold all that the log has no room for."""
+        listed = [pack for pack in sparse if pack.number in self.checkpoint.packs]
+        packs = [pack for pack in listed if self._has_no_pending_move(pack)]
+        if packs:
+            pages = [page for pack in packs for page in pack.pages if page is not None]
+            flush = Flush(self._contents, pages, self._next_number, spill=False)
+            flush.amend_checkpoint(self.checkpoint, packs)
+            self._start(flush)
+        return bool(packs)
 
     def _first_part(self) -> list[Page]:
         """The oldest unwritten pages, or none if one flush can take them all."""
@@ -199,10 +212,13 @@ class Maintenance:
             self._workers.reader.submit(partial(self._disk.remove, pack.name), _ignore)
 
     def _may_unlist(self, pack: Pack) -> bool:
-        synced = self._committer.synced
-        if self._committer.stuck and max(pack.moved_by, self.copied_to) <= synced:
+        if self._committer.stuck and self._has_no_pending_move(pack):
             return True
-        return pack.emptied_at <= synced
+        return pack.emptied_at <= self._committer.synced
+
+    def _has_no_pending_move(self, pack: Pack) -> bool:
+        """Whether nothing that has left it depends on a part of the log that is not synced."""
+        return max(pack.moved_by, self.copied_to) <= self._committer.synced
 
     def _amended(self, checkpoint: Checkpoint, fitted: bool) -> None:
         if self._finish(fitted):

@@ -57,6 +57,7 @@ class Store:
         """Set by the owner while there is no memory for more pages on disk."""
         self.is_closed = False
         self._ticks = 0
+        self._is_retry_due = False
         self._closing = False
 
     def define(self, key: bytes, value: bytes) -> None:
@@ -139,6 +140,9 @@ class Store:
     def advance(self, now_ms: int) -> None:
         """Start whatever disk work is due. Call it again by `due_ms` at the latest."""
         self._journal.complete()
+        if self._is_retry_due and not self.maintenance.busy:  # Together, neither might fit.
+            self._is_retry_due = False
+            self.committer.retry()
         self.committer.advance(now_ms)
         self._reach.advance(now_ms)
         self.maintenance.place_pages()
@@ -155,11 +159,10 @@ class Store:
     def tick(self, *, short_of_space: bool) -> None:
         """Do the chores that are due about once a second. Follow it with `advance`."""
         self._journal.complete()
-        stuck = self.committer.stuck
+        self._is_retry_due = self.committer.stuck
         self.maintenance.tick(short_of_space=short_of_space or self.space.full)
         self.maintenance.advance()
-        self.committer.retry()
-        if not stuck:
+        if not self._is_retry_due:
             self.space.reclaim()
         self._reach.sync()
         self._ticks += 1

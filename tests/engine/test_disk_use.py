@@ -154,6 +154,25 @@ def test_a_stuck_log_frees_a_pack_unless_its_messages_have_moved_into_that_log(o
     assert rig.numbers("work") == ([] if is_freed else list(range(5)))
 
 
+@pytest.mark.parametrize(("outcome", "is_freed"), [(ACK, True), (REJECT, False)])
+def test_a_stuck_log_rewrites_a_pack_that_a_few_other_messages_keep(outcome, is_freed):
+    rig = Rig(sizes=Sizes(garbage_bytes=1000))
+    rig.declare("dead"), rig.declare("other"), rig.declare("work", TO_DEAD)
+    rig.publish("work", range(50), size=4000), rig.publish("other", [1])
+    rig.spill()
+    deliveries, position = rig.get("work", 50), rig.store.maintenance.checkpoint.position
+    rig.store.committer.stuck = True
+    rig.publish("other", [2])
+    rig.resolve(deliveries, outcome)
+    rig.store.maintenance.tick(short_of_space=False)
+    rig.turn(5)
+    assert pack_bytes(rig) < 1000 if is_freed else pack_bytes(rig) > 200_000
+    assert (rig.store.maintenance.checkpoint.position == position) == is_freed
+    rig.crash()
+    expected = ([], [1]) if is_freed else (list(range(50)), [1, 2])
+    assert (rig.numbers("dead"), rig.numbers("other")) == expected
+
+
 def test_a_policy_for_many_queues_is_stored_only_once_all_have_noted_their_old_ttl():
     rig, names = Rig(sizes=Sizes()), [f"q{number}" for number in range(500)]
     for name in names:

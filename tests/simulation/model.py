@@ -19,7 +19,7 @@ DELAYED, DUE = "later", "due"
 """An exchange that holds copies for a while, and the one queue that they are bound for."""
 LEASE_MS = 200_000
 """Longer than a life of the broker, and shorter than it may be down for."""
-UNSURE = object()
+UNSURE = "unsure"
 DEAD_LETTERS = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": GRAVE}
 
 

@@ -35,9 +35,10 @@ def throughput(bench, name):
                 rates[how].append(
                     bench.load.run(daemon.port, f"{options} -n {count}")["per_second"]
                 )
-    never, off, on = (median(each) for each in rates.values())
-    yield Figure(f"history off, {name}", off / never, "x", 0.9, details={"messages/s": off})
-    yield Figure(f"history on, {name}", on / never, "x", 0.5, details={"messages/s": on})
+    for how, target in (("off", 0.9), ("on", 0.5)):
+        ratio = median(ours / base for ours, base in zip(rates[how], rates["never"], strict=True))
+        details = {"messages/s": median(rates[how])}
+        yield Figure(f"history {how}, {name}", ratio, "x", target, details=details)
 
 
 def long_history(bench):

@@ -7,9 +7,9 @@ sixteenth of the index, the segments that it names, and the blocks that are not 
 
 from collections.abc import Callable
 from typing import Final, final
-from zlib import crc32
 
 from librt.strings import BytesWriter, read_i64_le, write_i64_le, write_u32_le
+from xxhash import xxh32_intdigest
 
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.scope import Scope
@@ -162,7 +162,7 @@ class EventLog:
             return is_wanted
 
         for term in ids:
-            yield from self._find_spans(crc32(term) % _GROUPS, [term], spans)
+            yield from self._find_spans(xxh32_intdigest(term) % _GROUPS, [term], spans)
         if groups:
             yield from self._find_spans(_GROUPS, groups, spans)
         spans[unindexed_seq] = self.lane.next_seq
@@ -173,7 +173,7 @@ class EventLog:
                 yield from walk(self._scheduler, cursor, read)
 
     def _find_spans(self, number: int, terms: list[bytes], spans: dict[int, int]) -> Steps:
-        checksums = [crc32(term).to_bytes(4, "little") for term in terms]
+        checksums = [xxh32_intdigest(term).to_bytes(4, "little") for term in terms]
 
         def check(_seq: int, entry: Message) -> bool:
             self._scheduler.budget -= len(terms) * len(entry.body) // costs.COPIED_BYTES_PER_UNIT
@@ -211,9 +211,9 @@ class _Segment:
                 group = reader.key >> GROUP_BITS
                 if group not in self._groups:
                     self._groups.add(group)
-                    write_u32_le(self.checksums[_GROUPS], crc32(group_term(reader.key)))
+                    write_u32_le(self.checksums[_GROUPS], xxh32_intdigest(group_term(reader.key)))
         for term in terms:
-            checksum = crc32(term)
+            checksum: int = xxh32_intdigest(term)
             write_u32_le(self.checksums[checksum % _GROUPS], checksum)
         self.size_bytes += len(block.body)
         self.time_ms = block.time_ms

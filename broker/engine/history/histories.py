@@ -21,7 +21,7 @@ REPAIRED: Final = "the data folder was repaired"
 RESTORED: Final = "the data folder was restored from a backup"
 
 _MARGIN_BYTES: Final = 256 * MIB
-"""Histories leave as much room as they take, up to this."""
+"""Histories leave twice the room that they take, up to this, as a flush needs room too."""
 _SHRINK_EVERY_MS: Final = 250
 _FREEING_MS: Final = 3000
 """How long the store may take to delete the files of what was given up."""
@@ -138,14 +138,14 @@ class Histories:
         if self._shared.store.has_files_in_memory():
             room_bytes = memory.limit_bytes * 3 // 4 - memory.used_bytes()
             reason = SHORT_OF_MEMORY
-        excess_bytes = min(self.size_bytes, _MARGIN_BYTES) - room_bytes
+        excess_bytes = min(2 * self.size_bytes, _MARGIN_BYTES) - room_bytes
         if room_bytes < _MARGIN_BYTES:
             self._starve(room_bytes + self.size_bytes, reason)
         if excess_bytes > 0:
             self._freeing.append((now_ms + _FREEING_MS, min(excess_bytes, self.size_bytes)))
             self._shrink(excess_bytes, reason, now_ms)
         elif self._starved:
-            self._feed(room_bytes - min(self.size_bytes, _MARGIN_BYTES))
+            self._feed(-excess_bytes)
         self._bound_memory(now_ms)
 
     def _bound_memory(self, now_ms: int) -> None:

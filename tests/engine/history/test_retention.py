@@ -131,14 +131,14 @@ def test_the_largest_history_gives_up_room_first(rig, monkeypatch):
         rig.declare(name, KEEP)
         churn(rig, name, range(count))
     histories = rig.node.histories
-    assert histories.make_room(MIB, 0) == 0
+    assert histories.make_room(2 * MIB, 0) == 0
     taken = histories.size_bytes
-    assert histories.make_room(taken - 200_000, 1000) == 200_000
+    assert histories.make_room(2 * taken - 200_000, 1000) == 200_000
     rig.settle()
     assert taken - 210_000 < histories.size_bytes <= taken - 200_000
     assert len(rewound(rig, "small")) == 50
     assert rewound(rig, "large")[0] > 150
-    assert histories.make_room(MIB, 10_000) == 0
+    assert histories.make_room(2 * MIB, 10_000) == 0
 
 
 def test_a_backlog_that_would_not_fit_twice_is_not_copied(rig, monkeypatch):

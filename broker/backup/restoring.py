@@ -13,6 +13,7 @@ from leveret.broker.backup.outlook import Outlook, message_count, outlooks
 from leveret.broker.engine.core.catalog import HISTORY_GAPS, make_key
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.pauses import PAUSE_AT_START, LinkName, defined_links
+from leveret.broker.links.record import without_remote_queues
 from leveret.protocol.content.tables import decode_table, encode_table
 from leveret.storage.backup import BackupChain
 from leveret.storage.disks import files
@@ -67,8 +68,9 @@ def filling(disk: Disk) -> Iterator[None]:
 
 def finish(disk: Disk, chain: BackupChain, now_ms: int) -> Report:
     """Make a store of the backups that have been read, and load it as a broker would."""
+    stored = chain.checkpoint.definitions
     try:
-        chain.install(PAUSE_AT_START | _history_gap(chain.checkpoint.definitions))
+        chain.install(PAUSE_AT_START | without_remote_queues(stored) | _history_gap(stored))
         with closing(Store(disk, Workers(*[_Idle()] * 3), Sizes(reserve_bytes=1))) as store:
             report = _report(Node(store, now_ms), now_ms)
     except (OSError, SyncError):

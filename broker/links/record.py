@@ -14,13 +14,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from leveret.broker.engine.arguments.queue_types import CLASSIC
-from leveret.broker.engine.core.catalog import make_key
+from leveret.broker.engine.core.catalog import kind_of, make_key
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.client import AmqpClient, ReceivedMessage
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.uris import Uri, parse_uris
 from leveret.broker.server.runtime import Runtime
-from leveret.protocol.content.tables import Table, decode_table
+from leveret.protocol.content.tables import Table, decode_table, encode_table
 
 _KIND = "links"
 
@@ -160,3 +160,18 @@ class Record:
                 hold.stuck = stuck
                 hold.messages.add(stuck)
                 hold.messages.may_return = each["may_return"]
+
+
+def without_remote_queues(definitions: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """The records among these definitions, as a restored broker must have them.
+
+    Queues at other brokers are the original's. A link finds its own again by its name, but if it
+    remembered any, it would empty and delete them once it had been edited or replaced.
+    """
+    records = {}
+    for key, stored in definitions.items():
+        if kind_of(key) == _KIND:
+            entry: dict[str, Any] = decode_table(stored)
+            local = [each for each in entry["queues"] if not SourceQueue(**each["queue"]).uri.host]
+            records[key] = encode_table(entry | {"queues": local})
+    return records

@@ -155,8 +155,7 @@ class Links:
         successor = next((key for key in wanted if key not in running), None)
         for key in gone:
             running[key].stop()
-            is_kept_apart = running[key].is_paused and successor and not wanted[successor].is_paused
-            if successor is None or is_kept_apart:
+            if successor is None:
                 queues = self._record(owner).forget(key)
                 self._follow(owner, key, partial(running[key].retire, queues))
         if successor is not None:

@@ -98,6 +98,34 @@ def test_the_links_of_a_definitions_file_are_paused_too(shell, source, start, tm
     assert states(shell) == ["paused"] * 3
 
 
+@pytest.mark.parametrize("edit", ["uri", "policy", "definitions file"])
+def test_a_link_that_is_pointed_elsewhere_leaves_the_originals_queue(
+    shell, source, start, tmp_path, edit
+):
+    source.connect().channel(confirm=True).put(KEPT[0], "m")
+    here = {"uri": "amqp://", "exchange": "amq.fanout"}
+    name = "up" if edit == "uri" else "other"
+    upstream = {"vhost": "/", "component": "federation-upstream", "name": name, "value": here}
+    policy = {"vhost": "/", "name": "p", "pattern": "^amq.topic$"}
+    policy["definition"] = {"federation-upstream": name}
+    at_the_start = {"parameters": [upstream], "policies": [policy] * (edit == "definitions file")}
+    (tmp_path / "definitions.json").write_text(json.dumps(at_the_start))
+    broker = start(definitions=tmp_path / "definitions.json")
+    Management(broker.management_port).put("policies/%2F/p", policy)
+    shell("links", "resume", name)
+    eventually(lambda: states(shell) == ["paused", "running"], "the link")
+    assert queues(source) == KEPT
+    assert source.connect().channel().count(KEPT[0]) == 1
+
+
+def test_a_resumed_link_takes_what_has_waited_in_its_queue(shell, source, start):
+    source.connect().channel(confirm=True).put(KEPT[0], "m")
+    start()
+    shell("links", "resume", "up")
+    source.connect().channel().assert_count(KEPT[0], 0)
+    assert queues(source) == KEPT
+
+
 @pytest.mark.parametrize("ending", ["deleted", "replaced"])
 def test_a_paused_link_that_ends_leaves_the_originals_queue(shell, source, start, ending):
     broker = start()

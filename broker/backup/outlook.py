@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from leveret.broker.engine.messages.x_death import EXPIRED
 from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.dead_letters import would_be_taken
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.storage.lanes.page import Page
@@ -26,6 +28,8 @@ class Outlook:
     """The first and the last of those deadlines."""
     last_ms: int | None = None
     dead_letter_exchange: str | None = None
+    at_risk: int = 0
+    """The overdue messages that it routes to no queue, or to a full one."""
     expires_ms: int | None = None
     """How long a queue itself lasts if nobody uses it, or how far back a history goes."""
 
@@ -62,10 +66,14 @@ def _of_queue(queue: Queue, now_ms: int) -> Outlook:
     outlook = Outlook(queue.vhost.name, kind, queue.name, message_count(queue))
     outlook.dead_letter_exchange = options.dead_letter_exchange
     outlook.expires_ms = options.expires_ms if options.expires_ms > 0 else None
+    may_lose_letters = options.dead_letter_exchange is not None and not options.at_least_once
     for page in _pages(queue):
         if queue.ttl_history is not None or options.ttl_ms >= 0 or page.min_ttl_ms >= 0:
             for slot in _loaded_slots(queue, page):
-                outlook.count(queue.deadline_ms(page, slot), now_ms)
+                deadline_ms = queue.deadline_ms(page, slot)
+                outlook.count(deadline_ms, now_ms)
+                if deadline_ms <= now_ms and may_lose_letters:
+                    outlook.at_risk += not would_be_taken(queue, page.message(slot), EXPIRED)
     return outlook
 
 

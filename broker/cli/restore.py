@@ -152,6 +152,9 @@ def _of_queue(outlook: Outlook) -> Iterator[str]:
     if outlook.overdue:
         share = _share(outlook.overdue, outlook)
         yield f"expired: {share} in {subject}, to be {fate} after the start"
+    if outlook.at_risk:
+        share = _share(outlook.at_risk, outlook)
+        yield f"at risk: {share} in {subject}, which that exchange routes to no queue or a full one"
     if outlook.later:
         yield f"will expire: {_share(outlook.later, outlook)} in {subject}, {_span(outlook)}"
     if outlook.expires_ms:

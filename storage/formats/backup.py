@@ -9,6 +9,7 @@ The file names no other file: a pack is known by its size and checksum.
 
 import os
 import struct
+from collections import deque
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Annotated, BinaryIO, Final, TypeVar
@@ -18,6 +19,7 @@ from xxhash import xxh3_64
 
 from leveret.storage.disks.files import FORMAT_VERSION
 from leveret.storage.errors import StorageError
+from leveret.storage.formats.checkpoint import Checkpoint
 from leveret.storage.sizes import MIB
 
 T = TypeVar("T")
@@ -195,12 +197,21 @@ class FrameReader:
 
 
 def read_base(name: str, file: BinaryIO) -> Base:
-    """It reads only the two ends of the file. Raises BackupError or OSError."""
+    """Of a file that is no pipe, it reads only the two ends. Raises BackupError or OSError."""
     reader = FrameReader(name, file.read)
     about = reader.value(Kind.ABOUT, About)
-    reader.offset = end_offset = file.seek(-_HEAD.size - _OFFSET.size, os.SEEK_END)
-    try:
-        reader.offset = file.seek(min(reader.end(), end_offset))
-    except BackupError:
-        raise BackupError(f"{name} is cut short, or damaged at its end") from None
-    return Base([*about.bases, about.id], reader.value(Kind.INDEX, list[PackId]))
+    if file.seekable():
+        reader.offset = end_offset = file.seek(-_HEAD.size - _OFFSET.size, os.SEEK_END)
+        try:
+            reader.offset = file.seek(min(reader.end(), end_offset))
+        except BackupError:
+            raise BackupError(f"{name} is cut short, or damaged at its end") from None
+    else:
+        for _ in reader.value(Kind.CHECKPOINT, Checkpoint).packs:
+            deque(reader.pieces(), maxlen=0)
+            reader.closing_frame(Kind.PACK)
+    index = reader.value(Kind.INDEX, list[PackId])
+    reader.end()
+    if file.read(1):
+        raise BackupError(f"{name} has more after its backup; give only the last of a chain")
+    return Base([*about.bases, about.id], index)

@@ -233,6 +233,10 @@ def test_a_restore_says_what_will_expire(leveret, embedded, channel, monkeypatch
             "expired: 1 of 1 message in queue 'mortal', to be dead-lettered to exchange "
             "'amq.fanout' after the start"
         ),
+        (
+            "at risk: 1 of 1 message in queue 'mortal', which that exchange routes to no queue or "
+            "a full one"
+        ),
         "expired: 1 of 5 messages in queue 'q', to be dropped after the start",
         "will expire: 2 of 5 messages in queue 'q'",
         "overdue: 1 of 3 messages in exchange 'later', to be routed at the start",
@@ -242,6 +246,43 @@ def test_a_restore_says_what_will_expire(leveret, embedded, channel, monkeypatch
     [of_q] = [each for each in report["deadlines"] if each["name"] == "q"]
     hours = [round((of_q[key] - report["time_ms"]) / HOUR_MS) for key in ("next_ms", "last_ms")]
     assert hours == [3, 4]
+
+
+def test_a_restore_counts_the_dead_letters_that_nothing_would_catch(leveret, channel, monkeypatch):
+    mortal = {"x-message-ttl": HOUR_MS, "x-dead-letter-exchange": "missing"}
+    waiting = {"x-queue-type": "quorum", "x-overflow": "reject-publish"}
+    queues = {
+        "astray": mortal,
+        "partly": mortal | {"x-dead-letter-exchange": "amq.direct"},
+        "waiting": mortal | waiting | {"x-dead-letter-strategy": "at-least-once"},
+    }
+    channel.bind("q", "amq.direct", "caught")
+    for name, arguments in queues.items():
+        channel.queue(arguments, name, durable=True)
+        channel.bind(name, "amq.fanout")
+    for key in ("caught", "other", "other"):
+        channel.publish("amq.fanout", key, key, **PERSISTENT)
+    leveret("backup", "full")
+
+    in_two_hours = time.time_ns() + 2 * HOUR_MS * 1_000_000
+    monkeypatch.setattr(restore.time, "time_ns", lambda: in_two_hours)
+    report = json.loads(leveret("data", "restore", "full", "--data-dir", "data", "--json"))
+    counts = {each["name"]: (each["overdue"], each["at_risk"]) for each in report["deadlines"]}
+    assert counts == {"astray": (3, 3), "partly": (3, 2), "waiting": (3, 0)}
+
+
+def test_the_earlier_backup_may_come_through_a_pipe(leveret, channel):
+    def add_to(*files):
+        with subprocess.Popen(["cat", *files], stdout=subprocess.PIPE) as decrypting:
+            run = leveret.refusal if len(files) > 1 else leveret
+            return run("backup", "later", "--since", f"/dev/fd/{decrypting.stdout.fileno()}")
+
+    channel.put("q", bytes(100_000), **PERSISTENT)
+    leveret("backup", "full")
+    add_to("full")
+    assert Path("later").stat().st_size < 10_000
+    assert "No damage" in leveret("data", "verify", "full", "later")
+    assert "has more after its backup" in add_to("full", "later")
 
 
 def test_a_history_is_restored_with_a_gap_and_can_be_rewound(leveret, channel):

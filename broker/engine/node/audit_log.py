@@ -100,8 +100,9 @@ class AuditLog:
         if lane is None:
             return Coverage(category, 0, 0, None)
         dropped = lane.next_seq - lane.ready
-        since_ms = lane.pages[0].first_ms if dropped and lane.pages else None
-        return Coverage(category, lane.ready, dropped, since_ms)
+        # Only a repair leaves it with no entry at all.
+        since_ms = lane.pages[0].first_ms if lane.pages else self._node.scheduler.now_ms
+        return Coverage(category, lane.ready, dropped, since_ms if dropped else None)
 
     def _record(self, actor: Actor, action: str, fields: Table) -> None:
         store, scheduler = self._node.store, self._node.scheduler

@@ -7,6 +7,7 @@ from leveret.broker.engine.node.audit_log import CATEGORIES, read_entry
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.operations.moves import Move
 from leveret.storage.sizes import MIB
+from support.rig import SIZES
 
 CLIENT = Actor("guest", "amqp", "192.0.2.7:4000", is_client=True)
 OPERATOR = Actor("ops", "http", "192.0.2.8")
@@ -185,3 +186,21 @@ def test_churn_pushes_out_only_its_own_category_and_that_is_counted(rig):
     assert rig.node.audit_log.coverage("messages") == ("messages", 1, 0, None)
     rig.declare("next")
     assert entries(rig)[-1]["id"] == 204
+
+
+def test_a_category_that_has_lost_every_entry_is_complete_only_from_now(rig):
+    rig.declare("q")
+    rig.node.audit_log.lane("topology").purge()
+    rig.wait(5000)
+    assert rig.node.audit_log.coverage("topology") == ("topology", 0, 1, 5001)
+
+
+def test_entries_count_as_memory_in_use_until_a_flush_takes_them(rig):
+    memory, used = rig.node.memory, []
+    for number in range(300):
+        rig.declare(f"q{number}")
+        rig.turn(2)
+        used.append(memory.used_bytes() - memory.definition_bytes - rig.disk.memory_bytes())
+    assert used[10] - used[0] > 10 * 400
+    assert max(used) < SIZES.unwritten_bytes
+    assert len(entries(rig)) == 300

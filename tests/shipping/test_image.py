@@ -10,7 +10,7 @@ import pytest
 
 from support.amqp_client import Connection, eventually
 from support.cluster import patiently
-from support.containers import ROOT, Container, engine
+from support.containers import ENGINE, ROOT, Container, engine
 from support.daemon import READY
 from support.etcd import Etcd
 from support.ports import free_ports
@@ -46,6 +46,14 @@ def reachable(create):
         network="host",
     )
     return container.start(), f"amqp://leyou:leyou@127.0.0.1:{port}/%2Fleyou"
+
+
+@pytest.fixture
+def volume():
+    """Name it before `create`, so that it outlasts the containers."""
+    name = engine("volume", "create").stdout.split()[-1]
+    yield name
+    engine("volume", "rm", name)
 
 
 def user_id_of_broker(container):
@@ -117,6 +125,25 @@ def test_sigterm_stops_it_cleanly_and_messages_are_kept(reachable):
     connection = Connection(url).handshake()
     assert connection.channel().drain("kept") == ["hi"]
     connection.drop()
+
+
+def test_a_backup_from_one_container_fills_a_new_volume(volume, create, reachable, tmp_path):
+    original, url = reachable
+    connection, backup = Connection(url).handshake(), tmp_path / "monday.backup"
+    channel = connection.channel(confirm=True)
+    assert channel.put(channel.queue(name="kept", durable=True), "hi", delivery_mode=2) == [True]
+    connection.drop()
+    with backup.open("wb") as output:
+        command = [*ENGINE, "exec", original.id, "leveret", "backup", "--local", "-"]
+        subprocess.run(command, stdout=output, check=True)
+
+    mount = f"--volume={volume}:/var/lib/rabbitmq"
+    restoring = create("--interactive", mount, command=["leveret", "data", "restore", "-"])
+    with backup.open("rb") as source:
+        command = [*ENGINE, "start", "--attach", "--interactive", restoring.id]
+        subprocess.run(command, stdin=source, check=True)
+    listed = create(mount).start().exec("rabbitmqctl", "-s", "list_queues", "-p", "/leyou")
+    assert listed.stdout == "kept\t1\n"
 
 
 def test_the_healthcheck_follows_the_broker(create):

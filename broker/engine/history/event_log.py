@@ -6,6 +6,7 @@ sixteenth of the index, the segments that it names, and the blocks that are not 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final, final
 
 from librt.strings import BytesWriter, read_i64_le, write_i64_le, write_u32_le
@@ -22,6 +23,7 @@ from leveret.broker.engine.history.events import (
 )
 from leveret.broker.engine.history.reading import Steps, cursor_from, ends_of, note, walk
 from leveret.storage.formats.message import FIXED_BYTES, Message
+from leveret.storage.formats.states import SETTLED
 from leveret.storage.lanes.cursor import LaneCursor
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.sizes import NEVER
@@ -105,7 +107,7 @@ class EventLog:
                 lane.append(note(entry.getvalue(), segment.time_ms), durable=lane.durable)
         self._indexed_seq = cursor.seq
 
-    # Forgetting, which reads nothing.
+    # Forgetting, which reads no block.
 
     def first_page_end_ms(self) -> int:
         """No event in the oldest page is later."""
@@ -134,6 +136,25 @@ class EventLog:
             end_seq = cursor_from(lane, oldest_ms).seq if self.lane.pages else lane.next_seq
             if lane.pages and end_seq > lane.pages[0].first_seq:
                 lane.settle_run(lane.pages[0].first_seq, end_seq - lane.pages[0].first_seq)
+
+    def sweep_index(self, before_ms: int) -> Steps:
+        """Drop each entry from before this time whose blocks are all gone, wherever it lies."""
+        for lane in self.lanes()[1:]:
+            yield from walk(
+                self._scheduler, LaneCursor(lane), partial(self._sweep, lane, before_ms)
+            )
+
+    def _sweep(self, lane: Lane, before_ms: int, seq: int, entry: Message) -> bool:
+        if entry.time_ms >= before_ms:
+            return False
+        blocks = LaneCursor(self.lane, int(read_i64_le(entry.body, 0)))
+        blocks.end_seq = int(read_i64_le(entry.body, 8))
+        while (page := blocks.page()) is not None:
+            self._scheduler.budget -= costs.TASK
+            if any(page.state(slot) != SETTLED for slot in blocks.leave(page)):
+                return True
+        lane.settle_run(seq, 1)
+        return True
 
     # Reading. Each calls `visit` with one block after another, until it returns False.
 

@@ -18,6 +18,7 @@ from leveret.broker.engine.history.departures import DEPARTURE_LANE, Departures
 from leveret.broker.engine.history.event_log import EventLog
 from leveret.broker.engine.history.events import GROUP_BITS, NO_KEY, SEQ_BITS, BlockWriter
 from leveret.broker.engine.history.reading import Stepper, Steps
+from leveret.broker.engine.history.sweeping import Sweeper
 from leveret.protocol.content.strings import to_bytes
 from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
@@ -33,7 +34,7 @@ HISTORY_LANES: Final = range(FIRST_BODY_LANE, DEPARTURE_LANE + 1)
 WAS_OFF: Final = "history was off"
 OVER_LIMIT: Final = "x-history-bytes was reached"
 
-_SWEEP_MS: Final = 1000
+_REVIEW_MS: Final = 1000
 _GROUP_KEYS: Final = 1 << GROUP_BITS
 
 # What becomes of a slot, by its state.
@@ -87,6 +88,7 @@ class History(Stepper):
         self.counted_bytes = 0
         """Its part of the node's total."""
         self._histories = histories
+        self._sweeper = Sweeper(vhost, self.events, self.bodies, self.wake)
         self._priorities = priorities
         self._is_writing = False
         self._cap_bytes: int = NEVER  # To shrink to once, for the reason below.
@@ -116,6 +118,7 @@ class History(Stepper):
 
     def set_limits(self, age_ms: int, max_bytes: int) -> None:
         self.age_ms, self.max_bytes = age_ms, max_bytes
+        self._sweeper.plan(age_ms)
         self.save()
         self.wake()
 
@@ -143,6 +146,7 @@ class History(Stepper):
         self.lost_bodies = Loss(entry["lost_bodies"][0], entry["lost_bodies"][1])
         self.events.load()
         self.departures.load()
+        self._sweeper.plan(self.age_ms)
         self.wake()
 
     def end(self, party: bytes, *, keeps_bodies: bool) -> None:
@@ -158,6 +162,7 @@ class History(Stepper):
     def discard(self) -> None:
         self.is_discarded = True
         self.abandon()
+        self._sweeper.abandon()
         self.bodies.suspend()
         for lane in self.lanes():
             self.store.drop(lane)
@@ -240,6 +245,7 @@ class History(Stepper):
         if not self.is_discarded:
             self.events.flush()
             self.departures.flush()
+            self._sweeper.plan(self.age_ms)
             self._plan()
 
     def steps(self) -> Steps:
@@ -254,7 +260,7 @@ class History(Stepper):
             self.discard()
             return
         self._drop_unlisted_bodies()
-        if self._is_unsaved and self.scheduler.now_ms >= self._saved_ms + _SWEEP_MS:
+        if self._is_unsaved and self.scheduler.now_ms >= self._saved_ms + _REVIEW_MS:
             self.save()
         self._plan()
 
@@ -266,9 +272,9 @@ class History(Stepper):
         if self.events.first_page_end_ms() < self.bodies.oldest_ms():
             oldest_ms = min(oldest_ms, self.events.first_page_end_ms())
         if self._is_unsaved:
-            self.wake_by(self._saved_ms + _SWEEP_MS)
+            self.wake_by(self._saved_ms + _REVIEW_MS)
         if oldest_ms != NEVER:
-            self.wake_by(max(oldest_ms + self.age_ms, self.scheduler.now_ms + _SWEEP_MS))
+            self.wake_by(max(oldest_ms + self.age_ms, self.scheduler.now_ms + _REVIEW_MS))
 
     def _expire(self) -> Steps:
         departures = self.departures
@@ -277,7 +283,7 @@ class History(Stepper):
             if not page.is_resident():
                 yield page
             elif departures.oldest_ms < self.horizon_ms():
-                departures.drop_oldest(NEVER, self.bodies.drop)
+                self._drop_bodies(NEVER)
             if self.scheduler.budget <= 0:
                 yield None
         # A message's later events are found through its first, however long ago that was.
@@ -297,13 +303,17 @@ class History(Stepper):
                 self._note_loss(self.lost_events, self.events.drop_oldest(), reason)
             elif (page := departures.oldest_page()).is_resident():
                 self._note_loss(self.lost_bodies, departures.oldest_ms, reason)
-                departures.drop_oldest(min(excess_bytes, lead_bytes), self.bodies.drop)
+                self._drop_bodies(min(excess_bytes, lead_bytes))
             else:
                 yield page
             self.scheduler.budget -= costs.TASK
             if self.scheduler.budget <= 0:
                 yield None
         self._cap_bytes = NEVER
+
+    def _drop_bodies(self, wanted_bytes: int) -> None:
+        self.departures.drop_oldest(wanted_bytes, self.bodies.drop)
+        self._sweeper.plan(self.age_ms)
 
     def _note_loss(self, loss: Loss, time_ms: int, reason: str) -> None:
         if time_ms >= self.horizon_ms():

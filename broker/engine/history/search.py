@@ -177,7 +177,8 @@ class Search(Stepper):
             return False
         if event.kind == events.FORWARDED and not self._may_read(event.queue):
             return False
-        return time_ms >= history.horizon_ms() or history.bodies.holds(event.key)
+        is_needed = event.kind <= events.BACKLOG and history.bodies.holds(event.key)
+        return is_needed or time_ms >= history.horizon_ms()
 
 
 @final

@@ -125,6 +125,33 @@ def test_expiry_reads_no_body_and_gives_back_the_disk(rig):
     assert not [name for name in rig.disk.names() if name.endswith(".pack")]
 
 
+def test_messages_that_stay_keep_no_old_events_but_their_own(rig, restart):
+    rig.declare("q", KEEP | {"x-max-priority": 1}).history.events.segment_bytes = 500
+    for first in range(0, 900, 10):
+        if first % 300 == 0:
+            rig.publish("q", [first], message_id=f"stays {first}")
+        rig.publish("q", range(first, first + 10), priority=1, message_id=f"m{first}")
+        rig.resolve(rig.get("q", 10), ACK)
+        rig.settle()
+    rig.spill()
+    restart()
+    rig.wait(30 * MINUTE_MS)
+    rig.publish("q", [900], message_id="recent")
+    log = rig.vhost.queues["q"].history.events
+    assert log.lane.ready >= 90
+    rig.wait(45 * MINUTE_MS)
+    assert log.lane.ready == 4
+    assert max(lane.ready for lane in log.lanes()[1:]) <= 3
+
+    rig.resolve(rig.get("q", 2), ACK)
+    restart()
+    for name, count in [("stays 300", 3), ("stays 600", 1), ("recent", 1), ("m300", 0)]:
+        assert len(rig.look_up(message_id=name).events()) == count
+    for _ in range(2):
+        rig.wait(HOUR_MS)
+    assert rig.vhost.queues["q"].history.events.lane.ready == 2
+
+
 def test_the_largest_history_gives_up_room_first(rig, monkeypatch):
     monkeypatch.setattr(rig.disk, "memory_bytes", lambda: 0)
     for name, count in (("large", 500), ("small", 50)):

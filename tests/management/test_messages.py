@@ -2,9 +2,12 @@
 
 import json
 import struct
+import tracemalloc
 from base64 import b64encode
 from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection, IncompleteRead
+from operator import itemgetter
 from random import Random
 
 import pytest
@@ -70,7 +73,16 @@ def test_each_filter_is_taken_from_the_query(api, channel):
 
 
 @pytest.mark.parametrize(
-    "query", ["since=yesterday", "until=2030-01-01T00:00", "state=lost", "cursor=x", "scan_ms=5001"]
+    "query",
+    [
+        "since=1893456000",
+        "since=30",
+        "since=yesterday",
+        "until=2030-01-01T00:00",
+        "state=lost",
+        "cursor=x",
+        "scan_ms=5001",
+    ],
 )
 def test_a_bad_query_is_refused(api, channel, query):
     assert api.request("GET", f"{Q}/messages?{query}").status == 400
@@ -174,6 +186,14 @@ def test_large_bodies_do_not_shorten_a_page_that_shows_only_their_starts(api, ch
     assert len(payloads(api, "offset=0")) == 4
 
 
+def test_a_long_body_is_searched_in_pieces_that_overlap(api, channel):
+    long = "a" * (2**20 - 3)
+    channel.put("q", f"0{long}needle{long}", f"1{long}{long}", f"2{long}{long}needle")
+    channel.put("q", f"3{long}{long}", headers={"note": "a needle"})
+    assert payloads(api, "contains=needle&truncate=1") == ["0", "2", "3"]
+    assert len(download(api, f"{Q}/export?contains=needle").splitlines()) == 3
+
+
 def test_headers_keep_their_types(api, channel):
     channel.put("q", "", headers=ODD_HEADERS)
     [message] = api.get(f"{Q}/messages?typed_headers=true")["messages"]
@@ -207,6 +227,70 @@ def test_an_export_is_imported_byte_for_byte(api, channel):
     assert answer == {"imported": 7, "error": None, "next_line": None}
     assert len(download(api, f"{Q}/export?header.small=-3").splitlines()) == 1
     assert on_the_wire(channel, "copy", 7) == unacknowledged + on_the_wire(channel, "q", 6)
+
+
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+def test_a_long_line_is_decoded_in_pieces_that_split_no_letter(api, channel, ensure_ascii):
+    random = Random(3)
+    text, raw = "".join(random.choices('é🐇"\\\nu', k=1_100_000)), random.randbytes(1_700_000)
+    decoy = {"properties": {"headers": {"payload": '"payload":"{', "list": ["["]}}}
+    lines = [
+        decoy | {"payload": text},
+        {"payload": b64encode(raw).decode(), "payload_encoding": "base64"},
+    ]
+    file = "\n".join(json.dumps(each, ensure_ascii=ensure_ascii) for each in lines)
+    assert api.post(f"{Q}/import", file.replace("/", "\\/").encode("utf-8-sig"))["imported"] == 2
+    assert [channel.fetch("q").body for _ in lines] == [text.encode(), raw]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (b'{"payload": "%b', "cut short"),
+        (b'{"payload": "%b\\ud83d"}', "not valid JSON"),
+        (b'{"payload": "%b\xff"}', "UTF-8"),
+        (b'{"payload": "%b", "payload": "b"}', "two payloads"),
+        (b'{"payload": "AA==%b", "payload_encoding": "base64"}', "not base64"),
+        (b'{"payload": "%bA", "payload_encoding": "base64"}', "not base64"),
+        (b'{"payload": "", "note": "%b"}', "at most 2 MiB"),
+        (b'{"note": "%b", "payload": ""}', "at most 2 MiB"),
+    ],
+)
+def test_a_bad_long_line_is_refused(api, channel, line, reason):
+    answer = api.request("POST", f"{Q}/import", line % (b"A" * 2_200_000))
+    assert (answer.status, channel.count("q")) == (400, 0)
+    assert reason in answer.body["reason"]
+
+
+def test_a_large_body_is_imported_and_shown_with_few_copies(api, channel):
+    body = Random(4).randbytes(24_000_000)
+    line = b'{"payload_encoding": "base64", "payload": "%b"}' % b64encode(body)
+    tracemalloc.start()
+    try:
+        api.post(f"{Q}/import", line)
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(body)
+        tracemalloc.reset_peak()
+        with closing(HTTPConnection(api.host, api.port)) as connection:
+            connection.request("GET", f"/api/{Q}/messages?truncate=99999999", headers=LOGIN)
+            read = partial(connection.getresponse().read, 65536)
+            assert sum(map(len, iter(read, b""))) > len(line)
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_long_payload_is_shown_as_a_short_one_is(api, channel):
+    text = '"é\n' * 1_100_000 + "é"
+    cut = text.encode()[:-1]
+    channel.put("q", text, cut)
+    expected = [("string", text), ("base64", b64encode(cut).decode())]
+    shown = itemgetter("payload_encoding", "payload")
+    listed = api.get(f"{Q}/messages?truncate=9999999")["messages"]
+    assert [shown(each) for each in listed] == expected
+    start = api.get(f"{Q}/messages/{listed[0]['id']}?truncate={len(cut)}")
+    assert shown(start) == ("string", text[:-1])
+    taken = api.post(f"{Q}/get", {"count": 2, "ackmode": "ack_requeue_false"})
+    assert [shown(each) for each in taken] == expected
 
 
 def test_an_export_that_loses_its_queue_is_cut_off(api, channel):

@@ -1,6 +1,7 @@
 """Choosing messages by their content and time, for a search, a move or an export."""
 
 import re
+from collections.abc import Iterator
 from typing import Final, final
 
 from leveret.broker.engine.core import costs
@@ -10,10 +11,11 @@ from leveret.protocol.content.properties import Properties
 from leveret.protocol.content.strings import to_bytes, to_text
 from leveret.protocol.content.tables import Timestamp
 from leveret.storage.formats.message import Message
-from leveret.storage.sizes import NEVER
+from leveret.storage.sizes import MIB, NEVER
 
 _IN_A_NUMBER: Final = re.compile(r"[-+.0-9eE]+")
 _WORDS: Final = "true false null nan -inf"
+_PIECE_BYTES: Final = MIB
 
 
 @final
@@ -62,14 +64,26 @@ class MessageFilter:
     def matches(self, message: Message) -> bool:
         return self.since_ms <= message.time_ms < self.until_ms and self.matches_content(message)
 
-    def matches_content(self, message: Message) -> bool:
-        """Whatever its time."""
+    def matches_content(self, message: Message, *, at_a_glance: bool = False) -> bool:
+        """Whatever its time. At a glance, a long body passes, and is left to `search_long_body`."""
         for text in self._required:
             if text not in message.properties:
                 return False
         if self._required and not self._has_properties(message):
             return False
-        return not self._needle or self._has_needle(message)
+        if not self._needle or (at_a_glance and self.is_long_search(message)):
+            return True
+        return self._needle in message.body or self._has_needle_beside_body(message)
+
+    def is_long_search(self, message: Message) -> bool:
+        return len(message.body) > _PIECE_BYTES and bool(self._needle)
+
+    def search_long_body(self, message: Message) -> Iterator[bool]:
+        """Whether its properties have the text, and then whether each piece of its body does."""
+        yield self._has_needle_beside_body(message)
+        for start in range(0, len(message.body), _PIECE_BYTES):
+            end = start + _PIECE_BYTES + len(self._needle)
+            yield message.body.find(self._needle, start, end) >= 0
 
     def _has_properties(self, message: Message) -> bool:
         properties = Properties(message.properties)
@@ -82,9 +96,7 @@ class MessageFilter:
             and all(_is(properties.header(name), text) for name, text in self.headers.items())
         )
 
-    def _has_needle(self, message: Message) -> bool:
-        if self._needle in message.body:
-            return True
+    def _has_needle_beside_body(self, message: Message) -> bool:
         if not self._may_be_encoded and self._needle not in message.properties:
             return False
         properties = Properties(message.properties)

@@ -83,6 +83,8 @@ class Browser:
         self.scanned = 0
         """The messages that it has gone past, of those that `count` counts."""
         self._selection = selection or Selection()
+        self.filter = self._selection.filter
+        """The caller finishes each long search of this."""
         self._tests = {lane: each.is_for_queue for each in inbound or [] for lane in each.lanes}
         lanes = [*queue.lanes, *self._tests]
         self._cursors = deque([LaneCursor(lane) for lane in sorted(lanes, key=self._rank_lane)])
@@ -121,7 +123,10 @@ class Browser:
         return Bookmark(self.queue.id, found.lane.id, found.seq, end_seq, found.position)
 
     def read(self, done: Callable[[list[Browsed]], None]) -> None:
-        """Do a slice of the walk. `done` gets what that finds, now or once it is read back."""
+        """Do a slice of the walk. `done` gets what that finds, now or once it is read back.
+
+        That includes each message whose body is too long to search in a slice. See `filter`.
+        """
         for _ in range(_UNREAD_PAGES_PER_SLICE):
             page = self._next_page()
             if page is None:
@@ -166,7 +171,7 @@ class Browser:
             if state is None:
                 continue
             is_candidate = state in selection.states and position >= self._offset
-            if is_candidate and selection.has(page, slot, page.message(slot).time_ms):
+            if is_candidate and self._may_want(page, slot, page.message(slot).time_ms):
                 found.append(Browsed(page, slot, state, position, scanned))
             ready = int(state == READY)
             position += ready
@@ -180,10 +185,13 @@ class Browser:
             message = page.messages[slot]
             if message is None:
                 continue
-            if self._selection.has(page, slot, published_ms(message)) and is_for_queue(message):
+            if self._may_want(page, slot, published_ms(message)) and is_for_queue(message):
                 found.append(Browsed(page, slot, DELAYED, self._position, scanned))
             scanned += 1
         return found
+
+    def _may_want(self, page: Page, slot: int, enqueued_ms: int) -> bool:
+        return self._selection.has(page, slot, enqueued_ms, at_a_glance=True)
 
     def _total_of(self, ready: int, out: int) -> int:
         selection = self._selection

@@ -86,10 +86,10 @@ class Selection:
                 return False
         return self.ids is None or self.ids.may_be_in(page, is_delayed=is_delayed)
 
-    def has(self, page: Page, slot: int, enqueued_ms: int) -> bool:
+    def has(self, page: Page, slot: int, enqueued_ms: int, *, at_a_glance: bool = False) -> bool:
         """For a resident message that is in one of the states."""
         message, seq = page.message(slot), page.first_seq + slot
         if self.ids is not None and id_of(page.lane.id, seq, message) not in self.ids.all:
             return False
         is_in_span = self.filter.since_ms <= enqueued_ms < self.filter.until_ms
-        return is_in_span and self.filter.matches_content(message)
+        return is_in_span and self.filter.matches_content(message, at_a_glance=at_a_glance)

@@ -16,10 +16,10 @@ from leveret.broker.management.api.holders import Place, holders_of
 from leveret.broker.management.http.bodies import ReplyShare, pieces_of
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.filters import conditions_in_query
+from leveret.broker.management.http.payloads import Payloads
 from leveret.broker.management.http.replies import Refusal
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.http.scanning import browser_for, find, scan
-from leveret.broker.management.http.tables import describe_message
 from leveret.broker.management.http.typed_headers import typed_headers
 from leveret.broker.management.pacing import paced
 from leveret.protocol.content.properties import Properties
@@ -51,11 +51,11 @@ async def browse_queue(call: Call) -> object:
     browser = browser_for(call, wanted, [READY] if wanted.is_empty() else STATES, page.offset or 0)
     total, share = browser.count(), ReplyShare(call.node.memory)
     messages: dict[Place, Json] = {}
-    reply_bytes = 0
+    payloads, reply_bytes = Payloads(), 0
 
     def take(found: Browsed) -> bool:
         nonlocal reply_bytes
-        messages[found.lane, found.seq] = _describe(found, view)
+        messages[found.lane, found.seq] = _describe(found, view, payloads)
         reply_bytes += len(found.message.properties) + min(len(found.message.body), view.truncate)
         share.grow_to(reply_bytes)
         return len(messages) < page.limit and reply_bytes <= _REPLY_BYTES
@@ -66,16 +66,16 @@ async def browse_queue(call: Call) -> object:
         wanted.is_empty() and page.offset is not None and "state" not in call.request.query
     )
     answer = {"total": total, "offset": page.offset or 0, "messages": list(messages.values())}
-    return answer if is_by_number else answer | progress
+    return payloads.reply(answer if is_by_number else answer | progress)
 
 
 @routes.get("/api/queues/{vhost}/{queue}/messages/{id}", Level.MANAGEMENT)
 async def show_message(call: Call) -> object:
-    found = await find(call)
+    found, payloads = await find(call), Payloads()
     ReplyShare(call.node.memory).hold(len(found.message.body))
-    described = _describe(found, call.query(_View))
+    described = _describe(found, call.query(_View), payloads)
     await _name_holders(call, call.queue(), {(found.lane, found.seq): described})
-    return described
+    return payloads.reply(described)
 
 
 @routes.get("/api/queues/{vhost}/{queue}/messages/{id}/body", Level.MANAGEMENT)
@@ -128,9 +128,9 @@ async def _name_holders(call: Call, queue: Queue, messages: dict[Place, Json]) -
         messages[place]["holder"] = holder
 
 
-def _describe(found: Browsed, view: _View) -> Json:
+def _describe(found: Browsed, view: _View, payloads: Payloads) -> Json:
     message = found.message
-    described = describe_message(message, view.truncate) | {
+    described = payloads.describe(message, view.truncate) | {
         "id": format_id(found.id()),
         "state": found.state,
         "position": found.position if found.state == READY else None,

@@ -14,9 +14,10 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.management.http.bodies import ReplyShare
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import json_array, streamed
+from leveret.broker.management.http.payloads import Payloads
 from leveret.broker.management.http.replies import Refusal, bad_request, report, wants_report
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.http.tables import Arguments, describe_message, encode_properties
+from leveret.broker.management.http.tables import Arguments, encode_properties
 from leveret.broker.management.pacing import paced
 from leveret.broker.management.wording import named
 from leveret.protocol.content.properties import MAX_PROPERTIES_BYTES, Summary
@@ -95,7 +96,9 @@ async def get(call: Call) -> object:
         call.audit(action, vhost=queue.vhost.name, name=queue.name, messages=len(getter.messages))
     await call.runtime.until(lambda: is_done or getter.unacked == 0)
     await call.runtime.commit(queue.vhost.store.barrier() if queue.stored else 0)
-    return streamed(json_array(_describe(wanted, *each) for each in getter.messages))
+    payloads = Payloads()
+    described = (_describe(wanted, payloads, *each) for each in getter.messages)
+    return streamed(payloads.fill(json_array(described)))
 
 
 def check_alarm(call: Call) -> None:
@@ -162,6 +165,8 @@ async def _take(getter: GetConsumer, count: int) -> None:
             return
 
 
-def _describe(wanted: _Get, message: Message, redelivered: bool, remaining: int) -> Json:
-    described = describe_message(message, wanted.truncate, as_base64=wanted.encoding == "base64")
+def _describe(
+    wanted: _Get, payloads: Payloads, message: Message, redelivered: bool, remaining: int
+) -> Json:
+    described = payloads.describe(message, wanted.truncate, as_base64=wanted.encoding == "base64")
     return described | {"redelivered": redelivered, "message_count": remaining}

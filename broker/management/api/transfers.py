@@ -1,6 +1,7 @@
 """Exporting a queue's messages to JSON Lines, and importing them."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from typing import Annotated
@@ -18,6 +19,7 @@ from leveret.broker.management.api.messages import check_alarm, check_size
 from leveret.broker.management.http.bodies import PIECE_BYTES, ReplyShare
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.filters import conditions_in_query
+from leveret.broker.management.http.long_lines import SHORT_LINE_BYTES
 from leveret.broker.management.http.message_lines import read_line, write_line
 from leveret.broker.management.http.replies import Refusal, bad_request, refusal_for
 from leveret.broker.management.http.routes import ApiRoutes, Level
@@ -107,7 +109,7 @@ async def _read_lines(call: Call, queue: Queue) -> dict[int, Message]:
     """By the numbers of their lines."""
     messages: dict[int, Message] = {}
     async for number, text in paced(enumerate(_split(call.data), call.query(_Import).first_line)):
-        if not _CONTENT.search(text):
+        if len(text) <= SHORT_LINE_BYTES and not _CONTENT.search(text):
             continue
         if len(messages) == _IMPORT_COUNT:
             raise bad_request(f"a request may import at most {_IMPORT_COUNT} messages")
@@ -123,7 +125,8 @@ async def _read_lines(call: Call, queue: Queue) -> dict[int, Message]:
 
 
 def _split(data: bytes) -> Iterator[memoryview]:
-    start = 0
+    """Windows programs may begin a file with a byte order mark."""
+    start = len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
     while start < len(data):
         end = data.find(b"\n", start) + 1 or len(data)
         yield memoryview(data)[start:end]

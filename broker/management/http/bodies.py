@@ -9,9 +9,12 @@ from leveret.broker.engine.core.memory import Memory
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
 from leveret.broker.management.http.replies import Refusal
 from leveret.broker.server.runtime import Runtime
+from leveret.storage.sizes import MIB
 
 PIECE_BYTES = 3 * 64 * 1024
 """Its base64 needs no padding, so pieces can be encoded one by one."""
+LONG_PAYLOAD_BYTES = 4 * MIB
+"""A reply encodes a longer one in pieces."""
 _COPIES = 4
 """A body is gathered, joined, decoded from JSON, and encoded as a message, or the reverse."""
 _POLL_S = 0.01
@@ -32,8 +35,8 @@ async def await_room(runtime: Runtime, request: web.BaseRequest, max_bytes: int)
     _when_answered(lambda: memory.note_body_end(size_bytes))
 
 
-def pieces_of(body: bytes) -> Iterator[bytes]:
-    return (body[start : start + PIECE_BYTES] for start in range(0, len(body), PIECE_BYTES))
+def pieces_of(body: bytes | memoryview) -> Iterator[bytes]:
+    return (bytes(body[start : start + PIECE_BYTES]) for start in range(0, len(body), PIECE_BYTES))
 
 
 class ReplyShare:
@@ -48,7 +51,7 @@ class ReplyShare:
         """After each message. They are encoded one at a time."""
         self._largest_bytes = max(self._largest_bytes, body_bytes - self._body_bytes)
         self._body_bytes = body_bytes
-        self._count(body_bytes + (_COPIES - 1) * self._largest_bytes)
+        self._count(body_bytes + (_COPIES - 1) * min(self._largest_bytes, LONG_PAYLOAD_BYTES))
 
     def hold(self, body_bytes: int) -> None:
         """For a reply that is written in pieces, and so makes no copies: all that it has now."""

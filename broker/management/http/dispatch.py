@@ -1,7 +1,9 @@
 """The one path that every request takes to its handler, and every error to its answer."""
 
 import asyncio
+import io
 import logging
+from collections.abc import Awaitable, Callable
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
@@ -84,28 +86,33 @@ async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
 
 async def _read(context: Context, route: ApiRoute, request: web.Request) -> bytes:
     await await_room(context.server.runtime, request, route.max_body_bytes)
-    request = request.clone(client_max_size=route.max_body_bytes)
     try:
         async with asyncio.timeout(context.server.settings.body_timeout / 1000):
-            is_form = request.content_type == "multipart/form-data"
-            return await (_read_file_field(request) if is_form else request.read())
+            if request.content_type == "multipart/form-data":
+                return await _read_file_field(request, route.max_body_bytes)
+            return await _gather(request.content.readany, route.max_body_bytes)
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
         raise web.HTTPBadRequest from None
 
 
-async def _read_file_field(request: web.Request) -> bytes:
+async def _gather(read: Callable[[], Awaitable[bytes]], max_bytes: int) -> bytes:
+    """A BytesIO hands over its buffer, where aiohttp's own `read` ends with a copy of it all."""
+    data = io.BytesIO()
+    while chunk := await read():
+        data.write(chunk)
+        if data.tell() > max_bytes:
+            raise web.HTTPRequestEntityTooLarge(max_bytes, data.tell())
+    return data.getvalue()
+
+
+async def _read_file_field(request: web.Request, max_bytes: int) -> bytes:
     """Definitions may be uploaded as a form, as by `curl -F file=@definitions.json`."""
-    data = bytearray()
     try:
         async for part in await request.multipart():
             if isinstance(part, BodyPartReader) and part.name == "file":
-                while chunk := await part.read_chunk():
-                    data += chunk
-                    if len(data) > request.client_max_size:
-                        raise web.HTTPRequestEntityTooLarge(request.client_max_size, len(data))
-                return bytes(data)
+                return await _gather(part.read_chunk, max_bytes)
     except (ValueError, AssertionError, RuntimeError) as error:  # aiohttp raises all three.
         raise bad_request(f"invalid form: {error}") from None
     raise bad_request("the form has no field named 'file'")

@@ -21,6 +21,8 @@ IdList = Annotated[list[str], Meta(min_length=1, max_length=10_000)]
 
 HEADER_PREFIX = "header."
 _MILLISECONDS = re.compile(r"[0-9]{1,15}")
+_EARLIEST_MS = 10**11
+"""A smaller number is seconds, a date or a bare interval, and would choose everything."""
 _Text = Annotated[str, Meta(min_length=1, max_length=4096)]
 _Headers = Annotated[dict[str, str | int | float | bool], Meta(max_length=32)]
 
@@ -77,6 +79,11 @@ def selection_to_move(call: Call, ids: list[str] | None, given: Conditions | Non
 def parse_time(given: Time, now_ms: int) -> int:
     text = str(given)
     if _MILLISECONDS.fullmatch(text):
+        if 0 < int(text) < _EARLIEST_MS:
+            raise bad_request(
+                f"{text} is not a time: as milliseconds since 1970, it is before 1974; "
+                "give an interval its unit, as in 30m, and multiply seconds since 1970 by 1000"
+            )
         return int(text)
     if AGE.allows(text):
         return max(0, now_ms - age_ms(text))

@@ -5,7 +5,9 @@ those beside their readable form. The two must agree, or an edit would be lost w
 """
 
 import base64
-from collections.abc import Iterator
+import binascii
+import io
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -14,14 +16,13 @@ from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.messages.ids import format_id
 from leveret.broker.engine.queues.browse import Browsed
 from leveret.broker.management.http.bodies import PIECE_BYTES, pieces_of
+from leveret.broker.management.http.long_lines import SHORT_LINE_BYTES, split_payload
 from leveret.broker.management.http.replies import bad_request, encode
 from leveret.broker.management.http.tables import Arguments, describe_message, encode_properties
 from leveret.broker.management.pacing import paced
 from leveret.protocol.content.properties import Properties, Summary
 from leveret.protocol.content.strings import make_address, skip_short, split_address
 from leveret.storage.formats.message import Message
-
-_BASE64_PIECE = PIECE_BYTES // 3 * 4
 
 
 class _Line(msgspec.Struct):
@@ -70,11 +71,10 @@ def write_line(found: Browsed) -> Iterator[bytes]:
 async def read_line(text: memoryview, queue: str, now_ms: int) -> Message:
     """With no address, it is as if published straight to the queue. Raises Refusal or AmqpError."""
     try:
-        line = _DECODER.decode(text)
+        line, payload = await _decode(text)
+        body = await _join(payload if line.payload_encoding == "string" else _from_base64(payload))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise bad_request(str(error)) from None
-    is_text = line.payload_encoding == "string"
-    body = line.payload.encode() if is_text else await _from_base64(line.payload)
     if line.truncated or line.payload_bytes not in (None, len(body)):
         raise bad_request("the payload is not the whole body; export the message instead")
     message = Message(_address(line, queue), _properties(line), body, now_ms)
@@ -82,15 +82,39 @@ async def read_line(text: memoryview, queue: str, now_ms: int) -> Message:
     return message
 
 
-async def _from_base64(text: str) -> bytes:
+async def _decode(text: memoryview) -> tuple[_Line, Iterable[bytes]]:
+    """The payload's text comes in pieces, and that of a long line only as it is asked for."""
+    if len(text) <= SHORT_LINE_BYTES:
+        line = _DECODER.decode(text)
+        return line, [line.payload.encode()]
+    rest, pieces = await split_payload(text)
+    line = _DECODER.decode(rest)
+    if line.payload:
+        raise bad_request("the line has two payloads")
+    return line, (msgspec.json.decode(b'"%b"' % bytes(each), type=str).encode() for each in pieces)
+
+
+def _from_base64(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
     try:
-        pieces = [
-            base64.b64decode(text[start : start + _BASE64_PIECE], validate=True)
-            async for start in paced(range(0, len(text), _BASE64_PIECE))
-        ]
-    except ValueError:
+        for piece in pieces:
+            text = rest + piece
+            end = max(0, len(text) // 4 - 1) * 4  # Only the last group may have padding.
+            if b"=" in text[:end]:
+                raise binascii.Error
+            yield base64.b64decode(text[:end], validate=True)
+            rest = text[end:]
+        yield base64.b64decode(rest, validate=True)
+    except binascii.Error:
         raise bad_request("the payload is not base64") from None
-    return b"".join(pieces)
+
+
+async def _join(pieces: Iterable[bytes]) -> bytes:
+    """A BytesIO hands over its buffer, where `join` would need the memory twice."""
+    joined = io.BytesIO()
+    async for piece in paced(pieces):
+        joined.write(piece)
+    return joined.getvalue()
 
 
 def _address(line: _Line, queue: str) -> bytes:

@@ -258,7 +258,7 @@ def test_a_broker_without_links_imports_none_of_their_code():
     script = "import sys, leveret.broker as b\nwith b.Broker(): print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     own = {name.rpartition(".")[2] for name in loaded if name.startswith("leveret.broker.links.")}
-    assert own == {"components", "service"}
+    assert own == {"components", "pauses", "service"}
 
 
 def test_a_sites_name_is_fixed_once_a_queue_elsewhere_is_named_by_it(make_daemon, far):

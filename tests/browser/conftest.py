@@ -20,6 +20,15 @@ OFFLINE = [
     "--disable-sync",
     "--no-first-run",
 ]
+# Each new window would load the address bar's two popups, which cost more than the page under test.
+# This list replaces Playwright's, so it also has those that reach out, or would upset a test.
+UNWANTED_FEATURES = [
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup"),
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying"),
+    *("OptimizationHints", "PreconnectToSearch"),
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades"),
+    *("AvoidCorsURLLoaderRestartOnRedirect", "DestroyProfileOnBrowserClose", "PaintHolding"),
+]
 PATIENCE_MS = 15_000
 
 
@@ -33,7 +42,8 @@ def browser():
         else:
             program = shutil.which("chromium")
             assert program, "these tests need chromium on PATH"
-            yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+            options = [*OFFLINE, f"--disable-features={','.join(UNWANTED_FEATURES)}"]
+            yield playwright.chromium.launch(executable_path=program, args=options)
 
 
 @pytest.fixture

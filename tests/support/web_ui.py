@@ -1,6 +1,7 @@
 """A browser tab on a daemon's web UI, driven by what a user sees: roles, labels and text."""
 
 import os
+import re
 from urllib.parse import quote
 
 import pytest
@@ -27,7 +28,8 @@ class WebUI:
         self._tolerated = []
         page.on("console", self._on_console)
         page.on("pageerror", self._on_error)
-        page.context.route(lambda url: not url.startswith(self.url), self._on_outside_request)
+        # A pattern is matched in the driver, where a function would be asked about each request.
+        page.context.route(re.compile(f"^(?!{re.escape(self.url)})"), self._on_outside_request)
         page.goto(self.url)
 
     def tolerate(self, failure):

@@ -59,6 +59,28 @@ def test_escape_closes_a_dialog_only_while_it_holds_no_draft(ui, channel):
     expect(ui.dialog).to_have_count(0)
 
 
+def test_neither_back_nor_a_reload_discards_a_draft(ui, channel):
+    ui.open("queues", "/", channel.queue(name="q "))
+    address, heading = ui.page.url, ui.page.get_by_role("heading", level=1)
+    ui.click("Publish")
+    expect(ui.dialog.get_by_role("heading")).to_have_text("Publish to q␣")
+    ui.page.keyboard.type("draft")
+    ui.page.evaluate("history.back()")
+    expect(ui.dialog).to_contain_text("To discard it, choose Cancel")
+    expect(ui.page).to_have_url(address)
+    with ui.page.expect_event("dialog") as question:
+        ui.page.once("dialog", lambda asked: asked.dismiss())
+        ui.page.evaluate("setTimeout(() => location.reload())")
+    assert question.value.type == "beforeunload"
+    ui.submit("Publish")
+    assert channel.drain("q ") == ["draft"]
+
+    ui.click("Publish")
+    ui.page.go_back()
+    expect(heading).to_have_text("Overview")
+    expect(ui.dialog).to_have_count(0)
+
+
 def test_a_policy_shows_what_it_matches_as_it_is_typed_and_what_wins(ui, api, channel):
     channel.queue({"x-max-length": 5}, name="shop.short")
     for name in ("shop.plain", "shop.taken", "other"):

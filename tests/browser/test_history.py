@@ -64,7 +64,8 @@ def test_a_purge_is_undone(ui, channel):
     ui.click("Rewind")
     ui.tolerate("400")
     assert "is not a time" in ui.refusal("Rewind", {"Left since": "lunch"})
-    ui.submit("Rewind", {"Left since": "2020-01-31 03:00", "Containing": "keep"})
+    span = {"Left since": "2020-01-31 03:00", "Until": "2200-01-31"}
+    ui.submit("Rewind", {**span, "Containing": "keep"})
     expect(ui.row("Rewind into")).to_contain_text("2 of 2")
     expect(ui.tile("Ready")).to_have_text("2")
     assert channel.drain("orders") == ["keep one", "keep two"]

@@ -76,6 +76,10 @@ def test_browsing_reaches_any_depth_and_consumes_nothing(ui, channel):
     expect(ui.page.locator("pre")).to_have_text(bodies[89:])
     assert channel.drain(queue) == bodies
 
+    ui.click("1 h", ui.card("Message rates"))  # What is being read stays.
+    expect(ui.card("Message rates")).to_contain_text("1 h ago")
+    expect(ui.page.locator("pre")).to_have_text(bodies[89:])
+
 
 def test_binary_bodies_and_odd_headers_are_shown(ui, channel):
     queue = channel.queue()

@@ -28,6 +28,8 @@ def test_a_message_is_found_downloaded_and_deleted(ui, channel):
     channel.put(queue, *map(str, range(300)), needle, "last")
     channel.assert_count(queue, 302)
     ui.open("queues", "/", queue)
+    expect(ui.card("Messages")).to_contain_text("1–10 of 302")
+    expect(ui.button("Show all ready")).to_have_count(0)
     expect(search(ui, "order 4711")).to_contain_text("Found 1 message in all 302.")
     ui.page.reload()
     expect(ui.card("Messages")).to_contain_text("Found 1 message in all 302.")
@@ -57,6 +59,15 @@ def test_a_search_is_stopped_and_goes_on_and_its_matches_are_moved(ui, channel):
     ui.submit("Move", {"To queue": target})
     expect(ui.card("Moves and replays")).to_contain_text("15 of 15")
     assert channel.drain(queue) == [f"even {n}" for n in range(0, 30, 2)]
+
+
+def test_a_search_that_is_refused_gives_no_figures(ui, channel):
+    ui.tolerate("400")
+    ui.open("queues", "/", channel.queue())
+    ui.page.get_by_text("More conditions").click()
+    ui.fill(ui.page, {"Since": "lunch"})
+    expect(search(ui, "").get_by_role("alert")).to_contain_text("'lunch' is not a time")
+    expect(ui.card("Messages").get_by_role("status")).to_have_text("Nothing was searched.")
 
 
 def test_holders_are_named_and_headers_keep_their_types_and_lines(ui, channel):
@@ -117,4 +128,5 @@ def test_a_dead_letter_queue_is_marked_linked_summed_up_and_replayed(ui, channel
     ui.click("Replay group", ui.row(AWKWARD))
     ui.submit("Replay")
     expect(ui.card("Moves and replays")).to_contain_text("1 of 1")
+    expect(ui.card("Messages")).to_contain_text("Found 1 group in all 1.")
     assert (channel.drain(AWKWARD), channel.count("other"), channel.count(dead)) == (["lost"], 0, 1)

@@ -113,10 +113,11 @@ def test_the_theme_follows_the_system_until_it_is_switched(ui):
 
 
 def test_no_page_is_wider_than_a_phone(ui, channel):
-    queue = channel.queue(name="long" * 60)
+    queue = channel.queue({"x-history-age": "1h"}, name="long" * 60, durable=True)
     channel.put(queue, "x" * 500)
     ui.page.set_viewport_size({"width": 380, "height": 700})
-    for address in [("",), ("queues",), ("queues", "/", queue), ("topology",), ("policies",)]:
+    pages = ("", "queues", "topology", "policies", "history", "audit", "backup")
+    for address in [*zip(pages), ("queues", "/", queue)]:
         ui.open(*address)
         expect(ui.page.locator("[aria-busy]")).to_have_count(0)
         assert ui.page.evaluate("document.documentElement.scrollWidth") <= 380, address

@@ -59,6 +59,16 @@ def test_the_status_names_only_the_users_own_virtual_hosts(api):
     assert (status["vhosts"], status["alarms"], status["cluster"]) == (["shop"], [], None)
 
 
+def test_a_user_is_told_its_own_rights(api):
+    clerk = api.add_user("clerk", "monitoring")
+    none = dict.fromkeys(("configure", "write", "read", "publish"), False)
+    assert clerk.get("rights/%2F?name=q") == none
+    api.put("permissions/%2F/clerk", {"configure": "", "write": "default", "read": "^q$"})
+    assert clerk.get("rights/%2F?name=q") == none | {"read": True, "publish": True}
+    for query in ("", f"?name={'q' * 256}"):
+        assert clerk.request("GET", f"rights/%2F{query}").status == 400
+
+
 def test_a_search_looks_in_every_name_that_a_list_shows(api):
     api.put("vhosts/shop")
     api.put("policies/%2F/Limited", {"pattern": "^a$", "definition": {"max-length": 1}})

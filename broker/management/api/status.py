@@ -1,10 +1,19 @@
-"""What the web UI shows above every page, in one cheap answer."""
+"""What the web UI asks about itself: what to show above every page, and what to offer."""
 
+from msgspec import Struct
+
+from leveret.broker.auth.access import Access
+from leveret.broker.auth.users import CONFIGURE, READ, WRITE
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.monitoring.node import alarms
+from leveret.protocol.content.strings import short_string
 
 routes = ApiRoutes()
+
+
+class _Resource(Struct):
+    name: str
 
 
 @routes.get("/api/status", Level.MANAGEMENT)
@@ -22,3 +31,12 @@ async def show_status(call: Call) -> object:
         "permitted": [vhost.name for vhost in call.vhosts() if call.user.may_enter(vhost.name)],
         "cluster": cluster if members else None,
     }
+
+
+@routes.get("/api/rights/{vhost}", Level.MANAGEMENT)
+async def show_rights(call: Call) -> object:
+    """The user's own, to a queue or an exchange. A browser cannot match the patterns itself."""
+    access, name = Access(call.user, call.vhost().name), call.query(_Resource).name
+    short_string(name)
+    rights = {right: access.has(right, name) for right in (CONFIGURE, WRITE, READ)}
+    return rights | {"publish": access.has(WRITE, "amq.default")}

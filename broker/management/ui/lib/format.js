@@ -21,8 +21,9 @@ export const bytes = orDash((value) => {
 export const duration = orDash((ms) => {
   const minutes = Math.floor(ms / 60_000);
   const hours = Math.floor(minutes / 60);
-  if (hours >= 24) return `${Math.floor(hours / 24)} d ${hours % 24} h`;
-  if (hours) return `${hours} h ${minutes % 60} min`;
+  const rest = (number, unit) => (number ? ` ${number} ${unit}` : "");
+  if (hours >= 24) return `${Math.floor(hours / 24)} d${rest(hours % 24, "h")}`;
+  if (hours) return `${hours} h${rest(minutes % 60, "min")}`;
   return minutes ? `${minutes} min` : `${Math.floor(ms / 1000)} s`;
 });
 

@@ -15,7 +15,8 @@ export function listenForKeys(pages) {
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const { key } = event;
     const page = previous === "g" && pages.find(({ nav }) => nav?.key === key);
-    const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
+    const takers = document.querySelectorAll(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
+    const control = [...takers].find((each) => each.checkVisibility());
     previous = key;
 
     if (page) go(`#/${page.route}`);

@@ -48,6 +48,15 @@ export function live(load, draw, { poll = true, costly = false } = {}) {
   return element;
 }
 
+/** An element that shows `make()`, and makes it anew when the user changes something. */
+export function remadeOnChange(make) {
+  const element = h("div.live");
+  element.refresh = () => element.replaceChildren(...make());
+  regions.set(element, { loading: false, dueAt: Infinity });
+  element.refresh();
+  return element;
+}
+
 const mayPass = (error) => error?.isOutage || error?.status === 404 || error?.status >= 500;
 
 function describe({ status, message, isOutage }) {

@@ -11,11 +11,12 @@ export function go(address) {
 
 const address = () => location.hash.replace(/^#\/?/, "").split("?");
 
-function decode(segment) {
+/** Text that was typed by hand or cut short may have a bare %, which stands for itself. */
+export function decode(text) {
   try {
-    return decodeURIComponent(segment);
+    return decodeURIComponent(text);
   } catch {
-    return segment; // Typed by hand, or cut short.
+    return text;
   }
 }
 

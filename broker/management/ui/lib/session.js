@@ -46,6 +46,16 @@ export const session = {
     return [tag, ...(IMPLIED_BY[tag] ?? [])].some((held) => this.user.tags.includes(held));
   },
 
+  /** Whether to offer to end a job or a connection of `owner`. */
+  mayManage(owner) {
+    return owner === this.user.name || this.may("administrator");
+  },
+
+  /** Whether to offer a new queue or exchange. */
+  get mayDeclare() {
+    return this.permitted.includes(this.oneVhost);
+  },
+
   begin(authorization, user) {
     sessionStorage.setItem("authorization", authorization);
     this.user = user;

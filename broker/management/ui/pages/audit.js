@@ -1,12 +1,11 @@
 import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural, time } from "../lib/format.js";
-import { live } from "../lib/live.js";
 import { query, remember } from "../lib/router.js";
 import { session } from "../lib/session.js";
-import { badge, button, empty, heading, muted, pairs } from "../parts/blocks.js";
+import { badge, code, empty, heading, inVhost, muted, pairs } from "../parts/blocks.js";
 import { select } from "../parts/form.js";
-import { filterBox } from "../parts/list.js";
+import { filterBox, pagedByCursor } from "../parts/list.js";
 import { table, vhostColumn } from "../parts/table.js";
 
 const PAGE_SIZE = 50;
@@ -19,7 +18,7 @@ const COLUMNS = [
   { title: "From", cell: ({ via, address }) => [muted(`${via} `), address] },
   { title: "Action", cell: ({ action, details }) => badge(action, details.messages && "warn") },
   vhostColumn,
-  { title: "Object", cell: ({ object }) => object },
+  { title: "Object", cell: ({ object }) => object && code(object) },
   { title: "Details", cell: ({ details }) => pairs(details) },
 ];
 
@@ -42,46 +41,32 @@ const shortfall = ({ name, dropped, complete_since }) =>
     `It has dropped ${plural(dropped, "older change")} to make room.`,
   );
 
+const draw = ({ entries, categories }) => [
+  categories.map(shortfall),
+  entries.length
+    ? table(COLUMNS, entries, { key: ({ id }) => id })
+    : empty("No entries", "Purges, deletions, moves and other changes appear here."),
+];
+
 function render() {
   const { contains = "", category = "" } = query();
   const filters = { contains, category };
-  let cursors = [""];
-
-  function turn(to) {
-    cursors = to;
-    rows.refresh();
-  }
 
   function change(changes) {
     remember(Object.assign(filters, changes));
-    turn([""]);
+    rows.restart();
   }
 
-  function draw({ entries, cursor, categories }) {
-    const step = (label, to, disabled, key) =>
-      button(label, () => turn(to), { kind: "quiet", key, disabled });
-    const steps = [
-      step("Newest", [""], false),
-      step("Newer", cursors.slice(0, -1), cursors.length === 1, "["),
-      step("Older", [...cursors, cursor], !cursor, "]"),
-    ];
-    return [
-      categories.map(shortfall),
-      entries.length
-        ? table(COLUMNS, entries, { key: ({ id }) => id })
-        : empty("No entries", "Purges, deletions, moves and other changes appear here."),
-      h("footer.pager", h("span", `Page ${cursors.length}`), h("div.buttons", steps)),
-    ];
-  }
-
-  // A search may read the whole log, so it is not repeated unasked.
-  const load = () => fetchPage({ ...filters, vhost: session.vhost ?? "" }, cursors.at(-1));
-  const rows = live(load, draw, { poll: false });
+  const load = (cursor) => fetchPage({ ...filters, vhost: session.vhost ?? "" }, cursor);
+  const rows = pagedByCursor(load, draw, ["Newest", "Newer", "Older"]);
   const chooser = select(null, CATEGORIES, category);
   chooser.ariaLabel = "Category";
   chooser.onchange = () => change({ category: chooser.value === ALL ? "" : chooser.value });
   const search = filterBox("entries", contains, (text) => change({ contains: text }));
-  return [heading("Audit log"), h("section.card", h("header", search, h("div", chooser)), rows)];
+  return [
+    heading("Audit log", { above: session.vhost !== null && inVhost(session.vhost) }),
+    h("section.card", h("header", search, h("div", chooser)), rows),
+  ];
 }
 
 export default {

@@ -1,5 +1,6 @@
 import { api } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { saveFrom } from "../lib/files.js";
 import { bytes, time } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { card, columns, empty, heading, stateBadge } from "../parts/blocks.js";
@@ -10,7 +11,7 @@ import { table } from "../parts/table.js";
 /** The browser saves it as it comes, so it may be far larger than memory. */
 async function download() {
   const { ticket } = await api.post("backup/tickets", {});
-  h("a", { href: `api/backup/tickets/${ticket}`, download: true }).click();
+  saveFrom(`api/backup/tickets/${ticket}`);
   toast("The backup has been requested. Your browser shows the download.");
 }
 

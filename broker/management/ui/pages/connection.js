@@ -65,7 +65,7 @@ function draw([connection, channels]) {
     ["Properties", pairs(client) ?? "none"],
     ["Capabilities", pairs(capabilities)],
   ]);
-  const mayClose = session.may("administrator") || connection.user === session.user.name;
+  const mayClose = session.mayManage(connection.user);
   return [
     columns(
       card(

@@ -1,5 +1,6 @@
 import { api, loadVhosts, scoped, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { saveBlob } from "../lib/files.js";
 import { count } from "../lib/format.js";
 import { parseExactly } from "../lib/json.js";
 import { session } from "../lib/session.js";
@@ -13,9 +14,7 @@ const LOSS = "What waits for it upstream is deleted, unless a link that starts t
 
 async function download() {
   const file = new Blob([await send("GET", scoped("definitions"))], { type: "application/json" });
-  const href = URL.createObjectURL(file);
-  h("a", { href, download: "definitions.json" }).click();
-  URL.revokeObjectURL(href);
+  saveBlob(file, "definitions.json");
 }
 
 /** The file's JSON, with each number kept as it is written. */

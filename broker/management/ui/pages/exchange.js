@@ -21,6 +21,7 @@ import { chartQuery, rateChart } from "../parts/chart.js";
 import { confirmLoss } from "../parts/dialog.js";
 import { policyFacts } from "../parts/governing.js";
 import { publishButton } from "../parts/publish.js";
+import { meeting, rightsTo } from "../parts/rights.js";
 
 function settings(exchange) {
   return facts([
@@ -57,16 +58,20 @@ function render({ vhost, name }) {
       { href: `#/topology?${new URLSearchParams({ vhost, exchange: name })}` },
       "Explain a route",
     ),
-    !name.startsWith("amq.") && button("Delete", remove, { kind: "danger" }),
+    !name.startsWith("amq.") && button("Delete", remove, { kind: "danger", needs: "configure" }),
   ];
   return [
     heading(name, {
       above: [link("#/exchanges", "Exchanges"), " · ", inVhost(vhost)],
       actions,
     }),
+    rightsTo(vhost, name),
     live(
       () => api.get(target, chartQuery()),
-      (exchange) => columns(rates(exchange), card("Settings", settings(exchange))),
+      (exchange) => [
+        columns(rates(exchange), card("Settings", settings(exchange))),
+        meeting({ entry: !exchange.internal }),
+      ],
     ),
     name === "amq.default"
       ? card(

@@ -1,5 +1,6 @@
 import { path, scoped } from "../lib/api.js";
 import { rate, rateOf } from "../lib/format.js";
+import { session } from "../lib/session.js";
 import { addButton, badge, exchangeLink, flags, heading } from "../parts/blocks.js";
 import { askToSave } from "../parts/dialog.js";
 import { checkbox, field, nameField, row, select, vhostField } from "../parts/form.js";
@@ -45,7 +46,7 @@ export default {
   title: "Exchanges",
   nav: { group: "Messaging", key: "e", icon: "M2 10h16M7 10c4 0 3-6 8-6h3M7 10c4 0 3 6 8 6h3" },
   render: () => [
-    heading("Exchanges", { actions: addButton("New exchange", declare) }),
+    heading("Exchanges", { actions: session.mayDeclare && addButton("New exchange", declare) }),
     list({
       noun: "exchanges",
       source: pagedByBroker(scoped("exchanges")),

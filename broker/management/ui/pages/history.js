@@ -1,62 +1,44 @@
 import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { live } from "../lib/live.js";
 import { query, remember } from "../lib/router.js";
-import { session } from "../lib/session.js";
-import { button, card, empty, heading, inVhost } from "../parts/blocks.js";
+import { conditions, TIME_HINT } from "../lib/times.js";
+import { card, empty, ofOneVhost } from "../parts/blocks.js";
 import { field, form, input, row } from "../parts/form.js";
+import { pagedByCursor } from "../parts/list.js";
 import { nameInput } from "../parts/names.js";
-import { asTime, TIME_HINT } from "../parts/rewind.js";
 import { timeline } from "../parts/timeline.js";
 
 const PAGE_SIZE = 200;
 const IDS = { message_id: "Message id", correlation_id: "Correlation id", id: "The broker’s id" };
 
-function nothing({ queues }) {
+function nothing({ queues, cursor }) {
+  if (cursor) return empty("No events so far", "Choose Later to look further.");
   return queues
     ? empty("No events", "Nothing that matches happened within the age that the queues keep.")
     : empty("History is off", "Give a queue x-history-age, or set a policy with history-age.");
 }
 
-function render() {
-  const { vhost = session.oneVhost, ...start } = query();
-  let wanted = { by: "message_id", text: "", queue: "", since: "", until: "", ...start };
-  let cursors = [""];
+function lookUp(vhost) {
+  let wanted = { by: "message_id", ...query() };
 
-  function turn(to) {
-    cursors = to;
-    return events.refresh();
-  }
-
-  function load() {
+  function load(cursor) {
     const { by, text, queue, since, until } = wanted;
-    const span = { since: asTime(since), until: asTime(until) };
-    const page = { limit: PAGE_SIZE, cursor: cursors.at(-1) };
-    return api.get(path`history/${vhost}`, { [by]: text, queue, ...span, ...page });
+    const asked = conditions({ [by]: text, queue, since, until, cursor, limit: PAGE_SIZE });
+    return api.get(path`history/${vhost}`, asked);
   }
 
-  function draw(found) {
-    const step = (label, to, disabled, key) =>
-      button(label, () => turn(to), { kind: "quiet", key, disabled });
-    const steps = [
-      step("Earlier", cursors.slice(0, -1), cursors.length === 1, "["),
-      step("Later", [...cursors, found.cursor], !found.cursor, "]"),
-    ];
-    return [
-      found.events.length + found.gaps.length > 0 && timeline(vhost, found.events, found.gaps),
-      found.events.length === 0 && nothing(found),
-      h("footer.pager", h("span", `Page ${cursors.length}`), h("div.buttons", steps)),
-    ];
-  }
+  const draw = (found) => [
+    found.events.length + found.gaps.length > 0 && timeline(vhost, found.events, found.gaps),
+    found.events.length === 0 && nothing(found),
+  ];
 
   function search(values) {
     wanted = values;
     remember(values);
-    return turn([""]);
+    return events.restart();
   }
 
-  // A look-up reads from the disk, so it is not repeated unasked.
-  const events = live(load, draw, { poll: false });
+  const events = pagedByCursor(load, draw, ["Earliest", "Earlier", "Later"]);
   const option = ([value, label]) => h("option", { value, selected: value === wanted.by }, label);
   const given = (name, placeholder) => ({ value: wanted[name], placeholder, required: false });
   const fields = row(
@@ -70,7 +52,6 @@ function render() {
     field("Until", input("until", { ...given("until", "Now"), title: TIME_HINT })),
   );
   return [
-    heading("History", { above: inVhost(vhost) }),
     card("What happened?", form(fields, h("button.primary", "Look up"), search)),
     card("Events", events),
   ];
@@ -80,5 +61,5 @@ export default {
   route: "history",
   title: "History",
   nav: { group: "Messaging", key: "h", icon: "M3 10a7 7 0 1 0 2-5L3 7M3 3v4h4M10 6v4l3 2" },
-  render,
+  render: ofOneVhost("History", lookUp),
 };

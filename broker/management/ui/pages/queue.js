@@ -27,6 +27,7 @@ import { holders } from "../parts/holders.js";
 import { jobs, moveButton, replayButton } from "../parts/jobs.js";
 import { publishButton } from "../parts/publish.js";
 import { historyButtons } from "../parts/rewind.js";
+import { meeting, rightsTo } from "../parts/rights.js";
 import { table } from "../parts/table.js";
 
 const MOST_CONSUMERS = 20;
@@ -46,10 +47,11 @@ function figures(queue) {
 }
 
 function settings(queue) {
+  const { history } = queue;
   return facts([
     ["Type", [badge(queue.type), flags(queue)]],
     ["Arguments", pairs(queue.arguments)],
-    ["History", queue.history && `${duration(queue.history.age_ms)}, ${bytes(queue.history.bytes)}`],
+    ["History", history && `${duration(history.age_ms)}, which takes ${bytes(history.bytes)}`],
     ...policyFacts(queue),
   ]);
 }
@@ -99,12 +101,17 @@ function render({ vhost, name }) {
     moveButton(vhost, name),
     replayButton(vhost, name),
     historyButtons(vhost, name),
-    button("Purge", purge, { kind: "danger" }),
-    button("Delete", remove, { kind: "danger" }),
+    button("Purge", purge, { kind: "danger", needs: "read removal" }),
+    button("Delete", remove, { kind: "danger", needs: "configure" }),
   ];
   return [
     heading(name, { above: [link("#/queues", "Queues"), " · ", inVhost(vhost)], actions }),
-    live(loadPast, (queue) => [figures(queue), columns(flowChart(queue), depthChart(queue))]),
+    rightsTo(vhost, name),
+    live(loadPast, (queue) => [
+      figures(queue),
+      columns(flowChart(queue), depthChart(queue)),
+      meeting({ removal: queue.type !== "stream" }),
+    ]),
     jobs(vhost, name),
     deadLetterLinks(vhost, name),
     holders(vhost, name),

@@ -1,5 +1,6 @@
 import { path, scoped } from "../lib/api.js";
 import { duration, rate, rateOf } from "../lib/format.js";
+import { session } from "../lib/session.js";
 import { addButton, badge, flags, heading, queueLink } from "../parts/blocks.js";
 import { deadLetterBadge, markingDeadLetters } from "../parts/dead-letters.js";
 import { askToSave } from "../parts/dialog.js";
@@ -62,7 +63,7 @@ export default {
   title: "Queues",
   nav: { group: "Messaging", key: "q", icon: "M2 6h16v8H2zM10 6v8M14 6v8" },
   render: () => [
-    heading("Queues", { actions: addButton("New queue", declare) }),
+    heading("Queues", { actions: session.mayDeclare && addButton("New queue", declare) }),
     list({
       noun: "queues",
       source: markingDeadLetters(pagedByBroker(scoped("queues"))),

@@ -2,9 +2,7 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { live, refreshAll } from "../lib/live.js";
-import { query } from "../lib/router.js";
-import { session } from "../lib/session.js";
-import { button, card, empty, heading, inVhost } from "../parts/blocks.js";
+import { button, card, empty, ofOneVhost } from "../parts/blocks.js";
 import { diagram } from "../parts/diagram.js";
 import { explainer } from "../parts/explainer.js";
 import { buildGraph, narrow } from "../parts/graph.js";
@@ -56,13 +54,6 @@ function explorer(vhost) {
   ];
 }
 
-function render() {
-  const vhost = query().vhost ?? session.oneVhost;
-  return vhost === undefined
-    ? [heading("Topology"), empty("No virtual host", "Ask an administrator for access to one.")]
-    : [heading("Topology", { above: inVhost(vhost) }), explorer(vhost)];
-}
-
 export default {
   route: "topology",
   title: "Topology",
@@ -71,5 +62,5 @@ export default {
     key: "t",
     icon: "M2 8h5v4H2zM13 3h5v4h-5zM13 13h5v4h-5zM7 10h3M13 5h-3v10h3",
   },
-  render,
+  render: ofOneVhost("Topology", explorer),
 };

@@ -11,7 +11,6 @@ import {
   exchangeLink,
   pairs,
   queueLink,
-  rowButton,
 } from "./blocks.js";
 import { ask, confirmLoss } from "./dialog.js";
 import { field, input, row, select } from "./form.js";
@@ -70,15 +69,19 @@ const COLUMNS = [
     cell: (binding) => [code(binding.routing_key), pairs(binding.arguments)],
   },
   { title: "To", cell: (binding) => destinationLink(binding.vhost, binding) },
-  actionsColumn((binding) => rowButton("Unbind", () => unbind(binding))),
 ];
 
-function bindingsCard(load, advice, add) {
+/** Binding takes read on the source, and write on the destination. `exchange` is the page's own. */
+function bindingsCard(load, advice, add, exchange) {
+  const needs = (source) => (source === exchange ? "read" : "write");
+  const remove = (binding) =>
+    button("Unbind", () => unbind(binding), { kind: "quiet", needs: needs(binding.source) });
+  const columns = [...COLUMNS, actionsColumn(remove)];
   const key = (binding) => [between(binding), binding.properties_key];
   const draw = (shown) =>
-    shown.length ? table(COLUMNS, shown, { key }) : empty("No bindings", advice);
+    shown.length ? table(columns, shown, { key }) : empty("No bindings", advice);
   const rows = paged(load, PAGE_SIZE, draw, { costly: true });
-  return card("Bindings", rows, button("Add binding", add));
+  return card("Bindings", rows, button("Add binding", add, { needs: exchange ? "read" : "write" }));
 }
 
 export function queueBindings(vhost, name) {
@@ -106,5 +109,6 @@ export function exchangeBindings(vhost, name) {
     });
     bind({ vhost, source: name }, row(field("To a", kind), field("Named", destination)));
   }
-  return bindingsCard(load, "Until it has one, this exchange has nowhere to send messages.", add);
+  const advice = "Until it has one, this exchange has nowhere to send messages.";
+  return bindingsCard(load, advice, add, name);
 }

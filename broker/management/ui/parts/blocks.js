@@ -3,7 +3,8 @@
 import { h } from "../lib/dom.js";
 import { exchangeName, visible } from "../lib/format.js";
 import { isJson } from "../lib/json.js";
-import { route } from "../lib/router.js";
+import { query, route } from "../lib/router.js";
+import { session } from "../lib/session.js";
 
 /** Text that may be a name is made `visible`. Anything else is left as it is. */
 export const legible = (content) => (typeof content === "string" ? visible(content) : content);
@@ -18,6 +19,14 @@ export function heading(title, { above, actions } = {}) {
 }
 
 export const inVhost = (name) => `Virtual host ${visible(name)}`;
+
+/** The `render` of a page that is about one virtual host. `content(vhost)` follows the heading. */
+export const ofOneVhost = (title, content) => () => {
+  const vhost = query().vhost ?? session.oneVhost;
+  return vhost === undefined
+    ? [heading(title), empty("No virtual host", "Ask an administrator for access to one.")]
+    : [heading(title, { above: inVhost(vhost) }), content(vhost)];
+};
 
 export function card(title, body, actions) {
   return h("section.card", { "aria-label": title }, h("header", h("h2", title), actions), body);
@@ -35,13 +44,10 @@ export const badge = (text, tone) => h("span.badge", { class: tone }, legible(te
 export const stateBadge = (state = "running") =>
   badge(state, { running: "good", done: "good", blocked: "bad", failed: "bad" }[state] ?? "warn");
 
-/** `kind` is primary, danger or quiet, and `key` a shortcut. */
-export function button(label, onclick, { kind, key, ...attributes } = {}) {
-  return h(
-    "button",
-    { type: "button", class: kind, onclick, "aria-keyshortcuts": key, ...attributes },
-    label,
-  );
+/** `kind` is primary, danger or quiet, and `key` a shortcut. For `needs`, see rights.js. */
+export function button(label, onclick, { kind, key, needs, ...attributes } = {}) {
+  const marks = { class: kind, "aria-keyshortcuts": key, "data-needs": needs };
+  return h("button", { type: "button", onclick, ...marks, ...attributes }, label);
 }
 
 export const addButton = (label, onclick) => button(label, onclick, { kind: "primary", key: "n" });

@@ -5,6 +5,7 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { live } from "../lib/live.js";
 import { query, remember } from "../lib/router.js";
+import { conditions } from "../lib/times.js";
 import { button, card, empty } from "./blocks.js";
 import { summary } from "./dead-letters.js";
 import { field, input, row, select } from "./form.js";
@@ -17,13 +18,13 @@ import { exportButton, importButton } from "./transfers.js";
 const PAGE_SIZE = 10;
 const VIEW = { typed_headers: true };
 const STATES = ["all", "ready", "unacked", "retrying", "delayed", "dead_lettering"];
-const TIME_HINT = "2h, or 2030-01-31 03:00";
+const TIME_EXAMPLE = "2h, or 2030-01-31 03:00";
 const CONDITIONS = {
-  message_id: ["Message ID"],
-  correlation_id: ["Correlation ID"],
+  message_id: ["Message id"],
+  correlation_id: ["Correlation id"],
   header: ["Header", "NAME=VALUE"],
-  since: ["Since", TIME_HINT],
-  until: ["Until", TIME_HINT],
+  since: ["Since", TIME_EXAMPLE],
+  until: ["Until", TIME_EXAMPLE],
 };
 const FIELDS = ["contains", "state", ...Object.keys(CONDITIONS)];
 
@@ -68,11 +69,9 @@ function results(vhost, name, state, filter) {
   /** After a change, what was found is looked up again by its ids, which needs no new scan. */
   async function load() {
     const isGone = (error) => (error.status === 404 ? null : Promise.reject(error));
-    const known = items;
-    const now = await Promise.all(
-      known.map(({ id }) => api.get(`${target}/${id}`, VIEW).catch(isGone)),
-    );
-    items = [...now.filter(Boolean), ...items.slice(known.length)];
+    const lookUp = async ({ id }) => [id, await api.get(`${target}/${id}`, VIEW).catch(isGone)];
+    const now = new Map(await Promise.all(items.map(lookUp)));
+    items = items.map((item) => (now.has(item.id) ? now.get(item.id) : item)).filter(Boolean);
     footer.redraw();
   }
 
@@ -102,23 +101,10 @@ function results(vhost, name, state, filter) {
   return [list, footer, actions];
 }
 
-/** A time with no zone is the user's own. Anything else is for the broker to read or refuse. */
-function toTime(text) {
-  const local = /^\d{4}-\d\d-\d\d([ T][\d:.]+)?$/.exec(text);
-  return (local && Date.parse(local[1] ? text.replace(" ", "T") : `${text}T00:00`)) || text;
-}
-
 function toFilter({ header, since, until, contains, message_id, correlation_id }) {
-  const [, headerName, value] = /^([^=]*)=(.*)$/s.exec(header ?? "") ?? [];
-  const filter = {
-    contains,
-    message_id,
-    correlation_id,
-    headers: headerName !== undefined && { [headerName]: value },
-    since: since && toTime(since),
-    until: until && toTime(until),
-  };
-  return Object.fromEntries(Object.entries(filter).filter(([, given]) => given));
+  const [, name, value] = /^([^=]*)=(.*)$/s.exec(header ?? "") ?? [];
+  const headers = name !== undefined && { [name]: value };
+  return conditions({ contains, message_id, correlation_id, headers, since, until });
 }
 
 function searchForm(values, onSearch) {
@@ -131,8 +117,9 @@ function searchForm(values, onSearch) {
   const contains = input("contains", {
     type: "search",
     value: values.contains,
-    placeholder: "Text in a body, header or ID",
+    placeholder: "Text in a body, header or id",
     "aria-label": "Contains",
+    "aria-keyshortcuts": "/",
   });
   const more = h(
     "details",
@@ -150,7 +137,7 @@ function searchForm(values, onSearch) {
 
 /** The search is kept in the page's address, so that it can be linked to. */
 export function browser(vhost, name) {
-  const [controls, view] = [h("div"), h("div")];
+  const [controls, view] = [h("div", { "data-needs": "read" }), h("div")];
   const showAll = button("Show all ready", () => open({}));
   let paged, showAgain;
 
@@ -188,8 +175,9 @@ export function browser(vhost, name) {
 
   const actions = h(
     "div.buttons",
+    { "data-needs": "read" },
     showAll,
-    button("Sum up dead letters", () => show(() => summary(vhost, name))),
+    button("Sum up dead letters", () => show(() => [summary(vhost, name)])),
     exportButton(vhost, name, "Export"),
     importButton(vhost, name),
     h("form.inline", { onsubmit }, position, h("button", "Refresh")),

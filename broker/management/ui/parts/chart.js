@@ -2,7 +2,6 @@
 
 import { h, patch, svg } from "../lib/dom.js";
 import { compact, count, duration, rate, time } from "../lib/format.js";
-import { refreshAll } from "../lib/live.js";
 import { button, card } from "./blocks.js";
 
 /** Each span's age and step, in seconds. */
@@ -101,12 +100,15 @@ function chart(title, format, lines, figures, pointsOf) {
 }
 
 function spanChooser() {
-  function choose(name) {
+  function choose(name, { target }) {
     sessionStorage.setItem(SPAN_KEY, (span = name));
-    refreshAll();
+    target.closest(".live").refresh();
   }
   const choice = (name) =>
-    button(name, () => choose(name), { kind: "quiet", "aria-pressed": `${name === span}` });
+    button(name, (event) => choose(name, event), {
+      kind: "quiet",
+      "aria-pressed": `${name === span}`,
+    });
   return h("div.spans", { role: "group", "aria-label": "Span" }, Object.keys(SPANS).map(choice));
 }
 

@@ -3,7 +3,7 @@
 import { api, path, scoped } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { bytes, count, plural, time } from "../lib/format.js";
-import { live } from "../lib/live.js";
+import { live, remadeOnChange } from "../lib/live.js";
 import { badge, card, exchangeLink, facts, muted, queueLink } from "./blocks.js";
 import { replayButton } from "./jobs.js";
 import { found, scan } from "./scan.js";
@@ -54,7 +54,9 @@ export const markingDeadLetters = (source) => async (wanted) => {
 export const deadLetterBadge = (queue) => queue.getsLetters && badge("dead letters", "warn");
 
 /** The ready messages by where, why and in which hour they died. Each group can be replayed. */
-export function summary(vhost, name) {
+export const summary = (vhost, name) => remadeOnChange(() => sumUp(vhost, name));
+
+function sumUp(vhost, name) {
   const [groups, rows] = [new Map(), h("div")];
   const key = (group) => [group.died_in, group.reason, group.period_start];
 

@@ -10,7 +10,7 @@ import { checkbox, form } from "./form.js";
 const TOAST_MS = 5000;
 const SLOW_MS = 500;
 const UNDER_WAY = "It has been sent, and cannot be taken back. Closing this does not stop it.";
-const HAS_DRAFT = "Escape keeps what you have entered. To discard it, choose Cancel.";
+const HAS_DRAFT = "What you have entered is kept. To discard it, choose Cancel.";
 
 const toasts = document.getElementById("toasts");
 
@@ -35,11 +35,21 @@ async function follow(title, outcome) {
 }
 
 export function openDialog(title, ...content) {
-  const dialog = h("dialog", { "aria-label": title }, h("h2", title), content);
+  const dialog = h("dialog", { "aria-label": title }, h("h2", visible(title)), content);
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
+}
+
+const openDialogs = () => [...document.querySelectorAll("dialog[open]")];
+
+/** Whether a dialog has a draft to lose. One that has says so, as it does for Escape. */
+export const holdsDraft = () =>
+  openDialogs().some((dialog) => !dialog.dispatchEvent(new Event("cancel", { cancelable: true })));
+
+export function closeDialogs() {
+  for (const dialog of openDialogs()) dialog.close();
 }
 
 const notices = (warnings) => warnings.map((text) => h("p.notice.warn", text));

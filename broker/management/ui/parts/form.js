@@ -5,6 +5,7 @@ import { visible } from "../lib/format.js";
 import { session } from "../lib/session.js";
 
 const SLOW_MS = 1500;
+const TYPING_PAUSE_MS = 200;
 
 let lastId = 0;
 
@@ -40,6 +41,15 @@ export const nameField = (attributes) =>
   field("Name", input("name", { required: true, ...attributes }));
 export const vhostField = (chosen = session.oneVhost) =>
   field("Virtual host", select("vhost", session.vhosts, chosen));
+
+/** Call `action` whenever typing in `element` pauses. */
+export function afterTyping(element, action) {
+  let timer;
+  element.oninput = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => element.isConnected && action(), TYPING_PAUSE_MS);
+  };
+}
 
 /** Make `control` suggest names as the user types. `search(text)` resolves to a few of them. */
 export function suggesting(control, search) {

@@ -1,9 +1,10 @@
-// Moving and replaying messages, and the progress of both.
+// Moving and replaying messages, and the progress of those and of rewinds.
 
 import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, time } from "../lib/format.js";
 import { live, refreshAll } from "../lib/live.js";
+import { session } from "../lib/session.js";
 import { button, card, queueLink, rowButton, stateBadge } from "./blocks.js";
 import { ask, confirm } from "./dialog.js";
 import { checkbox, field, input } from "./form.js";
@@ -11,23 +12,29 @@ import { nameInput } from "./names.js";
 import { actionsColumn, rareCountColumn, table } from "./table.js";
 
 const MOST_SHOWN = 5;
+const TO_MOVE = "read publish removal";
+
+/** Ask for `fields`, and start the job at `target` that `order(values)` describes. */
+export function askToStart({ target, action, title, fields, order }) {
+  const risk = "Also into a transient queue, which a restart loses";
+  ask({
+    title,
+    action,
+    fields: [fields, checkbox("allow_transient", risk)],
+    warn: async (values) => (await api.consult(`${target}/preview`, order(values))).warnings,
+    submit: (values) => api.post(target, order(values)).then(() => `${action} started.`),
+  });
+}
 
 function start(target, action, title, particulars, { about, chosen }) {
   const order = (values) => ({ ...values, ...chosen, count: Number(values.count) || undefined });
-  const warn = async (values) =>
-    (await api.consult(`${target}/preview`, order(values))).warnings;
-  async function submit(values) {
-    await api.post(target, order(values));
-    return `${action} started.`;
-  }
   const howMany = input("count", { type: "number", min: 1, placeholder: "All" });
   const fields = [
     particulars,
     about && h("p", about),
     !chosen?.ids && field("How many", howMany, "Counted from the front of the queue."),
-    checkbox("allow_transient", "Also into a transient queue, which a restart loses"),
   ];
-  ask({ title, action, warn, submit, fields });
+  askToStart({ target, action, title, fields, order });
 }
 
 /** For only some messages, `chosen` has their `ids` or a `filter`, and `about` says so. */
@@ -37,7 +44,7 @@ export function moveButton(vhost, name, { label = "Move", ...some } = {}) {
     const where = field("To queue", destination, "A message that it refuses stays here.");
     start(path`queues/${vhost}/${name}/move`, "Move", `Move messages from ${name}`, where, some);
   }
-  return button(label, open);
+  return button(label, open, { needs: TO_MOVE });
 }
 
 export function replayButton(vhost, name, { label = "Replay", ...some } = {}) {
@@ -45,8 +52,10 @@ export function replayButton(vhost, name, { label = "Replay", ...some } = {}) {
     const about = h("p", "Each dead letter goes back to the queue it died in. Others stay here.");
     start(path`queues/${vhost}/${name}/replay`, "Replay", `Replay from ${name}`, about, some);
   }
-  return button(label, open);
+  return button(label, open, { needs: TO_MOVE });
 }
+
+const mayStop = ({ state, user }) => state === "running" && session.mayManage(user);
 
 function stop(job) {
   confirm({
@@ -88,7 +97,7 @@ const COLUMNS = [
   { title: "Moved", numeric: true, cell: moved },
   rareCountColumn("Refused", "refused"),
   rareCountColumn("Skipped", "skipped"),
-  actionsColumn((job) => job.state === "running" && rowButton("Stop", () => stop(job))),
+  actionsColumn((job) => mayStop(job) && rowButton("Stop", () => stop(job))),
 ];
 
 /** The latest jobs that take from a queue. When one ends, the rest of the page catches up. */

@@ -6,11 +6,10 @@ import { count } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { query, remember } from "../lib/router.js";
 import { button, empty } from "./blocks.js";
-import { input } from "./form.js";
+import { afterTyping, input } from "./form.js";
 import { table } from "./table.js";
 
 const PAGE_SIZE = 50;
-const TYPING_PAUSE_MS = 150;
 
 /** A source that the broker searches, sorts and pages: only one page ever travels. */
 export function pagedByBroker(target) {
@@ -110,6 +109,32 @@ export function paged(load, size, draw, options) {
   return rows;
 }
 
+/**
+ * A live list whose pages follow the broker's cursors. `load(cursor)` resolves to a page, with the
+ * `cursor` of the next if there is one. `labels` name the steps to the first, previous and next
+ * page. It is not polled, as a page may be long to find. `restart()` loads the first one again.
+ */
+export function pagedByCursor(load, draw, [first, previous, next]) {
+  let cursors = [""];
+  function turn(to) {
+    cursors = to;
+    return rows.refresh();
+  }
+  function drawPage(page) {
+    const shown = cursors;
+    const steps = [
+      step(first, rows.restart),
+      step(previous, () => turn(shown.slice(0, -1)), shown.length === 1, "["),
+      step(next, () => turn([...shown, page.cursor]), !page.cursor, "]"),
+    ];
+    const place = h("span", `Page ${shown.length}`);
+    return [draw(page), h("footer.pager", place, h("div.buttons", steps))];
+  }
+  const rows = live(() => load(cursors.at(-1)), drawPage, { poll: false });
+  rows.restart = () => turn([""]);
+  return rows;
+}
+
 export function filterBox(noun, value, onFilter) {
   const label = `Filter ${noun}`;
   const box = input(null, {
@@ -119,25 +144,21 @@ export function filterBox(noun, value, onFilter) {
     "aria-label": label,
     "aria-keyshortcuts": "/",
   });
-  let timer;
-  box.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(() => box.isConnected && onFilter(box.value), TYPING_PAUSE_MS);
-  };
+  afterTyping(box, () => onFilter(box.value));
   box.onkeydown = ({ key }) => key !== "Enter" || box.blur();
   return box;
 }
 
+const step = (label, turn, disabled, key) => button(label, turn, { kind: "quiet", key, disabled });
+
 /** Calls `turn` with the offset of the page that the user asks for. */
 export function pager(offset, size, total, turn) {
   const last = Math.floor((total - 1) / size) * size;
-  const step = (label, target, disabled, key) =>
-    button(label, () => turn(target), { kind: "quiet", key, disabled });
   const steps = [
-    step("First", 0, offset === 0),
-    step("Previous", Math.max(offset - size, 0), offset === 0, "["),
-    step("Next", offset + size, offset + size >= total, "]"),
-    step("Last", last, offset + size >= total),
+    step("First", () => turn(0), offset === 0),
+    step("Previous", () => turn(Math.max(offset - size, 0)), offset === 0, "["),
+    step("Next", () => turn(offset + size), offset + size >= total, "]"),
+    step("Last", () => turn(last), offset + size >= total),
   ];
   const range = `${count(offset + 1)}–${count(Math.min(offset + size, total))} of ${count(total)}`;
   return h(

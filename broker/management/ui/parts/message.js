@@ -4,7 +4,17 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, exchangeName, literal, plural, time, visible } from "../lib/format.js";
 import { isJson, layOut } from "../lib/json.js";
-import { badge, button, code, exchangeLink, facts, link, muted, pairs, queueLink } from "./blocks.js";
+import {
+  badge,
+  button,
+  code,
+  exchangeLink,
+  facts,
+  link,
+  muted,
+  pairs,
+  queueLink,
+} from "./blocks.js";
 import { confirm } from "./dialog.js";
 import { heldBy } from "./holders.js";
 import { moveButton, replayButton } from "./jobs.js";
@@ -39,8 +49,9 @@ export function message(vhost, queue, item, open) {
     item.redelivered && badge("redelivered", "warn"),
     muted(bytes(item.payload_bytes)),
   );
+  const timeline = link(historyAddress(vhost, { by: "id", text: item.id }), "Timeline");
   const envelope = facts([
-    ["ID", [code(item.id), " ", link(historyAddress(vhost, { by: "id", text: item.id }), "Timeline")]],
+    ["Id", [code(item.id), " ", timeline]],
     ["Held by", item.holder && heldBy(item.holder)],
     ["Due", item.due_at && time(item.due_at)],
     ["Failed deliveries", item.failures > 0 && count(item.failures)],
@@ -87,7 +98,8 @@ function actions(vhost, queue, { id, state }, hasDied) {
     bodyButton(vhost, queue, id),
     canMove && moveButton(vhost, queue, { label: "Move message", ...only }),
     canMove && hasDied && replayButton(vhost, queue, { label: "Replay message", ...only }),
-    (canMove || state === "delayed") && button("Delete message", remove, { kind: "danger" }),
+    (canMove || state === "delayed") &&
+      button("Delete message", remove, { kind: "danger", needs: "removal" }),
   ];
 }
 

@@ -7,14 +7,13 @@ import { live } from "../lib/live.js";
 import { go } from "../lib/router.js";
 import { muted } from "./blocks.js";
 import { askToSave, confirm, editCurrent } from "./dialog.js";
-import { field, input, nameField, row, select, valuesOf, vhostField } from "./form.js";
+import { afterTyping, field, input, nameField, row, select, valuesOf, vhostField } from "./form.js";
 import { matchColumns, matchKey } from "./governing.js";
 import { OPERATOR_POLICY_KEYS, POLICY_KEYS } from "./known.js";
 import { tableEditor } from "./table-editor.js";
 import { table } from "./table.js";
 
 const MOST_PREVIEWED = 8;
-const TYPING_PAUSE_MS = 250;
 const QUEUES = ["queues", "classic_queues", "quorum_queues", "streams"];
 
 export const PLAIN = {
@@ -104,11 +103,7 @@ function edit({ kind, ...current }) {
     return { vhost, target, body };
   });
   matches.append(region);
-  let timer;
-  pattern.form.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(() => region.isConnected && region.refresh(), TYPING_PAUSE_MS);
-  };
+  afterTyping(pattern.form, region.refresh);
 }
 
 export const addPolicy = (kind) => edit({ kind });

@@ -26,5 +26,6 @@ export function publishButton(vhost, exchange, queue) {
   ];
   const open = () =>
     ask({ title: `Publish to ${queue ?? exchange}`, fields: fields(), action: "Publish", submit });
-  return button("Publish", open, { kind: "primary", key: "p" });
+  const needs = queue === undefined ? "write entry" : "publish";
+  return button("Publish", open, { kind: "primary", key: "p", needs });
 }

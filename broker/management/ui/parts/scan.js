@@ -13,14 +13,20 @@ const SLICE_MS = 500;
  */
 export function scan(target, query, take, note) {
   const element = h("footer.pager.scan");
-  let [scanned, total] = [0, 0];
-  let cursor, problem, running;
+  let scanned = 0;
+  let total, cursor, problem, running;
   let isAtEnd = false;
 
+  function report() {
+    if (total === undefined) return running ? "Searching…" : "Nothing was searched.";
+    if (isAtEnd) return `${note()} in all ${count(scanned)}.`;
+    // Consumers may have taken some of those that were scanned.
+    return `${note()} in ${count(scanned)} of ${count(Math.max(total, scanned))}.`;
+  }
+
   function draw() {
-    const extent = isAtEnd ? `all ${count(scanned)}` : `${count(scanned)} of ${count(total)}`;
     patch(element, [
-      h("span", { role: "status" }, `${note()} in ${extent}.`),
+      h("span", { role: "status" }, report()),
       !isAtEnd && h("progress", { value: scanned / (total || 1), "aria-label": "Scanned" }),
       problem && h("span.notice.bad", { role: "alert" }, problem.message),
       !isAtEnd && (running ? rowButton("Stop", stop) : rowButton("Go on", run)),

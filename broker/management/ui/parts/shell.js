@@ -6,7 +6,7 @@ import { go, match, query, remember, section } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { toggleTheme } from "../lib/theme.js";
 import { button, empty, facts } from "./blocks.js";
-import { openDialog, toast } from "./dialog.js";
+import { closeDialogs, holdsDraft, openDialog, toast } from "./dialog.js";
 import { status } from "./status.js";
 
 const ICONS = {
@@ -46,8 +46,13 @@ export function shell(root, pages) {
     content.replaceChildren(...nodes(found ? found.page.render(found.params) : missing()));
   }
 
-  addEventListener("hashchange", () => {
-    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  addEventListener("beforeunload", (event) => {
+    if (session.authorization && holdsDraft()) event.preventDefault();
+  });
+  addEventListener("hashchange", ({ oldURL }) => {
+    // Back cannot be refused, only undone.
+    if (holdsDraft()) return history.pushState(null, "", oldURL);
+    closeDialogs();
     show();
     content.focus({ preventScroll: true });
     scrollTo(0, 0);

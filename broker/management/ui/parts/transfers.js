@@ -2,6 +2,7 @@
 
 import { download, path, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { saveBlob } from "../lib/files.js";
 import { bytes, count, plural } from "../lib/format.js";
 import { refreshAll } from "../lib/live.js";
 import { button } from "./blocks.js";
@@ -10,7 +11,6 @@ import { field, form, input } from "./form.js";
 
 const PART_BYTES = 1024 * 1024;
 const NEWLINE = 10;
-const KEEP_URL_MS = 60_000;
 
 /** Nothing is saved unless all of it has come. */
 async function save(title, target, query, fileName) {
@@ -28,9 +28,7 @@ async function save(title, target, query, fileName) {
   });
   try {
     const stream = await download(target, query, stopper.signal);
-    const href = URL.createObjectURL(await new Response(stream.pipeThrough(counter)).blob());
-    h("a", { href, download: fileName }).click();
-    setTimeout(() => URL.revokeObjectURL(href), KEEP_URL_MS);
+    saveBlob(await new Response(stream.pipeThrough(counter)).blob(), fileName);
     dialog.close();
   } catch (error) {
     const cause = error.status === undefined ? "It was cut off." : error.message;
@@ -67,7 +65,7 @@ async function* parts(file, fromLine) {
 }
 
 export function importButton(vhost, name) {
-  return button("Import", () => {
+  function open() {
     const picker = input(null, { type: "file", required: true });
     const fromLine = input(null, { type: "number", min: 1, value: 1, required: true });
     const progress = h("progress", { value: 0, hidden: true, "aria-label": "Imported" });
@@ -113,5 +111,6 @@ export function importButton(vhost, name) {
     const cancel = button("Cancel", () => dialog.close());
     const buttons = [cancel, h("button.primary", "Import")];
     const dialog = openDialog(`Import into ${name}`, form(fields, buttons, submit));
-  });
+  }
+  return button("Import", open, { needs: "write publish" });
 }

@@ -1,6 +1,7 @@
 // An AMQP URI in a form. Its passwords stand apart, in fields that do not show them.
 
 import { h } from "../lib/dom.js";
+import { decode } from "../lib/router.js";
 import { input } from "./form.js";
 
 /** Each pattern captures what comes before the secret, and the secret if it is there. */
@@ -11,14 +12,6 @@ const SECRETS = [
 
 export function withoutSecrets(uri) {
   return SECRETS.reduce((rest, { pattern }) => rest.replace(pattern, "$1"), uri);
-}
-
-function decode(text) {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text; // A bare % stands for itself.
-  }
 }
 
 /** A secret is taken out of the URI once that is pasted or left. `read()` puts it back. */

@@ -11,6 +11,7 @@ from typing import Final, final
 from librt.strings import BytesWriter, read_i64_le, write_i64_le, write_u32_le
 
 from leveret.broker.engine.core.scope import Scope
+from leveret.broker.engine.history.masks import MASK_BYTES, offsets_in
 from leveret.broker.engine.history.reading import Steps, cursor_from, ends_of, note, walk
 from leveret.storage.formats.message import Message
 from leveret.storage.lanes.page import Page
@@ -21,7 +22,7 @@ MESSAGE_BYTES: Final = 100
 """What a message is taken to need beside its body, as its properties may be on disk."""
 
 _HEAD: Final = struct.Struct("<qqq")  # bytes, messages, bytes of all stored records before it
-_RUN: Final = struct.Struct("<qI")  # first key, count
+_RUN: Final = struct.Struct("<qI")  # first key, count. A count of zero is followed by a mask.
 _MOST_MESSAGES: Final = 4096
 """In one record, which is dropped in one step."""
 
@@ -36,11 +37,15 @@ class _Draft:
         self._first_key = 0
         self._end_key = 0
 
-    def add(self, key: int, count: int, size_bytes: int) -> None:
-        if key != self._end_key:
+    def add(self, key: int, count: int, size_bytes: int, mask: bytes) -> None:
+        if mask:
             self.end_run()
-            self._first_key = key
-        self._end_key = key + count
+            self.runs.write(_RUN.pack(key, 0) + mask)
+        else:
+            if key != self._end_key:
+                self.end_run()
+                self._first_key = key
+            self._end_key = key + count
         self.count += count
         self.size_bytes += size_bytes
 
@@ -48,6 +53,7 @@ class _Draft:
         if self._end_key != self._first_key:
             write_i64_le(self.runs, self._first_key)
             write_u32_le(self.runs, self._end_key - self._first_key)
+            self._first_key = self._end_key
 
 
 @final
@@ -72,7 +78,8 @@ class Departures:
             self.size_bytes = self._stored_bytes - _HEAD.unpack_from(ends[0].body)[2]
             self.oldest_ms = ends[0].time_ms
 
-    def add(self, key: int, count: int, body_bytes: int, *, durable: bool) -> None:
+    def add(self, key: int, count: int, body_bytes: int, mask: bytes, *, durable: bool) -> None:
+        """So many keys from this one on, or else those in the mask."""
         draft = self._stored if durable else self._transient
         if draft is None or draft.count >= _MOST_MESSAGES:
             self._write(draft, durable=durable)
@@ -81,7 +88,7 @@ class Departures:
                 self._stored = draft
             else:
                 self._transient = draft
-        draft.add(key, count, body_bytes + count * MESSAGE_BYTES)
+        draft.add(key, count, body_bytes + count * MESSAGE_BYTES, mask)
 
     def flush(self) -> None:
         self._write(self._stored, durable=True)
@@ -142,4 +149,13 @@ class Departures:
 
 
 def runs_of(record: Message) -> Iterator[tuple[int, int]]:
-    return _RUN.iter_unpack(record.body[_HEAD.size :])
+    body, start = record.body, _HEAD.size
+    while start < len(body):
+        key, count = _RUN.unpack_from(body, start)
+        start += _RUN.size
+        if count:
+            yield key, count
+        else:
+            for offset in offsets_in(body[start : start + MASK_BYTES]):
+                yield key + offset, 1
+            start += MASK_BYTES

@@ -16,6 +16,7 @@ from librt.strings import (
 )
 
 from leveret.broker.engine.core.parties import because
+from leveret.broker.engine.history.masks import MASK_BYTES, offsets_in
 from leveret.broker.engine.messages.ids import MessageId, unpack_id
 from leveret.protocol.content.properties import raw_ids
 from leveret.protocol.content.strings import to_text
@@ -39,6 +40,7 @@ REJECTED: Final = 9
 EXPIRED: Final = 10
 DROPPED: Final = 11
 PURGED: Final = 12
+"""If its keys are scattered, the tail goes on with a mask of them."""
 TAKEN: Final = 13
 """By a consumer that does not acknowledge. Each key has two events, DELIVERED and ACKED."""
 # Links. The tail is the id of the message's successor, and the name of that one's queue.
@@ -106,6 +108,11 @@ class BlockWriter:
         self._run_count += count
         self._next_key = key + count
         self._next_stamp = stamp + (2 * count if kind == TAKEN else count)
+
+    def add_purged(self, stamp: int, key: int, context: bytes, count: int, mask: bytes) -> None:
+        self.write(PURGED, stamp, key, context, 2 + MASK_BYTES)
+        write_u16_le(self.buffer, count)
+        self.buffer.write(mask)
 
     def end_run(self) -> None:
         if self._run_count:
@@ -191,6 +198,8 @@ class BlockReader:
         self._contexts = [b""]
         self._start = 0
         self._end = 0
+        self._offsets: list[int] = []  # Those in a mask, once they are asked for.
+        self._offsets_start = -1
 
     def advance(self) -> bool:
         block = self._block
@@ -216,6 +225,10 @@ class BlockReader:
         return 2 * keys if self.kind == TAKEN else keys
 
     def key_of(self, index: int) -> int:
+        if self.kind == PURGED and self._end - self._start > _FIXED_BYTES + 2:
+            if self._offsets_start != self._start:
+                self._offsets, self._offsets_start = offsets_in(self.tail()[2:]), self._start
+            return self.key + self._offsets[index]
         return self.key + (index >> 1 if self.kind == TAKEN else index)
 
     def tail(self) -> bytes:

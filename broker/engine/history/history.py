@@ -17,6 +17,7 @@ from leveret.broker.engine.history.bodies import FIRST_BODY_LANE, Bodies
 from leveret.broker.engine.history.departures import DEPARTURE_LANE, Departures
 from leveret.broker.engine.history.event_log import EventLog
 from leveret.broker.engine.history.events import GROUP_BITS, NO_KEY, SEQ_BITS, BlockWriter
+from leveret.broker.engine.history.masks import make_mask
 from leveret.broker.engine.history.reading import Stepper, Steps
 from leveret.broker.engine.history.sweeping import Sweeper
 from leveret.protocol.content.strings import to_bytes
@@ -37,15 +38,11 @@ OVER_LIMIT: Final = "x-history-bytes was reached"
 _REVIEW_MS: Final = 1000
 _GROUP_KEYS: Final = 1 << GROUP_BITS
 
-# What becomes of a slot, by its state.
-_STAYS: Final = 0
-_IS_PURGED: Final = 1
-_HAS_DIED: Final = 2
-"""It has its event already, and is on its way to another queue."""
-_PURGE_FATES: Final = bytes(_IS_PURGED if state & READY else _STAYS for state in range(256))
-_DELETION_FATES: Final = bytes(
-    [_STAYS] + [_HAS_DIED if state & DEAD else _IS_PURGED for state in range(1, 256)]
-)
+# Each turns a page's states into the digits of a mask. The first state is that of a settled slot.
+_IS_READY: Final = b"".join([b"1" if state & READY else b"0" for state in range(256)])
+_IS_HELD: Final = b"0" + b"1" * 255
+_IS_ALIVE: Final = b"0" + b"".join([b"0" if state & DEAD else b"1" for state in range(1, 256)])
+"""A message that has died has its event already, and is on its way to another queue."""
 
 
 @final
@@ -204,7 +201,7 @@ class History(Stepper):
 
     def note_departure(self, page: Page, slot: int, body_bytes: int) -> None:
         """Call it just before the message is settled."""
-        self._depart(page.lane, page.first_seq + slot, 1, body_bytes)
+        self._depart(page.lane, page.first_seq + slot, 1, body_bytes, b"")
 
     def note_relocation(self, page: Page, slot: int, lane: Lane, copy: Message) -> None:
         """The message in this slot has been appended again, and so has not left."""
@@ -214,10 +211,9 @@ class History(Stepper):
 
     def note_purge(self, context: bytes, *, takes_all: bool = False) -> None:
         """The ready messages are about to go, or else all. No page is read back."""
-        leaving = _DELETION_FATES if takes_all else _PURGE_FATES
         for lane in self.bodies.queue_lanes():
             for page in lane.pages:
-                self._purge_page(page, context, leaving)
+                self._purge_page(page, context, takes_all=takes_all)
 
     # Making room.
 
@@ -327,23 +323,27 @@ class History(Stepper):
             for lane in self.bodies.lanes():
                 lane.purge()
 
-    def _purge_page(self, page: Page, context: bytes, leaving: bytes) -> None:
-        fates = page.copy_states().translate(leaving)
-        count = len(fates) - fates.count(_STAYS)
-        size_bytes = page.ready_bytes + (page.out_bytes if count > page.ready else 0)
-        slot, is_uniform = 0, fates.count(fates[0]) == len(fates)
-        while count and slot < len(fates):
-            seq, fate = page.first_seq + slot, fates[slot]
-            limit = min(len(fates), slot + _GROUP_KEYS - seq % _GROUP_KEYS)
-            if seq < page.lane.logged_seq:
-                limit = min(limit, page.lane.logged_seq - page.first_seq)
-            end = limit if is_uniform else slot + 1
-            while end < limit and fates[end] == fate:
-                end += 1
-            if fate != _STAYS:
-                self._depart(page.lane, seq, end - slot, size_bytes * (end - slot) // count)
-            if fate == _IS_PURGED:
-                self._add_run(events.PURGED, self._key(page.lane, seq), context, end - slot)
+    def _purge_page(self, page: Page, context: bytes, *, takes_all: bool) -> None:
+        """In parts that cross neither the edge of a group nor `logged_seq`."""
+        lane, states, slot = page.lane, page.copy_states(), 0
+        total = page.live if takes_all else page.ready
+        size_bytes = page.ready_bytes + (page.out_bytes if takes_all else 0)
+        while total and slot < len(states):
+            seq = page.first_seq + slot
+            end = slot + _GROUP_KEYS - seq % _GROUP_KEYS
+            if seq < lane.logged_seq:
+                end = min(end, lane.logged_seq - page.first_seq)
+            part = states[slot:end]
+            count, mask = _choose(part, _IS_HELD if takes_all else _IS_READY)
+            if count:
+                self._depart(lane, seq, count, size_bytes * count // total, mask)
+            if takes_all:
+                count, mask = _choose(part, _IS_ALIVE)
+            if mask:
+                stamp, key = self._histories.stamp(count), self._key(lane, seq)
+                self._block(stamp, count).add_purged(stamp, key, context, count, mask)
+            elif count:
+                self._add_run(events.PURGED, self._key(lane, seq), context, count)
             slot = end
 
     def _add_run(self, kind: int, key: int, context: bytes, count: int) -> None:
@@ -351,12 +351,12 @@ class History(Stepper):
         stamp = self._histories.stamp(stamps)
         self._block(stamp, stamps).add_run(kind, stamp, key, context, count)
 
-    def _depart(self, lane: Lane, seq: int, count: int, body_bytes: int) -> None:
+    def _depart(self, lane: Lane, seq: int, count: int, body_bytes: int, mask: bytes) -> None:
         """A restart gives out again the numbers from `logged_seq` on, so those are not stored."""
         if not self.bodies.is_suspended:
             self._begin_writing()
             durable = seq < lane.logged_seq
-            self.departures.add(self._key(lane, seq), count, body_bytes, durable=durable)
+            self.departures.add(self._key(lane, seq), count, body_bytes, mask, durable=durable)
 
     def _note_copy(self, key: int, message: Message) -> None:
         if message.time_ms <= self.began_ms:
@@ -381,3 +381,10 @@ class History(Stepper):
 
     def _catalog_key(self) -> bytes:
         return make_key(HISTORY, str(self.first_lane_id))
+
+
+def _choose(states: bytes, test: bytes) -> tuple[int, bytes]:
+    """How many slots pass, and a mask of them unless that is all or none."""
+    digits = states.translate(test)
+    count = digits.count(b"1")
+    return count, make_mask(digits) if 0 < count < len(digits) else b""

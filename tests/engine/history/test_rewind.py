@@ -3,7 +3,7 @@ import pytest
 from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.operations.rewind import Rewind
-from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY
+from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, RETRY
 from support.rig import HOUR_MS, MINUTE_MS, TO_DEAD, refusal
 
 KEEP = {"x-history-age": "1h"}
@@ -177,3 +177,30 @@ def test_stored_messages_do_not_go_to_a_transient_queue_unasked(rig):
     rig.declare("brief", durable=False)
     with refusal(406, "queue 'brief' in vhost '/' is transient"):
         rig.rewind("q", "brief")
+
+
+@pytest.mark.parametrize("way", ["purge", "delete"])
+def test_a_purge_of_scattered_messages_takes_no_record_for_each(rig, restart, way):
+    history = rig.declare("q", KEEP).history
+    for number in range(600):
+        rig.publish("q", [number], message_id=str(number))
+    taken = rig.get("q", 600)
+    rig.resolve(taken[::2], ACK)
+    rig.resolve(taken[1::2], REQUEUE)
+    rig.wait(1000)
+    rig.spill()
+    since_ms, before_bytes = rig.scheduler.now_ms, history.events.size_bytes()
+    getattr(rig, way)("q")
+    rig.settle()
+    assert history.events.size_bytes() - before_bytes < 300 * 17
+    rig.declare("q", KEEP)
+    restart()
+
+    left = list(range(1, 600, 2))
+    events = rig.look_up(since_ms=since_ms).events()
+    assert [(each.event, each.message_id) for each in events] == [("purged", str(n)) for n in left]
+    assert [rig.look_up(message_id=n).events()[-1].event for n in "23"] == ["acked", "purged"]
+    rig.rewind("q", "dead", since_ms=since_ms)
+    assert rig.drain("dead") == left
+    rig.wait(2 * HOUR_MS)
+    assert not any(lane.pages for lane in rig.store.contents.lanes.values())

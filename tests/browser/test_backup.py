@@ -7,11 +7,12 @@ from playwright.sync_api import expect
 
 from support.daemon import LEVERET
 from support.management import Management
-from support.web_ui import AWKWARD
+from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
 
 
+@needs_chromium
 def test_a_download_restores_with_its_links_paused(make_ui):
     ui = make_ui(prefix="/under").log_in()
     daemon, api = ui.daemon, Management(ui.daemon.management_port)

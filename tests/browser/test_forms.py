@@ -76,7 +76,7 @@ def test_neither_back_nor_a_reload_discards_a_draft(ui, channel):
     assert channel.drain("q ") == ["draft"]
 
     ui.click("Publish")
-    ui.page.go_back()
+    ui.page.evaluate("history.back()")
     expect(heading).to_have_text("Overview")
     expect(ui.dialog).to_have_count(0)
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.amqp_wire import Field
-from support.web_ui import AWKWARD
+from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
 
@@ -23,6 +23,7 @@ def saved(ui, button):
     return download.value.path()
 
 
+@needs_chromium
 def test_a_message_is_found_downloaded_and_deleted(ui, channel):
     queue, needle = channel.queue(name=AWKWARD), b"order 4711 \xff" * 20_000
     channel.put(queue, *map(str, range(300)), needle, "last")
@@ -91,6 +92,7 @@ def test_holders_are_named_and_headers_keep_their_types_and_lines(ui, channel):
     ]
 
 
+@needs_chromium
 def test_an_export_is_imported_and_goes_on_from_where_it_stopped(ui, channel):
     source, small = channel.queue(), channel.queue({"x-max-length": 3})
     bodies = ["a" * 700_000, "b" * 1_500_000, "c", "d", "e"]

@@ -13,7 +13,7 @@ const ALL = "all categories";
 const CATEGORIES = [ALL, "administration", "policies", "messages", "topology", "connections"];
 
 const COLUMNS = [
-  { title: "Time", cell: (entry) => time(entry.time) },
+  { title: "Time", cell: (entry) => h("time", time(entry.time)) },
   { title: "User", cell: ({ user }) => user },
   { title: "From", cell: ({ via, address }) => [muted(`${via} `), address] },
   { title: "Action", cell: ({ action, details }) => badge(action, details.messages && "warn") },

@@ -33,6 +33,8 @@ class Lane:
         """Failed deliveries by sequence number, for the owners that count them."""
         self.deferred: dict[int, int] = {}
         """When some of the failed messages are due again, by sequence number."""
+        self.known_front = -1, 0, 0
+        """For the owner: a message's number, time and TTL, should its page leave memory."""
         self._journal = journal
         self._pager = pager
         self._page_slots = sizes.page_slots

@@ -334,3 +334,20 @@ def test_a_wanted_checkpoint_comes_though_transient_pages_never_stop(can_pause, 
         rig.turn()
         assert rig.scheduler.now_ms < 10 * most_turns
     assert not rig.store.is_flush_behind()
+
+
+def test_a_front_that_was_read_back_for_its_deadline_is_not_read_again():
+    rig = Rig(CountingDisk(), Sizes(cache_bytes=1))
+    rig.declare("q", {"x-max-priority": 2})
+    for priority in range(3):
+        rig.publish("q", [priority], priority=priority, expiration="60000")
+        rig.publish("q", [9], priority=priority, expiration="1000")
+    rig.spill()
+    rig.wait(2000)
+    rig.turn(20)
+    before = rig.disk.read_bytes
+    rig.turn(20)
+    assert rig.disk.read_bytes == before
+    rig.wait(60_000)
+    rig.turn(20)
+    assert rig.numbers("q") == []

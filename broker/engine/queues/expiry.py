@@ -61,6 +61,9 @@ def _front_deadline_ms(queue: Queue, page: Page) -> int:
     slot = page.cursor
     while not page.state(slot) & READY:  # The cursor of a page on disk may be behind.
         slot += 1
+    if page.pack is not None and page.has(slot):  # Or lanes could take turns to read it for ever.
+        message = page.message(slot)
+        page.lane.known_front = page.first_seq + slot, message.time_ms, message.ttl_ms
     return queue.deadline_ms(page, slot)
 
 

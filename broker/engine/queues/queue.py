@@ -219,7 +219,10 @@ class Queue(BaseQueue):
         history, options = self.ttl_history, self.options
         ttl_ms = options.ttl_ms if history is None else history.ttl_at(page, slot)
         if not page.has(slot):
-            return options.deadline_ms(page.first_ms, page.min_ttl_ms, ttl_ms)
+            seq, time_ms, own_ttl_ms = page.lane.known_front
+            if seq != page.first_seq + slot:
+                time_ms, own_ttl_ms = page.first_ms, page.min_ttl_ms
+            return options.deadline_ms(time_ms, own_ttl_ms, ttl_ms)
         message = page.message(slot)
         return options.deadline_ms(message.time_ms, message.ttl_ms, ttl_ms)
 

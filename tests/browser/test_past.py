@@ -44,7 +44,8 @@ def test_a_chart_opens_full_and_leaves_a_gap_for_an_outage(make_ui):
     os.kill(ui.daemon.pid, signal.SIGSTOP)
     try:
         expect(rates).to_contain_text(re.compile(r"Published\D+Delivered"))
-        eventually(lambda: lines_of(depth)[-1][-1][0] < RIGHT_EDGE - 50, "a gap of five seconds")
+        # Two of these seconds may precede the freeze, and the broker overlooks a shorter one.
+        eventually(lambda: lines_of(depth)[-1][-1][0] < RIGHT_EDGE - 100, "a gap of ten seconds")
     finally:
         os.kill(ui.daemon.pid, signal.SIGCONT)
     expect(depth.locator(".series-0 polyline")).to_have_count(2)

@@ -113,6 +113,21 @@ def _(step, player):
     return step.fields.get("prefetch_size")
 
 
+@explains(
+    "A global prefetch limit that is set while a quorum queue or a stream is being consumed",
+    *(declare("quorum"), consume(), publish("a"), qos(1, global_=True), publish("b")),
+)
+def _(difference):
+    limited = {
+        each.channel
+        for each in difference.script
+        if each.fields.get("global_") and each.fields.get("prefetch_count")
+    }
+    starts = [difference.consumers[each[1]] for each in difference.ours if each[0] == "deliveries"]
+    queues = [difference.queues.get(s.fields["queue"], {}) for s in starts if s.channel in limited]
+    return any(each.get("x-queue-type") in ("quorum", "stream") for each in queues)
+
+
 @skips("A `CC` or `BCC` header with a void value", publish("a", headers={"CC": None}))
 def _(step, player):
     headers = _properties(step).get("headers", {})

@@ -5,9 +5,9 @@ folder that has it. So a restore that is killed leaves nothing that could pass f
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from leveret.broker.backup.outlook import Outlook, message_count, outlooks
 from leveret.broker.engine.core.catalog import HISTORY_GAPS, make_key
@@ -17,13 +17,11 @@ from leveret.broker.links.record import without_remote_queues
 from leveret.protocol.content.tables import decode_table, encode_table
 from leveret.storage.backup import BackupChain
 from leveret.storage.disks import files
-from leveret.storage.disks.disk import Disk, Workers
+from leveret.storage.disks.disk import Disk, IdleWorker, Workers
 from leveret.storage.errors import StorageError, SyncError
 from leveret.storage.formats.backup import BackupError
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
-
-T = TypeVar("T")
 
 _MOUNT_POINT_FILES = {"lost+found"}
 _WRITTEN = re.compile(
@@ -37,11 +35,6 @@ class Report(NamedTuple):
     messages: int
     outlooks: list[Outlook]
     paused: list[LinkName]
-
-
-class _Idle:
-    def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        """The store is opened only to be looked at."""
 
 
 @contextmanager
@@ -71,7 +64,7 @@ def finish(disk: Disk, chain: BackupChain, now_ms: int) -> Report:
     stored = chain.checkpoint.definitions
     try:
         chain.install(PAUSE_AT_START | without_remote_queues(stored) | _history_gap(stored))
-        with closing(Store(disk, Workers(*[_Idle()] * 3), Sizes(reserve_bytes=1))) as store:
+        with closing(Store(disk, Workers(*[IdleWorker()] * 3), Sizes(reserve_bytes=1))) as store:
             report = _report(Node(store, now_ms), now_ms)
     except (OSError, SyncError):
         raise

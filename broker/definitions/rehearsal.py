@@ -1,7 +1,6 @@
 """A throwaway copy of a node's topology, to try changes on."""
 
-from collections.abc import Callable, Generator, Iterator
-from typing import TypeVar
+from collections.abc import Generator, Iterator
 
 from leveret.broker.auth.users import User
 from leveret.broker.engine.core.resource import Resource
@@ -11,21 +10,16 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.storage.disks.disk import Workers
+from leveret.storage.disks.disk import IdleWorker, Workers
 from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 
-T = TypeVar("T")
-
-
-class _Idle:
-    def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        """The copy is gone before anything need be written."""
-
 
 def empty_node(now_ms: int) -> Node:
-    return Node(Store(MemoryDisk(), Workers(_Idle(), _Idle(), _Idle()), Sizes()), now_ms)
+    return Node(
+        Store(MemoryDisk(), Workers(IdleWorker(), IdleWorker(), IdleWorker()), Sizes()), now_ms
+    )
 
 
 def copy_topology(node: Node) -> Generator[None, None, Node]:

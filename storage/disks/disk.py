@@ -70,3 +70,8 @@ class Workers(NamedTuple):
     log: Worker
     maintenance: Worker
     reader: Worker
+
+
+class IdleWorker:
+    def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        """For a store that is only looked at, or is gone before anything need be written."""

@@ -153,14 +153,15 @@ class Histories:
         share_bytes = self._shared.memory.quarter_bytes // 2
         if (excess := len(self._all) - share_bytes // HISTORY_BYTES) > 0:
             ended = [history for history in self._all.values() if history.is_ended]
-            self._scheduler.start(self._discard(ended[:excess]))
+            self._scheduler.start(self.discard(ended[:excess]))
         pager = self._shared.store.pager
         if pager.index_bytes() > share_bytes:
             pages = sum([history.page_count() for history in self._all.values()])
             if 4 * pages > pager.written_pages:
                 self._shrink(self.size_bytes // 16, SHORT_OF_MEMORY, now_ms)
 
-    def _discard(self, histories: list[History]) -> Iterator[None]:
+    def discard(self, histories: list[History]) -> Iterator[None]:
+        """A job."""
         for history in self._scheduler.each(histories, costs.DEFINITION):
             if history is None:
                 yield

@@ -63,6 +63,7 @@ def restore(node: Node) -> Iterator[None]:
     yield from _restore_histories(node, stored)
     for vhost in node.vhosts.values():
         for queue in vhost.queues.values():
+            vhost.follow_history(queue)  # A crash amid a change of policy may have left it behind.
             if queue.retries is not None:
                 yield from queue.retries.load()
             if queue.deduplicator is not None:
@@ -124,16 +125,11 @@ def _restore_entry(node: Node, kind: str, entry: Entry, known: records.KnownArgu
 
 
 def _restore_histories(node: Node, stored: dict[str, list[bytes]]) -> Iterator[None]:
-    """A crash amid a change of policy may have left some out of step with their queues."""
     for entry in [decode_table(value) for value in stored[catalog.HISTORY]]:
         _restore_history(node, entry)
         yield
     gaps = [decode_table(value) for value in stored[catalog.HISTORY_GAPS]]
     node.histories.note_start(gaps[0] if gaps else {})
-    for vhost in node.vhosts.values():
-        for queue in vhost.queues.values():
-            vhost.follow_history(queue)
-            yield
 
 
 def _restore_history(node: Node, entry: Entry) -> None:

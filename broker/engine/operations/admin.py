@@ -17,7 +17,7 @@ from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.node.user_records import user_key
 from leveret.broker.engine.vhosts.firehose import Firehose
 from leveret.broker.engine.vhosts.quotas import MAX_CHANNELS, MAX_CONNECTIONS, checked_limits
-from leveret.broker.engine.vhosts.records import save_vhost
+from leveret.broker.engine.vhosts.records import save_vhost, vhost_metadata
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 from leveret.protocol.content.strings import short_string
@@ -167,7 +167,7 @@ def put_vhost(
     if default_queue_type is not None and not rule.allows(default_queue_type):
         raise precondition_failed(f"default_queue_type must be {rule.expected}")
     is_new, vhost = name not in node.vhosts, node.add_vhost(name)
-    before = _metadata(vhost)
+    before = vhost_metadata(vhost)
     if description is not None:
         vhost.description = description
     if tags is not None:
@@ -180,7 +180,7 @@ def put_vhost(
     if is_new:
         fields: Table = {"name": name, "description": vhost.description, "tags": vhost.tags}
         node.events.emit("vhost.created", fields | {"default_queue_type": vhost.default_queue_type})
-    changed = {key: value for key, value in _metadata(vhost).items() if value != before[key]}
+    changed = {key: value for key, value in vhost_metadata(vhost).items() if value != before[key]}
     if is_new or changed:
         action = "vhost.created" if is_new else "vhost.changed"
         node.events.audit(action, {"vhost": name, "name": name} | changed)
@@ -202,15 +202,6 @@ def delete_vhost(node: Node, name: str) -> None:
     _shut_out(node, vhost)
     node.events.emit("vhost.deleted", {"name": name})
     node.scheduler.start(node.catalog.saving(_remove_vhost(node, vhost)))
-
-
-def _metadata(vhost: VirtualHost) -> Table:
-    return {
-        "description": vhost.description,
-        "tags": vhost.tags,
-        "default_queue_type": vhost.default_queue_type,
-        "protected_from_deletion": vhost.protected_from_deletion,
-    }
 
 
 def _tell_of_rights(

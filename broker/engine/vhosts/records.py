@@ -51,15 +51,18 @@ class KnownArguments:
         return options
 
 
-def save_vhost(vhost: VirtualHost) -> None:
-    entry: Table = {
-        "name": vhost.name,
+def vhost_metadata(vhost: VirtualHost) -> Table:
+    return {
         "description": vhost.description,
         "tags": vhost.tags,
         "default_queue_type": vhost.default_queue_type,
         "protected_from_deletion": vhost.protected_from_deletion,
     }
-    vhost.catalog.save(make_key(catalog.VHOST, vhost.name), entry)
+
+
+def save_vhost(vhost: VirtualHost) -> None:
+    entry: Table = {"name": vhost.name}
+    vhost.catalog.save(make_key(catalog.VHOST, vhost.name), entry | vhost_metadata(vhost))
 
 
 def restore_vhost(vhost: VirtualHost, entry: Entry) -> None:

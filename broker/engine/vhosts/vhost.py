@@ -240,11 +240,7 @@ class VirtualHost(QueueHost):
             yield
         for deletion in list(self.deleted_queues.values()):  # Their letters have nowhere to go.
             deletion.finish()
-        for history in self.scheduler.each(self.histories.of(self), costs.DEFINITION):
-            if history is None:
-                yield
-            elif not history.is_discarded:
-                history.discard()
+        yield from self.histories.discard(self.histories.of(self))
         self.parameters.clear()
         self.routes.forget()
         self.routes.forget_unrouted()

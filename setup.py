@@ -24,7 +24,13 @@ FOLDERS = ("broker", "protocol", "storage")
 INTERPRETED = (
     # The shell, which waits for sockets and people.
     *("broker/backup", "broker/cli", "broker/cluster", "broker/definitions", "broker/links"),
-    *("broker/management", "broker/server", "broker/serving.py", "broker/testing"),
+    *(
+        "broker/identity",
+        "broker/management",
+        "broker/server",
+        "broker/serving.py",
+        "broker/testing",
+    ),
     # These mostly wait for the disk on worker threads, where compiled code would keep the GIL.
     *("storage/disks", "storage/repair", "storage/shipping.py", "storage/sizes.py"),
     *("storage/backup.py", "storage/snapshot.py", "storage/formats/backup.py"),

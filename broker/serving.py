@@ -17,7 +17,8 @@ from leveret.broker.server.machine import limits_for
 from leveret.broker.server.provisioning import provision
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Members, Server, naming_the_folder, serving_clients
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
 from leveret.storage.disks.files import refuse_unfinished_restore

@@ -1,9 +1,8 @@
 """Permission checks, for one user in one virtual host."""
 
-import re
 from typing import Final, final
 
-from leveret.broker.auth.users import CONFIGURE, READ, WRITE, User, compile_permission
+from leveret.broker.auth.principal import CONFIGURE, READ, WRITE, Principal
 from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 
 _DEFAULT_EXCHANGE: Final = "amq.default"
@@ -12,7 +11,7 @@ _DEFAULT_EXCHANGE: Final = "amq.default"
 
 @final
 class Access:
-    def __init__(self, user: User, vhost: str) -> None:
+    def __init__(self, user: Principal, vhost: str) -> None:
         self.user = user
         self.vhost = vhost
 
@@ -20,27 +19,18 @@ class Access:
         """Require the right to configure, write to or read from a "queue" or an "exchange"."""
         if kind == "exchange" and not name:
             name = _DEFAULT_EXCHANGE
-        if not self.has(right, name):
+        if not self.has(right, kind, name):
             raise self._refusal(right, f"{kind} '{name}'")
 
     def check_any(self, kind: str, name: str) -> None:
-        if not any(self.has(right, name) for right in (CONFIGURE, WRITE, READ)):
+        if not any(self.has(right, kind, name) for right in (CONFIGURE, WRITE, READ)):
             raise self._refusal("configure, write or read", f"{kind} '{name}'")
 
     def check_publish(self, exchange: str) -> None:
-        permissions = self.user.permissions.get(self.vhost)
-        if permissions is None or not permissions.writes_anywhere:
-            self.check(WRITE, "exchange", exchange)
+        self.check(WRITE, "exchange", exchange)
 
     def check_topic(self, right: str, exchange: str, routing_key: str) -> None:
-        """Where a user has no topic permissions for an exchange, every key is allowed."""
-        exchanges = self.user.topic_permissions.get(self.vhost)
-        if exchanges is None or exchange not in exchanges:
-            return
-        pattern = exchanges[exchange].patterns[right]
-        pattern = pattern.replace("{username}", re.escape(self.user.name))
-        pattern = pattern.replace("{vhost}", re.escape(self.vhost))
-        if not compile_permission(pattern).search(routing_key):
+        if not self.user.may_use_topic(self.vhost, right, exchange, routing_key):
             raise self._refusal(right, f"topic '{routing_key}' in exchange '{exchange}'")
 
     def check_user_id(self, user_id: str) -> None:
@@ -50,9 +40,8 @@ class Access:
                 f"user_id property set to '{user_id}' but authenticated user was '{name}'"
             )
 
-    def has(self, right: str, name: str) -> bool:
-        permissions = self.user.permissions.get(self.vhost)
-        return permissions is not None and permissions.compiled[right].search(name)
+    def has(self, right: str, kind: str, name: str) -> bool:
+        return self.user.may(self.vhost, right, kind, name)
 
     def _refusal(self, right: str, subject: str) -> ChannelError:
         return ChannelError(

@@ -1,14 +1,11 @@
 """Users and their permissions. Patterns are regular expressions that may match anywhere."""
 
-from typing import Final, final
+import re
+from typing import final
 
 from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
 from leveret.broker.auth.patterns import Pattern, compile_pattern
-from leveret.protocol.content.errors import ChannelError, Reply
-
-CONFIGURE: Final = "configure"
-WRITE: Final = "write"
-READ: Final = "read"
+from leveret.broker.auth.principal import CONFIGURE, INTERNAL, READ, WRITE, Principal
 
 
 def compile_permission(source: str) -> Pattern:
@@ -31,28 +28,39 @@ def full_permissions() -> Permissions:
 
 
 @final
-class User:
-    """Changed in place, so that its open connections feel a change at once."""
+class User(Principal):
+    """One that the broker stores itself."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        super().__init__(name, INTERNAL)
         self.password_hash = ""
         self.hashing_algorithm = DEFAULT_ALGORITHM
-        self.tags: list[str] = []
         self.loopback_only = False
         self.permissions: dict[str, Permissions] = {}
         """By virtual host."""
         self.topic_permissions: dict[str, dict[str, Permissions]] = {}
         """By virtual host, then by exchange."""
-        self.limits: dict[str, int] = {}
 
     def may_enter(self, vhost: str) -> bool:
         return vhost in self.permissions
 
-    def check_entry(self, vhost: str) -> None:
-        if not self.may_enter(vhost):
-            problem = f"access to vhost '{vhost}' refused for user '{self.name}'"
-            raise ChannelError(Reply.ACCESS_REFUSED, problem)
+    def may(self, vhost: str, right: str, kind: str, name: str) -> bool:
+        permissions = self.permissions.get(vhost)
+        if permissions is None:
+            return False
+        return (right == WRITE and permissions.writes_anywhere) or permissions.compiled[
+            right
+        ].search(name)
+
+    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+        """Where it has no topic permissions for an exchange, every key is allowed."""
+        exchanges = self.topic_permissions.get(vhost)
+        if exchanges is None or exchange not in exchanges:
+            return True
+        pattern = exchanges[exchange].patterns[right]
+        pattern = pattern.replace("{username}", re.escape(self.name))
+        pattern = pattern.replace("{vhost}", re.escape(vhost))
+        return compile_permission(pattern).search(routing_key)
 
 
 def administrator(

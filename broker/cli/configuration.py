@@ -14,7 +14,8 @@ import platformdirs
 
 from leveret.broker.cli.rabbitmq.files import read_text
 from leveret.broker.cli.rabbitmq.settings import rabbitmq_settings
-from leveret.broker.server.settings import FIELDS, Settings, SettingsError, Size, check_setting
+from leveret.broker.server.setting_types import SettingsError, Size
+from leveret.broker.server.settings import FIELDS, Settings, assemble, check_setting
 from leveret.storage.disks.files import CHECKPOINT
 
 PREFIX = "LEVERET_"
@@ -87,7 +88,7 @@ def gather(
         values.setdefault("data_dir", default_data_dir())
         if "data_dir" not in given:
             _refuse_to_strand(default_data_dir(), values["data_dir"])
-    return Settings(**values)
+    return assemble(values)
 
 
 def _refuse_to_strand(default: Path, chosen: Path) -> None:

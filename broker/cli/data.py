@@ -22,7 +22,8 @@ from leveret.broker.engine.operations import admin
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.server.first_user import first_user
 from leveret.broker.server.offline import change_offline
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks.disk import Disk

@@ -79,7 +79,7 @@ def main() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # Until `serve` can answer it.
     if Path(sys.argv[0]).name in _ALIASES:
         sys.argv.insert(1, "rabbitmqctl")
-    from leveret.broker.server.settings import SettingsError
+    from leveret.broker.server.setting_types import SettingsError
     from leveret.storage.errors import StorageError
 
     try:

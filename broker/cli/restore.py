@@ -23,7 +23,7 @@ from leveret.broker.cli.ownership import keeping_the_owner
 from leveret.broker.cli.progress import showing_progress
 from leveret.broker.engine.core.resource import describe
 from leveret.broker.management.wording import counted, duration
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.protocol.content.strings import printable
 from leveret.storage.backup import BackupChain
 from leveret.storage.disks.disk import Disk

@@ -8,7 +8,8 @@ from leveret.broker.auth import passwords
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import DefinitionsError, read_path
 from leveret.broker.engine.core.catalog import USER, Catalog
-from leveret.broker.server.settings import GUEST, Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import GUEST, Settings
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.strings import printable
 from leveret.storage.store import Store

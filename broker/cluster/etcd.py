@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import aiohttp
 import msgspec
 
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import cancel, spawn
 
 _TIMEOUT = aiohttp.ClientTimeout(total=1)

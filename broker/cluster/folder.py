@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.tasks import spawn
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks import files

@@ -39,7 +39,8 @@ from leveret.broker.server.listeners import management_address
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import Waking, cancel, first_of, spawn
 from leveret.broker.serving import Promotion, serve
 from leveret.protocol.content.strings import printable

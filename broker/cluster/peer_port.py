@@ -13,7 +13,8 @@ from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.proxies import Address, Origin, is_loopback
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.broker.server.sockets import bind_sockets, format_address
 from leveret.broker.server.tasks import Tasks, Waking
 from leveret.protocol.content.strings import printable

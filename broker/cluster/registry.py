@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from leveret.broker.cluster.etcd import Etcd, Put
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.storage.formats.member import ORIGIN, Point
 
 STRANDED_S = 5

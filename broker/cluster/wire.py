@@ -15,7 +15,8 @@ from io import BytesIO
 import msgspec
 
 from leveret.broker.cluster.history import EpochSpan
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import spawn
 from leveret.storage.formats.checkpoint import Checkpoint
 

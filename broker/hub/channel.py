@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from leveret.broker.auth.users import READ
+from leveret.broker.auth.principal import READ
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.memory import CHANNEL_BYTES

@@ -12,7 +12,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.tasks import Tasks, Work
 
 log = logging.getLogger("leveret.server")

@@ -9,12 +9,14 @@ import logging
 
 from leveret.broker.auth import passwords
 from leveret.broker.auth.patterns import check_pattern
-from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User, administrator
+from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
+from leveret.broker.auth.users import Permissions, User, administrator
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import Definition
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
-from leveret.broker.server.settings import GUEST, Settings, SettingsError, split_list
+from leveret.broker.server.setting_types import SettingsError, split_list
+from leveret.broker.server.settings import GUEST, Settings
 from leveret.protocol.content.errors import ChannelError
 
 log = logging.getLogger("leveret.server")

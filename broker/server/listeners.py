@@ -12,7 +12,8 @@ import msgspec
 from leveret.broker.amqp.connection import Connection
 from leveret.broker.server.client_protocol import ConnectionType
 from leveret.broker.server.proxies import Proxies
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.broker.server.sockets import bind_sockets, format_address, reachable_host
 from leveret.broker.server.tls import server_context
 

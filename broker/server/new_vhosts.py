@@ -10,7 +10,7 @@ from leveret.broker.engine.operations import admin
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY
 from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.vhost_defaults import VhostDefault, VhostDefaults
 from leveret.protocol.content.errors import AmqpError
 

@@ -15,7 +15,8 @@ from leveret.broker.server.first_user import provision_users
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.new_vhosts import set_defaults
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")

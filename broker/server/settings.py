@@ -3,17 +3,27 @@
 import re
 import socket
 from collections.abc import Mapping
-from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Meta
 
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS, LoginRules
 from leveret.broker.hub.limits import Limits
+from leveret.broker.server.backend_settings.http import HttpBackendSettings
+from leveret.broker.server.backend_settings.ldap import LdapSettings
+from leveret.broker.server.backend_settings.oauth import OAuthSettings
 from leveret.broker.server.proxies import Proxies
+from leveret.broker.server.setting_types import (
+    Addresses,
+    Name,
+    Port,
+    SettingsError,
+    Size,
+    about,
+    split_list,
+)
 from leveret.broker.server.vhost_defaults import VhostDefaults
 from leveret.storage.sizes import MIB
 
@@ -22,32 +32,6 @@ GUEST = "guest"
 
 _LIMITS = Limits()
 _SECURITY_HEADER = re.compile(r"(?ai)Strict-Transport-Security|X-[a-z-]+|[a-z-]+-Policy")
-_SIZE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_SIZE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-
-
-class SettingsError(ValueError):
-    """Settings that the broker cannot start with. The message is one line, and names the cause."""
-
-
-class Size(int):
-    """A number of bytes, which may be written with a unit: 50MB, 1.5GiB."""
-
-    @classmethod
-    def parse(cls, value: object) -> "Size":
-        match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*([kmgt]i?|)b?\s*", str(value).lower())
-        if match is None:
-            raise ValueError(f"Expected a size such as 512MB or 2GiB, got {value!r}")
-        return cls(Decimal(match[1]) * _SIZE_UNITS[match[2]])
-
-
-def _about(description: str, **bounds: Any) -> Meta:
-    return Meta(description=description, **bounds)
-
-
-Name = Annotated[str, Meta(min_length=1, max_length=255)]
-Port = Annotated[int, Meta(ge=0, le=65535)]
-Addresses = Annotated[str, Meta(min_length=1)]
 
 TLS_VERSIONS = ("1.2", "1.3")
 _TLS_VERSIONS = ",".join(TLS_VERSIONS)
@@ -79,177 +63,174 @@ class Tls(NamedTuple):
         return "Tls(...)"  # It holds a password.
 
 
-def split_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    bind: Annotated[str, _about("Addresses to listen on, separated by commas.")] = "localhost"
-    port: Annotated[int, _about("The AMQP port; 0 picks a free one.", ge=0, le=65535)] = 5672
-    data_dir: Annotated[Path | None, _about("The folder that holds the broker's data.")] = None
-    in_memory: Annotated[bool, _about("Keep nothing on disk.")] = False
+    bind: Annotated[str, about("Addresses to listen on, separated by commas.")] = "localhost"
+    port: Annotated[int, about("The AMQP port; 0 picks a free one.", ge=0, le=65535)] = 5672
+    data_dir: Annotated[Path | None, about("The folder that holds the broker's data.")] = None
+    in_memory: Annotated[bool, about("Keep nothing on disk.")] = False
     control_socket: Annotated[
-        Path | None, _about("The socket for rabbitmqctl. Unset, it is in the data folder.")
+        Path | None, about("The socket for rabbitmqctl. Unset, it is in the data folder.")
     ] = None
     proxy_from: Annotated[
-        str, _about("Addresses or networks that must send a PROXY header, separated by commas.")
+        str, about("Addresses or networks that must send a PROXY header, separated by commas.")
     ] = ""
 
-    plain: Annotated[bool, _about("Listen without TLS, on the AMQP port.")] = True
-    plain_bind: Annotated[Addresses | None, _about("Its addresses, if not those of bind.")] = None
-    tls_port: Annotated[int, _about("The TLS port; 0 picks a free one.", ge=0, le=65535)] = 5671
-    tls_cert: Annotated[Path | None, _about("The certificate chain, in PEM. Turns TLS on.")] = None
-    tls_key: Annotated[Path | None, _about("Its private key, unless in the same file.")] = None
-    tls_key_password: Annotated[str | None, _about("The key's password, if it has one.")] = None
-    tls_ca: Annotated[Path | None, _about("The authorities that sign client certificates.")] = None
-    tls_verify: Annotated[bool, _about("Ask clients for a certificate, given a CA.")] = True
-    tls_require_cert: Annotated[bool, _about("Refuse clients without a certificate.")] = False
-    tls_versions: Annotated[str, _about("The versions to accept.")] = _TLS_VERSIONS
-    tls_ciphers: Annotated[str, _about("The only cipher suites to accept, by OpenSSL's names.")] = (
-        ""
-    )
+    plain: Annotated[bool, about("Listen without TLS, on the AMQP port.")] = True
+    plain_bind: Annotated[Addresses | None, about("Its addresses, if not those of bind.")] = None
+    tls_port: Annotated[int, about("The TLS port; 0 picks a free one.", ge=0, le=65535)] = 5671
+    tls_cert: Annotated[Path | None, about("The certificate chain, in PEM. Turns TLS on.")] = None
+    tls_key: Annotated[Path | None, about("Its private key, unless in the same file.")] = None
+    tls_key_password: Annotated[str | None, about("The key's password, if it has one.")] = None
+    tls_ca: Annotated[Path | None, about("The authorities that sign client certificates.")] = None
+    tls_verify: Annotated[bool, about("Ask clients for a certificate, given a CA.")] = True
+    tls_require_cert: Annotated[bool, about("Refuse clients without a certificate.")] = False
+    tls_versions: Annotated[str, about("The versions to accept.")] = _TLS_VERSIONS
+    tls_ciphers: Annotated[str, about("The only cipher suites to accept, by OpenSSL's names.")] = ""
     tls_login_from: Annotated[
         Literal["distinguished_name", "common_name", "san_dns", "san_email", "san_ip", "san_uri"],
-        _about("The name that EXTERNAL logs in by, such as common_name or san_dns."),
+        about("The name that EXTERNAL logs in by, such as common_name or san_dns."),
     ] = "distinguished_name"
     auth_mechanisms: Annotated[
-        str, _about("The ways that AMQP clients may log in, separated by commas.")
+        str, about("The ways that AMQP clients may log in, separated by commas.")
     ] = ",".join(MECHANISMS)
-    anonymous_user: Annotated[Name | None, _about("Whom ANONYMOUS logs in as, if anyone.")] = None
-    anonymous_pass: Annotated[str | None, _about("That user's password. Unset, guest.")] = None
+    anonymous_user: Annotated[Name | None, about("Whom ANONYMOUS logs in as, if anyone.")] = None
+    anonymous_pass: Annotated[str | None, about("That user's password. Unset, guest.")] = None
     password_hashing: Annotated[
-        Literal["sha256", "sha512"], _about("The hash for new passwords: sha256 or sha512.")
+        Literal["sha256", "sha512"], about("The hash for new passwords: sha256 or sha512.")
     ] = "sha256"
     loopback_users: Annotated[
-        str, _about("Users who may connect only over loopback, separated by commas.")
+        str, about("Users who may connect only over loopback, separated by commas.")
     ] = ""
+    oauth: OAuthSettings = OAuthSettings()
+    auth_http: HttpBackendSettings = HttpBackendSettings()
+    ldap: LdapSettings = LdapSettings()
 
-    management: Annotated[bool, _about("Serve the HTTP API and the web UI.")] = True
-    management_port: Annotated[Port, _about("Their port; 0 picks a free one.")] = 15672
-    management_tls_port: Annotated[Port, _about("Their port under TLS.")] = 15671
-    management_plain: Annotated[bool, _about("Keep plain HTTP where TLS would end it.")] = False
-    management_bind: Annotated[Addresses | None, _about("Their addresses, if not bind's.")] = None
-    management_tls_bind: Annotated[Addresses | None, _about("Their addresses under TLS.")] = None
-    management_path_prefix: Annotated[str, _about("A path to serve them under, like /mq.")] = ""
+    management: Annotated[bool, about("Serve the HTTP API and the web UI.")] = True
+    management_port: Annotated[Port, about("Their port; 0 picks a free one.")] = 15672
+    management_tls_port: Annotated[Port, about("Their port under TLS.")] = 15671
+    management_plain: Annotated[bool, about("Keep plain HTTP where TLS would end it.")] = False
+    management_bind: Annotated[Addresses | None, about("Their addresses, if not bind's.")] = None
+    management_tls_bind: Annotated[Addresses | None, about("Their addresses under TLS.")] = None
+    management_path_prefix: Annotated[str, about("A path to serve them under, like /mq.")] = ""
     management_session_timeout: Annotated[
-        int, _about("Minutes until the web UI logs a user out; 0 for never.", ge=0)
+        int, about("Minutes until the web UI logs a user out; 0 for never.", ge=0)
     ] = 0
     management_hosts: Annotated[
-        str, _about("The DNS names that browsers reach them by, separated by commas.")
+        str, about("The DNS names that browsers reach them by, separated by commas.")
     ] = ""
     management_origins: Annotated[
-        str, _about("Other origins whose pages may call the API, separated by commas, or *.")
+        str, about("Other origins whose pages may call the API, separated by commas, or *.")
     ] = ""
     management_preflight_age: Annotated[
-        int, _about("Seconds for which a browser may remember that they may.", ge=0)
+        int, about("Seconds for which a browser may remember that they may.", ge=0)
     ] = 1800
     management_headers: Annotated[
-        str, _about("Security headers to add to every reply, one a line, as Name: value.")
+        str, about("Security headers to add to every reply, one a line, as Name: value.")
     ] = ""
-    metrics_port: Annotated[Port | None, _about("A port for /metrics, with no login.")] = None
-    metrics_tls_port: Annotated[Port | None, _about("The same under management's TLS.")] = None
-    metrics_bind: Annotated[Addresses | None, _about("Their addresses, if not bind's.")] = None
-    metrics_per_object: Annotated[bool, _about("There, /metrics is /metrics/per-object.")] = False
+    metrics_port: Annotated[Port | None, about("A port for /metrics, with no login.")] = None
+    metrics_tls_port: Annotated[Port | None, about("The same under management's TLS.")] = None
+    metrics_bind: Annotated[Addresses | None, about("Their addresses, if not bind's.")] = None
+    metrics_per_object: Annotated[bool, about("There, /metrics is /metrics/per-object.")] = False
 
     management_tls_cert: Annotated[
-        Path | None, _about("A certificate for HTTP, which then takes none of the tls settings.")
+        Path | None, about("A certificate for HTTP, which then takes none of the tls settings.")
     ] = None
-    management_tls_key: Annotated[Path | None, _about("As --tls-key, for HTTP.")] = None
-    management_tls_key_password: Annotated[str | None, _about("That key's password.")] = None
-    management_tls_ca: Annotated[Path | None, _about("As --tls-ca, for HTTP.")] = None
-    management_tls_verify: Annotated[bool, _about("As --tls-verify, for HTTP.")] = True
-    management_tls_require_cert: Annotated[bool, _about("As --tls-require-cert, for HTTP.")] = False
-    management_tls_versions: Annotated[str, _about("As --tls-versions, for HTTP.")] = _TLS_VERSIONS
-    management_tls_ciphers: Annotated[str, _about("As --tls-ciphers, for HTTP.")] = ""
+    management_tls_key: Annotated[Path | None, about("As --tls-key, for HTTP.")] = None
+    management_tls_key_password: Annotated[str | None, about("That key's password.")] = None
+    management_tls_ca: Annotated[Path | None, about("As --tls-ca, for HTTP.")] = None
+    management_tls_verify: Annotated[bool, about("As --tls-verify, for HTTP.")] = True
+    management_tls_require_cert: Annotated[bool, about("As --tls-require-cert, for HTTP.")] = False
+    management_tls_versions: Annotated[str, about("As --tls-versions, for HTTP.")] = _TLS_VERSIONS
+    management_tls_ciphers: Annotated[str, about("As --tls-ciphers, for HTTP.")] = ""
 
     definitions: Annotated[
-        Path | None, _about("A RabbitMQ definitions.json, or a folder of them, to load at start.")
+        Path | None, about("A RabbitMQ definitions.json, or a folder of them, to load at start.")
     ] = None
     skip_unchanged_definitions: Annotated[
-        bool, _about("Load them only if they differ from those loaded last.")
+        bool, about("Load them only if they differ from those loaded last.")
     ] = False
-    cluster_name: Annotated[Name | None, _about("The name that clients and links see.")] = None
+    cluster_name: Annotated[Name | None, about("The name that clients and links see.")] = None
     default_queue_type: Annotated[
         Literal["classic", "quorum", "stream"],
-        _about("That of new virtual hosts: classic, quorum or stream."),
+        about("That of new virtual hosts: classic, quorum or stream."),
     ] = "classic"
     vhost_defaults: Annotated[
-        VhostDefaults | None, _about("New virtual hosts' limits, policies and users, in JSON.")
+        VhostDefaults | None, about("New virtual hosts' limits, policies and users, in JSON.")
     ] = None
     event_exchange: Annotated[
-        Name | None, _about("The virtual host in which amq.rabbitmq.event tells of all changes.")
+        Name | None, about("The virtual host in which amq.rabbitmq.event tells of all changes.")
     ] = None
-    default_user: Annotated[Name, _about("The administrator made on first start.")] = "guest"
+    default_user: Annotated[Name, about("The administrator made on first start.")] = "guest"
     default_pass: Annotated[
-        str | None, _about("Its password. Unset, it is guest, and works only over loopback.")
+        str | None, about("Its password. Unset, it is guest, and works only over loopback.")
     ] = None
-    default_vhost: Annotated[Name, _about("The virtual host made on first start.")] = "/"
-    default_tags: Annotated[str, _about("That user's tags.")] = "administrator"
-    default_configure: Annotated[str, _about("The names that it may configure there.")] = ".*"
-    default_write: Annotated[str, _about("The names that it may write to.")] = ".*"
-    default_read: Annotated[str, _about("The names that it may read from.")] = ".*"
-    local_guest: Annotated[bool, _about("Hold guest to loopback, whatever its password.")] = False
+    default_vhost: Annotated[Name, about("The virtual host made on first start.")] = "/"
+    default_tags: Annotated[str, about("That user's tags.")] = "administrator"
+    default_configure: Annotated[str, about("The names that it may configure there.")] = ".*"
+    default_write: Annotated[str, about("The names that it may write to.")] = ".*"
+    default_read: Annotated[str, about("The names that it may read from.")] = ".*"
+    local_guest: Annotated[bool, about("Hold guest to loopback, whatever its password.")] = False
 
-    etcd: Annotated[str | None, _about("etcd's URLs, separated by commas. Makes a cluster.")] = None
-    etcd_prefix: Annotated[Name, _about("The cluster's keys in etcd start with this.")] = "/leveret"
-    etcd_lease: Annotated[int, _about("Seconds until a silent leader is replaced.", ge=2)] = 2
-    etcd_user: Annotated[str | None, _about("The user to log in to etcd as.")] = None
-    etcd_password: Annotated[str | None, _about("Its password.")] = None
-    etcd_ca: Annotated[Path | None, _about("The authorities that sign etcd's certificate.")] = None
-    etcd_cert: Annotated[Path | None, _about("A client certificate to show to etcd.")] = None
-    etcd_key: Annotated[Path | None, _about("Its private key, unless in the same file.")] = None
-    node_name: Annotated[Name | None, _about("This node's name. Unset, the host's.")] = None
-    advertise: Annotated[Name | None, _about("The host that other nodes reach this one by.")] = None
-    cluster_bind: Annotated[str | None, _about("Addresses to listen for other nodes on.")] = None
-    cluster_port: Annotated[Port, _about("The port for that; 0 picks a free one.")] = 25672
-    cluster_secret: Annotated[str | None, _about("Shared by all nodes. Set it by variable.")] = None
-    cluster_tls_cert: Annotated[Path | None, _about("This node's certificate for others.")] = None
-    cluster_tls_key: Annotated[Path | None, _about("Its key, unless in the same file.")] = None
-    cluster_tls_ca: Annotated[Path | None, _about("The authorities that sign the nodes'.")] = None
-    cluster_plaintext: Annotated[bool, _about("Let nodes talk without TLS off loopback.")] = False
-    min_in_sync: Annotated[int, _about("The fewest nodes that a confirm needs.", ge=1)] = 2
+    etcd: Annotated[str | None, about("etcd's URLs, separated by commas. Makes a cluster.")] = None
+    etcd_prefix: Annotated[Name, about("The cluster's keys in etcd start with this.")] = "/leveret"
+    etcd_lease: Annotated[int, about("Seconds until a silent leader is replaced.", ge=2)] = 2
+    etcd_user: Annotated[str | None, about("The user to log in to etcd as.")] = None
+    etcd_password: Annotated[str | None, about("Its password.")] = None
+    etcd_ca: Annotated[Path | None, about("The authorities that sign etcd's certificate.")] = None
+    etcd_cert: Annotated[Path | None, about("A client certificate to show to etcd.")] = None
+    etcd_key: Annotated[Path | None, about("Its private key, unless in the same file.")] = None
+    node_name: Annotated[Name | None, about("This node's name. Unset, the host's.")] = None
+    advertise: Annotated[Name | None, about("The host that other nodes reach this one by.")] = None
+    cluster_bind: Annotated[str | None, about("Addresses to listen for other nodes on.")] = None
+    cluster_port: Annotated[Port, about("The port for that; 0 picks a free one.")] = 25672
+    cluster_secret: Annotated[str | None, about("Shared by all nodes. Set it by variable.")] = None
+    cluster_tls_cert: Annotated[Path | None, about("This node's certificate for others.")] = None
+    cluster_tls_key: Annotated[Path | None, about("Its key, unless in the same file.")] = None
+    cluster_tls_ca: Annotated[Path | None, about("The authorities that sign the nodes'.")] = None
+    cluster_plaintext: Annotated[bool, about("Let nodes talk without TLS off loopback.")] = False
+    min_in_sync: Annotated[int, about("The fewest nodes that a confirm needs.", ge=1)] = 2
 
     memory_limit: Annotated[
-        Size | None, _about("Block publishers above this. Unset, 40% of RAM or the cgroup limit.")
+        Size | None, about("Block publishers above this. Unset, 40% of RAM or the cgroup limit.")
     ] = None
-    disk_free_limit: Annotated[Size, _about("Block publishers below this much free disk.")] = Size(
+    disk_free_limit: Annotated[Size, about("Block publishers below this much free disk.")] = Size(
         _LIMITS.disk_free_bytes
     )
-    audit_log_size: Annotated[Size, _about("The most that the audit log keeps.")] = Size(
+    audit_log_size: Annotated[Size, about("The most that the audit log keeps.")] = Size(
         _LIMITS.audit_bytes
     )
-    max_message_size: Annotated[Size, _about("The largest message body, up to 512MiB.")] = Size(
+    max_message_size: Annotated[Size, about("The largest message body, up to 512MiB.")] = Size(
         _LIMITS.max_message_bytes
     )
-    max_transaction_size: Annotated[Size, _about("The most an open transaction may hold.")] = Size(
+    max_transaction_size: Annotated[Size, about("The most an open transaction may hold.")] = Size(
         _LIMITS.max_transaction_bytes
     )
     max_transaction_operations: Annotated[
-        int, _about("The most publishes and acknowledgements in a transaction.", ge=1)
+        int, about("The most publishes and acknowledgements in a transaction.", ge=1)
     ] = _LIMITS.max_transaction_operations
     max_connections: Annotated[
-        int, _about("The most clients at once, if there are file descriptors for them.", ge=1)
+        int, about("The most clients at once, if there are file descriptors for them.", ge=1)
     ] = _LIMITS.max_connections
-    channel_max: Annotated[int, _about("The most channels on a connection.", ge=1, le=65535)] = (
+    channel_max: Annotated[int, about("The most channels on a connection.", ge=1, le=65535)] = (
         _LIMITS.channel_max
     )
     heartbeat: Annotated[
-        int, _about("The heartbeat timeout offered to clients, in seconds.", ge=0, le=65535)
+        int, about("The heartbeat timeout offered to clients, in seconds.", ge=0, le=65535)
     ] = _LIMITS.heartbeat_s
-    handshake_timeout: Annotated[int, _about("Milliseconds to open a connection in.", ge=1)] = (
+    handshake_timeout: Annotated[int, about("Milliseconds to open a connection in.", ge=1)] = (
         _LIMITS.handshake_timeout_ms
     )
     body_timeout: Annotated[
-        int, _about("Milliseconds that a half-sent message body may pause for.", ge=1)
+        int, about("Milliseconds that a half-sent message body may pause for.", ge=1)
     ] = _LIMITS.body_timeout_ms
     consumer_timeout: Annotated[
-        int, _about("Milliseconds to acknowledge a delivery in; 0 for no limit.", ge=0)
+        int, about("Milliseconds to acknowledge a delivery in; 0 for no limit.", ge=0)
     ] = _LIMITS.consumer_timeout_ms
 
     log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], _about("The least important thing to log.")
+        Literal["debug", "info", "warning", "error"], about("The least important thing to log.")
     ] = "info"
-    log_format: Annotated[Literal["text", "json"], _about("Log as text or as json.")] = "text"
+    log_format: Annotated[Literal["text", "json"], about("Log as text or as json.")] = "text"
 
     def __post_init__(self) -> None:
         if self.in_memory and self.data_dir is not None:
@@ -360,7 +341,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return "Settings(...)"  # They hold a password.
 
 
-FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
+_OWN = {field.name: field for field in msgspec.structs.fields(Settings)}
+_GROUPS = {
+    name: each.type for name, each in _OWN.items() if isinstance(each.default, msgspec.Struct)
+}
+_GROUPED = {
+    f"{group}_{field.name}": (group, field)
+    for group, kind in _GROUPS.items()
+    for field in msgspec.structs.fields(kind)
+}
+FIELDS = {name: field for name, field in _OWN.items() if name not in _GROUPS}
+FIELDS |= {name: field for name, (_, field) in _GROUPED.items()}
+"""By the names that users write. `Settings.ldap.port` is `ldap_port`."""
 
 
 def check_setting(name: str, value: object, origin: str) -> Any:
@@ -376,7 +368,16 @@ def check_setting(name: str, value: object, origin: str) -> Any:
 
 
 def make_settings(values: Mapping[str, object]) -> Settings:
-    return Settings(**{name: check_setting(name, value, name) for name, value in values.items()})
+    return assemble({name: check_setting(name, value, name) for name, value in values.items()})
+
+
+def assemble(checked: Mapping[str, Any]) -> Settings:
+    """From values that `check_setting` has returned."""
+    values = {name: value for name, value in checked.items() if name not in _GROUPED}
+    for group, kind in _GROUPS.items():
+        fields = {name: field for name, (owner, field) in _GROUPED.items() if owner == group}
+        values[group] = kind(**{fields[n].name: checked[n] for n in fields.keys() & checked})
+    return Settings(**values)
 
 
 def _convert(kind: Any, value: Any) -> object:

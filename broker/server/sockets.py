@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 
 BACKLOG = 4096
 

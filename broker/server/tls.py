@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from leveret.broker.server.settings import SettingsError, Tls, split_list
+from leveret.broker.server.setting_types import SettingsError, split_list
+from leveret.broker.server.settings import Tls
 from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")

@@ -19,7 +19,8 @@ from leveret.broker.engine.operations.looking_back import HistoryEvent
 from leveret.broker.server.first_user import first_password
 from leveret.broker.server.listeners import client_listener, management_address
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.settings import SettingsError, make_settings
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import make_settings
 from leveret.broker.server.sockets import format_address, reachable_host
 from leveret.broker.testing import controls
 from leveret.broker.testing.host import Host

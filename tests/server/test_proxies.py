@@ -12,7 +12,8 @@ import pytest
 import trustme
 
 from leveret.broker.server.proxies import read_origin
-from leveret.broker.server.settings import Settings, SettingsError
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import Settings
 from support.amqp_client import TIMEOUT, Connection, ConnectionClosedError, eventually
 from support.amqp_wire import PROTOCOL_HEADER
 from support.daemon import LEVERET, Daemon

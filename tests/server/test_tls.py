@@ -12,7 +12,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from pika.credentials import ExternalCredentials, PlainCredentials
 
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.tls import certificate_name
 from support.amqp_client import TIMEOUT
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leveret.broker.cli.rabbitmq import terms
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 
 OLDER_FILE = """%% -*- mode: erlang -*-
 [

@@ -9,7 +9,7 @@ import pytest
 from leveret.broker.cli.configuration import gather
 from leveret.broker.server.machine import available_memory_bytes
 from leveret.broker.server.plugins import BUILT_IN_PLUGINS
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from support.management import Management
 
 TLS = "listeners.ssl.default = 5671\nssl_options.certfile = /c.pem\n"

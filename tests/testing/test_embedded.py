@@ -18,7 +18,7 @@ import trustme
 
 from leveret.broker import Broker
 from leveret.broker.engine.node.node import Node
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.storage.disks.memory_disk import MemoryDisk
 from support.windows import not_on_windows
 

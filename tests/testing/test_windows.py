@@ -21,7 +21,7 @@ sys.platform = "win32"
 
 import leveret.broker.testing.plugin
 from leveret.broker import Broker
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 
 with Broker(management=True) as broker:
     with pika.BlockingConnection(pika.URLParameters(broker.url)) as connection:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from leveret.broker.server.settings import SettingsError, check_setting
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import check_setting
 
 T = TypeVar("T")
 

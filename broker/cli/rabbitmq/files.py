@@ -6,7 +6,7 @@ from pathlib import Path
 
 from leveret.broker.cli.rabbitmq import terms
 from leveret.broker.cli.rabbitmq.entries import Entries, Entry
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 
 _LINE = re.compile(r"([\w.\\$-]+)\s*=\s*(?:'(.*?)'|([^#]*?))\s*(?:#.*)?")
 _TERMS = re.compile(r"(?:\s|%.*)*+\[\s*[]{%]")

@@ -13,7 +13,8 @@ from leveret.broker.cli.rabbitmq.entries import (
     take_settings,
 )
 from leveret.broker.cli.rabbitmq.unsupported import unsupported
-from leveret.broker.server.settings import SettingsError, check_setting
+from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.settings import check_setting
 from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")

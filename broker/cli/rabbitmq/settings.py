@@ -22,7 +22,8 @@ from leveret.broker.cli.rabbitmq.unsupported import pass_over, pass_over_plugin,
 from leveret.broker.cli.rabbitmq.vhosts import take_vhost_defaults
 from leveret.broker.definitions.schema import type_name
 from leveret.broker.server.machine import MEMORY_SHARE, available_memory_bytes
-from leveret.broker.server.settings import GUEST, SettingsError, Size, check_setting
+from leveret.broker.server.setting_types import SettingsError, Size
+from leveret.broker.server.settings import GUEST, check_setting
 
 
 def _own_folder(value: str) -> Path:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from leveret.broker.cli.rabbitmq import erlang
 from leveret.broker.cli.rabbitmq.entries import Entries, Entry, take
 from leveret.broker.cli.rabbitmq.erlang import Term, TermError
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 
 _APPLICATIONS = {"rabbit": "", "kernel": "erlang.", "lager": "log.lager.", "ra": "raft."}
 _RENAMED = {

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 
 from leveret.broker.cli.rabbitmq.entries import Entry
 from leveret.broker.server.plugins import BUILT_IN_PLUGINS
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")

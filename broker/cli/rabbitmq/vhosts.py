@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from leveret.broker.cli.rabbitmq.entries import Entries
-from leveret.broker.server.settings import split_list
+from leveret.broker.server.setting_types import split_list
 from leveret.broker.server.vhost_defaults import DefaultUser, VhostDefault, VhostDefaults
 
 _DAY_MS = 86_400_000

@@ -21,7 +21,7 @@ from leveret.broker.cli.rabbitmqctl.formats import (
     text_lines,
 )
 from leveret.broker.cli.rabbitmqctl.table import COMMANDS, Command, Ctl, Exit, Failure
-from leveret.broker.server.settings import SettingsError
+from leveret.broker.server.setting_types import SettingsError
 from leveret.protocol.content.strings import printable
 
 _FLAG: dict[str, Any] = {"is_flag": True, "default": None}

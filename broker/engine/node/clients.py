@@ -2,6 +2,7 @@
 
 from typing import final
 
+from leveret.broker.auth.principal import Principal
 from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments.rules import UNSET
 from leveret.broker.engine.vhosts.quotas import MAX_CHANNELS, MAX_CONNECTIONS
@@ -44,10 +45,10 @@ class Clients:
             if not self._groups[owner]:
                 del self._groups[owner]
 
-    def of(self, owner: User | VirtualHost) -> dict[Client, None]:
+    def of(self, owner: Principal | VirtualHost) -> dict[Client, None]:
         return self._groups.get(owner, {})
 
-    def check_new_channel(self, user: User) -> None:
+    def check_new_channel(self, user: Principal) -> None:
         limit = user.limits.get(MAX_CHANNELS, UNSET)
         if limit >= 0 and limit <= sum([each.count_channels() for each in self.of(user)]):
             raise ConnectionFault(

@@ -10,7 +10,8 @@ from typing import Final
 
 from leveret.broker.auth import passwords
 from leveret.broker.auth.patterns import check_pattern
-from leveret.broker.auth.users import CONFIGURE, READ, WRITE, Permissions, User
+from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
+from leveret.broker.auth.users import Permissions, User
 from leveret.broker.engine.arguments.rules import QUEUE_RULES
 from leveret.broker.engine.core.catalog import VHOST, make_key
 from leveret.broker.engine.node.node import Node

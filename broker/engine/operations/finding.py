@@ -1,6 +1,6 @@
 """Finding a queue's messages wherever they wait, and removing one."""
 
-from leveret.broker.auth.users import READ
+from leveret.broker.auth.principal import READ
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE

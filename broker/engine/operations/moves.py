@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from leveret.broker.auth.users import READ, WRITE
+from leveret.broker.auth.principal import READ, WRITE
 from leveret.broker.engine.arguments.rules import NAME
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import Actor

@@ -6,7 +6,7 @@ A transaction puts time between them.
 from typing import NamedTuple, final
 
 from leveret.broker.auth.access import Access
-from leveret.broker.auth.users import WRITE
+from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, final
 
-from leveret.broker.auth.users import WRITE
+from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.history.events import GROUP_BITS, SEQ_BITS, SEQ_MASK
 from leveret.broker.engine.history.history import History

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Final, Generic, TypeVar, final
 
 from leveret.broker.auth.access import Access
-from leveret.broker.auth.users import CONFIGURE, READ, WRITE, User
+from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
+from leveret.broker.auth.users import User
 from leveret.broker.engine.arguments import rules
 from leveret.broker.engine.arguments.queue_types import CLASSIC, QUEUE_TYPES, queue_type
 from leveret.broker.engine.core.resource import Declaration, describe
@@ -180,7 +181,7 @@ class Session:
         return self._find_queue(name)
 
     def may_read(self, queue: str) -> bool:
-        return self.access.has(READ, queue)
+        return self.access.has(READ, "queue", queue)
 
     def add_reply_queue(self) -> Queue:
         return self.vhost.add_reply_queue(random_name(REPLY_TO + "."))

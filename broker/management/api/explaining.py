@@ -6,7 +6,7 @@ from operator import itemgetter
 from msgspec import Struct
 
 from leveret.broker.auth.access import Access
-from leveret.broker.auth.users import READ
+from leveret.broker.auth.principal import READ
 from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.core.incidents import Unrouted
 from leveret.broker.engine.routing.binding import Binding

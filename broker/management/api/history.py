@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from leveret.broker.auth.users import READ
+from leveret.broker.auth.principal import READ
 from leveret.broker.engine.history.search import Query
 from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.messages.ids import parse_id

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from leveret.broker.auth.access import Access
-from leveret.broker.auth.users import CONFIGURE, READ, WRITE
+from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.monitoring.node import alarms
@@ -38,5 +38,5 @@ async def show_rights(call: Call) -> object:
     """The user's own, to a queue or an exchange. A browser cannot match the patterns itself."""
     access, name = Access(call.user, call.vhost().name), call.query(_Resource).name
     short_string(name)
-    rights = {right: access.has(right, name) for right in (CONFIGURE, WRITE, READ)}
-    return rights | {"publish": access.has(WRITE, "amq.default")}
+    rights = {right: access.has(right, "queue", name) for right in (CONFIGURE, WRITE, READ)}
+    return rights | {"publish": access.has(WRITE, "exchange", "amq.default")}

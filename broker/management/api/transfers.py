@@ -9,7 +9,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from leveret.broker.auth.users import WRITE
+from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.operations.publishing import claim_of
 from leveret.broker.engine.queues.base import REFUSED
 from leveret.broker.engine.queues.browse import Browser

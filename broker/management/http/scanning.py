@@ -9,7 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from leveret.broker.auth.users import READ
+from leveret.broker.auth.principal import READ
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.messages.ids import parse_id

@@ -46,7 +46,7 @@ def read_certificates(settings: Settings) -> list[CertificateFile]:
     files = []
     for setting in FIELDS:
         is_used = settings.etcd is not None or not setting.startswith("cluster_")
-        path = getattr(settings, setting)
+        path = getattr(settings, setting, None)
         if path and is_used and setting.endswith(("tls_cert", "tls_ca")):
             files.append(CertificateFile(setting, path, _read(path)))
     return files

@@ -1,7 +1,7 @@
 """What RabbitMQ 4.2 exports with every built-in feature in use, and files that are not JSON.
 
-The two samples were exported by 4.2.5 after `support.every_feature`, through its HTTP API and by
-rabbitmqctl.
+The two samples were exported by 4.2.5, through its HTTP API and by rabbitmqctl, with the features
+of `support.every_feature` in use.
 """
 
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from leveret.broker.definitions.reading import DefinitionsError, parse
+from support.amqp_client import eventually
 from support.every_feature import PLUGINS, use_every_feature
 from support.management import Management
 from support.rabbitmq import RabbitMQ
@@ -34,7 +35,10 @@ MEANINGS = {
     "bindings/shop": ("source", "destination", "destination_type", "routing_key", "arguments"),
 }
 """The fields of each list in the HTTP API that say what the definitions came to."""
-GOVERNANCE = ("name", "policy", "operator_policy")
+EFFECTIVE = "effective_policy_definition"
+GOVERNANCE = ("name", "policy", "operator_policy", EFFECTIVE)
+SHOVELLED = {"inbox", "outbox", "full-out", "local-out"}
+"""The queues that the shovels declare, once they have started."""
 
 
 @pytest.fixture
@@ -58,6 +62,10 @@ def meaning(rows, fields):
     return {
         json.dumps([row.get(field) or None for field in fields], sort_keys=True) for row in rows
     }
+
+
+def queue_names(api):
+    return {queue["name"] for queue in api.get("queues/shop")}
 
 
 def test_all_of_the_apis_export_is_exported_again(api):
@@ -188,10 +196,11 @@ def test_a_live_export_means_the_same_on_both_brokers(api, tmp_path):
     with RabbitMQ(tmp_path, PLUGINS).start() as rabbitmq:
         theirs = Management(rabbitmq.management_port)
         use_every_feature(theirs)
+        eventually(lambda: queue_names(theirs) >= SHOVELLED, "the shovels' queues")
         imported(api, theirs.get("definitions"))
         for path, fields in MEANINGS.items():
             assert meaning(api.get(path), fields) == meaning(theirs.get(path), fields)
         # RabbitMQ's API shows a queue's policies only some time after the queue was last used.
         listed = rabbitmq.ctl("list_queues", "-p", "shop", "--formatter", "json", *GOVERNANCE)
-        ours = api.get("queues/shop")
-        assert meaning(ours, GOVERNANCE) == meaning(json.loads(listed), GOVERNANCE)
+        queues = [each | {EFFECTIVE: dict(each[EFFECTIVE])} for each in json.loads(listed)]
+        assert meaning(api.get("queues/shop"), GOVERNANCE) == meaning(queues, GOVERNANCE)

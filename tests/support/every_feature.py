@@ -71,13 +71,16 @@ _BINDINGS = (
     ("amq.rabbitmq.trace/q/odd", "#", {}),
 )
 _POLICIES = {
-    "classic": ("^governed", "classic_queues", _CLASSIC | {"queue-master-locator": "min-masters"}),
+    "classic": ("^governed", "classic_queues", _CLASSIC),
     "quorum": ("^governed", "quorum_queues", _QUORUM | {"target-group-size": 1}),
     "stream": ("^governed", "streams", _STREAM | {"queue-leader-locator": "least-leaders"}),
     "alternate": ("^(?!amq\\.)head", "exchanges", {"alternate-exchange": "fanout"}),
     "by-name": ("^topic$", "exchanges", {"federation-upstream": "east"}),
     "by-pattern": ("^direct$", "all", {"federation-upstream-pattern": "^ea"}),
     "by-set": ("^plain$", "queues", {"federation-upstream-set": "both"}),
+    # Not for a governed queue. RabbitMQ cannot merge a policy's locator with an operator policy's,
+    # and the queue crashes when it first reports its statistics.
+    "located": ("^odd$", "classic_queues", {"queue-master-locator": "min-masters"}),
 }
 _HALVES = {key: limit // 2 for key, limit in _LIMITS.items()} | {"overflow": "drop-head"}
 _CEILINGS = {

@@ -11,6 +11,7 @@ from leveret.broker.hub.faults import Faults
 from leveret.broker.links.components import COMPONENTS
 from leveret.broker.links.service import Links
 from leveret.broker.management.service import serving_management
+from leveret.broker.server.certificates import Certificates, renewing
 from leveret.broker.server.control import accepting, listening
 from leveret.broker.server.listeners import announce, bind_listeners, with_ports
 from leveret.broker.server.machine import limits_for
@@ -43,13 +44,15 @@ async def serve(
     clock_offset_ms: int = 0,
     promotion: Promotion | None = None,
     faults: Faults | None = None,
+    certificates: Certificates | None = None,
 ) -> AsyncIterator[Server]:
     """Run a broker for the length of the block. Raises SettingsError or StorageError.
 
     Without a `disk` or a data folder, it keeps everything in memory.
     """
     async with AsyncExitStack() as stack:
-        listeners, limits = bind_listeners(stack, settings), limits_for(settings)
+        certificates = certificates or await stack.enter_async_context(renewing(settings))
+        listeners, limits = bind_listeners(stack, settings, certificates), limits_for(settings)
         with naming_the_folder(settings):
             if promotion is not None:
                 opened = await promotion.release_store()
@@ -68,7 +71,7 @@ async def serve(
 
         place = settings.data_dir or "memory"
         log.info("Leveret %s (%s), with its data in %s", __version__, BUILD, place)
-        server = Server(runtime, with_ports(settings, listeners), listeners, members)
+        server = Server(runtime, with_ports(settings, listeners), listeners, certificates, members)
         await stack.enter_async_context(serving_clients(server))
         links = Links(runtime)
         links.start()

@@ -12,20 +12,22 @@ from typing import Any, get_args
 import click
 import platformdirs
 
-from leveret.broker.cli.rabbitmq.files import read_text
 from leveret.broker.cli.rabbitmq.settings import rabbitmq_settings
-from leveret.broker.server.setting_types import SettingsError, Size
-from leveret.broker.server.settings import FIELDS, Settings, assemble, check_setting
+from leveret.broker.server.setting_types import SettingsError, Size, read_text
+from leveret.broker.server.settings import FIELDS, SECRET_FILES, Settings, assemble, check_setting
 from leveret.storage.disks.files import CHECKPOINT
 
 PREFIX = "LEVERET_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 RABBITMQ_VARIABLE = f"{PREFIX}RABBITMQ_DIR"
 CLIENT_VARIABLES = {
-    name: PREFIX + name.upper() for name in ("url", "user", "password", "vhost", "ca_file")
+    name: PREFIX + name.upper()
+    for name in ("url", "user", "password", "password_file", "vhost", "ca_file")
 }
 """For the commands that talk to a running broker, which may share its environment."""
 _NOT_SETTINGS = {CONFIG_VARIABLE, RABBITMQ_VARIABLE, *CLIENT_VARIABLES.values()}
+_ALTERNATIVES = [("in_memory", "data_dir"), *SECRET_FILES.items()]
+"""The two of a pair say one thing, so a stronger source's choice replaces a weaker one's."""
 
 # Kubernetes describes a service named leveret to every pod beside it, in variables like ours.
 _SERVICE_LINK = re.compile(
@@ -76,13 +78,14 @@ def gather(
     own = [_from_file(file) if file else {}, _from_environment(environment), _from_flags(flags)]
     rabbitmq_dir = environment.get(RABBITMQ_VARIABLE)
     given = {name for layer in own for name in layer}
+    given |= {name for name, twin in SECRET_FILES.items() if twin in given}
     theirs = rabbitmq_settings(Path(rabbitmq_dir), environment, given) if rabbitmq_dir else {}
     values: dict[str, Any] = {}
     for layer in (theirs, *own):
-        # The two say one thing, so a stronger source's choice replaces a weaker one's.
-        if layer.get("in_memory") or "data_dir" in layer:
-            values.pop("in_memory", None)
-            values.pop("data_dir", None)
+        for one, other in _ALTERNATIVES:
+            if layer.get(one) or layer.get(other):
+                values.pop(one, None)
+                values.pop(other, None)
         values |= layer
     if not values.get("in_memory"):
         values.setdefault("data_dir", default_data_dir())

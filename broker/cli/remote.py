@@ -18,15 +18,19 @@ from leveret.broker.cli.api import DEFAULT_URL, Api
 from leveret.broker.cli.configuration import CLIENT_VARIABLES
 from leveret.broker.cli.local import LocalApi
 from leveret.broker.cli.output import CAPTURE, JSON_FLAG
+from leveret.broker.server.setting_types import read_secret
 from leveret.protocol.content.strings import printable
 
 _CONNECTION = "leveret.connection"
 _NAMES_URL = "leveret.names_url"
+_PASSWORD_FLAGS = "leveret.password_flags"
 _API = "leveret.api"
+_PASSWORDS = {"password", "password_file"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "url": {"help": f"The management port.  [default: {DEFAULT_URL}]"},
     "user": {"help": "Who to log in as.  [default: guest]"},
     "password": {"help": "Asked for if needed. Other users of a machine can see a flag."},
+    "password_file": {"help": "A file that holds it.", "type": click.Path(path_type=Path)},
     "vhost": {"help": "The virtual host.  [default: /, and all of them in lists]"},
     "ca_file": {"help": "The authority to trust for https.", "type": click.Path(path_type=Path)},
 }
@@ -79,6 +83,8 @@ def _note_connection(context: click.Context, option: click.Parameter, value: obj
     name, noted = str(option.name), context.meta.setdefault(_CONNECTION, {})
     if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
         noted[name] = value
+        if name in _PASSWORDS:
+            context.meta.setdefault(_PASSWORD_FLAGS, set()).add(name)
         if name == "url":
             context.meta[_NAMES_URL] = True
         if noted.get("local") and _NAMES_URL in context.meta:
@@ -94,13 +100,23 @@ def _note_json(context: click.Context, _: click.Parameter, value: bool) -> None:
 def _log_in(options: dict[str, Any]) -> Api:
     if options.get("local"):
         return LocalApi(options.get("vhost"))
-    api = Api(**options)
+    others = {name: value for name, value in options.items() if name not in _PASSWORDS}
+    api = Api(password=_password(options), **others)
     if not api.password:
         if not sys.stdin.isatty():
             raise click.UsageError(f"set LEVERET_PASSWORD to the password of '{api.user}'")
         prompt = printable(f"Password of '{api.user}'")
         api.password = click.prompt(prompt, hide_input=True, err=True)
     return api
+
+
+def _password(options: dict[str, Any]) -> str | None:
+    given = click.get_current_context().meta.get(_PASSWORD_FLAGS) or _PASSWORDS & options.keys()
+    if given == _PASSWORDS:
+        raise click.UsageError("give the password or a file that holds it, and not both")
+    if "password_file" in given:
+        return read_secret(options["password_file"], "the password's file")
+    return options.get("password")
 
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")

@@ -7,8 +7,8 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import click
@@ -18,9 +18,10 @@ import uvloop
 from leveret.broker import serving
 from leveret.broker.cli import logs
 from leveret.broker.cli.configuration import config_option, control_socket, gather, setting_options
+from leveret.broker.server.certificates import Certificates, renewing
 from leveret.broker.server.collector import FullCollections, uncollected
 from leveret.broker.server.settings import Settings
-from leveret.broker.server.tasks import first_of
+from leveret.broker.server.tasks import cancel, first_of, spawn
 from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.server")
@@ -52,30 +53,39 @@ async def _run(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    with _surviving_hangups():
+    async with renewing(settings) as certificates, _renewing_on_hangups(certificates):
         if settings.etcd is None:
-            await _run_alone(settings, stop)
+            await _run_alone(settings, certificates, stop)
         else:
             from leveret.broker.cluster.node import run_node
 
-            await run_node(settings, stop)
+            await run_node(settings, certificates, stop)
     log.info("Stopped")
 
 
-@contextmanager
-def _surviving_hangups() -> Iterator[None]:
+@asynccontextmanager
+async def _renewing_on_hangups(certificates: Certificates) -> AsyncIterator[None]:
     """Before and after, SIGHUP is blocked, since the loop's handlers come and go with the loop."""
-    remark = "carrying on after SIGHUP: settings and certificates are read only at a start"
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.warning, remark)
+    hung_up = asyncio.Event()
+
+    async def answer() -> None:
+        while await hung_up.wait():
+            hung_up.clear()
+            await certificates.renew()
+            log.info("carrying on after SIGHUP: certificates were read again, but no settings")
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+    answering = spawn(None, answer())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        await cancel(answering)
 
 
-async def _run_alone(settings: Settings, stop: asyncio.Event) -> None:
-    async with uncollected(serving.serve(settings)) as running:
+async def _run_alone(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
+    async with uncollected(serving.serve(settings, certificates=certificates)) as running:
         collections = FullCollections(running.runtime.node)
         await first_of(None, stop.wait(), running.runtime.failed.wait(), collections.run())
         log.info("Stopping")

@@ -1,16 +1,16 @@
 """The little of etcd's v3 API that a cluster needs, through its JSON gateway."""
 
 import asyncio
-import ssl
 from base64 import b64decode, b64encode
 from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
 
-from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import cancel, spawn
+from leveret.broker.server.tls import TlsFiles, client_context
 
 _TIMEOUT = aiohttp.ClientTimeout(total=1)
 _LOGIN_TIMEOUT = aiohttp.ClientTimeout(total=5)  # etcd checks a password slowly, on purpose.
@@ -41,27 +41,18 @@ def _encode(data: str | bytes) -> str:
     return b64encode(data.encode() if isinstance(data, str) else data).decode()
 
 
-def _tls_context(settings: Settings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.etcd_ca)
-        if settings.etcd_cert is not None:
-            context.load_cert_chain(settings.etcd_cert, settings.etcd_key, password="")
-    except OSError as error:
-        raise SettingsError(f"cannot load etcd_ca, etcd_cert or etcd_key: {error}") from None
-    return context
-
-
 class Etcd:
     """A call goes to the server that answered last. If that fails or is slow, the next is asked as
     well, so a server that hangs costs far less than a lease. Only a swap is never sent twice.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, certificates: Certificates) -> None:
         self._urls = settings.etcd_urls()
         self._login = {"name": settings.etcd_user, "password": settings.etcd_password}
         self._token = ""
         self._logging_in = asyncio.Lock()
-        connector = aiohttp.TCPConnector(ssl=_tls_context(settings))
+        tls = certificates.context(TlsFiles.of(settings, "etcd_"), client_context)
+        connector = aiohttp.TCPConnector(ssl=tls)
         self._session = aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT)
 
     async def close(self) -> None:

@@ -12,6 +12,7 @@ from leveret.broker.management.api.metrics import as_response
 from leveret.broker.management.http.ports import http_acceptor, serving_http
 from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS, of_follower
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.listeners import (
     SCRAPED,
     Listener,
@@ -49,11 +50,13 @@ class FollowerPorts:
     def __init__(
         self,
         settings: Settings,
+        certificates: Certificates,
         leader: Callable[[], Leader | None],
         status: Callable[[], Member],
     ) -> None:
         self.settings = settings
         """With each port that was left to chance fixed, once it has been bound."""
+        self._certificates = certificates
         self._leader = leader
         self._status = status
         self._has_announced = False
@@ -61,7 +64,7 @@ class FollowerPorts:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            listeners = bind_listeners(stack, self.settings)
+            listeners = bind_listeners(stack, self.settings, self._certificates)
             self.settings = with_ports(self.settings, listeners)
             acceptor = http_acceptor(self.settings)
             await stack.enter_async_context(serving_http(acceptor, listeners, self._site))
@@ -85,7 +88,7 @@ class FollowerPorts:
         return serving(site, self.settings)
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        return as_response(of_follower(self._status()))
+        return as_response(of_follower(self._status(), self._certificates))
 
     async def _refuse(self, request: web.Request) -> web.Response:
         reason = "this node is a follower; there is no leader now"

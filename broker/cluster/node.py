@@ -33,6 +33,7 @@ from leveret.broker.cluster.registry import (
 )
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.collector import uncollected
 from leveret.broker.server.control import accepting, listening
 from leveret.broker.server.listeners import management_address
@@ -58,13 +59,13 @@ _REELECTION_DELAY_S = 1.0
 """A leader that has stepped down lets others campaign first, for this long."""
 
 
-async def run_node(settings: Settings, stop: asyncio.Event) -> None:
+async def run_node(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
     """Run until `stop` is set. Raises SettingsError or StorageError."""
     assert settings.data_dir is not None
     async with AsyncExitStack() as stack:
-        etcd = Etcd(settings)
+        etcd = Etcd(settings, certificates)
         stack.push_async_callback(etcd.close)
-        peer_port = PeerPort(settings)
+        peer_port = PeerPort(settings, certificates)
         await stack.enter_async_context(peer_port.open())
         with naming_the_folder(settings):
             disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
@@ -73,18 +74,20 @@ async def run_node(settings: Settings, stop: asyncio.Event) -> None:
             await stack.enter_async_context(accepting(control, peer_port.control.accept))
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
             async with folder.saving_committed(stop):
-                await _ClusterNode(settings, registry, peer_port, folder).run(stop)
+                await _ClusterNode(settings, certificates, registry, peer_port, folder).run(stop)
 
 
 class _ClusterNode:
     def __init__(
         self,
         settings: Settings,
+        certificates: Certificates,
         registry: Registry,
         peer_port: PeerPort,
         folder: Folder,
     ) -> None:
         self._settings = settings
+        self._certificates = certificates
         self._name = settings.name_of_node()
         self._registry = registry
         self._peer_port = peer_port
@@ -94,7 +97,7 @@ class _ClusterNode:
         self._is_in_sync = False
         self._etcd_error: str | None = None
         self._follower: Follower | None = None
-        self._ports = FollowerPorts(settings, lambda: self._leader, self._status)
+        self._ports = FollowerPorts(settings, certificates, lambda: self._leader, self._status)
         self._started_s = time.monotonic()
         self._stepped_down_s = self._stranded_s = -math.inf
         self._logged: set[str] = set()
@@ -290,9 +293,10 @@ class _ClusterNode:
             return leadership.members
 
         promotion = Promotion(replica.release, become_leader)
+        serving = serve(settings, promotion=promotion, certificates=self._certificates)
         renewing = spawn(None, lease.keep())
         try:
-            async with uncollected(serve(settings, promotion=promotion)) as server:
+            async with uncollected(serving) as server:
                 await cancel(renewing)
                 runtime, leadership = server.runtime, self._peer_port.leadership
                 assert leadership is not None

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from leveret.broker.cluster import wire
@@ -12,11 +14,13 @@ from leveret.broker.cluster.control import ControlRouter
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.acceptor import Acceptor
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.proxies import Address, Origin, is_loopback
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.sockets import bind_sockets, format_address
 from leveret.broker.server.tasks import Tasks, Waking
+from leveret.broker.server.tls import TlsFiles, client_context
 from leveret.protocol.content.strings import printable
 from leveret.storage.errors import StorageError
 
@@ -34,8 +38,22 @@ def _is_local(host: str | None) -> bool:
         return False
 
 
+def _tls_contexts(
+    settings: Settings, certificates: Certificates
+) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:
+    """For accepting followers, and for reaching a leader."""
+    files = TlsFiles.of(settings, "cluster_tls_")
+    if files.cert is None:
+        return None, None
+    accepting = certificates.context(
+        replace(files, ca=None),
+        lambda own: own.load(ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)),
+    )
+    return accepting, certificates.context(TlsFiles(files.prefix, ca=files.ca), client_context)
+
+
 class PeerPort:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, certificates: Certificates) -> None:
         assert settings.cluster_secret
         self.leadership: Leadership | None = None
         self.control = ControlRouter(self.dial)
@@ -45,7 +63,7 @@ class PeerPort:
         self.port = settings.cluster_port
         self._bind = settings.cluster_bind or (self.host if self.is_local else "*")
         self._key = wire.derive_key(settings.cluster_secret)
-        self._server_tls, self._client_tls = wire.tls_contexts(settings)
+        self._server_tls, self._client_tls = _tls_contexts(settings, certificates)
         self._is_loopback_only = self._server_tls is None and not settings.cluster_plaintext
         self._acceptor = Acceptor(lambda: _MAX_UNAUTHENTICATED, _HANDSHAKE_S, self._note_failure)
         self._tasks = Tasks()

@@ -7,7 +7,6 @@ import asyncio
 import hashlib
 import hmac
 import secrets
-import ssl
 from collections import deque
 from contextlib import suppress
 from io import BytesIO
@@ -15,8 +14,6 @@ from io import BytesIO
 import msgspec
 
 from leveret.broker.cluster.history import EpochSpan
-from leveret.broker.server.setting_types import SettingsError
-from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import spawn
 from leveret.storage.formats.checkpoint import Checkpoint
 
@@ -122,18 +119,6 @@ def derive_key(secret: str) -> bytes:
     """Slow to compute, so that a recorded handshake is of little use for guessing the secret."""
     raw = secret.encode("utf-8", "surrogateescape")
     return hashlib.scrypt(raw, salt=b"leveret cluster", n=2**13, r=8, p=1)
-
-
-def tls_contexts(settings: Settings) -> tuple[ssl.SSLContext | None, ssl.SSLContext | None]:
-    """For accepting followers, and for reaching a leader."""
-    if settings.cluster_tls_cert is None:
-        return None, None
-    try:
-        accepting = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        accepting.load_cert_chain(settings.cluster_tls_cert, settings.cluster_tls_key, password="")
-        return accepting, ssl.create_default_context(cafile=settings.cluster_tls_ca)
-    except OSError as error:
-        raise SettingsError(f"cannot load the cluster_tls_* files: {error}") from None
 
 
 class PeerConnection:

@@ -15,6 +15,7 @@ from leveret.broker.auth.users import User
 from leveret.broker.definitions.importing import definitions_user
 from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.uris import Uri
+from leveret.broker.server.certificates import RenewingContext
 from leveret.broker.server.client_protocol import ClientProtocol
 from leveret.broker.server.listeners import AMQP
 from leveret.broker.server.proxies import is_loopback
@@ -25,6 +26,7 @@ _numbers = itertools.count(1)
 
 class Dialer:
     def __init__(self, runtime: Runtime, title: str, author: str) -> None:
+        self.contexts: dict[Uri, RenewingContext] = {}
         self._runtime = runtime
         self._title = title
         self._author = author
@@ -66,7 +68,7 @@ class Dialer:
         client = AmqpClient(uri, self._runtime.hub.limits.max_message_bytes)
         if uri.query.certfile is not None:
             _require_administrator(user, uri, "use a certificate of this machine")
-        transport = await (_dial(client) if uri.host else self._pair(client, user, only_queue))
+        transport = await (self._dial(client) if uri.host else self._pair(client, user, only_queue))
         try:
             # The default login is held to loopback, and the link's author may be anywhere.
             is_guest = (
@@ -103,15 +105,23 @@ class Dialer:
             raise
         return transport
 
+    async def _dial(self, client: AmqpClient) -> asyncio.Transport:
+        uri = client.uri
+        context = await self._tls_context(uri) if uri.uses_tls else None
+        name = uri.server_name if uri.uses_tls else None
+        transport, _ = await asyncio.get_running_loop().create_connection(
+            lambda: client, uri.host, uri.port, ssl=context, server_hostname=name
+        )
+        return transport
 
-async def _dial(client: AmqpClient) -> asyncio.Transport:
-    uri = client.uri
-    context = await asyncio.to_thread(uri.tls_context) if uri.uses_tls else None
-    name = uri.server_name if uri.uses_tls else None
-    transport, _ = await asyncio.get_running_loop().create_connection(
-        lambda: client, uri.host, uri.port, ssl=context, server_hostname=name
-    )
-    return transport
+    async def _tls_context(self, uri: Uri) -> RenewingContext:
+        """From the files as they are now, or else as they were when they were last good."""
+        if uri in self.contexts:
+            await self.contexts[uri].renew()
+        else:
+            files = uri.tls_files()
+            self.contexts[uri] = await asyncio.to_thread(RenewingContext, files, uri.tls_context)
+        return self.contexts[uri]
 
 
 def _stays_on_this_machine(transport: asyncio.Transport) -> bool:

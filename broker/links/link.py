@@ -27,6 +27,7 @@ from leveret.broker.links.own_queues import OwnQueues
 from leveret.broker.links.record import Hold, Record, SourceQueue
 from leveret.broker.links.relay import Relay, Rewrite
 from leveret.broker.links.uris import Uri
+from leveret.broker.server.certificates import CertificateFile
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import cancel, spawn
 from leveret.protocol.content.errors import AmqpError
@@ -104,6 +105,10 @@ class Link(ABC):
     @property
     def is_paused(self) -> bool:
         return self.state is LinkState.PAUSED
+
+    def certificates(self) -> list[CertificateFile]:
+        """As they were at its latest connections."""
+        return [each for context in self._dialer.contexts.values() for each in context.in_use()]
 
     def spares_its_source(self) -> bool:
         """A paused link is a restored copy, whose queues at another broker are the original's."""

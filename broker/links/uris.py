@@ -9,9 +9,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
+from leveret.broker.server.tls import TlsFiles, client_context
 from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
 
 _PORTS = {"amqp": 5672, "amqps": 5671}
+_FILE_KEYS = {"cert": "certfile", "key": "keyfile", "ca": "cacertfile", "key_password": "password"}
 
 
 class Query(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +33,11 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True):
     depth: str = ""
     fail_if_no_peer_cert: str = ""
     customize_hostname_check: str = ""
+
+
+class _QueryFiles(TlsFiles):
+    def setting(self, part: str) -> str:
+        return _FILE_KEYS[part]
 
 
 @dataclass(frozen=True)
@@ -53,19 +60,17 @@ class Uri:
         name = self.query.server_name_indication or self.host
         return "" if self.query.server_name_indication == "disable" else name
 
-    def tls_context(self) -> ssl.SSLContext:
-        """Reads files. Raises OSError."""
+    def tls_files(self) -> TlsFiles:
         query = self.query
-        for key in ("cacertfile", "certfile", "keyfile"):
-            # A pipe or a device would hold, at each try, one more of the broker's few threads.
-            if (path := getattr(query, key)) and not Path(path).is_file():
-                raise OSError(f"its {key} is not a file")
-        context = ssl.create_default_context(cafile=query.cacertfile)
-        context.check_hostname = query.verify == "verify_peer" and bool(self.server_name)
-        if query.verify == "verify_none":
+        given = query.certfile, query.keyfile, query.cacertfile
+        cert, key, ca = (Path(each) if each else None for each in given)
+        return _QueryFiles("", cert, key, ca, query.password)
+
+    def tls_context(self, files: TlsFiles) -> ssl.SSLContext:
+        context = client_context(files)
+        context.check_hostname = self.query.verify == "verify_peer" and bool(self.server_name)
+        if self.query.verify == "verify_none":
             context.verify_mode = ssl.CERT_NONE
-        if query.certfile is not None:
-            context.load_cert_chain(query.certfile, query.keyfile, query.password)
         return context
 
 

@@ -13,13 +13,14 @@ from leveret.broker.server.machine import SPARE_DESCRIPTORS
 from leveret.broker.server.proxies import Origin, is_loopback
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.sockets import format_address
-from leveret.broker.server.tls import certificate_name
+from leveret.broker.server.x509 import LoginName
 
 ConnectionType = Callable[[Hub, Transport, Peer], ClientConnection]
 
 _MAX_BEING_REFUSED = SPARE_DESCRIPTORS // 4
 _FULL_READ_BYTES = 256_000  # uvloop's own buffer.
 _LEAST_READ_BYTES = 4096
+_BY_SUBJECT = LoginName()
 
 
 def room_for_sockets(runtime: Runtime) -> int:
@@ -28,7 +29,10 @@ def room_for_sockets(runtime: Runtime) -> int:
 
 
 def client_protocol(
-    runtime: Runtime, connection_type: ConnectionType, login_from: str, origin: Origin | None = None
+    runtime: Runtime,
+    connection_type: ConnectionType,
+    login_from: LoginName,
+    origin: Origin | None = None,
 ) -> asyncio.BaseProtocol:
     """Each connection may have one read in hand, so the more there are, the less the later read."""
     is_crowded = _read_bytes(runtime) < _FULL_READ_BYTES
@@ -47,7 +51,7 @@ class _Joint(asyncio.BaseProtocol):
         self,
         runtime: Runtime,
         connection_type: ConnectionType,
-        login_from: str = "distinguished_name",
+        login_from: LoginName = _BY_SUBJECT,
         origin: Origin | None = None,
         peer: Peer | None = None,
     ) -> None:
@@ -80,7 +84,7 @@ class _Joint(asyncio.BaseProtocol):
             return None
         origin = self._origin or Origin(remote, local, is_loopback(remote[0]))
         name = f"{format_address(origin.remote)} -> {format_address(origin.local)}"
-        certified = certificate_name(stream.get_extra_info("peercert"), self._login_from)
+        certified = self._login_from.of(stream.get_extra_info("ssl_object"))
         is_tls = stream.get_extra_info("sslcontext") is not None
         return Peer(name, origin.is_loopback, certified, is_tls=is_tls)
 

@@ -5,17 +5,19 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from leveret.broker.amqp.connection import Connection
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import ConnectionType
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.sockets import bind_sockets, format_address, reachable_host
-from leveret.broker.server.tls import server_context
+from leveret.broker.server.tls import TlsFiles, server_context
 
 log = logging.getLogger("leveret.server")
 
@@ -99,14 +101,16 @@ class BoundListener(NamedTuple):
     proxies: Proxies
 
 
-def bind_listeners(stack: AsyncExitStack, settings: Settings) -> list[BoundListener]:
+def bind_listeners(
+    stack: AsyncExitStack, settings: Settings, certificates: Certificates
+) -> list[BoundListener]:
     """Those that are on. Their sockets are closed with the stack. Raises SettingsError."""
-    contexts = {tls: server_context(tls) for tls in {settings.tls(), settings.http_tls()}}
     bound = []
     for listener in LISTENERS:
         tls = settings.tls() if listener.connection_type else settings.http_tls()
-        context = contexts[tls] if listener.is_tls else None
-        if listener.is_on(settings) and (context or not listener.is_tls):
+        if listener.is_on(settings) and (tls.cert or not listener.is_tls):
+            files, make = TlsFiles.of(settings, tls.prefix), partial(server_context, tls)
+            context = certificates.context(files, make) if listener.is_tls else None
             sockets = [stack.enter_context(each) for each in _bind(listener, settings)]
             proxies = Proxies(settings.proxy_from if listener.takes_proxies else "")
             bound.append(BoundListener(listener, sockets, context, proxies))

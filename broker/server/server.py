@@ -8,12 +8,14 @@ from functools import partial
 from typing import NamedTuple
 
 from leveret.broker.server.acceptor import Acceptor
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import client_protocol, room_for_sockets
 from leveret.broker.server.control import Accept
 from leveret.broker.server.listeners import BoundListener
 from leveret.broker.server.proxies import Address
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.x509 import LoginName
 from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.connection")
@@ -43,6 +45,7 @@ class Server(NamedTuple):
     settings: Settings
     """With the ports that were picked."""
     listeners: list[BoundListener]
+    certificates: Certificates
     members: Members | None
     """None unless this is a cluster's leader."""
     api: Accept | None = None
@@ -57,10 +60,11 @@ async def serving_clients(server: Server) -> AsyncIterator[None]:
         settings.handshake_timeout / 1000,
         _log_failure,
     )
+    login_from = LoginName(settings.tls_login_from, settings.tls_login_index)
     try:
         for bound in server.listeners:
             if kind := bound.listener.connection_type:
-                protocol = partial(client_protocol, runtime, kind, settings.tls_login_from)
+                protocol = partial(client_protocol, runtime, kind, login_from)
                 await acceptor.listen(bound.sockets, protocol, bound.tls, bound.proxies)
         yield
     finally:

@@ -1,7 +1,8 @@
-"""What settings are declared with."""
+"""What settings are declared and read with."""
 
 import re
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -26,6 +27,7 @@ class Size(int):
 
 
 def about(description: str, *, secret: bool = False, **bounds: Any) -> Meta:
+    """A `secret` setting gets a twin, `NAME_file`, which names a file that holds its value."""
     return Meta(description=description, extra={"secret": secret}, **bounds)
 
 
@@ -36,3 +38,23 @@ Addresses = Annotated[str, Meta(min_length=1)]
 
 def split_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"cannot read {file}: it is not saved as UTF-8") from None
+
+
+def read_secret(file: Path, origin: str) -> str:
+    """Without the line ending that an editor or `echo` adds. `origin` is what named the file."""
+    try:
+        secret = read_text(file).rstrip("\n")
+    except SettingsError as error:
+        raise SettingsError(f"{origin}: {error}") from None
+    if not secret:
+        raise SettingsError(f"{origin}: {file} is empty")
+    return secret

@@ -2,12 +2,13 @@
 
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import FieldInfo
 
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS, LoginRules
 from leveret.broker.hub.limits import Limits
@@ -22,6 +23,7 @@ from leveret.broker.server.setting_types import (
     SettingsError,
     Size,
     about,
+    read_secret,
     split_list,
 )
 from leveret.broker.server.vhost_defaults import VhostDefaults
@@ -35,6 +37,7 @@ _SECURITY_HEADER = re.compile(r"(?ai)Strict-Transport-Security|X-[a-z-]+|[a-z-]+
 
 TLS_VERSIONS = ("1.2", "1.3")
 _TLS_VERSIONS = ",".join(TLS_VERSIONS)
+_AlternativeName = Literal["san_dns", "san_email", "san_ip", "san_uri", "san_other_name"]
 
 
 class Tls(NamedTuple):
@@ -80,21 +83,25 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     tls_port: Annotated[int, about("The TLS port; 0 picks a free one.", ge=0, le=65535)] = 5671
     tls_cert: Annotated[Path | None, about("The certificate chain, in PEM. Turns TLS on.")] = None
     tls_key: Annotated[Path | None, about("Its private key, unless in the same file.")] = None
-    tls_key_password: Annotated[str | None, about("The key's password, if it has one.")] = None
+    tls_key_password: Annotated[str | None, about("That key's password.", secret=True)] = None
     tls_ca: Annotated[Path | None, about("The authorities that sign client certificates.")] = None
     tls_verify: Annotated[bool, about("Ask clients for a certificate, given a CA.")] = True
     tls_require_cert: Annotated[bool, about("Refuse clients without a certificate.")] = False
     tls_versions: Annotated[str, about("The versions to accept.")] = _TLS_VERSIONS
     tls_ciphers: Annotated[str, about("The only cipher suites to accept, by OpenSSL's names.")] = ""
     tls_login_from: Annotated[
-        Literal["distinguished_name", "common_name", "san_dns", "san_email", "san_ip", "san_uri"],
+        Literal["distinguished_name", "common_name"] | _AlternativeName,
         about("The name that EXTERNAL logs in by, such as common_name or san_dns."),
     ] = "distinguished_name"
+    tls_login_index: Annotated[int, about("Which such alternative name, from 0.", ge=0)] = 0
+    tls_refresh_interval: Annotated[
+        int, about("Milliseconds between looks for changed certificates.", ge=10, le=86_400_000)
+    ] = 5000
     auth_mechanisms: Annotated[
         str, about("The ways that AMQP clients may log in, separated by commas.")
     ] = ",".join(MECHANISMS)
     anonymous_user: Annotated[Name | None, about("Whom ANONYMOUS logs in as, if anyone.")] = None
-    anonymous_pass: Annotated[str | None, about("That user's password. Unset, guest.")] = None
+    anonymous_pass: Annotated[str | None, about("Its password. Unset, guest.", secret=True)] = None
     password_hashing: Annotated[
         Literal["sha256", "sha512"], about("The hash for new passwords: sha256 or sha512.")
     ] = "sha256"
@@ -136,7 +143,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Path | None, about("A certificate for HTTP, which then takes none of the tls settings.")
     ] = None
     management_tls_key: Annotated[Path | None, about("As --tls-key, for HTTP.")] = None
-    management_tls_key_password: Annotated[str | None, about("That key's password.")] = None
+    management_tls_key_password: Annotated[str | None, about("Its password.", secret=True)] = None
     management_tls_ca: Annotated[Path | None, about("As --tls-ca, for HTTP.")] = None
     management_tls_verify: Annotated[bool, about("As --tls-verify, for HTTP.")] = True
     management_tls_require_cert: Annotated[bool, about("As --tls-require-cert, for HTTP.")] = False
@@ -155,14 +162,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         about("That of new virtual hosts: classic, quorum or stream."),
     ] = "classic"
     vhost_defaults: Annotated[
-        VhostDefaults | None, about("New virtual hosts' limits, policies and users, in JSON.")
+        VhostDefaults | None,
+        about("New virtual hosts' limits, policies and users, in JSON.", secret=True),
     ] = None
     event_exchange: Annotated[
         Name | None, about("The virtual host in which amq.rabbitmq.event tells of all changes.")
     ] = None
     default_user: Annotated[Name, about("The administrator made on first start.")] = "guest"
     default_pass: Annotated[
-        str | None, about("Its password. Unset, it is guest, and works only over loopback.")
+        str | None,
+        about("Its password. Unset, it is guest, and works only over loopback.", secret=True),
     ] = None
     default_vhost: Annotated[Name, about("The virtual host made on first start.")] = "/"
     default_tags: Annotated[str, about("That user's tags.")] = "administrator"
@@ -175,17 +184,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     etcd_prefix: Annotated[Name, about("The cluster's keys in etcd start with this.")] = "/leveret"
     etcd_lease: Annotated[int, about("Seconds until a silent leader is replaced.", ge=2)] = 2
     etcd_user: Annotated[str | None, about("The user to log in to etcd as.")] = None
-    etcd_password: Annotated[str | None, about("Its password.")] = None
+    etcd_password: Annotated[str | None, about("Its password.", secret=True)] = None
     etcd_ca: Annotated[Path | None, about("The authorities that sign etcd's certificate.")] = None
     etcd_cert: Annotated[Path | None, about("A client certificate to show to etcd.")] = None
     etcd_key: Annotated[Path | None, about("Its private key, unless in the same file.")] = None
+    etcd_key_password: Annotated[str | None, about("That key's password.", secret=True)] = None
     node_name: Annotated[Name | None, about("This node's name. Unset, the host's.")] = None
     advertise: Annotated[Name | None, about("The host that other nodes reach this one by.")] = None
     cluster_bind: Annotated[str | None, about("Addresses to listen for other nodes on.")] = None
     cluster_port: Annotated[Port, about("The port for that; 0 picks a free one.")] = 25672
-    cluster_secret: Annotated[str | None, about("Shared by all nodes. Set it by variable.")] = None
+    cluster_secret: Annotated[str | None, about("Shared by all nodes.", secret=True)] = None
     cluster_tls_cert: Annotated[Path | None, about("This node's certificate for others.")] = None
     cluster_tls_key: Annotated[Path | None, about("Its key, unless in the same file.")] = None
+    cluster_tls_key_password: Annotated[str | None, about("Its password.", secret=True)] = None
     cluster_tls_ca: Annotated[Path | None, about("The authorities that sign the nodes'.")] = None
     cluster_plaintext: Annotated[bool, about("Let nodes talk without TLS off loopback.")] = False
     min_in_sync: Annotated[int, about("The fewest nodes that a confirm needs.", ge=1)] = 2
@@ -231,6 +242,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Literal["debug", "info", "warning", "error"], about("The least important thing to log.")
     ] = "info"
     log_format: Annotated[Literal["text", "json"], about("Log as text or as json.")] = "text"
+
+    secret_files: tuple[tuple[str, Path], ...] = ()
+    """No setting itself: those that can be read again from their files, and the files."""
 
     def __post_init__(self) -> None:
         if self.in_memory and self.data_dir is not None:
@@ -320,6 +334,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         own.check()
         if own.cert is None and own.versions != _TLS_VERSIONS:
             raise SettingsError("management_tls_versions needs management_tls_cert")
+        if self.tls_login_index and self.tls_login_from not in get_args(_AlternativeName):
+            raise SettingsError("tls_login_index needs a tls_login_from such as san_dns")
         if not self.plain and self.tls_cert is None:
             raise SettingsError("turning plain off needs tls_cert")
         if self.metrics_tls_port is not None and self.http_tls().cert is None:
@@ -334,8 +350,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("etcd must be URLs such as http://HOST:2379, without credentials")
         if bool(self.etcd_user) != bool(self.etcd_password):
             raise SettingsError("etcd_user and etcd_password need each other")
-        if self.cluster_tls_cert is None and (self.cluster_tls_key or self.cluster_tls_ca):
-            raise SettingsError("cluster_tls_key and cluster_tls_ca need cluster_tls_cert")
+        has_key = self.cluster_tls_key or self.cluster_tls_key_password
+        if self.cluster_tls_cert is None and (has_key or self.cluster_tls_ca):
+            raise SettingsError("the other cluster_tls_ settings need cluster_tls_cert")
+        if self.etcd_cert is None and (self.etcd_key or self.etcd_key_password):
+            raise SettingsError("etcd_key and etcd_key_password need etcd_cert")
 
     def __repr__(self) -> str:
         return "Settings(...)"  # They hold a password.
@@ -350,8 +369,26 @@ _GROUPED = {
     for group, kind in _GROUPS.items()
     for field in msgspec.structs.fields(kind)
 }
-FIELDS = {name: field for name, field in _OWN.items() if name not in _GROUPS}
-FIELDS |= {name: field for name, (_, field) in _GROUPED.items()}
+_DECLARED = {name: field for name, field in _OWN.items() if name not in (*_GROUPS, "secret_files")}
+_DECLARED |= {name: field for name, (_, field) in _GROUPED.items()}
+
+SECRET_FILES = {
+    name: f"{name}_file"
+    for name, field in _DECLARED.items()
+    if get_args(field.type)[-1].extra["secret"]
+}
+"""Each secret setting, and its twin."""
+_TWIN: Any = Annotated[Path | None, about("A file that holds it instead.")]
+
+
+def _with_twins() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in _DECLARED.items():
+        yield name, field
+        if twin := SECRET_FILES.get(name):
+            yield twin, FieldInfo(twin, twin, _TWIN, default=None)
+
+
+FIELDS = dict(_with_twins())
 """By the names that users write. `Settings.ldap.port` is `ldap_port`."""
 
 
@@ -372,12 +409,25 @@ def make_settings(values: Mapping[str, object]) -> Settings:
 
 
 def assemble(checked: Mapping[str, Any]) -> Settings:
-    """From values that `check_setting` has returned."""
+    """From values that `check_setting` has returned. It reads the files that hold secrets."""
+    checked, files = _read_secrets(checked)
     values = {name: value for name, value in checked.items() if name not in _GROUPED}
     for group, kind in _GROUPS.items():
         fields = {name: field for name, (owner, field) in _GROUPED.items() if owner == group}
         values[group] = kind(**{fields[n].name: checked[n] for n in fields.keys() & checked})
-    return Settings(**values)
+    lasting = tuple((name, file) for name, file in files.items() if file.is_file())  # No pipes.
+    return Settings(**values, secret_files=lasting)
+
+
+def _read_secrets(checked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Path]]:
+    values = dict(checked)
+    files = {name: file for name, twin in SECRET_FILES.items() if (file := values.pop(twin, None))}
+    for name, file in files.items():
+        twin = SECRET_FILES[name]
+        if values.get(name) is not None:
+            raise SettingsError(f"{name} and {twin} exclude each other")
+        values[name] = check_setting(name, read_secret(file, twin), twin)
+    return values, files
 
 
 def _convert(kind: Any, value: Any) -> object:

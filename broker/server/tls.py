@@ -1,45 +1,116 @@
-"""TLS: the server's certificate, and the names in clients' certificates."""
+"""TLS contexts, made from files. `certificates.py` makes them again when those change."""
 
 import logging
 import re
 import ssl
-from collections.abc import Callable
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from leveret.broker.server.setting_types import SettingsError, split_list
-from leveret.broker.server.settings import Tls
+from leveret.broker.server.setting_types import SettingsError, read_secret, split_list
+from leveret.broker.server.settings import Settings, Tls
 from leveret.protocol.content.strings import printable
+from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.server")
 
 _VERSIONS = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}
-_ALTERNATIVE_NAMES = {
-    "san_dns": "DNS",
-    "san_email": "email",
-    "san_ip": "IP Address",
-    "san_uri": "URI",
-}
-
-# RabbitMQ writes other attributes' names in capitals.
-_ABBREVIATIONS = {
-    "commonName": "CN",
-    "countryName": "C",
-    "domainComponent": "DC",
-    "localityName": "L",
-    "organizationName": "O",
-    "organizationalUnitName": "OU",
-    "stateOrProvinceName": "ST",
-    "streetAddress": "STREET",
-    "surname": "SN",
-    "userId": "UID",
-}
+_MAX_FILE_BYTES = 8 * MIB
 
 
-def server_context(tls: Tls) -> ssl.SSLContext | None:
-    """None if there is no certificate. Raises SettingsError."""
-    if (cert := tls.cert) is None:
-        return None
+@dataclass(frozen=True)
+class TlsFiles:
+    """What one context is made from. Its methods read files, and raise SettingsError."""
+
+    prefix: str
+    """With a field's name after it, it is that of a setting."""
+    cert: Path | None = None
+    key: Path | None = None
+    ca: Path | None = None
+    key_password: str | None = field(default=None, repr=False)
+    key_password_file: Path | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, prefix: str) -> Self:
+        given = (getattr(settings, prefix + part) for part in ("cert", "key", "ca", "key_password"))
+        cert, key, ca, password = given
+        file = dict(settings.secret_files).get(f"{prefix}key_password")
+        return cls(prefix, cert, key, ca, password, file)
+
+    def setting(self, part: str) -> str:
+        return self.prefix + part
+
+    def paths(self) -> dict[str, Path]:
+        parts = "cert", "key", "ca", "key_password_file"
+        return {part: path for part in parts if (path := getattr(self, part))}
+
+    def read(self) -> dict[str, bytes]:
+        """What each file holds, by its field's name."""
+        contents = {}
+        for part, path in self.paths().items():
+            with self.blaming(part):
+                status = path.stat()
+                if not stat.S_ISREG(status.st_mode):  # A pipe would hold a thread for ever.
+                    raise OSError(0, "it is not a file")
+                if status.st_size > _MAX_FILE_BYTES:
+                    raise OSError(0, f"it is larger than {_MAX_FILE_BYTES // MIB} MiB")
+                contents[part] = path.read_bytes()
+        return contents
+
+    def load(self, context: ssl.SSLContext) -> ssl.SSLContext:
+        if self.cert is not None:
+            # OpenSSL does not say which of the pair it failed on, so one is tried alone first.
+            with self.blaming("cert"):
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(self.cert)
+            with self.blaming("key"):
+                context.load_cert_chain(self.cert, self.key, self._password)
+        if self.ca is not None:
+            with self.blaming("ca"):
+                context.load_verify_locations(self.ca)
+        return context
+
+    @contextmanager
+    def blaming(self, part: str) -> Iterator[None]:
+        """Name this file in the error, for whatever goes wrong."""
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            place = f"{self.setting(part)} {getattr(self, part) or self.cert}"
+            raise SettingsError(f"cannot use {place}: {self._explain(part, error)}") from None
+
+    def _explain(self, part: str, error: OSError | ValueError) -> str:
+        if not isinstance(error, ssl.SSLError):
+            return str(getattr(error, "strerror", error))
+        if error.reason is None or re.search("PEM|NO_CERTIFICATE_OR", error.reason):
+            if part != "key":
+                return "it holds no certificate in PEM format, or a damaged one"
+            opened = f" that {self.setting('key_password')} opens" if self.key_password else ""
+            return f"it holds no private key in PEM format{opened}"
+        if re.search("MISMATCH|NO_CERTIFICATE_ASSIGNED", error.reason):
+            return f"it is not the key of {self.setting('cert')}"
+        return error.reason.lower().replace("_", " ")
+
+    def _password(self) -> str:
+        """Without this, OpenSSL would ask at the terminal."""
+        if self.key_password_file is not None:  # It may be renewed with its key.
+            return read_secret(self.key_password_file, self.setting("key_password_file"))
+        if not self.key_password:
+            raise OSError(0, f"it is encrypted; set {self.setting('key_password')}")
+        return self.key_password
+
+
+def client_context(files: TlsFiles) -> ssl.SSLContext:
+    """It trusts the system's authorities, unless it is given others."""
+    with files.blaming("ca"):
+        context = ssl.create_default_context(cafile=files.ca)
+    return replace(files, ca=None).load(context)
+
+
+def server_context(tls: Tls, files: TlsFiles) -> ssl.SSLContext:
+    """For a port that clients use."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.options |= ssl.OP_NO_RENEGOTIATION
     versions = set(split_list(tls.versions))
@@ -51,20 +122,9 @@ def server_context(tls: Tls) -> ssl.SSLContext | None:
         )
     context.minimum_version = _VERSIONS[min(versions)]
     context.maximum_version = _VERSIONS[max(versions)]
-
-    def password() -> str:
-        if tls.key_password is None:
-            raise OSError(0, f"it is encrypted; set {tls.prefix}key_password")
-        return tls.key_password
-
-    # OpenSSL does not say which of the pair it failed on, so the certificate is tried alone first.
-    _load(tls, "cert", cert, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations)
-    _load(tls, "key", tls.key or cert, lambda path: context.load_cert_chain(cert, path, password))
-    if tls.ca is not None:
-        _load(tls, "ca", tls.ca, context.load_verify_locations)
-        if tls.verify:
-            context.verify_mode = ssl.CERT_REQUIRED if tls.require_cert else ssl.CERT_OPTIONAL
-    return context
+    if tls.ca is not None and tls.verify:
+        context.verify_mode = ssl.CERT_REQUIRED if tls.require_cert else ssl.CERT_OPTIONAL
+    return files.load(context)
 
 
 def _limit_ciphers(context: ssl.SSLContext, tls: Tls) -> set[str]:
@@ -94,43 +154,3 @@ def _held_to(suites: list[str]) -> type[ssl.SSLObject]:
                 raise ssl.SSLError(0, f"the cipher suite {agreed[0]} is not allowed")
 
     return Held
-
-
-def _load(tls: Tls, part: str, path: Path, load: Callable[[Path], None]) -> None:
-    setting = tls.prefix + part
-    try:
-        load(path)
-    except ssl.SSLError as error:
-        wanted = "private key" if part == "key" else "certificate"
-        if error.reason is None or re.search("PEM|NO_CERTIFICATE_OR", error.reason):
-            problem = f"it holds no {wanted} in PEM format"
-            if part == "key" and tls.key_password is not None:
-                problem += f" that {setting}_password opens"
-        elif re.search("MISMATCH|NO_CERTIFICATE_ASSIGNED", error.reason):
-            problem = f"it is not the key of {tls.prefix}cert"
-        else:
-            problem = error.reason.lower().replace("_", " ")
-        raise SettingsError(f"cannot use {setting} {path}: {problem}") from None
-    except OSError as error:
-        raise SettingsError(f"cannot use {setting} {path}: {error.strerror}") from None
-
-
-def certificate_name(certificate: dict[str, Any] | None, login_from: str) -> str | None:
-    """The user that a verified certificate stands for: by default its subject, by RFC 4514."""
-    if not certificate:
-        return None
-    if kind := _ALTERNATIVE_NAMES.get(login_from):
-        names = certificate.get("subjectAltName", ())
-        return next((name for each, name in names if each == kind), None)
-    subject = certificate.get("subject", ())
-    if login_from == "common_name":
-        parts = [value for group in subject for name, value in group if name == "commonName"]
-    else:
-        parts = ["+".join(_attribute(*pair) for pair in group) for group in reversed(subject)]
-    return ",".join(parts) or None
-
-
-def _attribute(name: str, value: str) -> str:
-    value = re.sub(r'[,+"\\<>;]|\A[ #]| \Z', r"\\\g<0>", value)
-    value = re.sub(r"[\x00-\x1f\x7f]", lambda match: f"\\{ord(match[0]):02X}", value)
-    return f"{_ABBREVIATIONS.get(name, name.upper())}={value}"

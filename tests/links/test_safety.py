@@ -208,7 +208,7 @@ def test_a_certificate_is_not_waited_for_on_a_pipe(near, far, tmp_path, query):
     os.mkfifo(pipe := tmp_path / "pipe")
     uri = f"amqps://127.0.0.1:{far.broker.port}?{query.format(pipe)}"
     near.shovel(src_queue="in", dest_uri=uri)
-    near.await_link(f"{query.partition('=')[0]} is not a file", state="terminated")
+    near.await_link(f"{query.partition('=')[0]} {pipe}: it is not a file", state="terminated")
 
 
 def test_a_link_can_log_in_by_certificate(near, make_daemon, tmp_path):

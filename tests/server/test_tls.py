@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from pika.credentials import ExternalCredentials, PlainCredentials
 
 from leveret.broker.server.setting_types import SettingsError
-from leveret.broker.server.tls import certificate_name
+from leveret.broker.server.x509 import distinguished_name
 from support.amqp_client import TIMEOUT
 
 GUEST = PlainCredentials("guest", "guest")
@@ -109,7 +109,7 @@ def test_only_the_allowed_mechanisms_log_in(start, authority, allowed):
 
 def test_a_name_cannot_pass_for_several_attributes():
     subject = ((("countryName", "NL"),), (("commonName", "#a,O=b\n "), ("userId", "7")))
-    name = certificate_name({"subject": subject}, "distinguished_name")
+    name = distinguished_name(subject)
     assert name == r"CN=\#a\,O=b\0A\ +UID=7,C=NL"
 
 

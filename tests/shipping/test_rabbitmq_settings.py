@@ -200,7 +200,6 @@ def test_refusals(read, text, cause):
         ("RABBITMQ_STREAM_DIR", "/fast"),
         ("RABBITMQ_NODE_IP_ADDRESS", "127.0.0.1"),
         ("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", "0.2"),
-        ("RABBITMQ_DEFAULT_PASS_FILE", "/run/secrets/password"),
         ("RABBITMQ_MANAGEMENT_SSL_CERTFILE", "/c.pem"),
         ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit auth_backends [ldap]"),
         ("RABBITMQ_SERVER_START_ARGS", "-rabbitmq_stream advertised_host localhost"),

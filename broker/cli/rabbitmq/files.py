@@ -6,7 +6,7 @@ from pathlib import Path
 
 from leveret.broker.cli.rabbitmq import terms
 from leveret.broker.cli.rabbitmq.entries import Entries, Entry
-from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.setting_types import SettingsError, read_text
 
 _LINE = re.compile(r"([\w.\\$-]+)\s*=\s*(?:'(.*?)'|([^#]*?))\s*(?:#.*)?")
 _TERMS = re.compile(r"(?:\s|%.*)*+\[\s*[]{%]")
@@ -50,15 +50,6 @@ def read_plugins(folder: Path, environment: Mapping[str, str]) -> tuple[list[str
     if not file.exists():
         return None
     return re.findall(r"\w+", re.sub("%.*", "", read_text(file))), str(file)
-
-
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig")
-    except OSError as error:
-        raise SettingsError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"cannot read {file}: it is not saved as UTF-8") from None
 
 
 def _files(folder: Path, environment: Mapping[str, str]) -> list[Path]:

@@ -22,7 +22,7 @@ from leveret.broker.cli.rabbitmq.unsupported import pass_over, pass_over_plugin,
 from leveret.broker.cli.rabbitmq.vhosts import take_vhost_defaults
 from leveret.broker.definitions.schema import type_name
 from leveret.broker.server.machine import MEMORY_SHARE, available_memory_bytes
-from leveret.broker.server.setting_types import SettingsError, Size
+from leveret.broker.server.setting_types import SettingsError, Size, read_secret
 from leveret.broker.server.settings import GUEST, check_setting
 
 
@@ -93,6 +93,8 @@ _VARIABLES = {
     "RABBITMQ_SSL_DEPTH": "ssl_options.depth",
     "RABBITMQ_SSL_FAIL_IF_NO_PEER_CERT": "ssl_options.fail_if_no_peer_cert",
 }
+_IN_FILES = ("RABBITMQ_DEFAULT_USER", "RABBITMQ_DEFAULT_PASS")
+"""With `_FILE` after its name, each of these names a file that holds its value."""
 _ERLANG_VARIABLES = [f"RABBITMQ_SERVER_{kind}_ARGS" for kind in ("ERL", "ADDITIONAL_ERL", "START")]
 
 _SHARES = {
@@ -142,6 +144,12 @@ def _add_variables(entries: Entries, variables: Mapping[str, str]) -> None:
     given = {name: value for name, value in variables.items() if name.startswith("RABBITMQ_")}
     for name in _ERLANG_VARIABLES:
         given[name] = terms.add_arguments(entries, given.get(name, ""), name)
+    for name in _IN_FILES:
+        if file := given.pop(twin := f"{name}_FILE", None):
+            if given.get(name):
+                raise SettingsError(f"{name} and {twin} exclude each other")
+            key = _VARIABLES[name]
+            entries[key] = Entry(key, read_secret(Path(file), twin), twin)
     for name, value in sorted(given.items()):
         if value:
             key = _VARIABLES.get(name, name)
@@ -211,13 +219,17 @@ def _logins(entries: Entries, *, has_authority: bool) -> dict[str, Any]:
 def _certified_name(entries: Entries) -> dict[str, Any]:
     source = entries.pop("ssl_cert_login_from", None)
     kind = entries.pop("ssl_cert_login_san_type", None)
+    index = entries.pop("ssl_cert_login_san_index", None)
     if source is None:
         return {}
+    values = {}
     if source.value in ("subject_alternative_name", "subject_alt_name"):
         source = (
             kind._replace(value=f"san_{kind.value}") if kind else source._replace(value="san_dns")
         )
-    return {"tls_login_from": check_setting("tls_login_from", source.value, source.origin)}
+        if index:
+            values["tls_login_index"] = check_setting("tls_login_index", index.value, index.origin)
+    return values | {"tls_login_from": check_setting("tls_login_from", source.value, source.origin)}
 
 
 def _plugins(names: list[str], origin: str) -> dict[str, Any]:

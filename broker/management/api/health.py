@@ -122,15 +122,17 @@ async def check_protocols(call: Call) -> object:
 
 @routes.get(_CHECKS + "certificate-expiration/{within}/{unit}", Level.MANAGEMENT)
 async def check_certificates(call: Call) -> object:
-    """Those that were loaded, whatever their files hold by now."""
+    """Those that are in use, whatever their files hold by now."""
     days = _UNIT_DAYS.get(call.path["unit"].lower())
     if days is None:
         raise bad_request(f"the unit must be one of {', '.join(_UNIT_DAYS)}")
     within_s = _number(call, "within") * days * _DAY_S
     expired: list[Json] = []
-    for file in call.context.certificates:
-        if ends := file.ends_of_invalid(within_s):
-            kind = "cacertfile" if file.setting.endswith("_ca") else "certfile"
+    for file in call.context.certificates():
+        if ends := [
+            f"{v.end:%Y-%m-%d %H:%M:%S}" for v in file.validities if not v.covers(within_s)
+        ]:
+            kind = "cacertfile" if file.is_of_authorities else "certfile"
             place = {"node": call.context.node_name, "setting": file.setting}
             expired.append(place | {kind: str(file.path), f"{kind}_expires_on": ends})
     return _failed("Certificates expiring", expired=expired) if expired else _OK

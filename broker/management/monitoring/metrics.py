@@ -8,12 +8,14 @@ from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.auth.attempts import Tally
 from leveret.broker.engine.node.audit_log import CATEGORIES
 from leveret.broker.links.link import Link, LinkState
+from leveret.broker.management.monitoring.certificates import certificate_metrics
 from leveret.broker.management.monitoring.exposition import Metric, Sample, exposition, one
 from leveret.broker.management.monitoring.monitor import Monitor
 from leveret.broker.management.monitoring.node import describe_node
 from leveret.broker.management.monitoring.object_metrics import of_objects
 from leveret.broker.management.monitoring.rates import DELIVERED, TRAFFIC, node_traffic
 from leveret.broker.management.pacing import paced
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.runtime import PLATFORM
 from leveret.broker.server.server import Member
 
@@ -188,6 +190,7 @@ SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
     _messages,
     _links,
     _audit_log,
+    lambda monitor: certificate_metrics(monitor.certificates()),
 ]
 
 
@@ -198,8 +201,8 @@ def of_broker(
     return exposition(_gather(monitor, view, vhosts, families))
 
 
-def of_follower(member: Member) -> AsyncIterator[bytes]:
-    return exposition(paced(_of_members([member])))
+def of_follower(member: Member, certificates: Certificates) -> AsyncIterator[bytes]:
+    return exposition(paced([*_of_members([member]), *certificate_metrics(certificates.in_use())]))
 
 
 async def _gather(

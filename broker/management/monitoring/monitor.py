@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.service import Links
-from leveret.broker.management.monitoring.certificates import read_certificates
 from leveret.broker.management.monitoring.contents import Remembered
 from leveret.broker.management.monitoring.rates import Rates
+from leveret.broker.server.certificates import CertificateFile
 from leveret.broker.server.server import Member, Server
 
 
@@ -24,8 +24,11 @@ class Monitor:
         self.started_s = time.monotonic()
         self.rates = Rates(server.runtime.hub)
         self.head_timestamps: Remembered = {}
-        self.certificates = read_certificates(server.settings)
-        """Read now, as the listeners have just done, since a renewed file is not in use."""
+
+    def certificates(self) -> list[CertificateFile]:
+        """Those in use. A link's authorities are left out, as any policymaker may choose those."""
+        of_links = [each for link in self.links for each in link.certificates()]
+        return self.server.certificates.in_use() + [c for c in of_links if not c.is_of_authorities]
 
     def members(self) -> list[Member]:
         """A cluster's nodes, the leader first. A wiped node hides the member that it once was."""

@@ -87,6 +87,9 @@ class Channel(ClientChannel):
         except ChannelError as error:
             self.close(error, index)
 
+    def hold(self) -> None:
+        self.backlog.hold()
+
     def release(self) -> None:
         self.backlog.release()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
+from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.timers import Timer
 from leveret.broker.engine.operations.session import REPLY_TO
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
@@ -114,7 +115,7 @@ class Publisher:
             self._start_of_body = BytesIO()
         self._received_bytes += self._start_of_body.write(piece)
         self._account(len(piece))
-        self._connection.scheduler.budget -= 1
+        self._connection.scheduler.budget -= 1 + len(piece) // costs.SOCKET_BYTES_PER_UNIT
         if self._received_bytes == self._body_bytes:
             body = self._start_of_body.getvalue()
             self._drop_body()

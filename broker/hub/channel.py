@@ -10,7 +10,7 @@ from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.memory import CHANNEL_BYTES
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.operations.transaction import Transaction
-from leveret.broker.engine.queues.base import UNROUTED, BaseQueue
+from leveret.broker.engine.queues.base import FANNING_OUT, UNROUTED, BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.vhosts.commit import Commit, CommitListener
 from leveret.broker.hub.client_events import channel_event
@@ -63,6 +63,10 @@ class ClientChannel(CommitListener):
         """Close from the broker's side, for a reason that no input has just given."""
         raise NotImplementedError
 
+    def hold(self) -> None:
+        """Handle no more of its input until `release`."""
+        raise NotImplementedError
+
     def release(self) -> None:
         """What it was waiting for is done."""
         raise NotImplementedError
@@ -104,7 +108,13 @@ class ClientChannel(CommitListener):
             self.enqueue(message, queues, mandatory=mandatory)
 
     def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
-        outcome = self.session.producer.enqueue(message, queues, mandatory=mandatory)
+        producer = self.session.producer
+        fanout = producer.fan_out(self, message, queues)
+        if fanout is not None:
+            fanout.on_end = self._end_fanout
+            self.hold()
+            return FANNING_OUT
+        outcome = producer.enqueue(message, queues, mandatory=mandatory)
         if outcome & UNROUTED:
             self.note_unroutable(message, mandatory=mandatory)
         return outcome
@@ -177,6 +187,12 @@ class ClientChannel(CommitListener):
             self.connection.memory.client_bytes -= CHANNEL_BYTES
             self.deliveries.stop(evicted=self.evicted)
             channel_event("channel.closed", self)
+
+    def _end_fanout(self, outcome: int) -> None:
+        if self.is_open:
+            if self.confirms is not None:
+                self.confirms.add(outcome)
+            self.release()
 
     def _check_transaction(self, transaction: Transaction) -> None:
         limits = self.connection.hub.limits

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leveret.broker.engine.core.scheduler import Task
-from leveret.broker.engine.queues.base import LOGGED, REFUSED, BaseQueue
+from leveret.broker.engine.queues.base import FANNING_OUT, LOGGED, REFUSED, BaseQueue
 from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ class Confirms(Task):
         return self.published - self.answered
 
     def publish(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> None:
-        self.add(self.channel.enqueue(message, queues, mandatory=mandatory))
+        outcome = self.channel.enqueue(message, queues, mandatory=mandatory)
+        if outcome != FANNING_OUT:
+            self.add(outcome)
 
     def add(self, flags: int) -> None:
         """Count a publish, given what enqueueing it returned."""

@@ -36,12 +36,15 @@ class FaultyConfirms(Confirms):
         self._withheld: dict[int, bool] = {}  # By tag, whether it was accepted.
 
     def publish(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> None:
+        if self._faults.nacks:
+            self._faults.nacks -= 1
+            super().add(REFUSED)
+        else:
+            super().publish(message, queues, mandatory=mandatory)
+
+    def add(self, flags: int) -> None:
+        super().add(flags)
         faults = self._faults
-        if faults.nacks:
-            faults.nacks -= 1
-            self.add(REFUSED)
-            return
-        super().publish(message, queues, mandatory=mandatory)
         if faults.withholdings:
             faults.withholdings -= 1
             faults.withholders[self] = None

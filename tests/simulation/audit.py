@@ -73,6 +73,7 @@ def check_counters(machine):
     channels = [each for client in machine.hub.connections for each in client.list_channels()]
     commits = [each.transaction._open for each in channels if each.transaction]
     owned |= {each.spool for each in [*commits, *machine.node.vhosts["/"].commits] if each.spool}
+    owned |= {each.spool for each in machine.node.vhosts["/"].fanouts.line}
     owned |= set(filter(None, map(machine.node.audit_log.lane, CATEGORIES)))
     histories = machine.node.histories.of(machine.node.vhosts["/"])
     owned |= {lane for history in histories for lane in history.lanes()}

@@ -90,6 +90,7 @@ class Machine:
         self.store = Store(self.disk, self.workers, self.sizes)
         self.node = Node(self.store, _EPOCH_MS + self.now_ms)
         self.node.commit_budget = self.random.choice([0, 0, 2, 5, self.node.commit_budget])
+        self.node.fanout_width = self.random.choice([1, 2, self.node.fanout_width])
         self.node.audit_log.start(_AUDIT_BYTES)
         if self.node.is_new:
             add_guest(self.node)

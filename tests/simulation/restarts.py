@@ -37,6 +37,7 @@ def recover(machine):
 def _unfinished(machine):
     vhost = machine.node.vhosts["/"]
     kinds = {"deletion resumed": vhost.deleted_queues, "commit resumed": vhost.commits}
+    kinds["fan-out resumed"] = vhost.fanouts.line
     return [name for name, under_way in kinds.items() if under_way]
 
 

@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from leveret.broker.engine.queues import expiry
+from leveret.broker.engine.queues.fanouts import Fanouts
 from leveret.broker.engine.vhosts import records
 from leveret.storage.errors import CorruptionError
 from leveret.storage.formats.journal import Journal
@@ -88,4 +89,12 @@ def test_a_history_that_hears_late_of_what_has_left(monkeypatch):
     complete, calls = Journal.complete, count()
     monkeypatch.setattr(Journal, "complete", lambda self: next(calls) % 9 or complete(self))
     with pytest.raises(AssertionError, match="would be kept for ever"):
+        simulate_many()
+
+
+@patches_the_broker
+def test_a_fan_out_that_a_restart_does_not_finish(monkeypatch):
+    restore = Fanouts.restore
+    monkeypatch.setattr(Fanouts, "restore", lambda self, entry, _: restore(self, entry, {}))
+    with pytest.raises(AssertionError):
         simulate_many()

@@ -29,6 +29,8 @@ class NodeScope:
         """While set, consumers leave only because the broker does."""
         self.commit_budget: int = costs.TURN_BUDGET
         """A transaction or a deletion that costs more is applied in slices. Tests lower it."""
+        self.fanout_width = 2048
+        """A message that reaches more queues does so in slices. Tests lower it."""
         self._last_id = 0
         self._reserved_id = 0
 

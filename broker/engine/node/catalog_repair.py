@@ -45,8 +45,9 @@ class CatalogRepair:
 
     def run(self, orphans: dict[str, list[Message]], first_user: User) -> None:
         """`orphans` are messages, by the file they were in. `first_user` replaces lost users."""
-        for key in self._entries(catalog.COMMIT):  # Its messages are then orphans.
-            self._contents.undefine(key)
+        for kind in (catalog.COMMIT, catalog.FANOUT, catalog.FANOUT_PROGRESS):
+            for key in self._entries(kind):  # Its messages are then orphans.
+                self._contents.undefine(key)
         self._drop_stale_queues()
         self._mend_histories()
         self._drop_dangling()

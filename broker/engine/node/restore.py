@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
 from leveret.broker.engine.core import catalog
@@ -11,7 +12,7 @@ from leveret.broker.engine.core.catalog import Entry
 from leveret.broker.engine.history.history import HISTORY_LANES
 from leveret.broker.engine.node.audit_log import AUDIT_ID
 from leveret.broker.engine.node.user_records import read_user
-from leveret.broker.engine.queues.base import LANES_PER_QUEUE
+from leveret.broker.engine.queues.base import LANES_PER_QUEUE, BaseQueue
 from leveret.broker.engine.queues.delivery import read_listed
 from leveret.broker.engine.vhosts import records
 from leveret.broker.engine.vhosts.commit import Commit
@@ -71,6 +72,7 @@ def restore(node: Node) -> Iterator[None]:
             if queue.ttl_history is not None:
                 queue.ttl_history.trim()
             yield
+    yield from _restore_fanouts(node, [decode_table(value) for value in stored[catalog.FANOUT]])
     for entry in commits:
         vhost = node.add_vhost(entry["vhost"])
         commit = Commit(vhost)
@@ -137,6 +139,15 @@ def _restore_history(node: Node, entry: Entry) -> None:
     node.histories.restore(node.add_vhost(entry["vhost"]), entry)
 
 
+def _restore_fanouts(node: Node, entries: list[Entry]) -> Iterator[None]:
+    queues: dict[int, BaseQueue] = {}
+    for name in {entry["vhost"] for entry in entries}:
+        queues |= {queue.id: queue for queue in node.add_vhost(name).all_queues()}
+    for entry in sorted(entries, key=itemgetter("id")):
+        node.vhosts[entry["vhost"]].fanouts.restore(entry, queues)
+        yield
+
+
 def _forget_waits(node: Node, commit: Entry) -> None:
     """The log may still have a retry's wait for a message that has been delivered since."""
     lanes = node.store.contents.lanes
@@ -151,6 +162,7 @@ def _drop_unowned_lanes(node: Node) -> Iterator[None]:
     for vhost in node.vhosts.values():
         owners.update([queue.id for queue in [*vhost.all_queues(), *vhost.deleted_queues]])
         owners.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])
+        owners.update([each.number() for each in vhost.fanouts.line])
         yield
     for lane in list(node.store.contents.lanes.values()):
         number = lane.id % LANES_PER_QUEUE

@@ -10,9 +10,9 @@ from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
-from leveret.broker.engine.queues.base import LOGGED, BaseQueue, is_routed
+from leveret.broker.engine.queues.base import LOGGED, REFUSED, BaseQueue, is_routed, publish_to
+from leveret.broker.engine.queues.fanouts import DEDUPLICATE, Fanout
 from leveret.broker.engine.queues.intake import offer_if_room
-from leveret.broker.engine.routing.routes import publish_to
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError, Reply
 from leveret.protocol.content.properties import Properties, Summary
@@ -55,7 +55,7 @@ class Producer:
         self._routes = vhost.routes
         self._access = access
         # What it has added to since it was last found to be keeping pace with the disk.
-        self._logged = False
+        self._outcomes = 0
         self._is_spooling = False
         self._fed: set[BaseQueue] = set()  # Kept only while that could matter.
         self._last_fed: list[BaseQueue] | None = None
@@ -130,33 +130,57 @@ class Producer:
             outcome = offer_if_room(self._vhost.queue(self.only_queue), message)
         if queues is not self._last_fed:
             self.note_feeding(queues)
-        if outcome & LOGGED:
-            self._logged = True
+        self._outcomes |= outcome
         return outcome
 
+    def fan_out(self, sender: object, message: Message, queues: list[BaseQueue]) -> Fanout | None:
+        """Try this before `enqueue`. If it takes the message, send no more until that has ended."""
+        fanouts = self._vhost.fanouts
+        if not fanouts.is_for(sender, message, queues) or self.only_queue is not None:
+            return None
+        self.note_feeding(queues)
+        fanout = fanouts.add(sender, message, queues, DEDUPLICATE)
+        self._outcomes |= fanout.outcome
+        return fanout
+
     def enqueue_each(self, message: Message, queues: list[BaseQueue]) -> dict[BaseQueue, int]:
-        """For a client that is told what each queue did, and of a message that reached none."""
+        """For a client that is told what each queue did, and of a message that reached none.
+
+        For as long as this `is_fanning_out`, the result is still being filled.
+        """
         if self._vhost.tracer is not None:
             self._vhost.tracer.trace_publish(message, queues, 1)
         if not is_routed(queues):
             return dict.fromkeys(queues, self.enqueue(message, queues, mandatory=True))
-        outcomes = {queue: publish_to(queue, message, deduplicate=True) for queue in queues}
+        outcomes: dict[BaseQueue, int] = {}
+        if fanout := self.fan_out(self, message, queues):
+            fanout.on_offer = lambda queue, _, outcome: outcomes.update({queue: outcome})
+            return outcomes
+        for queue in queues:
+            outcomes[queue] = publish_to(queue, message, deduplicate=True)
+            self._outcomes |= outcomes[queue]
         self.note_feeding(queues)
-        self._logged = self._logged or any(outcome & LOGGED for outcome in outcomes.values())
         return outcomes
+
+    def is_fanning_out(self) -> bool:
+        return self._vhost.fanouts.has(self)
 
     def note_feeding(self, queues: list[BaseQueue] | None) -> None:
         """None stands for a spool, which nobody consumes from."""
         last, self._last_fed = self._last_fed, queues
         if queues is None:
-            self._logged = self._is_spooling = True
+            self._outcomes |= LOGGED
+            self._is_spooling = True
         if last is not None and self._vhost.store.is_flush_behind():
             self._fed.update(last)
 
     def is_ahead_of_disk(self) -> bool:
         """Whether it should pause: it feeds a log that is behind, or a backlog that waits to go."""
         store = self._vhost.store
-        self._logged = self._logged and store.is_log_behind()
+        if self._outcomes & LOGGED and not store.is_log_behind():
+            self._outcomes &= ~LOGGED
+        if self._outcomes & REFUSED and not self._vhost.fanouts.is_behind():  # With dead letters.
+            self._outcomes &= ~REFUSED
         last, self._last_fed = self._last_fed, None
         if store.is_flush_behind():
             self._fed.update(last or ())
@@ -165,4 +189,4 @@ class Producer:
         self._is_spooling = False
         if self._fed:
             self._fed = set()
-        return self._logged
+        return self._outcomes & (LOGGED | REFUSED) != 0

@@ -19,6 +19,8 @@ REPEATED: Final = 4
 """At least one queue dropped it as a repeat."""
 UNROUTED: Final = 8
 """It reached no queue."""
+FANNING_OUT: Final = 16
+"""It is still on its way to its queues, so the other flags are yet to come."""
 
 
 class BaseQueue(Resource):
@@ -119,3 +121,12 @@ class BaseQueue(Resource):
 
 def is_routed(queues: list[BaseQueue]) -> bool:
     return len(queues) > 0 and not queues[0].is_recent_history
+
+
+def publish_to(queue: BaseQueue, message: Message, *, deduplicate: bool) -> int:
+    """Offer a message, and name the queue in the log should that meet a bug."""
+    try:
+        return queue.offer(message, deduplicate=deduplicate)
+    except Exception as error:
+        error.add_note(f"This was in a publish to {queue.describe()}.")
+        raise

@@ -9,6 +9,7 @@ is deleted meanwhile.
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING, Final, cast, final
 
 from leveret.broker.engine.arguments.options import QueueOptions
@@ -17,8 +18,9 @@ from leveret.broker.engine.core.memory import DELIVERY_BYTES
 from leveret.broker.engine.messages.cc_headers import blind_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT, MAXLEN, DeadLetter
-from leveret.broker.engine.queues.base import BaseQueue, is_routed
+from leveret.broker.engine.queues.base import REFUSED, BaseQueue, is_routed
 from leveret.broker.engine.queues.delivery import Delivery
+from leveret.broker.engine.queues.fanouts import AT_LEAST_ONCE
 from leveret.broker.engine.queues.feature import Feature
 from leveret.storage.formats.message import Message
 from leveret.storage.formats.states import DEAD
@@ -105,6 +107,8 @@ class DeadLetters(Feature):
         while self.due and self.scheduler.budget > 0:
             if self.scheduler.must_wait_for_disk(self):
                 return
+            if self.queue.host.fanouts.must_wait(self.queue, self):
+                return
             if not self.queue.is_awaited() and self.scheduler.must_wait_for_room(self):
                 return
             delivery = self.due[0].delivery
@@ -131,7 +135,7 @@ class DeadLetters(Feature):
         if self.due or self.queue.pauses or self.scheduler.is_overdrawn():
             return True
         store = self.queue.vhost.store
-        return store.is_index_full or store.is_behind()
+        return store.is_index_full or store.is_behind() or self.queue.host.fanouts.has(self.queue)
 
     def _move(self, letter: Letter, message: Message) -> None:
         letter.delivery.pinned, was_stored = None, letter.delivery.is_stored()
@@ -169,8 +173,18 @@ def forward(
     """Publish a message's successor. False if it must wait at its source, and nothing was done."""
     letter, targets = _prepare(source, options, message, reason, was_stored=was_stored)
     is_poison = reason == DELIVERY_LIMIT and options.dead_letters_poison
-    if (options.at_least_once or is_poison) and not _all_take(targets, letter):
+    is_owed = options.at_least_once or is_poison
+    if is_owed and not _all_take(targets, letter):
         return False
+    # A refused letter's own go in one step, as only that bounds how they multiply.
+    is_overflow = place is None and message.deaths > 0
+    if not is_overflow and source.host.fanouts.is_for(source, letter, targets):
+        fanout = source.host.fanouts.add(source, letter, targets, AT_LEAST_ONCE if is_owed else 0)
+        if source.history is not None and place is not None:
+            fanout.on_offer = partial(_note_successor, place)
+        if is_routed(targets):
+            source.count_dead_letter()
+        return True
     # A full target may dead-letter the letter in turn. Each queue does that once, so this ends.
     pending = [(source, target, letter, 0) for target in targets]
     overflowed: set[BaseQueue] = set()
@@ -194,6 +208,11 @@ def forward(
     for sender in senders:
         sender.count_dead_letter()
     return True
+
+
+def _note_successor(place: Delivery, target: BaseQueue, letter: Message, outcome: int) -> None:
+    if not outcome & REFUSED:
+        place.note_successor(target, letter)
 
 
 def would_be_taken(source: Queue, message: Message, reason: str) -> bool:

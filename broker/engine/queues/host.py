@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, final
 from leveret.broker.engine.core.scope import NodeScope, Scope
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.fanouts import Fanouts
 from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class QueueHost(Scope):
         """Jobs that are rejecting many messages, which a queue finishes before it is deleted."""
         self.dead_lettering: dict[Queue, None] = {}
         """Among these are all the others that have."""
+        self.fanouts = Fanouts(self)
         self.tracer: Tracer | None = None
 
     def catch_up(self, done: Callable[[], None]) -> bool:

@@ -25,6 +25,7 @@ from leveret.broker.engine.messages.cc_headers import routing_keys
 from leveret.broker.engine.messages.ids import relocated
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.fanouts import DEDUPLICATE, OVERFILL
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.routing.routes import Routes
 from leveret.protocol.content.errors import precondition_failed
@@ -131,7 +132,7 @@ class DelayQueue(BaseQueue):
                 return
             elif not self.vhost.memory.may_line_up(self._in_line):
                 return  # It is woken to try the lines again.
-            elif self.scheduler.must_wait_for_room(self):
+            elif self._must_wait():
                 return
             elif not page.is_resident():
                 store.pager.load(page, self.wake)
@@ -140,6 +141,9 @@ class DelayQueue(BaseQueue):
                 heapq.heappop(heap)
                 del self._due_ms[page]
                 self._visit(page, due_ms)
+
+    def _must_wait(self) -> bool:
+        return self._routes.fanouts.must_wait(self, self) or self.scheduler.must_wait_for_room(self)
 
     def _hold(self, message: Message, from_ms: int) -> None:
         """The further off it is, the wider the span of time that its lane stands for."""
@@ -206,7 +210,7 @@ class DelayQueue(BaseQueue):
         page.lane.settle(page, slot, size)
         self._count_in_line(-1)
         is_new = not lazy.open().header_items("x-death")
-        self._routes.enqueue(message, queues, returned=False, deduplicate=is_new)
+        self._routes.send(self, message, queues, OVERFILL | (DEDUPLICATE if is_new else 0))
         return True
 
     def _line_up(self, queue: BaseQueue, page: Page, slot: int) -> None:
@@ -225,7 +229,7 @@ class DelayQueue(BaseQueue):
             queue = self._untried[-1]
             line = self._lines[queue]
             page, slot = line.pages[0], line.slots[0]
-            if self.scheduler.must_wait_for_room(self):
+            if self._must_wait():
                 return
             if not page.has(slot):
                 self.vhost.store.pager.load(page, self.wake)

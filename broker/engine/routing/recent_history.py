@@ -19,6 +19,7 @@ from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.cc_headers import routing_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.fanouts import DEDUPLICATE
 from leveret.broker.engine.routing.binding import Binding, BindingId
 from leveret.protocol.content.properties import Properties
 from leveret.storage.formats.message import Message
@@ -152,6 +153,8 @@ class Replay(Task):
         """If False, it is run again when it can go on."""
         cursor, done = self.cursor, 0
         while True:
+            if self._history.routes.fanouts.must_wait(self, self):
+                return False
             cursor.end_seq = cursor.lane.next_seq
             page = cursor.page()
             if page is None:
@@ -184,7 +187,7 @@ class Replay(Task):
                 each for each in found if not (isinstance(each, RecentHistory) and each.replays)
             ]
         if queues:
-            routes.enqueue(message, queues, returned=False)
+            routes.send(self, message, queues, DEDUPLICATE)
 
 
 def _replay_cost(message: Message) -> int:

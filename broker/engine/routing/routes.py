@@ -7,10 +7,11 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.incidents import KEPT, Unrouted
 from leveret.broker.engine.core.memory import ROUTE_BYTES
 from leveret.broker.engine.core.resource import Resource, describe
-from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.messages.delay_header import delay_ms
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
-from leveret.broker.engine.queues.base import UNROUTED, BaseQueue, is_routed
+from leveret.broker.engine.queues.base import UNROUTED, BaseQueue, is_routed, publish_to
+from leveret.broker.engine.queues.fanouts import DEDUPLICATE
+from leveret.broker.engine.queues.host import QueueHost
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import Exchange
@@ -46,20 +47,12 @@ class Step(NamedTuple):
     destinations: list[Resource]
 
 
-def publish_to(queue: BaseQueue, message: Message, *, deduplicate: bool) -> int:
-    """Offer a message, and name the queue in the log should that meet a bug."""
-    try:
-        return queue.offer(message, deduplicate=deduplicate)
-    except Exception as error:
-        error.add_note(f"This was in a publish to {queue.describe()}.")
-        raise
-
-
 @final
 class Routes:
     """A virtual host's routes. It must call `forget` when a queue, exchange or binding changes."""
 
-    def __init__(self, vhost: Scope) -> None:
+    def __init__(self, vhost: QueueHost) -> None:
+        self.fanouts = vhost.fanouts
         self.exchanges: dict[str, Exchange] = {}
         self.queues: dict[str, Queue] = {}
         self.reply_queues: dict[str, Queue] = {}
@@ -165,6 +158,13 @@ class Routes:
             self._vhost.traffic.count_unroutable(returned=returned)
             self._note_unrouted(message, returned=returned)
         return outcome
+
+    def send(self, sender: object, message: Message, queues: list[BaseQueue], manner: int) -> None:
+        """For the broker's own messages, whose outcome nobody is told."""
+        if self.fanouts.is_for(sender, message, queues):
+            self.fanouts.add(sender, message, queues, manner)
+        else:
+            self.enqueue(message, queues, returned=False, deduplicate=manner & DEDUPLICATE != 0)
 
     def _note_unrouted(self, message: Message, *, returned: bool) -> None:
         memory = self._vhost.memory

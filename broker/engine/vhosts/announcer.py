@@ -12,6 +12,7 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.messages.lazy_properties import LazyProperties, parsing_cost
 from leveret.broker.engine.queues.base import BaseQueue
+from leveret.broker.engine.queues.fanouts import DEDUPLICATE
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.routing.routes import Routes
 from leveret.storage.formats.message import Message
@@ -57,13 +58,15 @@ class Announcer(Task):
 
     def run(self) -> None:
         while self._waiting and self.scheduler.budget > 0:
-            if self.scheduler.must_wait_for_disk(self):
+            if self._routes.fanouts.must_wait(self, self) or self.scheduler.must_wait_for_disk(
+                self
+            ):
                 return
             message, queues = self._waiting.popleft()
             self._count(-_memory_bytes(message, queues))
             self.scheduler.budget -= 1
             if remaining := [queue for queue in queues if not queue.deleted]:
-                self._routes.enqueue(message, remaining, returned=False)
+                self._routes.send(self, message, remaining, DEDUPLICATE)
         self._is_dropping = self._is_dropping and bool(self._waiting)
 
     def _count(self, size_bytes: int) -> None:

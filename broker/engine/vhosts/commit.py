@@ -21,6 +21,7 @@ from leveret.broker.engine.messages import derive
 from leveret.broker.engine.messages.x_death import REJECTED
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE, LOGGED, REFUSED, UNROUTED, BaseQueue
 from leveret.broker.engine.queues.delivery import ACK, REJECT, Delivery, read_listed, take_listed
+from leveret.broker.engine.queues.fanouts import DEDUPLICATE
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.vhosts.spooled_routes import RouteReader, RouteWriter
 from leveret.protocol.content.tables import Table
@@ -197,7 +198,9 @@ class Commit(Task):
 
     def _apply(self) -> bool:
         """Go on while the budget lasts, and nothing need be read back. True once all is done."""
-        while self.publishes or self.outcomes:
+        while not self._vhost.fanouts.must_wait(self, self):
+            if not (self.publishes or self.outcomes):
+                return True
             if self.scheduler.budget <= 0:
                 return False
             self.scheduler.budget -= 1
@@ -210,7 +213,7 @@ class Commit(Task):
                 self._enqueue(publish.message, publish)
             elif not self._resolve_next():
                 return False
-        return True
+        return False
 
     def _unspool(self, spool: Lane) -> bool:
         page = spool.front()
@@ -233,16 +236,24 @@ class Commit(Task):
         vhost, queues = self._vhost, self._current(publish.queues)
         message.time_ms = self.scheduler.now_ms
         self.scheduler.budget -= len(message.body) // costs.COPIED_BYTES_PER_UNIT
+        if vhost.fanouts.is_for(self, message, queues):
+            vhost.fanouts.add(self, message, queues, DEDUPLICATE).on_end = self._note_outcome
+            return
         flags = vhost.routes.enqueue(message, queues, returned=publish.mandatory)
-        self._is_logged = self._is_logged or flags & LOGGED != 0
-        self.is_partial = self.is_partial or flags & REFUSED != 0
+        self._note_outcome(flags)
         if flags & UNROUTED:
             self._listener.note_unroutable(message, mandatory=publish.mandatory)
+
+    def _note_outcome(self, flags: int) -> None:
+        self._is_logged = self._is_logged or flags & LOGGED != 0
+        self.is_partial = self.is_partial or flags & REFUSED != 0
 
     def _resolve_next(self) -> bool:
         """What may be dead-lettered is pinned, so that it leaves in this very operation."""
         delivery, outcome = self.outcomes[0]
         if delivery.queue.may_dead_letter(outcome):
+            if self._vhost.fanouts.must_wait(delivery.queue, self):
+                return False
             delivery.pinned = delivery.message()
             if delivery.pinned is None:
                 self._vhost.store.pager.load(delivery.page, self.wake)

@@ -240,6 +240,8 @@ class VirtualHost(QueueHost):
             yield
         for deletion in list(self.deleted_queues.values()):  # Their letters have nowhere to go.
             deletion.finish()
+        while self.fanouts.line:
+            yield
         yield from self.histories.discard(self.histories.of(self))
         self.parameters.clear()
         self.routes.forget()

@@ -63,6 +63,7 @@ async def publish(call: Call) -> object:
     check_alarm(call)
     producer = session.producer
     outcomes = producer.enqueue_each(message, producer.admit(message, summary))
+    await call.runtime.until(lambda: not producer.is_fanning_out())
     queues = {queue: outcome for queue, outcome in outcomes.items() if not queue.is_recent_history}
     if any(outcome & LOGGED for outcome in outcomes.values()):
         await call.runtime.commit(vhost.store.barrier())

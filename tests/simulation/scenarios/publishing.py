@@ -1,8 +1,9 @@
 """Persistent and transient messages, to one queue or fanned out."""
 
 from simulation.client import MAIN
+from simulation.disk import Crash
 from simulation.model import Atomic
-from simulation.scenarios.topology import any_exchange, any_queue
+from simulation.scenarios.topology import any_exchange, any_queue, bind
 
 
 def any_address(client):
@@ -23,4 +24,18 @@ def burst(client, address=None):
         client.model.atomics.append(Atomic(publish(client, MAIN, address)))
 
 
-STEPS = {burst: 20}
+def crash_amid_a_fan_out(client):
+    """Once its first slice is safe, and before the others are."""
+    machine, exchange = client.machine, any_exchange(client)
+    for _ in range(3):
+        bind(client, exchange)
+    fanouts = machine.node.vhosts["/"].fanouts
+    client.catch_up()
+    client.model.atomics.append(Atomic(publish(client, MAIN, (exchange, ""))))
+    if fanouts.line and machine.may_crash:
+        position = machine.store.barrier()
+        machine.run_until(lambda: machine.store.committed() >= position)
+        raise Crash
+
+
+STEPS = {burst: 20, crash_amid_a_fan_out: 1}

@@ -47,8 +47,8 @@ def declare_queue(client):
     return declare_one_of(client, KINDS)
 
 
-def bind(client):
-    exchange, queue = any_exchange(client), any_queue(client)
+def bind(client, exchange=None):
+    exchange, queue = exchange or any_exchange(client), any_queue(client)
     definitions = client.model.definitions | {("binding", exchange, queue)}
     client.define(definitions, "queue.bind", exchange=exchange, queue=queue)
 

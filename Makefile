@@ -88,7 +88,7 @@ test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own
 test-windows: $(VENV)/.installed ## Test the embedded broker on Python for Windows (needs wine64 and micromamba)
 	tests/support/on-wine -m pytest -p no:cacheprovider tests/testing $(ARGS)
 
-test-tools: compiled $(TOOLS)/rabbit-hole $(addprefix $(TOOLS)/bin/,rabbitmqadmin telegraf keda) ## Run rabbit-hole's suite, rabbitmqadmin 2, Telegraf and KEDA (needs Go and Rust)
+test-tools: compiled $(TOOLS)/rabbit-hole $(addprefix $(TOOLS)/bin/,rabbitmqadmin telegraf keda) ## Run rabbit-hole's suite, rabbitmqadmin 2, Telegraf and KEDA (needs Go, Rust and etcd)
 	$(COMPILED)/bin/python $(PYTEST) -m tools -rP tests/tools $(ARGS)
 
 docker-test: $(VENV)/.installed rabbitmq $(COMPOSE)/bin/docker-compose ## Build and run the image (needs podman or docker, a JDK, Maven, etcd)

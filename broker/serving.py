@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import NamedTuple
@@ -35,6 +36,7 @@ class Promotion(NamedTuple):
     release_store: Callable[[], Awaitable[OpenStore]]
     become_leader: Callable[[Runtime], Members]
     """Called before anything is served or leaves the journal."""
+    started_s: float
 
 
 @asynccontextmanager
@@ -71,7 +73,9 @@ async def serve(
 
         place = settings.data_dir or "memory"
         log.info("Leveret %s (%s), with its data in %s", __version__, BUILD, place)
-        server = Server(runtime, with_ports(settings, listeners), listeners, certificates, members)
+        started_s = promotion.started_s if promotion else time.monotonic()
+        settings = with_ports(settings, listeners)
+        server = Server(runtime, settings, listeners, certificates, members, started_s)
         await stack.enter_async_context(serving_clients(server))
         links = Links(runtime)
         links.start()

@@ -33,21 +33,28 @@ def _nodes(api: Api, facts: dict[str, Any]) -> Rows:
     may_monitor = _MONITORING_TAGS.intersection(api.get("whoami")["tags"])
     facts["nodes"] = api.get("nodes") if may_monitor else []
     for node in facts["nodes"]:
-        if not node["running"]:
-            yield node.get("role", "node").capitalize(), f"{node['name']}, down"
-            continue
-        if node.get("role") == "follower":
-            standing = "in sync" if node["in_sync"] else "catching up"
-            lag = counted(node["lag_bytes"], "byte")
-            yield "Follower", f"{node['name']}, {standing}, {lag} behind"
-            continue
-        uptime = timedelta(seconds=node["uptime"] // 1000)
-        yield node.get("role", "node").capitalize(), f"{node['name']}, up {uptime}"
-        yield "Memory", f"{_size(node['mem_used'])}; the limit is {_size(node['mem_limit'])}"
-        yield (
-            "Free disk",
-            f"{_size(node['disk_free'])}; the limit is {_size(node['disk_free_limit'])}",
-        )
+        yield node.get("role", "node").capitalize(), f"{node['name']}, {_standing(node)}"
+        if "mem_used" in node:
+            yield "Memory", _against_limit(node["mem_used"], node["mem_limit"], node["mem_alarm"])
+            disk = node["disk_free"], node["disk_free_limit"], node["disk_free_alarm"]
+            yield "Free disk", _against_limit(*disk)
+
+
+def _standing(node: dict[str, Any]) -> str:
+    if not node["running"]:
+        return "down"
+    facts = []
+    if node.get("role") == "follower":
+        facts.append("in sync" if node["in_sync"] else "catching up")
+        facts.append(f"{counted(node['lag_bytes'], 'byte')} behind")
+    if "uptime" in node:
+        facts.append(f"up {timedelta(seconds=node['uptime'] // 1000)}")
+    return ", ".join(facts)
+
+
+def _against_limit(size_bytes: int, limit_bytes: int, has_alarm: bool) -> str:
+    alarm = ", so the alarm is set" if has_alarm else ""
+    return f"{_size(size_bytes)}; the limit is {_size(limit_bytes)}{alarm}"
 
 
 def _size(size_bytes: int) -> str:

@@ -13,6 +13,7 @@ from leveret.broker.cluster import wire
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import common_position, read_history
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.snapshots import off_the_loop, taken
 from leveret.broker.server.tasks import first_of
@@ -48,6 +49,7 @@ class Feed:
         self.member = hello.member
         self.name = hello.name
         self.synced = 0
+        self.stats: NodeStats | None = None
         self.needs_log_from = 0
         """No segment from this position on may be deleted, as it is yet to be read for sending."""
         self._peer = peer
@@ -87,6 +89,8 @@ class Feed:
             if ack.synced > self.synced or ack.is_waiting or has_all:
                 self._progress_s = self._heard_s
             self.synced = ack.synced
+            if ack.stats:
+                self.stats = wire.decode_stats(ack.stats)
             self._on_ack()
         raise PeerError(f"it sent {type(ack).__name__} out of turn")
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import closing
+from itertools import count
 
 from leveret.broker.cluster import wire
 from leveret.broker.cluster.feed import PING_S, STALL_S
@@ -10,6 +12,7 @@ from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.history import end_of_log, position_kept, read_history
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.tasks import first_of
 from leveret.storage.disks.local_disk import LocalDisk
 from leveret.storage.errors import StorageError
@@ -20,15 +23,25 @@ from leveret.storage.snapshot import install_pack
 
 log = logging.getLogger("leveret.cluster")
 
+_PINGS_PER_REPORT = 4
+
 
 class Follower:
-    def __init__(self, peer: PeerConnection, epoch: int, folder: Folder, replica: Replica) -> None:
+    def __init__(
+        self,
+        peer: PeerConnection,
+        epoch: int,
+        folder: Folder,
+        replica: Replica,
+        stats: Callable[[], NodeStats | None],
+    ) -> None:
         self.committed = 0
         """The leader's, when it last said."""
         self._peer = peer
         self._epoch = epoch
         self._folder = folder
         self._replica = replica
+        self._stats = stats
         self._acked = 0
         self._is_reading = False
         self._agrees = False  # Until the leader has said where to start, our log may not be its.
@@ -65,9 +78,9 @@ class Follower:
 
     async def _keep_alive(self) -> None:
         """By our own clock, as the leader's pings may be queued behind a large message."""
-        while True:
+        for pings in count():
+            self._send_ack(b"" if pings % _PINGS_PER_REPORT else wire.encode_stats(self._stats()))
             await asyncio.sleep(PING_S)
-            self._send_ack()
 
     def _note_committed(self, position: int) -> None:
         """Only a position within the leader's own epoch is past all that earlier ones committed."""
@@ -92,11 +105,11 @@ class Follower:
     def _synced(self) -> int:
         return self._replica.store.committer.synced
 
-    def _send_ack(self) -> None:
+    def _send_ack(self, stats: bytes = b"") -> None:
         if self._agrees:
             self._acked = self._synced()
         is_waiting = self._is_reading and self._synced() == self._replica.position()
-        self._peer.send(wire.Ack(self._acked, is_waiting))
+        self._peer.send(wire.Ack(self._acked, is_waiting, stats))
 
     async def _next(self) -> wire.PeerMessage:
         self._is_reading = True

@@ -53,12 +53,14 @@ class FollowerPorts:
         certificates: Certificates,
         leader: Callable[[], Leader | None],
         status: Callable[[], Member],
+        cluster_name: Callable[[], str],
     ) -> None:
         self.settings = settings
         """With each port that was left to chance fixed, once it has been bound."""
         self._certificates = certificates
         self._leader = leader
         self._status = status
+        self._cluster_name = cluster_name
         self._has_announced = False
 
     @asynccontextmanager
@@ -88,7 +90,8 @@ class FollowerPorts:
         return serving(site, self.settings)
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        return as_response(of_follower(self._status(), self._certificates))
+        me, cluster = self._status(), self._cluster_name()
+        return as_response(of_follower(me, cluster, self._certificates, request.path))
 
     async def _refuse(self, request: web.Request) -> web.Response:
         reason = "this node is a follower; there is no leader now"

@@ -112,6 +112,7 @@ class Leadership:
                 lag_bytes=self._committer.end - synced.get(member, 0),
                 management_url=self._management_urls.get(member),
                 etcd_error=self._etcd_error if member == self._me else None,
+                stats=self._feeds[member].stats if member in self._feeds else None,
             )
             for member, name in names.items()
         ]

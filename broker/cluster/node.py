@@ -33,11 +33,13 @@ from leveret.broker.cluster.registry import (
 )
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.management.monitoring.node import follower_stats
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.collector import uncollected
 from leveret.broker.server.control import accepting, listening
 from leveret.broker.server.listeners import management_address
 from leveret.broker.server.machine import limits_for
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
 from leveret.broker.server.setting_types import SettingsError
@@ -97,7 +99,11 @@ class _ClusterNode:
         self._is_in_sync = False
         self._etcd_error: str | None = None
         self._follower: Follower | None = None
-        self._ports = FollowerPorts(settings, certificates, lambda: self._leader, self._status)
+        self._limits = limits_for(settings)
+        self._replica: Replica | None = None
+        self._ports = FollowerPorts(
+            settings, certificates, lambda: self._leader, self._status, self._cluster_name
+        )
         self._started_s = time.monotonic()
         self._stepped_down_s = self._stranded_s = -math.inf
         self._logged: set[str] = set()
@@ -109,7 +115,7 @@ class _ClusterNode:
             await self._follow_and_lead(stop)
 
     async def _follow_and_lead(self, stop: asyncio.Event) -> None:
-        replica = Replica(self._folder.disk, limits_for(self._settings).memory_bytes)
+        replica = self._replica = Replica(self._folder.disk, self._limits.memory_bytes)
         try:
             if not (self._peer_port.is_local or self._has_led):
                 refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
@@ -119,6 +125,7 @@ class _ClusterNode:
             if term is not None:
                 await self._lead(replica, term, stop)
         finally:
+            self._replica = None
             await replica.close()
 
     def _log_once(self, news: str) -> None:
@@ -135,7 +142,15 @@ class _ClusterNode:
             is_in_sync=self._is_in_sync,
             lag_bytes=self._follower.lag_bytes() if self._follower else 0,
             etcd_error=self._etcd_error,
+            stats=self._stats(),
         )
+
+    def _stats(self) -> NodeStats | None:
+        replica = self._replica
+        return follower_stats(replica.store, self._limits, self._started_s) if replica else None
+
+    def _cluster_name(self) -> str:
+        return self._replica.cluster_name() if self._replica else ""
 
     def _management_url(self) -> str | None:
         address = management_address(self._ports.settings, self._peer_port.host)
@@ -206,7 +221,7 @@ class _ClusterNode:
         with closing(await self._dial(leader, replica)) as peer:
             peer.send(hello)
             self._log_once(f"following {leader.name} in epoch {leader.epoch}")
-            self._follower = Follower(peer, leader.epoch, self._folder, replica)
+            self._follower = Follower(peer, leader.epoch, self._folder, replica, self._stats)
             try:
                 await self._follower.run()
             finally:
@@ -292,7 +307,7 @@ class _ClusterNode:
             self._peer_port.leadership = leadership
             return leadership.members
 
-        promotion = Promotion(replica.release, become_leader)
+        promotion = Promotion(replica.release, become_leader, self._started_s)
         serving = serve(settings, promotion=promotion, certificates=self._certificates)
         renewing = spawn(None, lease.keep())
         try:

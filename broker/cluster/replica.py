@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+from leveret.broker.engine.core.catalog import GLOBAL_PARAMETER, make_key
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.store_runner import StoreRunner
 from leveret.broker.server.tasks import spawn
 from leveret.broker.server.workers import OpenStore
+from leveret.protocol.content.tables import decode_table
 from leveret.storage.disks.disk import Disk
 from leveret.storage.formats.message import Message
 from leveret.storage.formats.packfile import read_pages
@@ -31,6 +33,11 @@ class Replica(StoreRunner):
 
     def position(self) -> int:
         return self.store.contents.journal.position()
+
+    def cluster_name(self) -> str:
+        """As its leader stored it. It is empty until that has been copied."""
+        stored = self.store.contents.definitions.get(make_key(GLOBAL_PARAMETER, "cluster_name"))
+        return str(decode_table(stored)["value"]) if stored else ""
 
     async def synced(self) -> None:
         await self.until(self.store.committer.is_idle)

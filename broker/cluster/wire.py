@@ -14,6 +14,7 @@ from io import BytesIO
 import msgspec
 
 from leveret.broker.cluster.history import EpochSpan
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.tasks import spawn
 from leveret.storage.formats.checkpoint import Checkpoint
 
@@ -26,6 +27,7 @@ _WRITE_BYTES = 4 << 20
 _EMPTY_BIN = msgspec.msgpack.encode(b"")
 _BIN_32 = b"\xc6"
 _UNAUTHENTICATED_BYTES = 256
+_MOST_STATS_BYTES = 4096
 
 
 class PeerError(Exception):
@@ -62,6 +64,8 @@ class Ack(_Message):
     synced: int
     is_waiting: bool = False
     """It has dealt with every message that has reached it whole, and is reading the next."""
+    stats: bytes = b""
+    """Now and then, its `NodeStats`. They are encoded apart, so no fault in them ends the link."""
 
 
 class Resume(_Message):
@@ -113,6 +117,17 @@ def encode_records(position: int, chunks: list[bytes]) -> list[bytes]:
     head = msgspec.msgpack.encode(Records(position, b"")).removesuffix(_EMPTY_BIN)
     head += _BIN_32 + size.to_bytes(4, "big")
     return [(len(head) + size).to_bytes(_SIZE_BYTES, "big") + head, *chunks]
+
+
+def encode_stats(stats: NodeStats | None) -> bytes:
+    return msgspec.msgpack.encode(stats)
+
+
+def decode_stats(data: bytes) -> NodeStats | None:
+    if len(data) <= _MOST_STATS_BYTES:
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            return msgspec.msgpack.decode(data, type=NodeStats)
+    return None
 
 
 def derive_key(secret: str) -> bytes:

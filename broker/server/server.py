@@ -12,6 +12,7 @@ from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import client_protocol, room_for_sockets
 from leveret.broker.server.control import Accept
 from leveret.broker.server.listeners import BoundListener
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.proxies import Address
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings
@@ -35,6 +36,8 @@ class Member(NamedTuple):
     management_url: str | None = None
     etcd_error: str | None = None
     """Why it cannot reach etcd. A node knows this only of itself."""
+    stats: NodeStats | None = None
+    """What a follower last reported, while it is connected. One of release 0.1 reports none."""
 
 
 Members = Callable[[], list[Member]]
@@ -48,6 +51,8 @@ class Server(NamedTuple):
     certificates: Certificates
     members: Members | None
     """None unless this is a cluster's leader."""
+    started_s: float
+    """On the monotonic clock. A cluster's node may have followed since long before it led."""
     api: Accept | None = None
     """For clients of the control socket, once the API is up."""
 

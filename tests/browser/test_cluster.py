@@ -31,16 +31,18 @@ def test_a_follower_leads_to_the_leader_who_shows_every_copy(browser, tmp_path):
         page.wait_for_url(f"{leader.management_url}/")
 
         ui = WebUI(page, leader).log_in()
-        expect(ui.card("Nodes").get_by_role("row")).to_have_count(2)
+        expect(ui.card("Nodes").get_by_role("row")).to_have_count(4)
         ui.link("Cluster").click()
         expect(ui.tile("Leader")).to_have_text(leader.name)
         expect(ui.tile("In sync")).to_have_text("3")
         expect(ui.row("follower")).to_contain_text(["in sync", "in sync"])
+        expect(ui.row("follower").get_by_role("meter", name="Memory")).to_have_count(2)
 
         for follower in followers:
             follower.kill()
         expect(ui.tile("In sync")).to_have_text("1")
         expect(ui.row("follower").last).to_contain_text("down")
+        expect(ui.row("follower").get_by_role("meter")).to_have_count(0)
         expect(page.get_by_role("alert")).to_contain_text("Too few nodes are in sync")
         assert ui.faults == []
 

@@ -63,9 +63,10 @@ def test_health_checks_and_replicas_follow_the_followers(cluster):
         return [api.request("GET", path).status for path in paths]
 
     assert statuses() == [200, 200, 200]
-    assert api.get(f"nodes/{first.name}/memory") == {"memory": "not_available"}
     first.kill()
     patiently(lambda: statuses() == [503, 200, 503], "the leader to miss a follower")
+    assert api.get(f"nodes/{first.name}/memory") == {"memory": "not_available"}
+    assert "mem_used" not in api.get(f"nodes/{first.name}?node_stats_age=60&node_stats_incr=5")
     queue = api.get("queues/%2F/q")
     assert (len(queue["members"]), queue["online"]) == (3, [leader.name, second.name])
     assert "rabbitmq_unreachable_cluster_peers_count 1\n" in api.get("/metrics")

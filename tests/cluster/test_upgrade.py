@@ -1,5 +1,7 @@
 """A cluster of release 0.1.0 becomes one of this build, with nothing lost."""
 
+import subprocess
+
 import pytest
 
 from support.daemon import LEVERET
@@ -67,4 +69,11 @@ def test_the_lead_passes_between_the_releases_in_the_middle_of_an_upgrade(make_c
             assert leaving.stop() == 0
             assert traffic.await_confirms(besides=leaving) is heir
             cluster.start()
+    nodes = new.api.get("nodes")  # The old release reports no figures.
+    assert [(each["running"], "mem_used" in each) for each in nodes] == [
+        (True, True),
+        (True, False),
+    ]
+    status = subprocess.check_output([LEVERET, "status", "--url", new.management_url], text=True)
+    assert f"{old.name}, in sync" in status
     assert traffic.audit() == {}

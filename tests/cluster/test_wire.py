@@ -1,12 +1,16 @@
-"""Sending large records without copying them."""
+"""Sending large records without copying them, and reading a follower's figures."""
 
 import asyncio
 import socket
 
+import msgspec
 import pytest
 
 from leveret.broker.cluster import wire
+from leveret.broker.hub.limits import Limits
+from leveret.broker.management.monitoring.node import follower_stats
 from leveret.storage.sizes import MIB
+from support.rig import Rig
 
 
 @pytest.fixture
@@ -44,3 +48,24 @@ async def test_a_large_record_goes_to_the_transport_in_parts_and_is_not_overtake
     assert await follower.receive() == wire.Ping(1)
     await leader.drain()
     assert leader.unsent_bytes() == 0
+
+
+def test_figures_that_cannot_be_right_are_passed_over():
+    stats = follower_stats(Rig().node.store, Limits(), 0)
+    assert wire.decode_stats(wire.encode_stats(stats)) == stats
+
+    def changed(**fields):
+        return msgspec.msgpack.encode(msgspec.structs.asdict(stats) | fields)
+
+    assert wire.decode_stats(changed(of_a_later_release=1)) == stats
+    for data in (
+        wire.encode_stats(None),
+        wire.encode_stats(stats)[:-1],
+        changed(disk_free=-1),
+        changed(disk_free=2**63),
+        changed(mem_alarm="no"),
+        changed(version="1" * 65),
+        changed(version="four").replace(b"four", b"\xff" * 4),
+        changed(padding=bytes(5000)),
+    ):
+        assert wire.decode_stats(data) is None

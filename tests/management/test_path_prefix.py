@@ -9,6 +9,7 @@ import pytest
 from leveret.broker import Broker
 from leveret.broker.cluster.follower_ports import FollowerPorts
 from leveret.broker.management.app import ROUTES
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.server import Member
 from leveret.broker.server.settings import make_settings
 from support.management import Management
@@ -56,7 +57,8 @@ def test_the_embedded_brokers_url_has_it():
 async def test_a_followers_page_and_refusals_are_there_too():
     ports = {"bind": "127.0.0.1", "port": 0, "management_port": 0}
     settings = make_settings(ports | {"management_path_prefix": PREFIX})
-    follower = FollowerPorts(settings, lambda: None, lambda: Member("b", False, True, True, 0))
+    member = Member("b", False, True, True, 0)
+    follower = FollowerPorts(settings, Certificates(), lambda: None, lambda: member, lambda: "")
     async with follower.open():
         get = partial(
             asyncio.to_thread, Management(follower.settings.management_port).request, "GET"

@@ -2,6 +2,7 @@
 
 import asyncio
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,7 +48,9 @@ class Watched(Rig):
         self.begin()
 
     def begin(self):
-        self.rates = rates.Rates(Hub(self.node, Limits(memory_bytes=32 * MIB), {}, 0))
+        self.followers = {}
+        hub = Hub(self.node, Limits(memory_bytes=32 * MIB), {}, 0)
+        self.rates = rates.Rates(hub, lambda: self.followers)
         self.sample(0)
 
     def sample(self, after_ms=2000):
@@ -102,6 +105,24 @@ def test_a_restored_backlog_is_no_change_and_takes_no_room(broker):
     broker.sample()
     assert broker.depths("q", MINUTE_MS, 2000) == [3, 3]
     assert broker.rates.history.get(broker.vhost.queues["q"]) is None
+
+
+def test_a_followers_past_lasts_from_when_it_joins_until_it_leaves(broker):
+    def past(disk_free):
+        broker.followers["b"] = SimpleNamespace(mem_used=0, disk_free=disk_free, sockets_used=0)
+        broker.sample()
+        described = {"disk_free": disk_free, "disk_free_details": {}}
+        spans = {"node_stats": Span(MINUTE_MS, 2000)}
+        Past(broker.rates, spans, watches=False).of_follower("b", described)
+        return [each["sample"] for each in described["disk_free_details"]["samples"]]
+
+    broker.sample()
+    assert (past(900), broker.rates.of("b", 3)) == ([900], (0, 0, 0))
+    assert past(700) == [700, 900]
+    broker.followers.clear()
+    broker.sample()
+    assert broker.rates.history.get("b") is None
+    assert past(500) == [500]
 
 
 def test_an_idle_broker_looks_at_no_queue(broker, monkeypatch):

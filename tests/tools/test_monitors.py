@@ -5,6 +5,8 @@ import json
 import pytest
 
 from support.amqp_client import eventually
+from support.cluster import Cluster
+from support.etcd import Etcd
 
 pytestmark = pytest.mark.tools
 
@@ -50,6 +52,19 @@ def test_telegraf(embedded, api, channel, run_tool):
     assert node["mem_total"] > node["mem_used"] > node["mem_binary"] > 0
     assert fields("exchange", exchange="", vhost="/")["messages_publish_out"] >= 9
     assert fields("federation", upstream="u")["messages_confirm"] == 1
+
+
+def test_telegraf_gathers_every_node_of_a_cluster(run_tool, tmp_path):
+    with Etcd(tmp_path) as etcd, Cluster(tmp_path, etcd.start()) as cluster:
+        gathered = json.loads(run_tool("telegraf", cluster.start().leader().management_url))
+    assert gathered["errors"] == []
+    rows = [row for row in gathered["rows"] if row["name"] == "rabbitmq_node"]
+    assert sorted(row["tags"]["node"] for row in rows) == ["a", "b", "c"]
+    for node in (row["fields"] for row in rows):
+        assert node["running"] == 1
+        assert node["mem_total"] > node["mem_used"]
+        assert node["disk_free"] > node["disk_free_limit"] > 0
+        assert node["fd_total"] > node["fd_used"] > 0
 
 
 @pytest.mark.usefixtures("channel")

@@ -104,27 +104,37 @@ HEALTH_CHECKS = ping, check_running, check_alarms, await_startup, status
 def cluster_status(ctl: Ctl) -> Result:
     facts = ctl.run(leveret_status.status)
     overview = facts["overview"]
+    followers = [node for node in facts["nodes"] if node.get("role") == "follower"]
+    short = [(node["name"], each) for node in followers for each in _alarms_of(node)]
     data = {
         "cluster_name": overview["cluster_name"],
         "disk_nodes": [node["name"] for node in facts["nodes"]],
         "ram_nodes": [],
         "running_nodes": [node["name"] for node in facts["nodes"] if node["running"]],
-        "alarms": _alarms(overview),
+        "alarms": _alarms(overview) + [_alarm(*each) for each in short],
         "partitions": {},
     }
     sections = {
         "Basics": [f"Cluster name: {overview['cluster_name']}"],
         "Disk Nodes": data["disk_nodes"],
         "Running Nodes": data["running_nodes"],
-        "Alarms": overview["alarms"],
+        "Alarms": overview["alarms"] + [f"{resource}, on node {name}" for name, resource in short],
         "Network Partitions": [],
     }
     return Report(_lines(sections), data)
 
 
 def _alarms(overview: Any) -> list[object]:
-    kind = {"type": "resource_limit", "node": overview["node"]}
-    return [kind | {"resource": resource} for resource in overview["alarms"]]
+    return [_alarm(overview["node"], resource) for resource in overview["alarms"]]
+
+
+def _alarms_of(node: Any) -> list[str]:
+    fields = {"memory": "mem_alarm", "disk": "disk_free_alarm"}
+    return [resource for resource, field in fields.items() if node.get(field)]
+
+
+def _alarm(node: str, resource: str) -> object:
+    return {"type": "resource_limit", "node": node, "resource": resource}
 
 
 def _lines(sections: dict[str, Any]) -> list[str]:

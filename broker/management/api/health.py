@@ -27,9 +27,19 @@ _PROTOCOL_ALIASES = {
 
 
 @routes.get(_CHECKS + "alarms", Level.MANAGEMENT)
-@routes.get(_CHECKS + "local-alarms", Level.MANAGEMENT)
 async def check_alarms(call: Call) -> object:
-    raised = [{"node": call.context.node_name, "resource": name} for name in alarms(call.context)]
+    followers = call.context.follower_stats().items()
+    return _check_alarms(call, {name: stats.alarms() for name, stats in followers})
+
+
+@routes.get(_CHECKS + "local-alarms", Level.MANAGEMENT)
+async def check_local_alarms(call: Call) -> object:
+    return _check_alarms(call, {})
+
+
+def _check_alarms(call: Call, of_others: dict[str, list[str]]) -> object:
+    by_node = {call.context.node_name: alarms(call.context)} | of_others
+    raised = [{"node": node, "resource": name} for node in by_node for name in by_node[node]]
     return _failed("resource alarm(s) in effect", alarms=raised) if raised else _OK
 
 

@@ -9,7 +9,12 @@ from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import rows, single
 from leveret.broker.management.http.replies import not_found
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.monitoring.node import describe_node, memory_by_use
+from leveret.broker.management.monitoring.node import (
+    describe_follower,
+    describe_node,
+    memory_by_use,
+)
+from leveret.broker.server.server import Member
 
 routes = ApiRoutes()
 
@@ -41,10 +46,10 @@ async def show_memory(call: Call) -> object:
 @routes.get("/api/nodes/{node}/memory/relative", Level.MONITORING)
 async def show_memory_in_percent(call: Call) -> object:
     check_node(call)
-    if call.path["node"] != call.context.node_name:
+    sizes = memory_by_use(call.context, call.path["node"])
+    if sizes is None:
         return {"memory": _UNKNOWN}
-    sizes = memory_by_use(call.context)
-    whole = sum(sizes.values())
+    whole = max(1, sum(sizes.values()))
     shares = {use: math.ceil(100 * size / whole) for use, size in sizes.items()}
     return single(call, {"memory": shares | {"total": 100}})
 
@@ -57,9 +62,9 @@ def check_node(call: Call) -> None:
 
 
 def _memory(call: Call) -> Json:
-    if call.path["node"] != call.context.node_name:
+    sizes = memory_by_use(call.context, call.path["node"])
+    if sizes is None:
         return {"memory": _UNKNOWN}
-    sizes = memory_by_use(call.context)
     resident = sum(sizes.values())
     used = resident - sizes["reserved_unallocated"]
     totals = {"erlang": used, "allocated": used, "rss": resident}
@@ -67,17 +72,14 @@ def _memory(call: Call) -> Json:
 
 
 def _describe_nodes(call: Call) -> list[Json]:
-    """Of a follower, the leader knows only how its copy stands."""
     context = call.context
     own = describe_node(context)
     call.past.of_node(call.runtime.hub, own)
     leader = own | {"min_in_sync": context.server.settings.min_in_sync}
     return [
-        (leader if member.is_leader else {"being_drained": False})
+        (leader if member.is_leader else _describe_follower(call, member))
         | {
             "name": member.name,
-            "type": "disc",
-            "running": member.is_connected,
             "role": "leader" if member.is_leader else "follower",
             "in_sync": member.is_in_sync,
             "lag_bytes": member.lag_bytes,
@@ -86,3 +88,9 @@ def _describe_nodes(call: Call) -> list[Json]:
         }
         for member in context.members()
     ] or [own]
+
+
+def _describe_follower(call: Call, member: Member) -> Json:
+    described = describe_follower(call.context, member)
+    call.past.of_follower(member.name, described)
+    return described

@@ -11,11 +11,12 @@ from leveret.broker.links.link import Link, LinkState
 from leveret.broker.management.monitoring.certificates import certificate_metrics
 from leveret.broker.management.monitoring.exposition import Metric, Sample, exposition, one
 from leveret.broker.management.monitoring.monitor import Monitor
-from leveret.broker.management.monitoring.node import describe_node
+from leveret.broker.management.monitoring.node import own_stats
 from leveret.broker.management.monitoring.object_metrics import of_objects
 from leveret.broker.management.monitoring.rates import DELIVERED, TRAFFIC, node_traffic
 from leveret.broker.management.pacing import paced
 from leveret.broker.server.certificates import Certificates
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.runtime import PLATFORM
 from leveret.broker.server.server import Member
 
@@ -105,17 +106,14 @@ _OF_LINKS: dict[str, tuple[str, Callable[[Link], int]]] = {
 }
 
 
-def _node(monitor: Monitor) -> Iterator[Metric]:
+def _of_stats(stats: NodeStats) -> Iterator[Metric]:
     versions = {"rabbitmq_version": RABBITMQ_VERSION, "erlang_version": PLATFORM}
     yield Metric("build_info", "Versions", [Sample(1, versions | {"leveret_version": __version__})])
-    described = describe_node(monitor)
-    yield one("erlang_uptime_seconds", "Time since the start", described["uptime"] / 1000)
+    yield one("erlang_uptime_seconds", "Time since the start", stats.uptime / 1000)
     for name, (field, about) in _OF_THE_NODE.items():
-        yield one(name, about, int(described[field]))
-    is_full = described["sockets_used"] >= described["sockets_total"]
+        yield one(name, about, int(getattr(stats, field)))
+    is_full = stats.sockets_used >= stats.sockets_total
     yield one("alarms_file_descriptor_limit", "1 while no more clients fit", int(is_full))
-    absent = sum(not member.is_connected for member in monitor.members())
-    yield one("unreachable_cluster_peers_count", "Nodes that are not linked to this one", absent)
 
 
 def _clients(monitor: Monitor) -> Iterator[Metric]:
@@ -177,13 +175,16 @@ def _audit_log(monitor: Monitor) -> Iterator[Metric]:
 
 
 def _of_members(members: list[Member]) -> Iterator[Metric]:
+    """A follower lists only itself, so for it the one that is out of reach is its leader."""
+    absent = sum(not member.is_connected for member in members)
+    yield one("unreachable_cluster_peers_count", "Nodes that are not linked to this one", absent)
     for name, (field, about) in _OF_MEMBERS.items() if members else ():
         samples = [Sample(int(getattr(each, field)), {"node": each.name}) for each in members]
         yield Metric(name, about, samples)
 
 
 SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
-    _node,
+    lambda monitor: _of_stats(own_stats(monitor)),
     lambda monitor: _of_members(monitor.members()),
     _clients,
     _logins,
@@ -197,23 +198,32 @@ SOURCES: list[Callable[[Monitor], Iterable[Metric]]] = [
 def of_broker(
     monitor: Monitor, path: str, vhosts: list[str], families: list[str]
 ) -> AsyncIterator[bytes]:
-    view = path.removeprefix("/metrics").strip("/") or "aggregated"
-    return exposition(_gather(monitor, view, vhosts, families))
+    return exposition(_gather(monitor, _view(path), vhosts, families))
 
 
-def of_follower(member: Member, certificates: Certificates) -> AsyncIterator[bytes]:
-    return exposition(paced([*_of_members([member]), *certificate_metrics(certificates.in_use())]))
+def of_follower(
+    member: Member, cluster_name: str, certificates: Certificates, path: str
+) -> AsyncIterator[bytes]:
+    metrics = [_identity(member.name, cluster_name, _view(path))]
+    if _view(path) != "detailed":
+        metrics += _of_stats(member.stats) if member.stats else []
+        metrics += [*_of_members([member]), *certificate_metrics(certificates.in_use())]
+    return exposition(paced(metrics))
+
+
+def _view(path: str) -> str:
+    return path.removeprefix("/metrics").strip("/") or "aggregated"
+
+
+def _identity(node: str, cluster: str, view: str) -> Metric:
+    labels = {"rabbitmq_node": node, "rabbitmq_cluster": cluster, "rabbitmq_endpoint": view}
+    return Metric("identity_info", "The node and its cluster", [Sample(1, labels)])
 
 
 async def _gather(
     monitor: Monitor, view: str, vhosts: list[str], families: list[str]
 ) -> AsyncIterator[Metric]:
-    identity = {
-        "rabbitmq_node": monitor.node_name,
-        "rabbitmq_cluster": monitor.server.runtime.hub.cluster_name(),
-        "rabbitmq_endpoint": view,
-    }
-    yield Metric("identity_info", "The node and its cluster", [Sample(1, identity)])
+    yield _identity(monitor.node_name, monitor.server.runtime.hub.cluster_name(), view)
     for source in SOURCES if view != "detailed" else []:
         for metric in source(monitor):
             yield metric

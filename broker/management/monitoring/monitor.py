@@ -1,6 +1,5 @@
 """What is known of one running broker, beyond its engine."""
 
-import time
 from collections.abc import Iterable
 
 from leveret.broker.engine.queues.queue import Queue
@@ -9,6 +8,7 @@ from leveret.broker.links.service import Links
 from leveret.broker.management.monitoring.contents import Remembered
 from leveret.broker.management.monitoring.rates import Rates
 from leveret.broker.server.certificates import CertificateFile
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.server import Member, Server
 
 
@@ -21,8 +21,7 @@ class Monitor:
         self.server = server
         self.links = links
         self.node_name = server.settings.name_of_node()
-        self.started_s = time.monotonic()
-        self.rates = Rates(server.runtime.hub)
+        self.rates = Rates(server.runtime.hub, self.follower_stats)
         self.head_timestamps: Remembered = {}
 
     def certificates(self) -> list[CertificateFile]:
@@ -36,3 +35,7 @@ class Monitor:
         ranked = sorted(members, key=lambda each: (each.is_leader, each.is_connected))
         by_name = {each.name: each for each in ranked}
         return sorted(by_name.values(), key=lambda each: (not each.is_leader, each.name))
+
+    def follower_stats(self) -> dict[str, NodeStats]:
+        """By name, of those that report them."""
+        return {each.name: each.stats for each in self.members() if each.stats is not None}

@@ -1,23 +1,30 @@
-"""The process and its limits, under RabbitMQ's names for a node's figures."""
+"""A node's process and its limits, under RabbitMQ's names for those figures."""
 
 import gc
 import os
 import ssl
 import sys
 import time
+from contextlib import suppress
 
 import psutil
+from msgspec.structs import asdict, replace
 
 from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.routing.exchange import FEDERATION_UPSTREAM, TYPES
+from leveret.broker.hub.limits import Limits
 from leveret.broker.management.monitoring.figures import churn_figures, figures
 from leveret.broker.management.monitoring.monitor import Monitor
-from leveret.broker.management.monitoring.rates import USAGE, usage_counts
+from leveret.broker.management.monitoring.rates import USAGE, reported_usage
 from leveret.broker.server.listeners import LISTENERS, SCRAPED
 from leveret.broker.server.machine import descriptor_limit
+from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.plugins import BUILT_IN_PLUGINS
 from leveret.broker.server.runtime import PLATFORM
+from leveret.broker.server.server import Member
+from leveret.storage.store import Store
 
 VERSIONS = {
     "rabbitmq_version": RABBITMQ_VERSION,
@@ -35,19 +42,63 @@ _ERLANG_MEMORY = (
 """Erlang's processes and tables, of which there are none. Tools require the fields."""
 
 
+def own_stats(monitor: Monitor) -> NodeStats:
+    hub = monitor.server.runtime.hub
+    return replace(
+        _measure(hub.node.store, hub.limits, monitor.server.started_s),
+        run_queue=len(hub.node.scheduler.woken),
+        sockets_used=len(hub.connections),
+        mem_used=hub.node.memory.used_bytes(),
+        mem_alarm=hub.alarms.memory,
+        disk_free_alarm=hub.alarms.disk,
+    )
+
+
+def follower_stats(store: Store, limits: Limits, started_s: float) -> NodeStats | None:
+    """None if they cannot be read just now, as that takes a file descriptor."""
+    with suppress(OSError, psutil.Error):
+        return _measure(store, limits, started_s)
+    return None
+
+
+def _measure(store: Store, limits: Limits, started_s: float) -> NodeStats:
+    """Of a process with only a store. Its alarms are those that it would raise as the leader."""
+    process, space = psutil.Process(), store.space
+    with process.oneshot():
+        return NodeStats(
+            version=__version__,
+            rabbitmq_version=RABBITMQ_VERSION,
+            erlang_version=PLATFORM,
+            os_pid=str(process.pid),
+            uptime=int((time.monotonic() - started_s) * 1000),
+            processors=os.cpu_count() or 1,
+            proc_used=process.num_threads(),
+            context_switches=sum(process.num_ctx_switches()),
+            gc_num=sum(generation["collections"] for generation in gc.get_stats()),
+            fd_used=_descriptors(process),
+            fd_total=descriptor_limit(),
+            sockets_total=limits.max_connections,
+            mem_used=store.memory_bytes(),
+            mem_resident=process.memory_info().rss,
+            mem_limit=limits.memory_bytes,
+            mem_alarm=store.memory_bytes() > limits.memory_bytes,
+            disk_free=space.free_bytes,
+            disk_free_limit=limits.disk_free_bytes,
+            disk_free_alarm=space.full or space.free_bytes < limits.disk_free_bytes,
+        )
+
+
 def describe_node(monitor: Monitor) -> Json:
-    runtime, settings, process = monitor.server.runtime, monitor.server.settings, psutil.Process()
-    hub = runtime.hub
+    settings, hub = monitor.server.settings, monitor.server.runtime.hub
     followers = [each for each in monitor.members() if each.is_connected and not each.is_leader]
     return {
         "name": monitor.node_name,
         "type": "disc",
         "running": True,
         "being_drained": hub.node.stopping,
-        "partitions": [],
         "cluster_links": [{"name": each.name} for each in followers],
+        **_describe_stats(own_stats(monitor), monitor.rates.of(hub, len(USAGE))),
         **VERSIONS,
-        "applications": [{"name": "leveret", "description": "Leveret", "version": __version__}],
         "enabled_plugins": BUILT_IN_PLUGINS,
         "exchange_types": exchange_types(),
         "auth_mechanisms": [
@@ -56,35 +107,54 @@ def describe_node(monitor: Monitor) -> Json:
         "contexts": contexts(monitor),
         "db_dir": settings.data_dir and str(settings.data_dir.absolute()),
         "log_files": ["<stderr>"],
-        "os_pid": str(os.getpid()),
-        "uptime": int((time.monotonic() - monitor.started_s) * 1000),
-        "processors": os.cpu_count(),
-        "run_queue": len(runtime.node.scheduler.woken),
-        "proc_used": process.num_threads(),
-        "proc_total": process.num_threads(),
-        "context_switches": sum(process.num_ctx_switches()),
-        "gc_num": sum(generation["collections"] for generation in gc.get_stats()),
-        "fd_used": _descriptors(process),
-        "fd_total": descriptor_limit(),
-        "sockets_total": hub.limits.max_connections,
-        "mem_resident": process.memory_info().rss,
-        "mem_limit": hub.limits.memory_bytes,
-        "mem_alarm": hub.alarms.memory,
-        "mem_calculation_strategy": "allocated",
-        "disk_free_limit": hub.limits.disk_free_bytes,
-        "disk_free_alarm": hub.alarms.disk,
-        "rates_mode": "basic",
-        **figures(USAGE, usage_counts(hub), monitor.rates.of(hub, len(USAGE))),
         **churn_figures(monitor.rates, hub.node),
     }
 
 
-def memory_by_use(monitor: Monitor) -> dict[str, int]:
-    """The account of memory under RabbitMQ's headings, and the rest of the process in the last."""
-    runtime = monitor.server.runtime
-    memory, resident = runtime.node.memory, psutil.Process().memory_info().rss
-    return dict.fromkeys(_ERLANG_MEMORY, 0) | {
-        "binary": runtime.store.memory_bytes(),
+def describe_follower(monitor: Monitor, member: Member) -> Json:
+    """As in RabbitMQ, one that is down has no figures."""
+    described = {
+        "name": member.name,
+        "type": "disc",
+        "running": member.is_connected,
+        "being_drained": False,
+        "cluster_links": [{"name": monitor.node_name}] if member.is_connected else [],
+    }
+    if member.stats is None:
+        return described
+    return described | _describe_stats(member.stats, monitor.rates.of(member.name, len(USAGE)))
+
+
+def _describe_stats(stats: NodeStats, rates: tuple[float, ...]) -> Json:
+    described = asdict(stats)
+    application = {"name": "leveret", "description": "Leveret", "version": described.pop("version")}
+    return described | {
+        "applications": [application],
+        "partitions": [],
+        "proc_total": stats.proc_used,
+        "mem_calculation_strategy": "allocated",
+        "rates_mode": "basic",
+        **figures(USAGE, reported_usage(stats), rates),
+    }
+
+
+def memory_by_use(monitor: Monitor, name: str) -> dict[str, int] | None:
+    """A node's account of memory under RabbitMQ's headings, and the rest of it in the last."""
+    if name == monitor.node_name:
+        stats, uses = own_stats(monitor), _uses(monitor.server.runtime.node)
+    elif reported := monitor.follower_stats().get(name):
+        stats = reported
+        uses = dict.fromkeys(_uses(monitor.server.runtime.node), 0) | {"binary": stats.mem_used}
+    else:
+        return None
+    rest = {"reserved_unallocated": max(0, stats.mem_resident - stats.mem_used)}
+    return dict.fromkeys(_ERLANG_MEMORY, 0) | uses | rest
+
+
+def _uses(node: Node) -> dict[str, int]:
+    memory = node.memory
+    return {
+        "binary": node.store.memory_bytes(),
         "connection_readers": memory.input_bytes + memory.held_bytes,
         "connection_writers": memory.output_bytes,
         "connection_channels": memory.delivery_bytes,
@@ -93,7 +163,6 @@ def memory_by_use(monitor: Monitor) -> dict[str, int]:
         "mgmt_db": memory.rate_bytes,
         "msg_index": memory.index_bytes,
         "other_ets": memory.route_bytes,
-        "reserved_unallocated": max(0, resident - memory.used_bytes()),
     }
 
 

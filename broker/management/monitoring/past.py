@@ -82,6 +82,10 @@ class Past:
         self._add(described, _USAGE, hub)
         self._add(described, _CHURN, hub.node.churn)
 
+    def of_follower(self, name: str, described: Json) -> None:
+        if self._rates.has_sampled(name):
+            self._add(described, _USAGE, name)
+
     async def of_overview(self, node: Node, only: list[VirtualHost] | None, stats: Json) -> None:
         self._add(stats["churn_rates"], _CHURN, node.churn)
         if only is None:

@@ -7,7 +7,7 @@ before, so an idle broker stays idle however many queues it has.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from leveret.broker.hub.hub import Hub
 from leveret.broker.management.monitoring.rate_history import Rank, RateHistory
 from leveret.broker.management.monitoring.series import Series
 from leveret.broker.management.pacing import paced
+from leveret.broker.server.node_stats import NodeStats
 from leveret.storage.sizes import NEVER
 
 INTERVAL_S = 2.0
@@ -46,6 +47,7 @@ USAGE = ("mem_used", "disk_free", "sockets_used")
 
 traffic_counts = attrgetter(*TRAFFIC)
 churn_counts = attrgetter(*CHURN)
+reported_usage = attrgetter(*USAGE)
 octet_counts = attrgetter("received_bytes", "outbox.sent_bytes")
 past_octets = attrgetter("past_octets.received", "past_octets.sent")
 
@@ -75,9 +77,10 @@ class Rates:
     """Each thing's counts are sampled under the object that holds them.
 
     The node's traffic is under the node, its depth under its store, and its usage under its hub.
+    A follower's usage is under its name.
     """
 
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, followers: Callable[[], dict[str, NodeStats]] = dict) -> None:
         self.history = RateHistory(hub.node.memory)
         self.started_ms = NEVER
         """When the history begins. Like all its times, this is on the wall clock."""
@@ -85,7 +88,9 @@ class Rates:
         self.outages: deque[tuple[int, int]] = deque(maxlen=_MOST_OUTAGES)
         """From when until when the process stood still."""
         self._hub = hub
+        self._followers = followers
         self._activity: object = None
+        self._usages: dict[object, Counts] = {}
         self._counts: dict[object, Counts] = {}
         self._rates: dict[object, tuple[float, ...]] = {}
         self._changed_ms: dict[object, int] = {}
@@ -93,6 +98,9 @@ class Rates:
     def of(self, holder: object, width: int) -> tuple[float, ...]:
         """The changes a second in each of its counts."""
         return self._rates.get(holder) or (0.0,) * width
+
+    def has_sampled(self, holder: object) -> bool:
+        return holder in self._changed_ms
 
     def series_of(self, holder: object) -> Series:
         """If it has none, all that is known is that it has stood still since its last change."""
@@ -120,7 +128,9 @@ class Rates:
 
     async def sample(self, now_ms: int) -> None:
         node, before = self._hub.node, self._activity
-        self._activity = node.scheduler.tasks_run, churn_counts(node.churn), node_traffic(node)
+        self._usages = self._read_usages(now_ms)
+        work = node.scheduler.tasks_run, churn_counts(node.churn), node_traffic(node)
+        self._activity = work, set(self._usages)
         if now_ms <= self.sampled_ms:  # It is the first, or the clock has been set back.
             await self._start(now_ms)
         elif self._activity != before:
@@ -158,10 +168,19 @@ class Rates:
 
     def _sample_usage(self, now_ms: int) -> None:
         """Others fill the disk too, and memory is given back some time after the work."""
-        hub, counts = self._hub, usage_counts(self._hub)
-        if counts != self._counts.get(hub):
-            self._record(hub, Rank.TOTAL, now_ms, counts)
-            self._counts[hub], self._changed_ms[hub] = counts, now_ms
+        for holder, counts in self._usages.items():
+            if counts != self._counts.get(holder):
+                self._record(holder, Rank.TOTAL, now_ms, counts)
+                self._counts[holder], self._changed_ms[holder] = counts, now_ms
+
+    def _read_usages(self, now_ms: int) -> dict[object, Counts]:
+        """A follower's past begins when it joins, and what it has then is no change."""
+        usages: dict[object, Counts] = {self._hub: usage_counts(self._hub)}
+        for name, stats in self._followers().items():
+            usages[name] = reported_usage(stats)
+            if name not in self._counts:
+                self._counts[name], self._changed_ms[name] = usages[name], now_ms
+        return usages
 
     def _record(self, holder: object, rank: Rank, now_ms: int, counts: Counts) -> None:
         self.history.add(holder, rank, self._standing(holder), (self.sampled_ms, now_ms, counts))
@@ -172,7 +191,8 @@ class Rates:
     def _readings(self) -> Iterator[tuple[object, Rank, Counts]]:
         node = self._hub.node
         yield node, Rank.TOTAL, node_traffic(node)
-        yield self._hub, Rank.TOTAL, usage_counts(self._hub)
+        for holder, counts in self._usages.items():
+            yield holder, Rank.TOTAL, counts
         yield node.churn, Rank.TOTAL, churn_counts(node.churn)
         depths, octets = [], defaultdict(list)
         for vhost in list(node.vhosts.values()):

@@ -2,6 +2,7 @@ import { api } from "../lib/api.js";
 import { bytes, count } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { badge, card, empty, heading, nodeLink, tiles } from "../parts/blocks.js";
+import { FIGURE_COLUMNS } from "../parts/nodes.js";
 import { table } from "../parts/table.js";
 
 function standing({ running, in_sync }) {
@@ -14,6 +15,7 @@ const COLUMNS = [
   { title: "Role", cell: (node) => node.role },
   { title: "Copy", cell: standing },
   { title: "Lag", numeric: true, cell: (node) => bytes(node.lag_bytes) },
+  ...FIGURE_COLUMNS,
 ];
 
 function draw(nodes) {

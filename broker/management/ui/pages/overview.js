@@ -1,10 +1,8 @@
 import { api, scoped } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { bytes, count, duration } from "../lib/format.js";
+import { count } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import {
-  badge,
   card,
   columns,
   empty,
@@ -15,6 +13,7 @@ import {
   tiles,
 } from "../parts/blocks.js";
 import { chartQuery, depthChart, flowChart } from "../parts/chart.js";
+import { FIGURE_COLUMNS } from "../parts/nodes.js";
 import { countColumn, table, vhostColumn } from "../parts/table.js";
 import { unroutable } from "../parts/unroutable.js";
 
@@ -56,33 +55,12 @@ function deepestQueues() {
 }
 
 function nodes() {
-  const gauge = (label, used, limit) => [
-    h("meter", { value: used, max: limit, high: limit * 0.8, optimum: 0, "aria-label": label }),
-    `${bytes(used)} of ${bytes(limit)}`,
-  ];
-  const alarms = (node) =>
-    [
-      node.mem_alarm && badge("memory alarm", "bad"),
-      node.disk_free_alarm && badge("disk alarm", "bad"),
-    ].filter(Boolean);
-  const shown = [
-    { title: "Name", cell: (node) => node.name },
-    {
-      title: "Alarms",
-      cell: (node) => (alarms(node).length ? alarms(node) : badge("none", "good")),
-    },
-    { title: "Memory", cell: (node) => gauge("Memory", node.mem_used, node.mem_limit) },
-    {
-      title: "Free disk",
-      cell: (node) => `${bytes(node.disk_free)} (alarm at ${bytes(node.disk_free_limit)})`,
-    },
-    { title: "Uptime", numeric: true, cell: (node) => duration(node.uptime) },
-  ];
+  const shown = [{ title: "Name", cell: (node) => node.name }, ...FIGURE_COLUMNS];
   return card(
     "Nodes",
     live(
       () => api.get("nodes"),
-      (all) => table(shown, all.filter(({ role }) => role !== "follower")),
+      (all) => table(shown, all),
     ),
   );
 }

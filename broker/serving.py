@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from leveret.broker import __version__
 from leveret.broker.hub.faults import Faults
+from leveret.broker.identity.chain import authenticating
+from leveret.broker.identity.members import make_backends
 from leveret.broker.links.components import COMPONENTS
 from leveret.broker.links.service import Links
 from leveret.broker.management.service import serving_management
@@ -55,6 +57,7 @@ async def serve(
     async with AsyncExitStack() as stack:
         certificates = certificates or await stack.enter_async_context(renewing(settings))
         listeners, limits = bind_listeners(stack, settings, certificates), limits_for(settings)
+        backends = make_backends(settings)
         with naming_the_folder(settings):
             if promotion is not None:
                 opened = await promotion.release_store()
@@ -69,6 +72,7 @@ async def serve(
         members = promotion.become_leader(runtime) if promotion else None
         runtime.node.components.update(COMPONENTS)  # So that definitions may hold links.
         await provision(runtime.node, settings)
+        await stack.enter_async_context(authenticating(runtime, settings.auth, backends))
         runtime.start()
 
         place = settings.data_dir or "memory"

@@ -1,7 +1,8 @@
 """The frames of a channel that has to wait, while the connection's other channels go on.
 
 Some methods cannot be answered at once: a durable declare waits for the log, a get for the disk, a
-publish for an alarm to clear. The channel is then in the first of these states that applies:
+publish for an alarm to clear, and any for a backend to confirm a right. The channel is then in the
+first of these states that applies:
 
     State        When                           A new frame         The waiting frames
     BLOCKED      a publish met an alarm         waits, unless an    wait
@@ -70,14 +71,18 @@ class Backlog:
         self._holds += 1
         self._update()
 
+    def put_back(self, kind: int, payload: bytes) -> None:
+        """Make it the next frame to be handled."""
+        self._count(kind, payload, 1).appendleft((kind, payload))
+
     def retry(self, method: bytes) -> None:
         """Hold, and handle this method again upon release."""
-        self._count(METHOD, method, 1).appendleft((METHOD, method))
+        self.put_back(METHOD, method)
         self.hold()
 
     def block(self, publish: bytes) -> None:
         """Acknowledgements that were already waiting overtake now, before any later ones do."""
-        self._count(METHOD, publish, 1).appendleft((METHOD, publish))
+        self.put_back(METHOD, publish)
         may_sift = self._acknowledgements > 0 and self._channel.transaction is None
         waiting = [self._pop() for _ in range(len(self._frames or ()) if may_sift else 0)]
         self._is_blocked = True
@@ -137,7 +142,12 @@ class Backlog:
         self._update()
 
     def _may_overtake(self, kind: int, payload: bytes) -> bool:
-        """An acknowledgement may, unless it belongs to a transaction with what it would pass."""
+        """An acknowledgement may, unless it belongs to a transaction with what it would pass.
+
+        Nor may it where `publish_overtaken` might have to wait for a backend.
+        """
+        if self._channel.session.access.user.is_asked:
+            return False
         is_transactional = self._channel.transaction is not None or self._selects > 0
         return _is_acknowledgement(kind, payload) and not is_transactional
 

@@ -11,6 +11,7 @@ from pamqp import commands
 from leveret.broker.amqp.backlog import BLOCKED, FLOWING, Backlog
 from leveret.broker.amqp.handlers import dispatch
 from leveret.broker.amqp.publisher import Publisher
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import BROKER
 from leveret.broker.engine.operations.session import Session
@@ -84,6 +85,11 @@ class Channel(ClientChannel):
                 self._resolve(index, fast_path.delivery_tag(data, start, end), data[end - 1])
             elif not self._call(decode_method(data, start, end), end - start):
                 self.backlog.retry(data[start:end])
+        except Unanswered as unanswered:
+            if index != BASIC_PUBLISH:  # The publisher has put its own frames back.
+                self.backlog.put_back(METHOD, data[start:end])
+            self.backlog.hold()
+            unanswered.then(self._release_if_open)
         except ChannelError as error:
             self.close(error, index)
 
@@ -128,7 +134,7 @@ class Channel(ClientChannel):
 
     def hold_cancels(self) -> None:
         """Until the next `send_after` has sent. kombu fails on one that precedes its delete-ok."""
-        self._held_cancels = []
+        self._held_cancels = self._held_cancels or []
 
     def send_message(self, spec: type[Method], message: Message, **fields: Any) -> None:
         exchange, key = split_address(message.address)
@@ -221,6 +227,10 @@ class Channel(ClientChannel):
         held, self._held_cancels = self._held_cancels, None
         for consumer_tag in held or ():
             self.send_cancel(consumer_tag)
+
+    def _release_if_open(self) -> None:
+        if self.is_open:
+            self.release()
 
     def _send_and_release(self, payload: bytes) -> None:
         if self.is_open:

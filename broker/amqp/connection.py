@@ -43,6 +43,7 @@ class Connection(ClientConnection):
         self._reader = FrameReader(FRAME_MAX)
         self._greeting = b""
         self._is_greeted = False
+        self._unfinished: Method | None = None  # It had to wait for a backend.
 
     def describe(self) -> Negotiated:
         return self.handshake.negotiated()
@@ -65,7 +66,7 @@ class Connection(ClientConnection):
         self.touch()
 
     def write_close(self, error: AmqpError) -> bool:
-        is_login = error.reply == Reply.ACCESS_REFUSED and self.handshake.user is None
+        is_login = error.reply == Reply.ACCESS_REFUSED and self.authentication.principal is None
         if not self._is_greeted or (
             is_login and not self.handshake.client_can("authentication_failure_close")
         ):
@@ -100,6 +101,8 @@ class Connection(ClientConnection):
 
     def handle_input(self) -> bool:
         reader = self._reader
+        if self._unfinished is not None and self.may_handle():
+            self._finish(self._unfinished)
         self.method_index = 0
         while self.may_handle():
             if not reader.advance():
@@ -149,6 +152,11 @@ class Connection(ClientConnection):
             self.hang_up()
         return data[missing:]
 
+    def _finish(self, method: Method) -> None:
+        self._unfinished, self.method_index = None, method.index
+        if self.state < CLOSING:
+            self._on_method(method)
+
     def _on_method(self, method: Method) -> None:
         if isinstance(method, commands.Connection.Close):
             code, text = method.reply_code, method.reply_text
@@ -157,11 +165,13 @@ class Connection(ClientConnection):
         elif self.state == OPENING:
             self._shake_hands(method)
         elif isinstance(method, commands.Connection.UpdateSecret):
-            # A password does not expire, so as in RabbitMQ there is nothing to update.
-            self.send(0, encode_method(commands.Connection.UpdateSecretOk))
+            if self.authentication.renew(method.new_secret or "") and self.state < CLOSING:
+                self.send(0, encode_method(commands.Connection.UpdateSecretOk))
         elif not isinstance(method, (commands.Connection.Blocked, commands.Connection.Unblocked)):
             problem = f"unexpected method {method_name(method.index)} on channel 0"
             raise ConnectionFault(Reply.CHANNEL_ERROR, problem)
+        if self.is_authenticating:
+            self._unfinished = method
 
     def _shake_hands(self, method: Method) -> None:
         answer = self.handshake.receive(method)

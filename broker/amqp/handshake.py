@@ -5,9 +5,7 @@ from typing import Any, Final, final
 
 from pamqp.commands import Connection
 
-from leveret.broker.auth.login import LoginRefused, log_in, mechanisms
-from leveret.broker.auth.users import User
-from leveret.broker.hub.client_events import login_event
+from leveret.broker.auth.login import mechanisms, sasl_login
 from leveret.broker.hub.connection import ClientConnection, Negotiated
 from leveret.protocol.amqp.frames import FRAME_MAX, MIN_FRAME_MAX
 from leveret.protocol.amqp.methods import Method, encode_method, method_name
@@ -34,7 +32,6 @@ class Handshake:
     def __init__(self, connection: ClientConnection) -> None:
         self.client_properties: Table = {}
         self.mechanism = ""
-        self.user: User | None = None
         self.channel_max = connection.hub.limits.channel_max
         self.frame_max = FRAME_MAX
         self.heartbeat_s = 0
@@ -66,29 +63,27 @@ class Handshake:
         )
 
     def receive(self, method: Method) -> bytes | None:
-        """Take the client's next method, and return the answer if it has one."""
+        """Take the client's next method, and return the answer if it has one.
+
+        If that leaves the connection authenticating, it must be given the same method again.
+        """
         expected, handler = _STEPS[self._step]
         if not isinstance(method, expected):
             raise ConnectionFault(
                 Reply.COMMAND_INVALID,
                 f"expected {method_name(expected.index)}, got {method_name(method.index)}",
             )
-        self._step += 1
-        return handler(self, method)
+        answer = handler(self, method)
+        if not self._connection.is_authenticating:
+            self._step += 1
+        return answer
 
-    def on_start_ok(self, method: Connection.StartOk) -> bytes:
+    def on_start_ok(self, method: Connection.StartOk) -> bytes | None:
         self.client_properties = dict(method.client_properties)
         self.mechanism = method.mechanism
-        users, rules = self._hub.node.users, self._hub.limits.logins
-        attempts, host = self._hub.login_attempts, self._peer.host()
-        try:
-            self.user = log_in(users, self._peer, rules, method.mechanism, method.response)
-        except LoginRefused as refusal:
-            attempts.count("amqp091", host, refusal.user, succeeded=False)
-            login_event(self._connection, refusal.user, refusal.reason)
-            raise
-        attempts.count("amqp091", host, self.user.name, succeeded=True)
-        login_event(self._connection, self.user.name)
+        login = sasl_login(self._peer, self._hub.limits.logins, method.mechanism, method.response)
+        if self._connection.authentication.log_in(login, "amqp091") is None:
+            return None
         return encode_method(
             Connection.Tune,
             channel_max=self.channel_max,
@@ -101,9 +96,9 @@ class Handshake:
         self.frame_max = _negotiate("frame_max", method.frame_max, MIN_FRAME_MAX, self.frame_max)
         self.heartbeat_s = method.heartbeat
 
-    def on_open(self, method: Connection.Open) -> bytes:
-        assert self.user is not None
-        self._connection.open(self.user, method.virtual_host, self.heartbeat_s)
+    def on_open(self, method: Connection.Open) -> bytes | None:
+        if self._connection.open(method.virtual_host, self.heartbeat_s) is None:
+            return None
         return encode_method(Connection.OpenOk)
 
 

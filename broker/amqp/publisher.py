@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import struct
 from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.timers import Timer
 from leveret.broker.engine.operations.session import REPLY_TO
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
 from leveret.protocol.amqp import fast_path
-from leveret.protocol.amqp.frames import BODY, CONTENT_PREFIX_BYTES, HEADER
+from leveret.protocol.amqp.frames import BODY, CONTENT_PREFIX_BYTES, HEADER, METHOD
 from leveret.protocol.amqp.methods import BASIC_PUBLISH
 from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
 from leveret.protocol.content.properties import Properties, Summary
@@ -131,10 +133,26 @@ class Publisher:
     def _finish(self, body: bytes) -> None:
         self._state = _AWAITS_METHOD
         message = Message(self._address, self._properties, body, self._vhost.scheduler.now_ms)
-        self._properties = b""
         if self._summary.reply_to is not None and self._summary.reply_to == _REPLY_TO:
             self._address_replies(message)
-        self._channel.publish(message, self._summary, mandatory=self._mandatory)
+        try:
+            self._channel.publish(message, self._summary, mandatory=self._mandatory)
+        except Unanswered:
+            self._put_back(body)
+            raise
+        self._properties = b""
+
+    def _put_back(self, body: bytes) -> None:
+        """Leave the message in the channel's backlog as it came, with nothing done about it."""
+        backlog, flags = self._channel.backlog, fast_path.MANDATORY if self._mandatory else 0
+        if body:
+            backlog.put_back(BODY, body)
+        prefix = struct.pack(">HHQ", BASIC_PUBLISH >> 16, 0, len(body))
+        backlog.put_back(HEADER, prefix + self._properties)
+        backlog.put_back(
+            METHOD, struct.pack(">IH", BASIC_PUBLISH, 0) + self._address + bytes([flags])
+        )
+        self._properties = b""
 
     def _address_replies(self, message: Message) -> None:
         consumer = self._channel.deliveries.reply_consumer

@@ -1,12 +1,15 @@
 """Permission checks, for one user in one virtual host."""
 
+from functools import partial
 from typing import Final, final
 
 from leveret.broker.auth.principal import CONFIGURE, READ, WRITE, Principal
+from leveret.broker.auth.questions import allowed
 from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
 
 _DEFAULT_EXCHANGE: Final = "amq.default"
 """What patterns call the exchange that has no name."""
+_MOST_ASKED_KEYS: Final = 1000
 
 
 @final
@@ -32,6 +35,16 @@ class Access:
     def check_topic(self, right: str, exchange: str, routing_key: str) -> None:
         if not self.user.may_use_topic(self.vhost, right, exchange, routing_key):
             raise self._refusal(right, f"topic '{routing_key}' in exchange '{exchange}'")
+
+    def check_topics(self, right: str, exchange: str, routing_keys: list[str]) -> None:
+        """A backend is asked about them all at once."""
+        if self.user.is_asked:
+            if len(routing_keys) > _MOST_ASKED_KEYS:
+                problem = f"a backend is asked about at most {_MOST_ASKED_KEYS} keys of a message"
+                raise precondition_failed(problem)
+            allowed(routing_keys, partial(self.user.may_use_topic, self.vhost, right, exchange))
+        for key in routing_keys:
+            self.check_topic(right, exchange, key)
 
     def check_user_id(self, user_id: str) -> None:
         name = self.user.name

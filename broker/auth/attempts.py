@@ -1,4 +1,4 @@
-"""Counts of the logins that were accepted and refused."""
+"""Counts of the logins that were accepted and refused, and of the calls to backends."""
 
 from typing import Final, NamedTuple, final
 
@@ -26,11 +26,23 @@ class Tally:
 
 
 @final
+class BackendTally:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.errors = 0
+        self.in_flight = 0
+
+
+@final
 class LoginAttempts:
     def __init__(self) -> None:
         self.by_protocol: dict[str, Tally] = {}
         self.by_source: dict[Source, Tally] = {}
         """Strangers choose these keys, so only the latest are kept. The newest is last."""
+        self.by_backend: dict[str, BackendTally] = {}
+
+    def of_backend(self, name: str) -> BackendTally:
+        return self.by_backend.setdefault(name, BackendTally())
 
     def count(self, protocol: str, host: str, user: str, *, succeeded: bool) -> None:
         self.by_protocol.setdefault(protocol, Tally()).count(succeeded=succeeded)

@@ -1,8 +1,12 @@
 """Finding out who a client is."""
 
-from typing import Final, NamedTuple
+from collections.abc import Callable
+from typing import Final, NamedTuple, final
+
+from mypy_extensions import mypyc_attr
 
 from leveret.broker.auth import passwords
+from leveret.broker.auth.principal import Principal
 from leveret.broker.auth.users import User
 from leveret.protocol.content.errors import ConnectionFault, Reply
 from leveret.protocol.content.strings import to_bytes
@@ -11,6 +15,8 @@ from leveret.protocol.content.tables import decode_table
 EXTERNAL: Final = "EXTERNAL"
 ANONYMOUS: Final = "ANONYMOUS"
 MECHANISMS: Final = ("PLAIN", "AMQPLAIN", EXTERNAL, ANONYMOUS)
+BEARER: Final = "Bearer"
+"""HTTP's way to show a token, with no name."""
 
 
 class LoginRules(NamedTuple):
@@ -48,6 +54,99 @@ class LoginRefused(ConnectionFault):
         self.user = user
 
 
+@final
+class Login:
+    """One attempt. It has no password if a certificate has proved the name."""
+
+    def __init__(self, peer: Peer, mechanism: str, name: str, password: str | None) -> None:
+        self.peer = peer
+        self.mechanism = mechanism
+        self.name = name
+        self.password = password
+        self.renews: Principal | None = None
+        """Set if the password is a new secret for one that has logged in."""
+        self.on_done: Callable[[], object] | None = None
+        self.on_abandon: Callable[[], object] | None = None
+        self._outcome: Principal | LoginRefused | None = None
+
+    def is_done(self) -> bool:
+        return self._outcome is not None
+
+    def result(self) -> Principal:
+        """Once it is done. Raises LoginRefused."""
+        outcome = self._outcome
+        if isinstance(outcome, LoginRefused):
+            raise LoginRefused(outcome.user, outcome.reason)
+        assert outcome is not None
+        return outcome
+
+    def accept(self, principal: Principal, rules: LoginRules) -> None:
+        """Unless it may not connect from where it is."""
+        problem = f"user '{principal.name}' can only connect via localhost"
+        if self.peer.is_loopback:
+            self._end(principal)
+        elif principal.name in rules.loopback_users:
+            self._end(LoginRefused(principal.name, problem))
+        elif principal.loopback_only:
+            self._end(LoginRefused(principal.name, f"{problem}. {_GUEST_ADVICE}"))
+        else:
+            self._end(principal)
+
+    def refuse(self, cause: str = "") -> None:
+        cause = cause or f"invalid credentials for user '{self.name}'"
+        reason = f"Login was refused using authentication mechanism {self.mechanism}: {cause}"
+        self._end(LoginRefused(self.name, reason))
+
+    def abandon(self) -> None:
+        """The client has gone."""
+        if self.on_abandon is not None:
+            self.on_abandon()
+        self.on_done = self.on_abandon = None
+
+    def _end(self, outcome: Principal | LoginRefused) -> None:
+        on_done, self._outcome = self.on_done, outcome
+        self.on_done = self.on_abandon = None
+        if on_done is not None:
+            on_done()
+
+
+_GUEST_ADVICE: Final = (
+    "For other hosts, start the broker with LEVERET_DEFAULT_USER and LEVERET_DEFAULT_PASS set, "
+    "even to guest and guest. In Docker, RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS also work"
+)
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Authenticator:
+    """It knows the stored users, and answers at once. The shell's has a chain of backends."""
+
+    def __init__(self, users: dict[str, User], rules: LoginRules) -> None:
+        self.users = users
+        self.rules = rules
+
+    def begin(self, login: Login) -> None:
+        """Accept or refuse it, now or later."""
+        user = stored_user(self.users, login.name, login.password)
+        if user is None:
+            login.refuse()
+        else:
+            login.accept(user, self.rules)
+
+    def can_renew(self, principal: Principal) -> bool:
+        """Whether it logged in with a token."""
+        return False
+
+
+def stored_user(users: dict[str, User], name: str, password: str | None) -> User | None:
+    user = users.get(name)
+    if user is None or password is None:
+        return user
+    # As in RabbitMQ, a blank password never logs in, even if it is the one that was hashed.
+    if password and passwords.matches(password, user.password_hash, user.hashing_algorithm):
+        return user
+    return None
+
+
 def mechanisms(peer: Peer, rules: LoginRules) -> list[str]:
     """Those to offer. A link in this process has no secret to show, whatever is allowed."""
     if peer.user is not None:
@@ -56,44 +155,16 @@ def mechanisms(peer: Peer, rules: LoginRules) -> list[str]:
     return [name for name in rules.mechanisms if name not in needs or needs[name]]
 
 
-def log_in(
-    users: dict[str, User], peer: Peer, rules: LoginRules, mechanism: str, response: str
-) -> User:
-    """Check a SASL response, or raise ConnectionFault."""
+def sasl_login(peer: Peer, rules: LoginRules, mechanism: str, response: str) -> Login:
+    """Read a SASL response, or raise ConnectionFault."""
     if mechanism not in mechanisms(peer, rules):
         raise ConnectionFault(
             Reply.COMMAND_INVALID, f"unknown authentication mechanism '{mechanism}'"
         )
-    if peer.user is not None:
-        return peer.user
     if mechanism == EXTERNAL:
-        name = peer.certificate_name or ""
-        return _admit(users.get(name), name, peer, rules, mechanism)
+        return Login(peer, mechanism, peer.certificate_name or "", None)
     if mechanism == ANONYMOUS:
-        name, password = rules.anonymous_user or "", rules.anonymous_password
-    else:
-        name, password = _credentials(mechanism, response)
-    return log_in_with_password(users, peer, rules, name, password, mechanism)
-
-
-def log_in_with_password(
-    users: dict[str, User],
-    peer: Peer,
-    rules: LoginRules,
-    name: str,
-    password: str,
-    mechanism: str = "PLAIN",
-) -> User:
-    user = users.get(name)
-    # As in RabbitMQ, a blank password never logs in, even if it is the one that was hashed.
-    if user and not (
-        password and passwords.matches(password, user.password_hash, user.hashing_algorithm)
-    ):
-        user = None
-    return _admit(user, name, peer, rules, mechanism)
-
-
-def _credentials(mechanism: str, response: str) -> tuple[str, str]:
+        return Login(peer, mechanism, rules.anonymous_user or "", rules.anonymous_password)
     if mechanism == "PLAIN":
         fields: list[object] = list(response.split("\0")[1:])
     else:
@@ -104,23 +175,4 @@ def _credentials(mechanism: str, response: str) -> tuple[str, str]:
         raise ConnectionFault(
             Reply.SYNTAX_ERROR, f"the {mechanism} response does not hold a user and a password"
         )
-    return texts[0], texts[1]
-
-
-def _admit(user: User | None, name: str, peer: Peer, rules: LoginRules, mechanism: str) -> User:
-    if user is None:
-        raise LoginRefused(
-            name,
-            f"Login was refused using authentication mechanism {mechanism}: "
-            f"invalid credentials for user '{name}'",
-        )
-    if name in rules.loopback_users and not peer.is_loopback:
-        raise LoginRefused(name, f"user '{name}' can only connect via localhost")
-    if user.loopback_only and not peer.is_loopback:
-        raise LoginRefused(
-            name,
-            f"user '{name}' can only connect via localhost. For other hosts, start the "
-            "broker with LEVERET_DEFAULT_USER and LEVERET_DEFAULT_PASS set, even to guest and "
-            "guest. In Docker, RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS also work",
-        )
-    return user
+    return Login(peer, mechanism, texts[0], texts[1])

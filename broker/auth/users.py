@@ -35,11 +35,13 @@ class User(Principal):
         super().__init__(name, INTERNAL)
         self.password_hash = ""
         self.hashing_algorithm = DEFAULT_ALGORITHM
-        self.loopback_only = False
         self.permissions: dict[str, Permissions] = {}
         """By virtual host."""
         self.topic_permissions: dict[str, dict[str, Permissions]] = {}
         """By virtual host, then by exchange."""
+
+    def stored(self) -> Principal | None:
+        return self
 
     def may_enter(self, vhost: str) -> bool:
         return vhost in self.permissions
@@ -52,12 +54,15 @@ class User(Principal):
             right
         ].search(name)
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
         """Where it has no topic permissions for an exchange, every key is allowed."""
         exchanges = self.topic_permissions.get(vhost)
-        if exchanges is None or exchange not in exchanges:
+        return exchanges is None or exchange not in exchanges
+
+    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+        if self.may_use_any_topic(vhost, exchange):
             return True
-        pattern = exchanges[exchange].patterns[right]
+        pattern = self.topic_permissions[vhost][exchange].patterns[right]
         pattern = pattern.replace("{username}", re.escape(self.name))
         pattern = pattern.replace("{vhost}", re.escape(vhost))
         return compile_permission(pattern).search(routing_key)

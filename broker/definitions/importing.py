@@ -19,6 +19,7 @@ from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.vhosts.parameters import needs_stored_author
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY
 from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
 from leveret.protocol.content.errors import AmqpError, precondition_failed
@@ -137,7 +138,11 @@ class Import:
             return author
         if named is None and writer is Writer.LEVERET:
             raise _Skipped("this export does not say with whose rights it ran; add 'defined_by'")
-        return author if named is None and author else self._importer
+        if named is None and author:
+            return author
+        if self._importer and self._importer not in node.users:
+            raise precondition_failed(f"{needs_stored_author(self._importer)}; add 'defined_by'")
+        return self._importer
 
 
 def _in_order(node: Node, definitions: list[Definition]) -> list[Definition]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leveret.broker.auth.principal import READ
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.memory import CHANNEL_BYTES
@@ -168,6 +169,8 @@ class ClientChannel(CommitListener):
             for queue in queues:
                 if not queue.deleted:
                     self.session.access.check(READ, "queue", queue.name)
+        except Unanswered:
+            raise
         except ChannelError as error:
             self.evict(error)
 

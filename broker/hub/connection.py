@@ -2,6 +2,7 @@
 
 It stops reading while any of these holds, so that none of its buffers grows without bound:
   - it has used its allowance for this turn, with input left in hand;
+  - it waits for a backend to say who its client is, with more than a little input in hand;
   - the disk is behind with what it published;
   - there is no memory for the large body that it has announced;
   - its waiting channels have a full backlog;
@@ -15,7 +16,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from leveret.broker.auth.login import Peer
-from leveret.broker.auth.users import User
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import BROKER, Actor
 from leveret.broker.engine.core.failures import is_fatal
@@ -23,6 +24,7 @@ from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
 from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.node.clients import Client
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.hub.authentication import Authentication
 from leveret.broker.hub.client_events import connection_event
 from leveret.broker.hub.limits import BACKLOG_BYTES, SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Outbox, Transport
@@ -82,6 +84,9 @@ class ClientConnection(Client):
         """The input that its waiting channels keep."""
         self.unfinished_bytes = 0
         """What has come of the messages that its channels are still receiving."""
+        self.is_authenticating = False
+        """Whether it waits for a backend, and handles no input meanwhile."""
+        self.authentication = Authentication(self)
         self._allowance = hub.read_share
         self._was_costly = False
         self._unhandled_bytes = 0
@@ -266,9 +271,25 @@ class ClientConnection(Client):
 
     # What its protocol and its channels call.
 
-    def open(self, user: User, vhost: str, heartbeat_s: int) -> Session:
-        """Let a user who has logged in enter a virtual host. Raises ConnectionFault."""
-        node = self.hub.node
+    def start_authenticating(self) -> None:
+        self.is_authenticating = True
+        if self.state == OPENING:
+            self._watchdog.await_backend()
+
+    def end_authenticating(self) -> None:
+        self.is_authenticating = False
+        if self.state == OPENING:
+            self._watchdog.await_handshake()
+        if self.state < READ_CLOSED:
+            self.touch()
+
+    def open(self, vhost: str, heartbeat_s: int) -> Session | None:
+        """Let the user who has logged in enter a virtual host. Raises ConnectionFault.
+
+        If None, it `is_authenticating`: call this again once that has ended.
+        """
+        node, user = self.hub.node, self.authentication.principal
+        assert user is not None
         if self._is_one_too_many:
             problem = f"node connection limit ({self.hub.limits.max_connections}) is reached"
             raise ConnectionFault(Reply.NOT_ALLOWED, f"connection refused: {problem}")
@@ -276,12 +297,17 @@ class ClientConnection(Client):
             raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost} not found")
         try:
             session = Session(node.vhosts[vhost], user)
+        except Unanswered as unanswered:
+            unanswered.then(self.end_authenticating)
+            self.start_authenticating()
+            return None
         except ChannelError as refusal:
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
         self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
         session.producer.party = make_party(user.name, self.peer.name)
         session.producer.only_queue = self.peer.only_queue
+        session.producer.grants.are_kept = True
         self.session, self.state = session, RUNNING
         via = "amqp" if self.peer.user is None else "link"
         self.actor = Actor(user.name, via, self.peer.name.partition(" -> ")[0], is_client=True)
@@ -291,7 +317,7 @@ class ClientConnection(Client):
         return session
 
     def may_handle(self) -> bool:
-        return self.scheduler.budget > 0 and self.state < READ_CLOSED
+        return self.scheduler.budget > 0 and self.state < READ_CLOSED and not self.is_authenticating
 
     def expect_body(self, size_bytes: int) -> None:
         """One over LARGE_BODY_BYTES is announced. Call `end_body` once it has come, or will not."""
@@ -347,7 +373,7 @@ class ClientConnection(Client):
 
     def is_held_back(self) -> bool:
         """Whether its silence may be the broker's doing."""
-        return not self._reading and not self.outbox.is_overrun()
+        return (self.is_authenticating or not self._reading) and not self.outbox.is_overrun()
 
     def answer_close(self) -> None:
         """Leave the socket for the client to close, as one that is still writing would be reset."""
@@ -413,7 +439,7 @@ class ClientConnection(Client):
         return bool(self._released) or any(each.is_waiting() for each in self.list_channels())
 
     def _may_work(self) -> bool:
-        return not self._throttled and not self.outbox.is_overrun()
+        return not (self._throttled or self.is_authenticating or self.outbox.is_overrun())
 
     def _may_hold_more(self) -> bool:
         """One that has deliveries is read further, as its acknowledgements may clear an alarm."""
@@ -439,6 +465,8 @@ class ClientConnection(Client):
     def _update_reading(self) -> None:
         if self.state >= CLOSING:
             wanted = self.state == READ_CLOSED or not self._in_hand
+        elif self.is_authenticating:  # So as to notice a client that gives up.
+            wanted = self._unhandled_bytes < _QUIET_BYTES
         else:
             wanted = not self._in_hand and self._may_work() and self._may_hold_more()
         if wanted != self._reading and not self.transport.is_closing():
@@ -449,6 +477,8 @@ class ClientConnection(Client):
                 self.transport.pause_reading()
 
     def _leave_engine(self) -> None:
+        self.authentication.stop()
+        self.is_authenticating = False
         self.abandon_channels()
         self._released.clear()
         self.hub.blocked.pop(self, None)

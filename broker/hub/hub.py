@@ -10,6 +10,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.auth.attempts import LoginAttempts
+from leveret.broker.auth.login import Authenticator
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.incidents import KEPT, ProtocolError
 from leveret.broker.engine.core.timers import Timer, Timers
@@ -58,6 +59,7 @@ class Hub:
         self.short_of_memory: dict[Deliveries, None] = {}
         """Channels that get no more until they, or others, have fewer unacknowledged."""
         self.errors: deque[ProtocolError] = deque(maxlen=KEPT)
+        self.authenticator = Authenticator(node.users, limits.logins)
         self.login_attempts = LoginAttempts()
         self.faults: Faults | None = None
         self._relief = Relief(self)

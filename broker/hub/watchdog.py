@@ -25,8 +25,15 @@ class Watchdog:
         self._sent_bytes = 0
         self._overdue = "the handshake timed out"
         self._deadline = Timer(hub.timers, self._time_out)
-        self._deadline.fire_by(hub.now_ms + hub.limits.handshake_timeout_ms)
         self._pulse = Timer(hub.timers, self._beat)
+        self.await_handshake()
+
+    def await_handshake(self) -> None:
+        self._deadline.fire_by(self._hub.now_ms + self._hub.limits.handshake_timeout_ms)
+
+    def await_backend(self) -> None:
+        """That is not the client's time, and it has limits of its own."""
+        self._deadline.cancel()
 
     def opened(self, heartbeat_s: int) -> None:
         self._deadline.cancel()

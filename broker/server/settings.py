@@ -12,6 +12,7 @@ from msgspec.structs import FieldInfo
 
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS, LoginRules
 from leveret.broker.hub.limits import Limits
+from leveret.broker.server.backend_settings.chain import ChainSettings
 from leveret.broker.server.backend_settings.http import HttpBackendSettings
 from leveret.broker.server.backend_settings.ldap import LdapSettings
 from leveret.broker.server.backend_settings.oauth import OAuthSettings
@@ -108,6 +109,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     loopback_users: Annotated[
         str, about("Users who may connect only over loopback, separated by commas.")
     ] = ""
+    auth: ChainSettings = ChainSettings()
     oauth: OAuthSettings = OAuthSettings()
     auth_http: HttpBackendSettings = HttpBackendSettings()
     ldap: LdapSettings = LdapSettings()

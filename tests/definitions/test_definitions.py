@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from leveret.broker.auth.login import LoginRules, Peer, log_in_with_password
+from leveret.broker.auth.login import Authenticator, Login, LoginRules, Peer
 from leveret.broker.definitions.exporting import HEADING, node_sections, to_json, vhost_sections
 from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.reading import DefinitionsError, parse, read_path
@@ -20,6 +20,12 @@ SAMPLE = Path(__file__).with_name("rabbitmq-export.json")
 VHOST = "shop-sample"
 CLERK = {"user": "shop-clerk", "password": "pässword 1", "vhost": VHOST}
 REMOTE = Peer("remote", is_loopback=False)
+
+
+def log_in_remotely(node, name, password):
+    login = Login(REMOTE, "PLAIN", name, password)
+    Authenticator(node.users, LoginRules()).begin(login)
+    return login.result()
 
 
 def as_document(sections):
@@ -164,10 +170,10 @@ def test_a_folder_with_old_and_new_forms(tmp_path):
     (tmp_path / "notes.txt").write_text("not JSON")
     node = idle_node()
     import_definitions(node, read_path(tmp_path))
-    assert log_in_with_password(node.users, REMOTE, LoginRules(), "a", "old").tags == ["x", "y"]
+    assert log_in_remotely(node, "a", "old").tags == ["x", "y"]
     assert list(node.vhosts["/"].queues) == ["q"]
     with pytest.raises(ConnectionFault, match="localhost"):
-        log_in_with_password(node.users, REMOTE, LoginRules(), "guest", "guest")
+        log_in_remotely(node, "guest", "guest")
 
 
 def test_an_import_that_brings_back_guests_password_holds_it_to_loopback_again():
@@ -175,10 +181,10 @@ def test_an_import_that_brings_back_guests_password_holds_it_to_loopback_again()
     load(node, {"users": [{"name": "guest", "password": "guest"}]})
     backup = export_node(node)
     load(node, {"users": [{"name": "guest", "password": "chosen"}]})
-    assert log_in_with_password(node.users, REMOTE, LoginRules(), "guest", "chosen").name == "guest"
+    assert log_in_remotely(node, "guest", "chosen").name == "guest"
     load(node, backup)
     with pytest.raises(ConnectionFault, match="localhost"):
-        log_in_with_password(node.users, REMOTE, LoginRules(), "guest", "guest")
+        log_in_remotely(node, "guest", "guest")
 
 
 def test_a_bad_file_stops_the_start_and_leaves_the_node_blank(make_daemon):

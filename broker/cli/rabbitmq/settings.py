@@ -6,6 +6,7 @@ from typing import Any
 
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS
 from leveret.broker.cli.rabbitmq import terms
+from leveret.broker.cli.rabbitmq.backends import take_backends
 from leveret.broker.cli.rabbitmq.entries import (
     Entries,
     Entry,
@@ -129,9 +130,11 @@ def rabbitmq_settings(
     values |= take_vhost_defaults(entries) | _browsers(entries)
     values |= take_settings(entries, _KEYS)
     values = _users(entries) | _logins(entries, has_authority="tls_ca" in values) | values
+    plugins = read_plugins(folder, variables)
+    values |= take_backends(entries, plugins[0] if plugins else None, own)
     for entry in entries.values():
         pass_over(entry, own)
-    if plugins := read_plugins(folder, variables):
+    if plugins:
         values |= _plugins(*plugins)
         if _EVENT_PLUGIN in plugins[0]:
             values.setdefault("event_exchange", values.get("default_vhost", "/"))

@@ -12,8 +12,16 @@ from leveret.broker.cli.rabbitmq.entries import Entries, Entry, take
 from leveret.broker.cli.rabbitmq.erlang import Term, TermError
 from leveret.broker.server.setting_types import SettingsError
 
-_APPLICATIONS = {"rabbit": "", "kernel": "erlang.", "lager": "log.lager.", "ra": "raft."}
+_APPLICATIONS = {
+    "rabbit": "",
+    "kernel": "erlang.",
+    "lager": "log.lager.",
+    "ra": "raft.",
+    "rabbitmq_auth_backend_cache": "auth_cache.",
+    "rabbitmq_auth_backend_http": "auth_http.",
+}
 _RENAMED = {
+    "auth_http.ssl_hostname_verification": "auth_http.ssl_options.hostname_verification",
     "cluster_nodes": "cluster_formation.classic_config.nodes",
     "log_levels": "log.levels",
     "management.content_security_policy": "management.csp.policy",
@@ -82,6 +90,12 @@ def _reshaped(setting: str, value: Term) -> Term:
     match setting, value:
         case "loopback_users" | "default_user_tags", list(names):
             return [(name, "true") for name in names]
+        case "auth_backends", list(steps):
+            return [
+                (str(n), _reshaped("auth_cache.cached_backend", s)) for n, s in enumerate(steps, 1)
+            ]
+        case "auth_cache.cached_backend", tuple((first, [second] | second)):
+            return [("authn", first), ("authz", second)]
         case "default_permissions", [configure, write, read]:
             return [("configure", configure), ("write", write), ("read", read)]
         case "listeners.tcp" | "listeners.ssl", list(addresses):

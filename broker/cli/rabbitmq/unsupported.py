@@ -18,7 +18,12 @@ log = logging.getLogger("leveret.server")
 
 # Keys, and the values with which they ask for what Leveret does anyway.
 _ALREADY_SO = {
-    "*auth_backends.*": "internal|rabbit_auth_backend_internal",
+    "*.auth_backends.*": "internal|rabbit_auth_backend_internal",
+    "auth_cache.cache_module": r"rabbit_auth_cache_\w+",
+    "auth_http.authorization_failure_disclosure": "false",
+    "auth_http.ssl_options": "none",
+    "auth_http.ssl_options.fail_if_no_peer_cert": ".*",
+    "auth_http.ssl_options.hostname_verification": "wildcard|none",
     "*ssl*.client_renegotiation": "false",
     "*ssl*.crl_check": "false",
     "*ssl*.honor_*_order": "true",
@@ -75,6 +80,7 @@ _HARMLESS = (
     # How the nodes of a RabbitMQ cluster get on, once it is formed.
     *("cluster_keepalive_interval", "cluster_partition_handling*", "consumer_disconnected_timeout"),
     *("distribution.*", "mirroring_*", "net_ticktime", "queue_*_locator", "stream.replication.*"),
+    *("auth_cache.cache_module_args*", "auth_http.ssl_options.depth"),
     # Sockets and frames, and AMQP 1.0.
     *("*frame_max", "num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
     *("tcp_listen_options*", "link_max_per_session", "session_max_per_connection"),

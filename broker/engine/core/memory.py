@@ -10,6 +10,7 @@ Each kind has a share of the limit, and its own answer to having used that up:
     output       what clients have yet to read          1/4     less is written, or read from disk
     routes       the route caches                       1/16    they are emptied
     unrouted     the properties of unroutable publishes 1/16    more are not kept
+    rights       grants, and backends' answers          1/16    they are checked or asked anew
     rates        a day of rates and depths              1/16    the least wanted are dropped
     input        unfinished messages and transactions   -       large ones take turns, or spool
     indexes      de-duplication keys, histories         -       histories give up their oldest
@@ -65,6 +66,7 @@ class Memory:
         self.output_bytes = 0
         self.route_bytes = 0
         self.unrouted_bytes = 0
+        self.right_bytes = 0
         self.rate_bytes = 0
         self.input_bytes = 0
         self.index_bytes = 0
@@ -81,7 +83,7 @@ class Memory:
     def used_bytes(self) -> int:
         objects = self.definition_bytes + self.client_bytes + self.route_bytes + self.index_bytes
         traffic = self.delivery_bytes + self.held_bytes + self.input_bytes + self.output_bytes
-        kept = self.unrouted_bytes + self.rate_bytes
+        kept = self.unrouted_bytes + self.right_bytes + self.rate_bytes
         return self._store.memory_bytes() + objects + traffic + kept
 
     def object_bytes(self) -> int:
@@ -109,6 +111,9 @@ class Memory:
 
     def may_keep_unrouted(self, size_bytes: int) -> bool:
         return self.unrouted_bytes + size_bytes <= self.quarter_bytes // 4
+
+    def may_keep_rights(self) -> bool:
+        return self.right_bytes <= self.quarter_bytes // 4
 
     def is_output_high(self) -> bool:
         return 2 * self.output_bytes > self.quarter_bytes

@@ -1,13 +1,17 @@
 """Who is connected: counted against limits, and held to their rights as those change."""
 
-from typing import final
+from functools import partial
+from typing import Final, final
 
 from leveret.broker.auth.principal import Principal
-from leveret.broker.auth.users import User
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.arguments.rules import UNSET
 from leveret.broker.engine.vhosts.quotas import MAX_CHANNELS, MAX_CONNECTIONS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import AmqpError, ConnectionFault, Reply
+
+_MOST_RETRIES: Final = 1000
+"""Of a review that waits for a backend. It may need more answers than can be kept."""
 
 
 class Client:
@@ -18,7 +22,10 @@ class Client:
         raise NotImplementedError
 
     def review(self) -> None:
-        """End, in the same way, whatever it is doing that its user may no longer do."""
+        """End, in the same way, whatever it is doing that its user may no longer do.
+
+        Raises Unanswered.
+        """
         raise NotImplementedError
 
     def count_channels(self) -> int:
@@ -28,28 +35,29 @@ class Client:
 @final
 class Clients:
     def __init__(self) -> None:
-        self._owners: dict[Client, tuple[User, VirtualHost]] = {}
+        self._owners: dict[Client, tuple[Principal, VirtualHost]] = {}
         self._groups: dict[object, dict[Client, None]] = {}
-        """Each client is here twice: under its user, and under its virtual host."""
+        """Each client is here twice: under its user's identity, and under its virtual host."""
 
-    def add(self, client: Client, user: User, vhost: VirtualHost) -> None:
+    def add(self, client: Client, user: Principal, vhost: VirtualHost) -> None:
         """Raises ConnectionFault if either has all the connections that it may."""
         self._check_new_connection(vhost, user)
-        self._owners[client] = user, vhost
-        for owner in (user, vhost):
-            self._groups.setdefault(owner, {})[client] = None
+        self._enter(client, user, vhost)
 
     def remove(self, client: Client) -> None:
-        for owner in self._owners.pop(client, ()):
+        if client not in self._owners:
+            return
+        user, vhost = self._owners.pop(client)
+        for owner in (user.identity(), vhost):
             del self._groups[owner][client]
             if not self._groups[owner]:
                 del self._groups[owner]
 
     def of(self, owner: Principal | VirtualHost) -> dict[Client, None]:
-        return self._groups.get(owner, {})
+        return self._groups.get(owner.identity() if isinstance(owner, Principal) else owner, {})
 
     def check_new_channel(self, user: Principal) -> None:
-        limit = user.limits.get(MAX_CHANNELS, UNSET)
+        limit = _limit(user, MAX_CHANNELS)
         if limit >= 0 and limit <= sum([each.count_channels() for each in self.of(user)]):
             raise ConnectionFault(
                 Reply.NOT_ALLOWED,
@@ -57,33 +65,60 @@ class Clients:
                 f"the maximum allowed user limit of ({limit})",
             )
 
-    def evict(self, owner: User | VirtualHost, reason: str) -> None:
+    def evict(self, owner: Principal | VirtualHost, reason: str) -> None:
         for client in list(self.of(owner)):
             client.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
-    def review(self, user: User, vhost: str | None = None) -> None:
+    def review(self, user: Principal, vhost: str | None = None) -> None:
         """Follow a change to a user's rights in one virtual host, or in all."""
         for client in list(self.of(user)):
-            name = self._owners[client][1].name
-            if vhost is not None and name != vhost:
-                continue
-            if user.may_enter(name):
-                client.review()
-            else:
-                reason = f"access to vhost '{name}' is revoked for user '{user.name}'"
-                client.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
+            if vhost is None or vhost == self._owners[client][1].name:
+                self._review(client, 0)
 
-    def _check_new_connection(self, vhost: VirtualHost, user: User) -> None:
+    def renew(self, client: Client, user: Principal) -> None:
+        """Hold a client to the rights of a new login of the same user."""
+        vhost = self._owners[client][1]
+        self.remove(client)
+        self._enter(client, user, vhost)
+        self._review(client, 0)
+
+    def _enter(self, client: Client, user: Principal, vhost: VirtualHost) -> None:
+        self._owners[client] = user, vhost
+        for owner in (user.identity(), vhost):
+            self._groups.setdefault(owner, {})[client] = None
+
+    def _review(self, client: Client, retries: int) -> None:
+        if client not in self._owners:
+            return
+        user, vhost = self._owners[client]
+        user.refresh()
+        try:
+            if user.may_enter(vhost.name):
+                client.review()
+                return
+        except Unanswered as unanswered:
+            if retries < _MOST_RETRIES:
+                unanswered.then(partial(self._review, client, retries + 1))
+                return
+        reason = f"access to vhost '{vhost.name}' is revoked for user '{user.name}'"
+        client.evict(ConnectionFault(Reply.CONNECTION_FORCED, reason))
+
+    def _check_new_connection(self, vhost: VirtualHost, user: Principal) -> None:
         if 0 <= vhost.max_connections <= len(self.of(vhost)):
             raise ConnectionFault(
                 Reply.NOT_ALLOWED,
                 f"access to vhost '{vhost.name}' refused for user '{user.name}': "
                 f"connection limit ({vhost.max_connections}) is reached",
             )
-        limit = user.limits.get(MAX_CONNECTIONS, UNSET)
+        limit = _limit(user, MAX_CONNECTIONS)
         if 0 <= limit <= len(self.of(user)):
             raise ConnectionFault(
                 Reply.NOT_ALLOWED,
                 f"connection refused for user '{user.name}': "
                 f"user connection limit ({limit}) is reached",
             )
+
+
+def _limit(user: Principal, name: str) -> int:
+    stored = user.stored()
+    return (user if stored is None else stored).limits.get(name, UNSET)

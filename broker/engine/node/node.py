@@ -72,6 +72,7 @@ class Node(NodeScope):
 
     def save_user(self, user: User) -> None:
         """Add a user, or record the changes made to one."""
+        user.version += 1
         self.catalog.save(user_key(user.name), user_entry(user))
         self.users[user.name] = user
 

@@ -87,6 +87,7 @@ def delete_user(node: Node, name: str) -> None:
     node.events.audit("user.deleted", {"name": name, "connections": len(node.clients.of(user))})
     node.clients.evict(user, f"user '{name}' is deleted")
     user.permissions.clear()  # For a client that has logged in, and is yet to open a virtual host.
+    user.is_deleted, user.version = True, user.version + 1
     del node.users[name]
     node.catalog.forget(user_key(name))
     node.events.emit("user.deleted", {"name": name})

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Final
 
 from leveret.broker.auth.principal import READ, WRITE
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.arguments.rules import NAME
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import Actor
@@ -122,13 +123,19 @@ class Move(Task):
             return
         try:
             self._check()
+        except Unanswered as unanswered:
+            unanswered.then(self.wake)
+            return
         except ChannelError as error:
             self.error = error.reason
             self._end(FAILED)
             return
         self.source.note_use()
-        while self.scheduler.budget > 0 and self._step():
-            self.scheduler.budget -= 1
+        try:
+            while self.scheduler.budget > 0 and self._step():
+                self.scheduler.budget -= 1
+        except Unanswered as unanswered:  # About the queue that a message died in.
+            unanswered.then(self.wake)
         self.total = max(min(self.total, self._candidates - self.passed), self.handled())
 
     def _find_destination(self, name: str) -> Queue:
@@ -150,6 +157,7 @@ class Move(Task):
         for queue in (self.source, self.destination):
             if queue is not None and queue.deleted:
                 raise precondition_failed(f"{queue.describe()} was deleted")
+        self._access.user.check_expiry(self.scheduler.now_ms)
         self._access.check(READ, "queue", self.source.name)
         self._access.check_publish("")
         if self.destination is not None:
@@ -244,7 +252,7 @@ class Move(Task):
         target = self._vhost.queues.get(name) if isinstance(name, str) else None
         if not isinstance(name, str):
             self._skip("not a dead letter")
-        elif not self._may_write(name):
+        elif not self._access.has(WRITE, "queue", name):
             self._skip("no write access to the queue it died in")
         elif target is None:
             self._skip("the queue it died in is gone")
@@ -255,13 +263,6 @@ class Move(Task):
         else:
             return target
         return None
-
-    def _may_write(self, queue: str) -> bool:
-        try:
-            self._access.check(WRITE, "queue", queue)
-        except ChannelError:
-            return False
-        return True
 
     def _skip(self, reason: str, count: int = 1) -> None:
         self.skipped += count

@@ -10,11 +10,12 @@ from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
+from leveret.broker.engine.operations.grants import Grants
 from leveret.broker.engine.queues.base import LOGGED, REFUSED, BaseQueue, is_routed, publish_to
 from leveret.broker.engine.queues.fanouts import DEDUPLICATE, Fanout
 from leveret.broker.engine.queues.intake import offer_if_room
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.protocol.content.errors import ChannelError, Reply
+from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.properties import Properties, Summary
 from leveret.protocol.content.strings import split_address, to_text
 from leveret.storage.formats.message import Message
@@ -51,6 +52,7 @@ class Producer:
         """If set, nothing is routed. Each message goes there under its address, if it has room."""
         self.party = make_party(access.user.name)
         """A client adds its connection's name."""
+        self.grants = Grants(access, vhost.memory)
         self._vhost = vhost
         self._routes = vhost.routes
         self._access = access
@@ -72,13 +74,7 @@ class Producer:
             access.check_publish(split_address(message.address)[0])
             raise
         exchange = route.exchange
-        access.check_publish(exchange.name)
-        if exchange.internal:
-            raise ChannelError(
-                Reply.ACCESS_REFUSED, f"cannot publish to internal {exchange.describe()}"
-            )
-        if exchange.is_topic:
-            access.check_topic(WRITE, exchange.name, route.key)
+        self.grants.check(route)
         if summary.user_id is not None:
             access.check_user_id(to_text(summary.user_id))
 
@@ -86,8 +82,8 @@ class Producer:
         _fill_in(message, summary)
         if summary.has_copies:
             keys = take_copy_keys(message)
-            for key in keys if exchange.is_topic else []:
-                access.check_topic(WRITE, exchange.name, key)
+            if exchange.is_topic:
+                access.check_topics(WRITE, exchange.name, keys)
             queues = routes.walk(exchange, [route.key, *keys], LazyProperties(message.properties))
         else:
             queues = routes.follow(route, message.properties)
@@ -116,8 +112,8 @@ class Producer:
         if claim.user_id is not None:
             self._access.check_user_id(to_text(claim.user_id))
         exchange = self._routes.exchanges.get(claim.exchange)
-        for key in claim.keys if exchange is not None and exchange.is_topic else ():
-            self._access.check_topic(WRITE, claim.exchange, key)
+        if exchange is not None and exchange.is_topic:
+            self._access.check_topics(WRITE, claim.exchange, list(claim.keys))
 
     def enqueue(self, message: Message, queues: list[BaseQueue], *, mandatory: bool) -> int:
         """Returns LOGGED, REFUSED, REPEATED and UNROUTED, as they apply.

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Final, Generic, TypeVar, final
 
 from leveret.broker.auth.access import Access
-from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
-from leveret.broker.auth.users import User
+from leveret.broker.auth.principal import CONFIGURE, READ, WRITE, Principal
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.arguments import rules
 from leveret.broker.engine.arguments.queue_types import CLASSIC, QUEUE_TYPES, queue_type
 from leveret.broker.engine.core.resource import Declaration, describe
@@ -55,7 +55,7 @@ class Pending(Generic[T]):
 
 @final
 class Session:
-    def __init__(self, vhost: VirtualHost, user: User, *, keeps_names: bool = False) -> None:
+    def __init__(self, vhost: VirtualHost, user: Principal, *, keeps_names: bool = False) -> None:
         """Raises ChannelError if the user may not enter the virtual host."""
         user.check_entry(vhost.name)
         self.vhost = vhost
@@ -63,8 +63,16 @@ class Session:
         self.producer = Producer(vhost, self.access)
         self.owner = ExclusiveOwner()
         self._keeps_names = keeps_names
+        self._next_name = ""
+
+    def act_as(self, user: Principal) -> None:
+        """For the same user, with renewed rights."""
+        self.access.user = user
+        self.producer.grants.forget()
 
     def close(self) -> None:
+        self.producer.grants.are_kept = False
+        self.producer.grants.forget()
         if self.owner.queues:
             self.vhost.scheduler.start(self._delete_exclusive_queues())
 
@@ -137,7 +145,8 @@ class Session:
         name = self._tidy("queue", name)
         _refuse_reserved("queue", name)
         server_named = not name
-        name = name or random_name("amq.gen-")
+        if server_named:  # The same until it is used, as a backend may be being asked about it.
+            name = self._next_name = self._next_name or random_name("amq.gen-")
         self.access.check(CONFIGURE, "queue", name)
         subject = describe("queue", name, self.vhost.name)
         queue, owner = self.vhost.queues.get(name), self.owner if exclusive else None
@@ -156,6 +165,8 @@ class Session:
                     flags | {"non-durable": not durable, "server-named": server_named}, subject
                 )
             self._check_forwarding("queue", name, rules.text(arguments, "x-dead-letter-exchange"))
+            if server_named:
+                self._next_name = ""
             declaration = Declaration(name, arguments, durable, auto_delete)
             queue = self.vhost.add_queue(declaration, self.vhost.shared.new_id(), owner)
         else:
@@ -255,6 +266,8 @@ class Session:
             for binding in self.vhost.bindings_to(queue):
                 try:
                     self._check_source(binding.source.name, binding.key)
+                except Unanswered:
+                    raise
                 except ChannelError as error:
                     log.warning("unbinding exclusive queue %r: %r", queue.name, error.reason)
                     self.vhost.unbind(binding)

@@ -39,6 +39,13 @@ class Component(NamedTuple):
     """If set, its changes are told under this name too, with the value's `_TOLD_FIELDS`."""
 
 
+def needs_stored_author(user: str) -> str:
+    return (
+        "a link outlasts any login, so it must have the rights of a user whom the broker stores, "
+        f"and '{user}' is not one"
+    )
+
+
 def _as_table(value: object) -> Table:
     return value if isinstance(value, dict) else {}
 

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from leveret.broker.auth.principal import Principal
+from leveret.broker.auth.users import User
 from leveret.broker.backup.taking import Backup
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.core.events import Actor
@@ -34,7 +36,7 @@ _LINGER_S = 5
 async def take_backup(call: Call) -> object:
     """A POST's body makes it incremental."""
     backup = Backup(call.node.events.actor, call.body(Base))
-    return await _stream(call.context, call.request, backup)
+    return await _stream(call.context, call.request, call.user, backup)
 
 
 @routes.get("/api/backups", Level.ADMINISTRATOR)
@@ -48,7 +50,7 @@ async def list_backups(call: Call) -> object:
 async def issue_ticket(call: Call) -> object:
     """A browser adds no login to a download, and would keep in memory whatever a page fetches."""
     tickets, token = call.context.tickets, secrets.token_urlsafe(32)
-    tickets[token] = Ticket(call.user, call.user.password_hash, time.monotonic() + _TICKET_S)
+    tickets[token] = Ticket(call.user, _password_hash(call.user), time.monotonic() + _TICKET_S)
     if len(tickets) > _MOST_TICKETS:
         del tickets[next(iter(tickets))]
     return reply({"ticket": token}, 201)
@@ -62,7 +64,7 @@ async def download(context: Context, request: web.Request) -> web.StreamResponse
         raise Refusal(403, "forbidden", "this ticket is unknown, used or out of date")
     context.acceptor.note_login(request.transport)
     actor = Actor(ticket.user.name, "http", guard.peer_of(context, request).name)
-    return await _stream(context, request, Backup(actor, Base()))
+    return await _stream(context, request, ticket.user, Backup(actor, Base()))
 
 
 @routes.get("/api/paused-links", Level.POLICYMAKER)
@@ -87,18 +89,31 @@ async def resume_link(call: Call) -> None:
 
 def _paused(call: Call) -> list[LinkName]:
     is_admin = Level.ADMINISTRATOR.admits(call.user)
-    vhosts = {each.name for each in call.vhosts() if is_admin or call.user.may_enter(each.name)}
+    names = [each.name for each in call.vhosts()]
+    vhosts = set(names if is_admin else call.open_to(names))
     return [link for link in call.context.links.pauses if link.vhost in vhosts]
 
 
 def _is_good(context: Context, ticket: Ticket) -> bool:
     user = ticket.user
-    is_current = context.server.runtime.node.users.get(user.name) is user
-    is_unchanged = user.password_hash == ticket.password_hash and Level.ADMINISTRATOR.admits(user)
-    return is_current and is_unchanged and time.monotonic() < ticket.deadline_s
+    user.refresh()
+    has_ended = (user.stored() or user).is_deleted or _has_expired(context, user)
+    is_unchanged = _password_hash(user) == ticket.password_hash and Level.ADMINISTRATOR.admits(user)
+    return is_unchanged and not has_ended and time.monotonic() < ticket.deadline_s
 
 
-async def _stream(context: Context, request: web.Request, backup: Backup) -> web.StreamResponse:
+def _password_hash(user: Principal) -> str:
+    stored = user.stored()
+    return stored.password_hash if isinstance(stored, User) else ""
+
+
+def _has_expired(context: Context, user: Principal) -> bool:
+    return user.has_expired(context.server.runtime.node.scheduler.now_ms)
+
+
+async def _stream(
+    context: Context, request: web.Request, user: Principal, backup: Backup
+) -> web.StreamResponse:
     name = f"leveret-{datetime.fromtimestamp(backup.started_ms / 1000, UTC):%Y%m%dT%H%M%SZ}.backup"
     response = web.StreamResponse(
         headers={
@@ -109,6 +124,8 @@ async def _stream(context: Context, request: web.Request, backup: Backup) -> web
     )
 
     async def send(data: bytes) -> None:
+        if _has_expired(context, user):
+            raise BackupError(f"the credentials of user '{user.name}' have expired")
         if not response.prepared:
             await response.prepare(request)
         await response.write(data)

@@ -63,7 +63,7 @@ async def show_connection(call: Call) -> object:
 @routes.delete("/api/connections/{connection}", Level.MANAGEMENT)
 async def close_connection(call: Call) -> object:
     connection = _find(call, call.path["connection"])
-    _check_may_close(call, _session(connection).access.user.name)
+    _check_may_close(call, is_own=_is_own(call, connection))
     loss = Loss.of_clients({_session(connection)})
     loss.check(call)
     _close(call, connection)
@@ -78,9 +78,10 @@ async def preview_closing(call: Call) -> object:
 
 @routes.delete("/api/connections/username/{user}", Level.MANAGEMENT)
 async def close_connections_of_user(call: Call) -> None:
-    _check_may_close(call, call.path["user"])
+    _check_may_close(call, is_own=call.path["user"] == call.user.name)
     async for connection in paced(await connections(call)):
-        _close(call, connection)
+        if _is_own(call, connection) or Level.ADMINISTRATOR.admits(call.user):
+            _close(call, connection)
 
 
 @routes.get("/api/channels", Level.MANAGEMENT)
@@ -172,7 +173,11 @@ def _session(connection: ClientConnection) -> Session:
 
 def _is_visible(call: Call, connection: ClientConnection) -> bool:
     is_open = connection.state == RUNNING
-    return is_open and (call.sees_all or _session(connection).access.user is call.user)
+    return is_open and (call.sees_all or _is_own(call, connection))
+
+
+def _is_own(call: Call, connection: ClientConnection) -> bool:
+    return _session(connection).access.user.is_same(call.user)
 
 
 def _find(call: Call, name: str) -> ClientConnection:
@@ -182,8 +187,8 @@ def _find(call: Call, name: str) -> ClientConnection:
     raise not_found(f"no connection '{name}'")
 
 
-def _check_may_close(call: Call, owner: str) -> None:
-    if owner != call.user.name and not Level.ADMINISTRATOR.admits(call.user):
+def _check_may_close(call: Call, *, is_own: bool) -> None:
+    if not (is_own or Level.ADMINISTRATOR.admits(call.user)):
         raise not_authorised("only an administrator may close another user's connection")
 
 
@@ -242,6 +247,7 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
         "ssl": connection.peer.is_tls,
         **describe_tls(transport.get_extra_info("ssl_object")),
         "auth_mechanism": agreed.mechanism,
+        "auth_backend": session.access.user.backend,
         "connected_at": connection.since_ms,
         "channels": connection.count_channels(),
         "channel_max": agreed.channel_max,

@@ -70,7 +70,7 @@ async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
     if call.is_owner:
         job = Import(call.node, definitions)
     else:
-        job = Import(call.node, definitions, call.user.name, protection.check_user_change)
+        job = Import(call.node, definitions, call.author(), protection.check_user_change)
     return job, [outcome async for outcome in paced(job.rehearse()) if outcome is not None]
 
 

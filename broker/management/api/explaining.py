@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.principal import READ
+from leveret.broker.auth.questions import Unanswered
 from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.core.incidents import Unrouted
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.explain import Hop, explain
+from leveret.broker.management.http.asking import answered
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.http.tables import Arguments, to_table
@@ -55,12 +57,13 @@ async def list_unroutable(call: Call) -> object:
         access = Access(call.user, vhost.name)
         async for each in paced(list(reversed(vhost.routes.unrouted))):
             exchange, routing_key = split_address(each.address)
+            is_readable = await answered(_may_read, access, exchange, routing_key)
             found.append(
                 {
                     "vhost": vhost.name,
                     "exchange": exchange,
                     "routing_key": routing_key,
-                    "headers": _headers(each) if _may_read(access, exchange, routing_key) else None,
+                    "headers": _headers(each) if is_readable else None,
                     "at": each.time_ms,
                     "returned": each.returned,
                 }
@@ -73,6 +76,8 @@ def _may_read(access: Access, exchange: str, routing_key: str) -> bool:
     try:
         access.check(READ, "exchange", exchange)
         access.check_topic(READ, exchange, routing_key)
+    except Unanswered:
+        raise
     except ChannelError:
         return False
     return True

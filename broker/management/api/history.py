@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from leveret.broker.auth.principal import READ
+from leveret.broker.auth.questions import Survey
 from leveret.broker.engine.history.search import Query
 from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.messages.ids import parse_id
@@ -61,11 +62,14 @@ async def show_history(call: Call) -> object:
         given.cursor,
         given.limit,
     )
-    found = await look_up(call.runtime, session.vhost, query, session.may_read)
+    readable = Survey(session.may_read)  # The search cannot wait for a backend.
+    found = await look_up(call.runtime, session.vhost, query, readable.allows)
+    events = found.events()
+    readable.finish()
     return {
         "events": [
             {name: value for name, value in event._asdict().items() if value is not None}
-            async for event in paced(found.events())
+            async for event in paced(events)
         ],
         "gaps": [gap._asdict() for gap in found.gaps()],
         "cursor": str(found.search.cursor) if found.search.cursor else None,

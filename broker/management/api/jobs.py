@@ -10,7 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from leveret.broker.auth.users import User
+from leveret.broker.auth.principal import Principal
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.operations.moves import FAILED, RUNNING, Move
 from leveret.broker.management.http.call import Call
@@ -66,6 +66,8 @@ async def preview_replay(call: Call) -> object:
 
 @routes.get("/api/jobs", Level.MANAGEMENT)
 async def list_jobs(call: Call) -> object:
+    if not call.sees_all:  # So that a backend is asked about them all at once.
+        call.open_to([record["vhost"] for record in call.context.job_log.records.values()])
     found = (_current(call, job_id) for job_id in reversed(call.context.job_log.records))
     return [described for described in found if described is not None]
 
@@ -79,7 +81,7 @@ async def show_job(call: Call) -> object:
 async def cancel_job(call: Call) -> None:
     described = _find(call)
     job = call.context.jobs.get(described["id"])
-    is_own = job.owner is call.user if job else described["user"] == call.user.name
+    is_own = job.owner.is_same(call.user) if job else described["user"] == call.user.name
     if not (is_own or Level.ADMINISTRATOR.admits(call.user)):
         raise not_authorised(f"only '{described['user']}' or an administrator may cancel this job")
     if job is not None:
@@ -142,8 +144,8 @@ def _record(context: Context, job: Job) -> None:
         context.jobs.pop(dropped, None)
 
 
-def _check_room(jobs: dict[str, Job], owner: User) -> None:
-    running = sum(job.owner is owner and job.move.state == RUNNING for job in jobs.values())
+def _check_room(jobs: dict[str, Job], owner: Principal) -> None:
+    running = sum(job.owner.is_same(owner) and job.move.state == RUNNING for job in jobs.values())
     if running >= _RUNNING_PER_USER:
         raise Refusal(429, "too_many_requests", f"this user is running {running} jobs already")
 
@@ -160,7 +162,7 @@ def _current(call: Call, job_id: str) -> Json | None:
     job, record = call.context.jobs.get(job_id), call.context.job_log.records.get(job_id)
     if record is None:
         return None
-    is_own = job is not None and job.owner is call.user
+    is_own = job is not None and job.owner.is_same(call.user)
     if not (is_own or call.sees_all or call.user.may_enter(record["vhost"])):
         return None
     return record if job is None else _describe(job)

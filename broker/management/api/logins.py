@@ -2,6 +2,7 @@
 
 from leveret.broker.auth.attempts import LoginAttempts, Tally
 from leveret.broker.auth.passwords import hash_password
+from leveret.broker.auth.principal import INTERNAL
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.management.api.nodes import check_node
 from leveret.broker.management.http.call import Call
@@ -15,7 +16,7 @@ _ATTEMPTS = "/api/auth/attempts/{node}"
 
 @routes.get("/api/whoami", Level.MANAGEMENT)
 async def whoami(call: Call) -> object:
-    is_internal = call.node.users.get(call.user.name) is call.user
+    is_internal = call.user.backend == INTERNAL
     user = {"name": call.user.name, "tags": call.user.tags, "is_internal_user": is_internal}
     minutes = call.context.server.settings.management_session_timeout
     return user | {"login_session_timeout": minutes} if minutes else user

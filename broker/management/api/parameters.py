@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.engine.vhosts.parameters import needs_stored_author
 from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY, Policy
 from leveret.broker.engine.vhosts.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -191,8 +192,10 @@ async def delete_global_parameter(call: Call) -> None:
 
 def _vhosts(call: Call) -> list[VirtualHost]:
     """Parameters may hold passwords, so the monitoring tag does not open others' to a user."""
-    is_administrator = Level.ADMINISTRATOR.admits(call.user)
-    return [v for v in call.vhosts() if is_administrator or call.user.may_enter(v.name)]
+    vhosts = {each.name: each for each in call.vhosts()}
+    if Level.ADMINISTRATOR.admits(call.user):
+        return list(vhosts.values())
+    return [vhosts[name] for name in call.open_to(list(vhosts))]
 
 
 def _component(call: Call) -> str:
@@ -231,10 +234,12 @@ def _policy_value(call: Call) -> object:
 
 def _put(call: Call, value: object) -> object:
     parameters, component = call.vhost().parameters, _component_to_change(call)
+    if parameters.acts_as_author(component) and not (call.is_owner or call.is_stored_user()):
+        raise not_authorised(needs_stored_author(call.author()))
     current = _current(call)
     current.check(call)
     try:
-        parameters.put(component, call.name("name"), value, call.user.name)
+        parameters.put(component, call.name("name"), value, call.author())
     except ChannelError as error:
         if error.reply != Reply.PRECONDITION_FAILED:
             raise

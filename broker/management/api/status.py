@@ -28,7 +28,7 @@ async def show_status(call: Call) -> object:
         "node": call.context.node_name,
         "alarms": alarms(call.context),
         "vhosts": [vhost.name for vhost in call.vhosts()],
-        "permitted": [vhost.name for vhost in call.vhosts() if call.user.may_enter(vhost.name)],
+        "permitted": call.open_to([vhost.name for vhost in call.vhosts()]),
         "cluster": cluster if members else None,
     }
 

@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from leveret.broker.engine.queues.browse import Browser
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.queues.selection import DELAYED, STATES
 from leveret.broker.management.api.messages import check_alarm, check_size
+from leveret.broker.management.http.asking import answered, until_answered
 from leveret.broker.management.http.bodies import PIECE_BYTES, ReplyShare
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.filters import conditions_in_query
@@ -77,7 +79,7 @@ async def import_messages(call: Call) -> object:
     session.producer.only_queue = queue.name
     try:
         async for message in paced(messages.values()):
-            await _enqueue(call, queue, message)
+            await until_answered(partial(_enqueue, call, queue, message))
             imported += 1
     except AmqpError as refusal:
         error = refusal.reason
@@ -116,7 +118,7 @@ async def _read_lines(call: Call, queue: Queue) -> dict[int, Message]:
         try:
             message = await read_line(text, queue.name, call.node.scheduler.now_ms)
             check_size(call, message)
-            call.session().producer.review(claim_of(message))
+            await answered(call.session().producer.review, claim_of(message))
         except (AmqpError, Refusal) as error:
             cause = error if isinstance(error, Refusal) else refusal_for(error, "POST")
             raise Refusal(cause.status, cause.body["error"], f"line {number}: {cause}") from None

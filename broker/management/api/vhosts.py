@@ -79,7 +79,7 @@ async def put_vhost(call: Call) -> object:
     )
     if given.tracing is not None:
         admin.set_tracing(vhost, call.context.node_name, is_on=given.tracing)
-    if is_new and not call.is_owner:
+    if is_new and call.is_stored_user():
         admin.set_permissions(
             call.node, call.user.name, name, configure=".*", write=".*", read=".*"
         )

@@ -7,7 +7,8 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from leveret.broker.auth.users import User
+from leveret.broker.auth.principal import Principal
+from leveret.broker.auth.questions import allowed
 from leveret.broker.engine.operations.admin import find_vhost
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
@@ -33,11 +34,13 @@ class WantedStats(msgspec.Struct):
 class Call:
     """The answer to a handler waits until changed definitions are on disk."""
 
-    def __init__(self, context: Context, request: web.Request, user: User, data: bytes) -> None:
+    def __init__(
+        self, context: Context, request: web.Request, user: Principal, data: bytes
+    ) -> None:
         self.context = context
         self.request = request
         self.user = user
-        self.is_owner = user.name == OWNER
+        self.is_owner = user.name == OWNER and user.stored() is user
         self.data = data
         self.path = request.match_info
         self.runtime = context.server.runtime
@@ -84,6 +87,15 @@ class Call:
     def sees_all(self) -> bool:
         return Level.MONITORING.admits(self.user)
 
+    def is_stored_user(self) -> bool:
+        """Whether its permissions are those of the stored user of its name."""
+        return self.user.authority() is self.node.users.get(self.user.name)
+
+    def author(self) -> str:
+        """Whose its parameters are. A backend's user must not pass for a stored one."""
+        name = self.user.name
+        return name if self.is_owner or self.is_stored_user() else f"{name} ({self.user.backend})"
+
     def vhost(self) -> VirtualHost:
         name = self.path["vhost"]
         if name not in self.node.vhosts and self.request.method in CHANGES:
@@ -94,11 +106,18 @@ class Call:
         """The one in the path, or else all that the user can see."""
         if "vhost" in self.path:
             return [self.vhost()]
-        vhosts = sorted(self.node.vhosts.items())
-        return [vhost for name, vhost in vhosts if self.sees_all or self.user.may_enter(name)]
+        names = sorted(self.node.vhosts)
+        return [
+            self.node.vhosts[name] for name in (names if self.sees_all else self.open_to(names))
+        ]
+
+    def open_to(self, vhosts: list[str]) -> list[str]:
+        """Those that the user may enter."""
+        return allowed(vhosts, self.user.may_enter)
 
     def session(self) -> Session:
         """For acting in the path's virtual host. Even an administrator needs permissions there."""
+        self.user.check_expiry(self.node.scheduler.now_ms)
         if self._session is None:
             self._session = Session(self.vhost(), self.user)
             queue = self._session.vhost.queues.get(self.path.get("queue", ""))

@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from leveret.broker.auth.users import User
+from leveret.broker.auth.principal import Principal
 from leveret.broker.backup.taking import Backups
 from leveret.broker.engine.operations.job_log import JobLog
 from leveret.broker.engine.operations.moves import Move
@@ -17,7 +17,7 @@ from leveret.broker.server.tasks import Tasks
 
 class Job(NamedTuple):
     id: str
-    owner: User
+    owner: Principal
     move: Move
     started_ms: int
 
@@ -25,8 +25,9 @@ class Job(NamedTuple):
 class Ticket(NamedTuple):
     """For one download of a backup."""
 
-    user: User
+    user: Principal
     password_hash: str
+    """That of its stored user, if it has one."""
     deadline_s: float
 
 

@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
@@ -13,6 +14,7 @@ from leveret.broker.definitions.reading import DefinitionsError
 from leveret.broker.engine.core.events import THE_OWNER, Actor
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.acting import Acting
+from leveret.broker.management.http.asking import answered, until_answered
 from leveret.broker.management.http.bodies import await_room
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
@@ -46,15 +48,15 @@ def middleware(runtime: Runtime) -> Middleware:
 
 async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> web.StreamResponse:
     guard.check_origin(context, request)
-    user = guard.log_in(context, request)
+    user = await guard.log_in(context, request)
     guard.count_login(context, request, user.name, succeeded=True)
-    guard.authorise(user, route, request.match_info.get("vhost"))
+    await answered(guard.authorise, user, route, request.match_info.get("vhost"))
     context.acceptor.note_login(request.transport)
     data = b""
     if request.body_exists:
         data = await _read(context, route, request)
-        user = guard.log_in(context, request)  # Its rights may have gone while it was sending.
-        guard.authorise(user, route, request.match_info.get("vhost"))
+        user = await guard.log_in_again(context, request, user)
+        await answered(guard.authorise, user, route, request.match_info.get("vhost"))
     return await _handle(route, Call(context, request, user, data))
 
 
@@ -69,7 +71,7 @@ async def dispatch_for_owner(
 async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
     host = guard.peer_of(call.context, call.request).name
     actor = Actor(THE_OWNER, "control") if call.is_owner else Actor(call.user.name, "http", host)
-    result = await Acting(call.runtime, actor, route.handler(call))
+    result = await Acting(call.runtime, actor, until_answered(partial(route.handler, call)))
     if route.method != "GET":
         await call.runtime.until(lambda: not call.node.catalog.unsaved)
         await call.runtime.commit(call.node.catalog.position)

@@ -7,6 +7,7 @@ then holds a name that the broker does not answer to. Such a page cannot be told
 only reads, so it is refused wherever it would need no secret.
 """
 
+import asyncio
 import base64
 import ipaddress
 import logging
@@ -16,15 +17,14 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from leveret.broker.auth.login import Peer, log_in_with_password
-from leveret.broker.auth.users import User
+from leveret.broker.auth.login import BEARER, Login, LoginRefused, Peer
+from leveret.broker.auth.principal import Principal
 from leveret.broker.management.http import cors
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.replies import Refusal, bad_request, not_authorised
 from leveret.broker.management.http.routes import ApiRoute, Level
 from leveret.broker.server.proxies import is_loopback
 from leveret.broker.server.settings import GUEST
-from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.strings import printable, to_text
 
 log = logging.getLogger("leveret.management")
@@ -90,17 +90,41 @@ def _is_invited(context: Context, request: web.Request) -> bool:
     return admitted is not None
 
 
-def log_in(context: Context, request: web.Request) -> User:
-    name, password = _credentials(request)
-    if not name:
+async def log_in(context: Context, request: web.Request) -> Principal:
+    peer, (name, password) = peer_of(context, request), _credentials(request)
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == BEARER.lower():
+        login = Login(peer, BEARER, "", token.strip())
+    elif name or password:
+        login = Login(peer, "HTTP", name, password)
+    else:
         raise LoginFailed("log in with HTTP basic authentication")
-    peer, hub = peer_of(context, request), context.server.runtime.hub
     try:
-        return log_in_with_password(hub.node.users, peer, hub.limits.logins, name, password, "HTTP")
-    except AmqpError as error:
-        log.warning("%s: %s", peer.name, printable(error.reason))
+        return await authenticate(context, login)
+    except LoginRefused as refusal:
+        log.warning("%s: %s", peer.name, printable(refusal.reason))
         count_login(context, request, name, succeeded=False)
-        raise LoginFailed(error.reason) from None
+        raise LoginFailed(refusal.reason) from None
+
+
+async def authenticate(context: Context, login: Login) -> Principal:
+    """Raises LoginRefused."""
+    context.server.runtime.hub.authenticator.begin(login)
+    if not login.is_done():
+        done = asyncio.Event()
+        login.on_done = done.set
+        try:
+            await done.wait()
+        finally:
+            login.abandon()
+    return login.result()
+
+
+async def log_in_again(context: Context, request: web.Request, user: Principal) -> Principal:
+    """After a wait, in which a stored user may have changed, or a token expired."""
+    if user.stored() is None and not user.has_expired(context.server.runtime.node.scheduler.now_ms):
+        return user
+    return await log_in(context, request)
 
 
 def count_login(context: Context, request: web.Request, name: str, *, succeeded: bool) -> None:
@@ -108,7 +132,7 @@ def count_login(context: Context, request: web.Request, name: str, *, succeeded:
     context.server.runtime.hub.login_attempts.count("http", host, name, succeeded=succeeded)
 
 
-def authorise(user: User, route: ApiRoute, vhost: str | None) -> None:
+def authorise(user: Principal, route: ApiRoute, vhost: str | None) -> None:
     """Monitoring users may look into any virtual host, except at policies and parameters."""
     if not route.level.admits(user):
         tag = route.level.name.lower()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from leveret.broker.auth.users import User
+from leveret.broker.auth.principal import Principal
 from leveret.storage.sizes import MIB
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Level(Enum):
     MONITORING = frozenset({"monitoring", "administrator"})
     ADMINISTRATOR = frozenset({"administrator"})
 
-    def admits(self, user: User) -> bool:
+    def admits(self, user: Principal) -> bool:
         return not self.value.isdisjoint(user.tags)
 
 

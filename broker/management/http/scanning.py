@@ -16,6 +16,7 @@ from leveret.broker.engine.messages.ids import parse_id
 from leveret.broker.engine.operations.finding import open_browser
 from leveret.broker.engine.queues.browse import Bookmark, Browsed, Browser
 from leveret.broker.engine.queues.selection import STATES, Ids, Selection
+from leveret.broker.management.http.asking import answered
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.replies import bad_request, not_found
 from leveret.broker.server.browsing import read_slice
@@ -52,7 +53,7 @@ async def slices(call: Call, browser: Browser) -> AsyncGenerator[list[Browsed], 
     """To the end. It fails if the queue goes meanwhile, or the user's right to read it."""
     while not browser.is_done():
         found = await read_slice(call.runtime, browser)
-        call.session().access.check(READ, "queue", browser.queue.name)
+        await answered(call.session().access.check, READ, "queue", browser.queue.name)
         if call.request.transport is None:
             raise ConnectionResetError
         yield found

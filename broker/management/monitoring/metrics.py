@@ -88,6 +88,11 @@ _OF_LOGINS: dict[str, tuple[str, Callable[[Tally], int]]] = {
     "auth_attempts_succeeded_total": ("Logins accepted", attrgetter("succeeded")),
     "auth_attempts_failed_total": ("Logins refused", attrgetter("failed")),
 }
+_OF_BACKENDS = {
+    "auth_backend_requests_total": ("calls", "Logins and rights that a backend was asked about"),
+    "auth_backend_errors_total": ("errors", "Those that it failed on, or was too slow for"),
+    "auth_backend_requests_in_flight": ("in_flight", "Those that are waiting for it"),
+}
 _OF_MEMBERS = {
     "cluster_node_leader": ("is_leader", "1 for the leader, and 0 for a follower"),
     "cluster_node_connected": ("is_connected", "1 if it leads, or is linked to the leader"),
@@ -140,6 +145,10 @@ def _logins(monitor: Monitor) -> Iterator[Metric]:
     tallies = list(monitor.server.runtime.hub.login_attempts.by_protocol.items())
     for name, (about, read) in _OF_LOGINS.items():
         yield Metric(name, about, [Sample(read(each), {"protocol": key}) for key, each in tallies])
+    backends = monitor.server.runtime.hub.login_attempts.by_backend.items()
+    for name, (field, about) in _OF_BACKENDS.items():
+        samples = [Sample(getattr(each, field), {"backend": key}) for key, each in backends]
+        yield Metric(name, about, samples)
 
 
 def _messages(monitor: Monitor) -> Iterator[Metric]:

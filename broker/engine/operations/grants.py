@@ -1,0 +1,74 @@
+"""Where a session's user may publish, so that each place is checked only once."""
+
+from typing import Final, final
+
+from leveret.broker.auth.access import Access
+from leveret.broker.auth.principal import WRITE
+from leveret.broker.engine.core.memory import Memory
+from leveret.broker.engine.routing.routes import Route
+from leveret.protocol.content.errors import ChannelError, Reply
+
+_MOST: Final = 16384
+_GRANT_BYTES: Final = 100
+
+
+@final
+class Grants:
+    """All of them go when the `version` of the user's rights changes."""
+
+    def __init__(self, access: Access, memory: Memory) -> None:
+        self.are_kept = False
+        """Whoever sets this must call `forget` in the end."""
+        self._access = access
+        self._memory = memory
+        self._rights = access.user.authority()
+        self._version = self._rights.version
+        self._exchanges: dict[str, bool] = {}  # Whether every routing key is allowed there too.
+        self._addresses: set[bytes] = set()
+        self._last: Route | None = None
+        self._size_bytes = 0
+
+    def check(self, route: Route) -> None:
+        """Raise ChannelError unless the user may publish by this route."""
+        if self._version != self._rights.version:
+            self.forget()
+        if route is self._last:
+            return
+        exchange = route.exchange
+        takes_any_key = self._exchanges.get(exchange.name)
+        if takes_any_key is None:
+            takes_any_key = self._check_exchange(exchange.name)
+        if exchange.internal:
+            problem = f"cannot publish to internal {exchange.describe()}"
+            raise ChannelError(Reply.ACCESS_REFUSED, problem)
+        if exchange.is_topic and not takes_any_key and route.address not in self._addresses:
+            self._access.check_topic(WRITE, exchange.name, route.key)
+            if self._make_room(len(route.address)):
+                self._addresses.add(route.address)
+        self._last = route
+
+    def forget(self) -> None:
+        self._rights = self._access.user.authority()
+        self._version, self._last = self._rights.version, None
+        self._exchanges.clear()
+        self._addresses.clear()
+        self._memory.right_bytes -= self._size_bytes
+        self._size_bytes = 0
+
+    def _check_exchange(self, name: str) -> bool:
+        access = self._access
+        access.check_publish(name)
+        takes_any_key = access.user.may_use_any_topic(access.vhost, name)
+        if self._make_room(len(name)):
+            self._exchanges[name] = takes_any_key
+        return takes_any_key
+
+    def _make_room(self, name_bytes: int) -> bool:
+        if not self.are_kept:
+            return False
+        count = len(self._exchanges) + len(self._addresses)
+        if count >= _MOST or (count > 16 and not self._memory.may_keep_rights()):
+            self.forget()
+        self._size_bytes += _GRANT_BYTES + name_bytes
+        self._memory.right_bytes += _GRANT_BYTES + name_bytes
+        return True

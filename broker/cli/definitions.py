@@ -21,10 +21,15 @@ def definitions() -> None:
 
 @definitions.command("export")
 @click.argument("file", type=click.Path(dir_okay=False), default="-")
+@click.option("--no-secrets", is_flag=True, help="Leave out password hashes and links' passwords.")
 @remote
-def export_definitions(api: Api, file: str) -> None:
+def export_definitions(api: Api, file: str, no_secrets: bool) -> None:
     """Write the broker's definitions, or with --vhost one host's, to FILE or standard output."""
-    text = json.dumps(api.listing("definitions"), indent=2)
+    document = api.listing("definitions", **({"secrets": "false"} if no_secrets else {}))
+    holds_secrets = document.get("holds_secrets")
+    if no_secrets and holds_secrets is not False:
+        raise click.ClickException("this broker cannot leave secrets out of an export")
+    text = json.dumps(document, indent=2)
     if file == "-":
         click.echo(text)
         return
@@ -33,7 +38,8 @@ def export_definitions(api: Api, file: str) -> None:
             stream.write(text + "\n")
     except OSError as error:
         raise click.ClickException(f"cannot write {file}: {error.strerror}") from None
-    report_done(f"Exported definitions to {file}.")
+    advice = " It holds secrets, which --no-secrets leaves out." if holds_secrets else ""
+    report_done(f"Exported definitions to {file}.{advice}")
 
 
 def _open_privately(path: str, flags: int) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from leveret.broker import RABBITMQ_VERSION, __version__
 from leveret.broker.auth.users import User
+from leveret.broker.definitions.masks import masked, passwords_in
 from leveret.broker.engine.arguments.queue_types import CLASSIC, queue_type
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.node.event_exchange import EVENT_EXCHANGE
@@ -29,6 +30,10 @@ HEADING = {
     "product_version": __version__,
 }
 
+LOADED_DIGEST = "loaded_definitions_hash"
+"""The global parameter that has a hash of the definitions file, and so of any passwords in it."""
+_PASSWORD_FIELDS = ("password_hash", "hashing_algorithm")
+
 
 def node_sections(node: Node) -> Sections:
     users = node.users.values()
@@ -51,6 +56,29 @@ def _of_each_vhost(contents: dict[str, Sections], section: str) -> Iterator[Json
     for name, sections in contents.items():
         for entry in sections[section]:
             yield {"vhost": name} | entry
+
+
+def holds_secrets(users: Iterable[User], vhosts: Iterable[VirtualHost]) -> bool:
+    groups = (values for vhost in vhosts for values in vhost.parameters.values.values())
+    in_links = (passwords_in(value) for values in groups for value in values.values())
+    return any(user.password_hash for user in users) or any(in_links)
+
+
+def without_secrets(sections: Sections) -> Sections:
+    """Users have no password hashes, and links have masks."""
+    safe: Sections = {
+        "users": (
+            {key: value for key, value in user.items() if key not in _PASSWORD_FIELDS}
+            for user in sections.get("users", ())
+        ),
+        "global_parameters": (
+            each for each in sections.get("global_parameters", ()) if each["name"] != LOADED_DIGEST
+        ),
+        "parameters": (
+            each | {"value": masked(each["value"])} for each in sections.get("parameters", ())
+        ),
+    }
+    return {name: safe.get(name, entries) for name, entries in sections.items()}
 
 
 def to_json(value: object) -> Any:

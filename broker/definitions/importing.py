@@ -7,9 +7,12 @@ client or an administrator would, and the real node is touched only once all hav
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from leveret.broker.auth import passwords
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.definitions import schema
+from leveret.broker.definitions.masks import unmasked
 from leveret.broker.definitions.outcomes import Action, Outcome, compare, state_of
 from leveret.broker.definitions.policy_fit import check_policies
 from leveret.broker.definitions.reading import Definition, DefinitionsError, Writer
@@ -111,7 +114,7 @@ class Import:
                 value = _table(entry.value) if entry.name == "cluster_tags" else entry.value
                 node.global_parameters.put(entry.name, value)
             case schema.ParameterEntry():
-                _parameter(node, entry, self._author(node, entry, definition.writer))
+                self._parameter(node, entry, definition.writer)
             case schema.PolicyEntry():
                 _policy(node, entry)
             case schema.ExchangeEntry():
@@ -122,6 +125,20 @@ class Import:
                 _binding(node, entry, definition.writer)
             case _:
                 raise TypeError(f"no import for {type(entry).__name__}")
+
+    def _parameter(self, node: Node, entry: schema.ParameterEntry, writer: Writer) -> None:
+        """A masked password is the stored one, unless that would show it to another user."""
+        parameters = _session(node, entry).vhost.parameters
+        stored = parameters.of(entry.component).get(entry.name)
+        try:
+            whole = replace(entry, value=unmasked(entry.value, stored))
+        except AmqpError as error:
+            raise _Skipped(error.reason) from None
+        author = self._author(node, whole, writer)
+        is_handed_over = author != parameters.author(entry.component, entry.name)
+        if whole.value != entry.value and is_handed_over and not has_all_rights(node, author):
+            raise _Skipped(f"its passwords are masked, and those here are not for user '{author}'")
+        _parameter(node, whole, author)
 
     def _author(self, node: Node, entry: schema.ParameterEntry, writer: Writer) -> str:
         """With whose rights a link is to run. The importer's are never lent to another's link."""
@@ -317,6 +334,12 @@ def definitions_user(vhost: str) -> User:
     user.tags = ["administrator", "impersonator"]
     user.permissions[vhost] = full_permissions()
     return user
+
+
+def has_all_rights(node: Node, author: str) -> bool:
+    """Whether a parameter's author is an administrator, or the broker's own definitions file."""
+    user = node.users.get(author)
+    return not author or (user is not None and "administrator" in user.tags)
 
 
 def split_tags(tags: schema.Tags) -> list[str]:

@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from leveret.broker.definitions.masks import MASK, passwords_in
 from leveret.broker.engine.vhosts.parameters import Component
 from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.protocol.content.errors import precondition_failed
 
 SHOVEL = "shovel"
 UPSTREAM = "federation-upstream"
@@ -15,6 +17,8 @@ def _check(component: str, vhost: VirtualHost, name: str, value: object) -> None
 
     readers = {SHOVEL: read_shovel, UPSTREAM: read_upstream, UPSTREAM_SET: read_upstream_set}
     readers[component](value)
+    if MASK in passwords_in(value):
+        raise precondition_failed(f"{MASK} stands for a hidden password, and cannot be one")
 
 
 def _not_yet_serving(vhost: VirtualHost, name: str) -> None:

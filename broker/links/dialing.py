@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.users import User
-from leveret.broker.definitions.importing import definitions_user
+from leveret.broker.definitions.importing import definitions_user, has_all_rights
 from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.certificates import RenewingContext
@@ -29,7 +29,7 @@ class Dialer:
         self.contexts: dict[Uri, RenewingContext] = {}
         self._runtime = runtime
         self._title = title
-        self._author = author
+        self.author = author
 
     @asynccontextmanager
     async def connect(
@@ -57,11 +57,15 @@ class Dialer:
             await client.close()
 
     def user(self, vhost: str) -> User:
-        if not self._author:
+        if not self.author:
             return definitions_user(vhost)
-        if self._author not in self._runtime.node.users:
-            raise LinkError(f"user '{self._author}', who defined this link, is deleted")
-        return self._runtime.node.users[self._author]
+        if self.author not in self._runtime.node.users:
+            raise LinkError(f"user '{self.author}', who defined this link, is deleted")
+        return self._runtime.node.users[self.author]
+
+    def may_use(self, author: str) -> bool:
+        """Whether its link may log in with the passwords that this user gave."""
+        return author == self.author or has_all_rights(self._runtime.node, self.author)
 
     async def _open(self, uri: Uri, only_queue: str | None) -> AmqpClient:
         user = self.user(uri.vhost)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.patterns import compile_pattern
+from leveret.broker.definitions.importing import has_all_rights
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
@@ -139,9 +140,7 @@ class FederationLink(Link):
         vhost = self.vhost.name
         Access(self._dialer.user(vhost), vhost).check_publish(exchange)
         for what, author in self.choice.widenings:
-            user = self._runtime.node.users.get(author)
-            is_administrator = user is not None and "administrator" in user.tags
-            if author not in ("", self.config.author) and not is_administrator:
+            if author != self.config.author and not has_all_rights(self._runtime.node, author):
                 raise LinkError(
                     f"user '{author}' did not set upstream '{self.name}', "
                     f"and is no administrator, so may not {what}"

@@ -70,6 +70,8 @@ class LinkConfig(NamedTuple):
     """Before the first retry, or zero for none."""
     has_own_queue: bool
     cleans_up: bool = True
+    may_be_diverted: bool = False
+    """Whether an edit can give it another destination."""
     only_queue: str | None = None
     """A queue here that takes each message as it is addressed, and refuses it if it is full."""
 
@@ -91,7 +93,12 @@ class Link(ABC):
         self._record = record
         self._dialer = Dialer(runtime, config.title, config.author)
         self.own_queues = OwnQueues(
-            record, config.key, self._dialer, self._unbind, cleans_up=config.cleans_up
+            record,
+            config.key,
+            self._dialer,
+            self._unbind,
+            cleans_up=config.cleans_up,
+            may_be_diverted=config.may_be_diverted,
         )
         self._hold: Hold | None = None
         self._waits_for_former_queues = backoff(config.delay_s or 1)

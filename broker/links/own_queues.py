@@ -6,6 +6,7 @@ its former queues: each is unbound, emptied into the destination, and only then 
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
 from pamqp.commands import Queue
 
@@ -24,6 +25,7 @@ class OwnQueues:
         unbind: Callable[[AmqpClient, SourceQueue], Awaitable[None]],
         *,
         cleans_up: bool,
+        may_be_diverted: bool,
     ) -> None:
         self.current: SourceQueue | None = None
         """The queue that the link's definition names, whether its own or not."""
@@ -32,6 +34,7 @@ class OwnQueues:
         self._dialer = dialer
         self._unbind = unbind
         self._cleans_up = cleans_up
+        self._may_be_diverted = may_be_diverted
         self._errors: dict[SourceQueue, str] = {}
 
     @property
@@ -46,16 +49,13 @@ class OwnQueues:
     def choose(self, queue: SourceQueue, *, is_own: bool) -> None:
         self.current = queue
         if is_own:
-            self._record.add_queue(self._link, queue)
+            self._record.add_queue(self._link, replace(queue, author=self._dialer.author))
         else:
             self._record.remove_queue(self._link, queue)
 
     def connect(self, queue: SourceQueue) -> AbstractAsyncContextManager[AmqpClient]:
         """The present address and password of a broker are better than those it once had."""
-        current = self.current
-        if current is not None and (current.site, current.vhost) == (queue.site, queue.vhost):
-            queue = current
-        return self._dialer.connect([queue.uri])
+        return self._dialer.connect([(self._current_beside(queue) or queue).uri])
 
     async def unbind_former(self) -> list[SourceQueue]:
         """Returns those that can be emptied now. Any that is out of reach is kept for later."""
@@ -67,6 +67,7 @@ class OwnQueues:
                     if await self._is_abandoned(source, queue):
                         await self._unbind(source, queue)
                         if queue.kind != STREAM:  # That is never empty, and is left as it is.
+                            self._check_may_empty(queue)
                             await self._count(source, queue)
                             unbound.append(queue)
                             continue
@@ -92,6 +93,20 @@ class OwnQueues:
             async with self.connect(queue) as source:
                 if not self._record.is_shared(SourceQueue.at(source, queue.name), self._link):
                     await source.call(Queue.Delete, queue=queue.name)
+
+    def _current_beside(self, queue: SourceQueue) -> SourceQueue | None:
+        current = self.current
+        is_beside = current and (current.site, current.vhost) == (queue.site, queue.vhost)
+        return current if is_beside else None
+
+    def _check_may_empty(self, queue: SourceQueue) -> None:
+        """Whoever replaces a shovel chooses its destination, so inherits no other user's login."""
+        needs_old_login = queue.uri.host and not self._current_beside(queue)
+        if needs_old_login and self._may_be_diverted and not self._dialer.may_use(queue.author):
+            raise LinkError(
+                "it is reached with another user's login, so it is emptied only once that user or "
+                "an administrator sets this shovel"
+            )
 
     async def _is_abandoned(self, source: AmqpClient, queue: SourceQueue) -> bool:
         """Whether it exists and no link uses it. Its broker may have been renamed."""

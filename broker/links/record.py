@@ -39,6 +39,8 @@ class SourceQueue:
     kind: str = field(compare=False)
     """Its type, as far as the link can know."""
     uri_text: str = field(compare=False, repr=False)
+    author: str = field(compare=False, default="")
+    """The user who gave that URI, with its passwords."""
 
     @classmethod
     def at(

@@ -47,6 +47,7 @@ class Shovel(Link):
             prefetch=shovel.src_prefetch_count,
             delay_s=shovel.reconnect_delay,
             has_own_queue=bool(shovel.src_exchange),
+            may_be_diverted=True,
         )
         super().__init__(runtime, record, config)
         self.name = name

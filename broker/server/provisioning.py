@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from leveret.broker.definitions.exporting import LOADED_DIGEST
 from leveret.broker.definitions.importing import Import
 from leveret.broker.definitions.reading import Definition, DefinitionsError, read_path
 from leveret.broker.engine.node.event_exchange import EVENT_EXCHANGE
@@ -20,9 +21,6 @@ from leveret.broker.server.settings import Settings
 from leveret.protocol.content.strings import printable
 
 log = logging.getLogger("leveret.server")
-
-_LOADED = "loaded_definitions_hash"
-"""A global parameter."""
 
 
 async def provision(node: Node, settings: Settings) -> None:
@@ -55,15 +53,15 @@ def _publish_events(node: Node, wanted: str | None) -> None:
 async def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:
     definitions = await asyncio.to_thread(read_path, path)
     digest = _digest(definitions) if skip_unchanged else None
-    if digest and node.global_parameters.values.get(_LOADED) == digest:
+    if digest and node.global_parameters.values.get(LOADED_DIGEST) == digest:
         log.info("the definitions in %s are unchanged, and are not loaded again", path)
         return []
     warnings: list[str] = []
     await run_in_slices(Import(node, definitions).run(warnings))
     if digest:
-        node.global_parameters.put(_LOADED, digest)
+        node.global_parameters.put(LOADED_DIGEST, digest)
     else:
-        node.global_parameters.delete(_LOADED)
+        node.global_parameters.delete(LOADED_DIGEST)
     for warning in warnings:
         log.warning("%s", warning)
     log.info("loaded %d definitions from %s", len(definitions) - len(warnings), path)

@@ -113,7 +113,21 @@ def test_a_uri_is_shown_whole_and_its_passwords_are_not(ui, api):
     field = ui.dialog.get_by_label("uri 1", exact=True)
     expect(field).to_have_value("amqp://u@/absent?password=")
     assert field.bounding_box()["width"] > 450
-    expect(ui.dialog.get_by_label("Password of uri 1", exact=True)).to_have_value("s3cr3t")
+    password = ui.dialog.get_by_label("Password of uri 1", exact=True)
+    expect(password).to_have_value("")
+    expect(password).to_have_attribute("placeholder", "Unchanged")
     ui.submit("Save", {"Password of uri 2": "n@w/$1"})
     saved = api.get("parameters/federation-upstream/%2F/up")["value"]["uri"]
     assert saved == [uris[0], "amqp://v:n%40w%2F%241@/absent"]
+
+
+def test_a_changed_uri_needs_its_password_again(ui, api):
+    ui.tolerate("400")
+    api.put("parameters/federation-upstream/%2F/up", {"value": {"uri": "amqp://u:s3cr3t@/one"}})
+    ui.open("links")
+    ui.click("Edit")
+    ui.fill(ui.dialog, {"uri": "amqp://u@/two"})
+    ui.click("Save")
+    expect(ui.dialog.get_by_role("alert")).to_contain_text("uri is new or has changed")
+    ui.submit("Save", {"Password of uri": "again"})
+    assert api.get("parameters/federation-upstream/%2F/up")["value"]["uri"] == "amqp://u:again@/two"

@@ -43,6 +43,19 @@ def test_logins_come_from_flags_variables_or_the_url(leveret, daemon, monkeypatc
     assert "refused user 'nobody'" in leveret.refusal("queues", "--url", url)
 
 
+def test_the_password_can_come_from_a_file(leveret, monkeypatch, tmp_path):
+    right, wrong = tmp_path / "right", tmp_path / "wrong"
+    right.write_bytes(b"guest\r\n")
+    wrong.write_text("other")
+    monkeypatch.setenv("LEVERET_PASSWORD_FILE", str(wrong))
+    assert "refused user 'guest'" in leveret.refusal("queues")
+    leveret("queues", "--password", "guest")
+    monkeypatch.setenv("LEVERET_PASSWORD", "other")
+    assert "not both" in leveret.refusal("queues")
+    leveret("queues", "--password-file", right, "add", "q")
+    assert "No such file" in leveret.refusal("queues", "--password-file", tmp_path / "absent")
+
+
 def test_tls_is_verified(shell, make_daemon, tmp_path):
     authority, certificate, trusted = trustme.CA(), tmp_path / "cert.pem", tmp_path / "ca.pem"
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(certificate)
@@ -56,7 +69,7 @@ def test_tls_is_verified(shell, make_daemon, tmp_path):
 
 
 def test_serve_ignores_the_variables_of_the_other_commands(make_daemon):
-    names = ("URL", "USER", "PASSWORD", "VHOST", "CA_FILE")
+    names = ("URL", "USER", "PASSWORD", "PASSWORD_FILE", "VHOST", "CA_FILE")
     assert make_daemon(env={f"LEVERET_{name}": "x" for name in names}).start().is_running
 
 

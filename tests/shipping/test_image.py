@@ -70,6 +70,12 @@ def test_it_is_compiled_and_not_root_and_listens_everywhere(create):
     assert container.exec("python3", "-c", fetch).returncode == 0, "the web UI is not packaged"
 
 
+def test_a_hangup_reaches_the_broker(create):
+    container = create().start()
+    engine("kill", "--signal=HUP", container.id)
+    eventually(lambda: "after SIGHUP" in container.log, "the broker's answer")
+
+
 def test_the_python_and_java_examples_pass(reachable):
     _, url = reachable
     command = [sys.executable, "-m", "pytest", "-m", "", "tests/examples/test_examples.py"]

@@ -10,6 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import click
 
 from leveret.broker.cli.api import Api
+from leveret.broker.server.setting_types import read_secret
 from leveret.protocol.content.strings import printable, to_bytes
 
 PASSWORD_VARIABLE = "RABBITMQ_PASSWORD"
@@ -60,7 +61,7 @@ class Source(Api):
     def __init__(self, url: str, vhost: str | None, ca_file: Path | None) -> None:
         super().__init__(url, vhost=vhost, ca_file=ca_file)
         if not urlsplit(url).password:
-            self.password = os.environ.get(PASSWORD_VARIABLE) or self.password or self._ask()
+            self.password = _password_of_environment() or self.password or self._ask()
         self.overview = self.get("overview")
         parameters = {each["name"]: each["value"] for each in self.get("global-parameters")}
         identity = parameters.get("internal_cluster_id") or self.overview["cluster_name"]
@@ -99,3 +100,11 @@ class Source(Api):
             raise click.UsageError(f"set {PASSWORD_VARIABLE} to the password of '{self.user}'")
         prompt = printable(f"Password of '{self.user}' on RabbitMQ")
         return str(click.prompt(prompt, hide_input=True, err=True))
+
+
+def _password_of_environment() -> str | None:
+    password, twin = os.environ.get(PASSWORD_VARIABLE), f"{PASSWORD_VARIABLE}_FILE"
+    file = os.environ.get(twin)
+    if password and file:
+        raise click.UsageError(f"{PASSWORD_VARIABLE} and {twin} exclude each other")
+    return read_secret(Path(file), twin) if file else password

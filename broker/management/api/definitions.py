@@ -11,7 +11,7 @@ from leveret.broker.definitions.outcomes import Action, Outcome
 from leveret.broker.definitions.reading import parse
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.planning import planned_links
-from leveret.broker.management.api import protection
+from leveret.broker.management.api import link_passwords, protection
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import json_array, streamed
 from leveret.broker.management.http.replies import encode, report, wants_report
@@ -28,12 +28,14 @@ _DOCUMENT_BYTES = 32 * MIB
 @routes.get("/api/definitions", Level.ADMINISTRATOR)
 @routes.get("/api/all-configuration", Level.ADMINISTRATOR)
 async def export_node(call: Call) -> object:
-    return streamed(_document(exporting.node_sections(call.node)))
+    holds_secrets = exporting.holds_secrets(call.node.users.values(), call.vhosts())
+    return _export(call, exporting.node_sections(call.node), holds_secrets)
 
 
 @routes.get("/api/definitions/{vhost}", Level.ADMINISTRATOR)
 async def export_vhost(call: Call) -> object:
-    return streamed(_document(exporting.vhost_sections(call.vhost())))
+    holds_secrets = exporting.holds_secrets((), call.vhosts())
+    return _export(call, exporting.vhost_sections(call.vhost()), holds_secrets)
 
 
 @routes.post("/api/definitions", Level.ADMINISTRATOR, _DOCUMENT_BYTES)
@@ -96,8 +98,14 @@ async def _describe(outcomes: list[Outcome], links: list[Json]) -> Json:
     return described | {Action.KEEP.value: unchanged, "links": links}
 
 
-async def _document(sections: exporting.Sections) -> AsyncIterator[bytes]:
-    yield encode(exporting.HEADING).removesuffix(b"}")
+def _export(call: Call, sections: exporting.Sections, holds_secrets: bool) -> object:
+    if not link_passwords.wants_secrets(call):
+        sections, holds_secrets = exporting.without_secrets(sections), False
+    return streamed(_document(exporting.HEADING | {"holds_secrets": holds_secrets}, sections))
+
+
+async def _document(heading: Json, sections: exporting.Sections) -> AsyncIterator[bytes]:
+    yield encode(heading).removesuffix(b"}")
     for name, entries in sections.items():
         yield b",%b:" % encode(name)
         async for chunk in json_array(map(exporting.to_json, entries)):

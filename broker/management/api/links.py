@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.links.components import SHOVEL
 from leveret.broker.links.exchange_federation import ExchangeLink
 from leveret.broker.links.federation import FederationLink
 from leveret.broker.links.link import Link, LinkState
 from leveret.broker.links.queue_federation import QueueLink
 from leveret.broker.links.shovel import Shovel
+from leveret.broker.management.api import link_passwords
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import rows
 from leveret.broker.management.http.replies import not_authorised, not_found
@@ -30,18 +32,20 @@ async def list_shovels(call: Call) -> object:
 
 @routes.get(_SHOVEL, Level.MANAGEMENT)
 async def show_shovel(call: Call) -> object:
-    """Its definition may hold passwords, so only those who could read that as a parameter do."""
+    """With its definition, for those who could read that as a parameter."""
     shovel = _shovel(call)
-    described = _describe_shovel(call, shovel) | {"component": "shovel"}
+    described = _describe_shovel(call, shovel) | {"component": SHOVEL}
     may_read = Level.POLICYMAKER.admits(call.user) and call.user.may_enter(shovel.vhost.name)
     if may_read or Level.ADMINISTRATOR.admits(call.user):
-        described["value"] = shovel.vhost.parameters.of("shovel").get(shovel.name)
+        described["value"] = link_passwords.shown(
+            call, shovel.vhost.parameters, SHOVEL, shovel.name
+        )
     return described
 
 
 @routes.delete(_SHOVEL, Level.POLICYMAKER)
 async def delete_shovel(call: Call) -> None:
-    call.vhost().parameters.delete("shovel", _shovel(call).name)
+    call.vhost().parameters.delete(SHOVEL, _shovel(call).name)
 
 
 @routes.delete(_SHOVEL + "/restart", Level.POLICYMAKER)

@@ -1,5 +1,7 @@
 """Runtime parameters, and the policies and operator policies that are kept as such."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct, field
@@ -11,6 +13,7 @@ from leveret.broker.engine.vhosts.policies import OPERATOR_POLICY, POLICY, Polic
 from leveret.broker.engine.vhosts.quotas import VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.components import SHOVEL
+from leveret.broker.management.api import link_passwords
 from leveret.broker.management.api.governing import matches
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
@@ -55,7 +58,7 @@ class _Policy(Struct):
 async def list_parameters(call: Call) -> object:
     wanted = call.path.get("component")
     parameters = [
-        _describe_parameter(vhost, component, name)
+        _describe_parameter(call, vhost, component, name)
         for vhost in _vhosts(call)
         for component, values in vhost.parameters.values.items()
         if component == wanted or (wanted is None and component != POLICY)
@@ -66,7 +69,7 @@ async def list_parameters(call: Call) -> object:
 
 @routes.get(_PARAMETER, Level.POLICYMAKER)
 async def show_parameter(call: Call) -> object:
-    described = _describe_parameter(call.vhost(), _component(call), _existing_name(call))
+    described = _describe_parameter(call, call.vhost(), _component(call), _existing_name(call))
     return _current(call).show(described)
 
 
@@ -191,7 +194,7 @@ async def delete_global_parameter(call: Call) -> None:
 
 
 def _vhosts(call: Call) -> list[VirtualHost]:
-    """Parameters may hold passwords, so the monitoring tag does not open others' to a user."""
+    """Parameters say where links lead, so the monitoring tag does not open others' to a user."""
     vhosts = {each.name: each for each in call.vhosts()}
     if Level.ADMINISTRATOR.admits(call.user):
         return list(vhosts.values())
@@ -238,13 +241,20 @@ def _put(call: Call, value: object) -> object:
         raise not_authorised(needs_stored_author(call.author()))
     current = _current(call)
     current.check(call)
+    with _validating():
+        name = call.name("name")
+        parameters.put(component, name, *link_passwords.edited(call, component, name, value))
+    return stored(is_new=current.is_absent)
+
+
+@contextmanager
+def _validating() -> Iterator[None]:
     try:
-        parameters.put(component, call.name("name"), value, call.author())
+        yield
     except ChannelError as error:
         if error.reply != Reply.PRECONDITION_FAILED:
             raise
         raise validation_failed(error.reason) from None
-    return stored(is_new=current.is_absent)
 
 
 async def _preview(call: Call, value: object) -> Json:
@@ -253,13 +263,15 @@ async def _preview(call: Call, value: object) -> Json:
     if component in (POLICY, OPERATOR_POLICY):
         call.node.components[component].check(vhost, name, value)
         return {"warnings": await previews.of_policy(vhost, component, name, Policy(name, value))}
+    link_passwords.edited(call, component, name, value)
     return {"warnings": list(previews.of_shovel(vhost, value)) if component == SHOVEL else []}
 
 
 def _current(call: Call) -> Current:
-    component, name = _component(call), call.path["name"]
-    values = call.vhost().parameters.of(component)
-    return Current(f"{component} '{name}'", [values[name]] if name in values else None)
+    parameters, component, name = call.vhost().parameters, _component(call), call.path["name"]
+    exists = name in parameters.of(component)
+    definition = [link_passwords.readable(call, parameters, component, name)] if exists else None
+    return Current(f"{component} '{name}'", definition)
 
 
 def _current_global(call: Call) -> Current:
@@ -267,11 +279,11 @@ def _current_global(call: Call) -> Current:
     return Current(f"global parameter '{name}'", [values[name]] if name in values else None)
 
 
-def _describe_parameter(vhost: VirtualHost, component: str, name: str) -> Json:
-    value = vhost.parameters.of(component)[name]
+def _describe_parameter(call: Call, vhost: VirtualHost, component: str, name: str) -> Json:
+    value = link_passwords.shown(call, vhost.parameters, component, name)
     return {"vhost": vhost.name, "component": component, "name": name, "value": value}
 
 
 def _describe_policy(vhost: VirtualHost, component: str, name: str) -> Json:
-    value = _describe_parameter(vhost, component, name)["value"]
+    value: Any = vhost.parameters.of(component)[name]
     return {"apply-to": "all", "priority": 0, **value, "vhost": vhost.name, "name": name}

@@ -6,15 +6,15 @@ import { parseExactly } from "../lib/json.js";
 import { session } from "../lib/session.js";
 import { button, card, columns, heading, legible, muted } from "../parts/blocks.js";
 import { ask, openDialog } from "../parts/dialog.js";
-import { field, form, input } from "../parts/form.js";
+import { checkbox, field, form, input } from "../parts/form.js";
 
 const MOST_LISTED = 200;
 const FEW = 10;
 const LOSS = "What waits for it upstream is deleted, unless a link that starts takes its place.";
 
-async function download() {
-  const file = new Blob([await send("GET", scoped("definitions"))], { type: "application/json" });
-  saveBlob(file, "definitions.json");
+async function download({ withoutSecrets }) {
+  const text = await send("GET", `${scoped("definitions")}?secrets=${!withoutSecrets}`);
+  saveBlob(new Blob([text], { type: "application/json" }), "definitions.json");
 }
 
 /** The file's JSON, with each number kept as it is written. */
@@ -110,8 +110,9 @@ function render() {
   const isWhole = session.vhost === null;
   const scope = isWhole ? "the whole broker" : `virtual host ${session.vhost}`;
   const contents = isWhole
-    ? "It holds users with their password hashes, virtual hosts, permissions, policies, queues, exchanges and bindings, but no messages."
-    : "It holds policies, queues, exchanges and bindings, but no messages.";
+    ? "It holds users, virtual hosts, permissions, policies, links, queues, exchanges and bindings, but no messages."
+    : "It holds policies, links, queues, exchanges and bindings, but no messages.";
+  const secrets = `${isWhole ? "users’ password hashes and " : ""}links’ passwords`;
   const picker = input(null, { type: "file", accept: ".json,application/json", required: true });
   const hint = "From Leveret or RabbitMQ. You see what it would add and change before it runs.";
   const suffix = scoped("");
@@ -121,7 +122,11 @@ function render() {
       card(
         "Export",
         form(
-          h("p", `One JSON file, in RabbitMQ’s format. ${contents}`),
+          [
+            h("p", `One JSON file, in RabbitMQ’s format. ${contents}`),
+            h("p", `Keep it safe: it has ${secrets}, unless you leave them out.`),
+            checkbox("withoutSecrets", "Leave out secrets"),
+          ],
           h("button.primary", "Download"),
           download,
         ),

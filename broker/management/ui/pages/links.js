@@ -75,6 +75,7 @@ const UPSTREAM = {
 };
 
 const parameter = (kind, { vhost, name }) => path`parameters/${kind.component}/${vhost}/${name}`;
+const masked = (target) => `${target}?secrets=false`;
 
 /** A new link's local ends follow the virtual host that is picked for it. */
 function placement(editor) {
@@ -121,7 +122,9 @@ function restartButton(name, target) {
 }
 
 const changes = (kind, item) => [
-  rowButton("Edit", () => editCurrent(parameter(kind, item), (current) => edit(kind, current))),
+  rowButton("Edit", () =>
+    editCurrent(masked(parameter(kind, item)), (current) => edit(kind, current)),
+  ),
   rowButton("Delete", () => remove(kind, item)),
 ];
 
@@ -201,7 +204,7 @@ function section(title, collection, columns, advice) {
     items.length ? table(columns, items, { key }) : empty(`No ${title.toLowerCase()} yet`, advice);
   return card(
     title,
-    live(() => api.get(scoped(collection)), draw),
+    live(() => api.get(masked(scoped(collection))), draw),
   );
 }
 

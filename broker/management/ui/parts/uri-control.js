@@ -4,6 +4,9 @@ import { h } from "../lib/dom.js";
 import { decode } from "../lib/router.js";
 import { input } from "./form.js";
 
+/** What the API gives in place of a password, and takes back if the URI is unchanged. */
+const MASK = "********";
+
 /** Each pattern captures what comes before the secret, and the secret if it is there. */
 const SECRETS = [
   { label: "Password", pattern: /^([^/]*\/\/[^:/?]*)(?::(.*))?(?=@[^@]*$)/, joint: ":" },
@@ -34,7 +37,8 @@ export function uriControl(name, uri) {
       const found = address.value.match(secret.pattern)?.[2];
       if (!found) continue;
       address.value = address.value.replace(secret.pattern, "$1");
-      secret.control.value = decode(found);
+      secret.control.value = found === MASK ? "" : decode(found);
+      secret.control.placeholder = found === MASK ? "Unchanged" : "";
       secret.given = { written: found, shown: secret.control.value };
     }
     offerFields();

@@ -7,7 +7,7 @@ import click
 from leveret.broker.cli.api import IF_PRESENT, Api, ConditionFailed
 from leveret.broker.cli.changes import delete
 from leveret.broker.cli.output import report_done, report_list
-from leveret.broker.cli.remote import remote, yes_option
+from leveret.broker.cli.remote import given, remote, yes_option
 
 
 @click.group(invoke_without_command=True)
@@ -173,11 +173,10 @@ _default_queue_type = click.option(
 )
 
 
-def _given(fields: dict[str, str | None]) -> dict[str, object]:
+def _metadata(fields: dict[str, str | None]) -> dict[str, object]:
     return {
         key: [tag.strip() for tag in value.split(",") if tag.strip()] if key == "tags" else value
-        for key, value in fields.items()
-        if value is not None
+        for key, value in given(fields).items()
     }
 
 
@@ -189,9 +188,9 @@ def _given(fields: dict[str, str | None]) -> dict[str, object]:
 @remote
 def add_vhost(api: Api, name: str, **fields: str | None) -> None:
     """Add a virtual host. Fails if there is one of that name with other settings."""
-    if api.create("vhosts", name, body=_given(fields)):
+    if api.create("vhosts", name, body=_metadata(fields)):
         report_done(f"Added virtual host '{name}'.")
-    elif _given(fields).items() <= api.get("vhosts", name).items():
+    elif _metadata(fields).items() <= api.get("vhosts", name).items():
         report_done(f"Virtual host '{name}' exists already.")
     else:
         raise ConditionFailed(f"virtual host '{name}' exists; see `leveret vhosts change`")
@@ -206,7 +205,7 @@ def add_vhost(api: Api, name: str, **fields: str | None) -> None:
 @remote
 def change_vhost(api: Api, name: str, tracing: bool | None, **fields: str | None) -> None:
     """Change the settings that are given, and keep the others."""
-    body = _given(fields) | ({} if tracing is None else {"tracing": tracing})
+    body = _metadata(fields) | ({} if tracing is None else {"tracing": tracing})
     api.put("vhosts", name, body=body, headers=IF_PRESENT)
     report_done(f"Changed virtual host '{name}'.")
 

@@ -6,7 +6,7 @@ import click
 
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.output import local_time, report_list, warn
-from leveret.broker.cli.remote import remote
+from leveret.broker.cli.remote import given, remote
 from leveret.broker.management.wording import counted
 
 _PAGE_SIZE = 1000
@@ -26,7 +26,7 @@ _TIME = "An interval before now, such as 2h, or a time with its zone."
 def audit(api: Api, name: str | None, by: str | None, limit: int, **filters: str | None) -> None:
     """Show who purged, deleted, moved or changed what, or the thing called NAME. Newest first."""
     filters |= {"object": name, "user": by, "vhost": api.chosen_vhost}
-    query = {key: value for key, value in filters.items() if value is not None}
+    query = given(filters)
     entries: list[Any] = []
     while len(entries) < limit:
         page = api.get("audit", **query, limit=min(limit - len(entries), _PAGE_SIZE))

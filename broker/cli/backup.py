@@ -103,8 +103,11 @@ def _download(api: Api, base: Base, output: IO[bytes]) -> tuple[About, int]:
         size_bytes += output.write(data)
         return data
 
-    with api.stream("backup", body=body) as read, showing_progress("Backing up") as show:
-        chain = BackupChain(base=base, on_progress=show)
+    with (
+        api.stream("backup", body=body) as read,
+        showing_progress("Backing up", in_mib) as progress,
+    ):
+        chain = BackupChain(base=base, on_progress=progress.show)
         chain.read(f"the backup from {api.address}", copy)
     output.flush()
     return chain.about, size_bytes

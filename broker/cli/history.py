@@ -11,8 +11,8 @@ from leveret.broker.cli.messages import local_time
 from leveret.broker.cli.moves import follow_job
 from leveret.broker.cli.output import Columns, report, table, warn
 from leveret.broker.cli.remote import remote, split_pair, yes_option
+from leveret.broker.cli.searching import TIME_HELP, narrowing
 
-_TIME = "An interval before now such as 2h, or a time with its zone such as 2030-01-31T03:00Z."
 _MOST_AT_ONCE = 5000
 _COLUMNS: Columns = {
     "time": lambda event: f"{local_time(event['time'])}.{event['time'] % 1000:03}",
@@ -23,6 +23,7 @@ _COLUMNS: Columns = {
     "to": "destination",
     "user": "user",
     "consumer": "consumer",
+    "client": "client_name",
     "connection": "connection",
 }
 
@@ -35,14 +36,14 @@ _correlation_id = click.option("--correlation-id", help="Only those with this co
 @_correlation_id
 @click.option("--id", help="Only the message that the broker gave this id, wherever it went.")
 @click.option("--queue", "-q", help="Only what happened in this queue.")
-@click.option("--since", metavar="TIME", help=_TIME)
+@click.option("--since", metavar="TIME", help=TIME_HELP)
 @click.option("--until", metavar="TIME", help="Only what happened before this.")
 @click.option("--limit", "-n", type=click.IntRange(1), default=1000, help="The most to show.")
 @click.option("--cursor", help="Go on where an earlier answer ended.")
 @remote
 def history(api: Api, limit: int, **conditions: str | None) -> None:
     """Show what happened to messages in queues that have x-history-age, oldest first."""
-    query, events = _given(conditions), list[Any]()
+    query, events = narrowing(conditions), list[Any]()
     while True:
         found = api.get(
             "history", api.vhost, **query, limit=min(limit - len(events), _MOST_AT_ONCE)
@@ -78,7 +79,9 @@ def _describe(found: Any) -> Iterator[str]:
 
 @click.command()
 @click.argument("queue")
-@click.option("--since", required=True, metavar="TIME", help=f"When they began to leave. {_TIME}")
+@click.option(
+    "--since", required=True, metavar="TIME", help=f"When they began to leave. {TIME_HELP}"
+)
 @click.option("--until", metavar="TIME", help="Only those that left before this.")
 @_message_id
 @_correlation_id
@@ -90,13 +93,7 @@ def _describe(found: Any) -> Iterator[str]:
 @remote
 def rewind(api: Api, queue: str, yes: bool, header: tuple[str, ...], **fields: object) -> None:
     """Enqueue copies of the messages that have left a queue, even by an ack or a purge."""
-    order = _given(fields) | {"headers": dict(map(split_pair, header))}
+    order = narrowing(fields) | {"headers": dict(map(split_pair, header))}
     path = "queues", api.vhost, queue, "rewind"
     heed_warnings(api, *path, body=order, action=f"rewind '{queue}'", yes=yes)
     follow_job(api, api.post(*path, body=order))
-
-
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    if "" in fields.values():  # As from a variable that is not set. It would choose everything.
-        raise click.UsageError("an option's value must not be empty")
-    return {name: value for name, value in fields.items() if value is not None}

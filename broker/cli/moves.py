@@ -10,11 +10,13 @@ import click
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import heed_warnings
 from leveret.broker.cli.output import report, report_done, report_list
+from leveret.broker.cli.progress import showing_progress
 from leveret.broker.cli.remote import remote, yes_option
-from leveret.broker.cli.searching import filter_options, progress_bar
+from leveret.broker.cli.searching import filter_options
 from leveret.broker.management.wording import counted
 
 _POLL_S = 0.1
+_VERBS = {"move": "Moving", "replay": "Replaying", "rewind": "Rewinding"}
 
 _count = click.option("--count", "-n", type=click.IntRange(1), help="Only the first so many.")
 _ids = click.option("--id", "ids", multiple=True, help="Only the message with this id. Repeatable.")
@@ -73,16 +75,13 @@ def follow_job(api: Api, job: Any) -> None:
 
 
 def _await_end(api: Api, job: Any) -> Any:
-    bar = progress_bar(
-        job["total"] + job.get("passed", 0),
-        item_show_func=lambda alarm: f"waiting: the broker is {alarm}" if alarm else None,
-    )
-    with bar:
+    with showing_progress(_VERBS[job["kind"]]) as progress:
         while job["state"] == "running":
             time.sleep(_POLL_S)
             job = api.get("jobs", str(job["id"]))
             done = sum(job.get(count, 0) for count in ("passed", "moved", "refused", "skipped"))
-            bar.update(done - bar.pos, job["waiting"])
+            note = f"waiting, as the broker is {job['waiting']}" if job["waiting"] else ""
+            progress.show(done, job["total"] + job.get("passed", 0), note)
     return job
 
 

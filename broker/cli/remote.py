@@ -139,6 +139,11 @@ def pairs_option(flag: str, name: str, about: str) -> Callable[[Any], Any]:
     )
 
 
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Without those that were left out."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def split_pair(pair: str) -> tuple[str, str]:
     name, equals, value = pair.partition("=")
     if not equals:

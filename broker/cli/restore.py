@@ -20,7 +20,7 @@ from leveret.broker.backup.restoring import Report, filling, finish
 from leveret.broker.cli.backup import ending_cleanly
 from leveret.broker.cli.configuration import config_option, gather
 from leveret.broker.cli.ownership import keeping_the_owner
-from leveret.broker.cli.progress import showing_progress
+from leveret.broker.cli.progress import in_mib, showing_progress
 from leveret.broker.engine.core.resource import describe
 from leveret.broker.management.wording import counted, duration
 from leveret.broker.server.setting_types import SettingsError
@@ -79,8 +79,8 @@ def verify(files: tuple[str, ...]) -> None:
 
 
 def _read(files: tuple[str, ...], disk: Disk | None, verb: str) -> BackupChain:
-    with showing_progress(verb) as show:
-        chain = BackupChain(disk, on_progress=show)
+    with showing_progress(verb, in_mib) as progress:
+        chain = BackupChain(disk, on_progress=progress.show)
         for file in files:
             if file == "-" and sys.stdin.isatty():
                 raise click.UsageError("standard input is a terminal; redirect it, or name a file")

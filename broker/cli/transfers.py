@@ -12,8 +12,9 @@ import click
 from leveret.broker.cli.api import Api, Refused
 from leveret.broker.cli.backup import open_output
 from leveret.broker.cli.output import report, report_done, report_list
+from leveret.broker.cli.progress import in_mib, showing_progress
 from leveret.broker.cli.remote import confirm, remote, yes_option
-from leveret.broker.cli.searching import as_query, filter_options, progress_bar, state_option
+from leveret.broker.cli.searching import as_query, filter_options, state_option
 from leveret.broker.management.wording import counted
 from leveret.storage.sizes import MIB
 
@@ -75,12 +76,12 @@ def export_messages(
     with (
         api.stream(*path, "export", **as_query(conditions, state=state)) as read,
         _writing(file) as output,
-        progress_bar(most, label="Exporting") as bar,
+        showing_progress("Exporting") as progress,
     ):
         while piece := read(_READ_BYTES):
             output.write(piece)
             count += piece.count(b"\n")
-            bar.update(count - bar.pos)
+            progress.show(count, most)
     if file != _STANDARD:
         report({"exported": count}, [f"Exported {counted(count, 'message')} to {file}."])
 
@@ -94,8 +95,9 @@ def import_messages(api: Api, queue: str, file: IO[bytes], from_line: int) -> No
     """Add the messages in FILE to a queue. With - they come from standard input."""
     path, imported, next_line = ("queues", api.vhost, queue, "import"), 0, from_line
     size = 0 if file is sys.stdin.buffer else os.fstat(file.fileno()).st_size
+    sent_bytes = 0
     try:
-        with progress_bar(size, label="Importing bytes") as bar:
+        with showing_progress("Importing", in_mib) as progress:
             for lines in _parts(file, from_line):
                 part = b"".join(lines)
                 answer = api.post(*path, body=part, first_line=next_line)
@@ -103,7 +105,8 @@ def import_messages(api: Api, queue: str, file: IO[bytes], from_line: int) -> No
                 next_line = answer["next_line"] or next_line + len(lines)
                 if answer["error"]:
                     raise Refused(answer["error"])
-                bar.update(len(part))
+                sent_bytes += len(part)
+                progress.show(sent_bytes, size)
     except (click.ClickException, KeyboardInterrupt) as error:
         cause = error.message if isinstance(error, click.ClickException) else "interrupted"
         is_unsure = not isinstance(error, Refused)

@@ -271,6 +271,11 @@ class ClientConnection(Client):
 
     # What its protocol and its channels call.
 
+    def client_name(self) -> str:
+        """What its client calls it, if anything."""
+        name = self.describe().client_properties.get("connection_name")
+        return name if isinstance(name, str) else ""
+
     def start_authenticating(self) -> None:
         self.is_authenticating = True
         if self.state == OPENING:
@@ -305,7 +310,7 @@ class ClientConnection(Client):
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
         self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
-        session.producer.party = make_party(user.name, self.peer.name)
+        session.producer.party = make_party(user.name, self.peer.name, self.client_name())
         session.producer.only_queue = self.peer.only_queue
         session.producer.grants.are_kept = True
         self.session, self.state = session, RUNNING

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leveret.broker.engine.arguments.rules import UNSET, limit
-from leveret.broker.engine.core.parties import NOBODY, make_party
+from leveret.broker.engine.core.parties import NOBODY, as_consumer
 from leveret.broker.engine.queues.consumers import Consumer
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
@@ -38,8 +38,7 @@ class ClientConsumer(Consumer):
 
     def party(self) -> bytes:
         if self.known_party is NOBODY:
-            user, peer = self.channel.session.access.user, self.channel.connection.peer
-            self.known_party = make_party(user.name, peer.name, self.tag)
+            self.known_party = as_consumer(self.channel.session.producer.party, self.tag)
         return self.known_party
 
     def channel_number(self) -> int:

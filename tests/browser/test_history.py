@@ -55,6 +55,14 @@ def test_a_timeline_follows_a_message_and_shows_a_gap(ui, api, channel):
     expect(ui.page.get_by_label("Id", exact=True)).to_have_value("other")
 
 
+def test_a_timeline_gives_the_clients_name(ui):
+    channel = ui.daemon.dial().handshake(name=AWKWARD).channel(confirm=True)
+    channel.put(channel.queue(KEEP, name="orders"), "body")
+    ui.link("History").click()
+    expect(entries(ui).get_by_role("link", name=AWKWARD, exact=True)).to_be_visible()
+    expect(entries(ui)).to_contain_text("(127.0.0.1:")
+
+
 def test_a_purge_is_undone(ui, channel):
     channel.queue(KEEP, name="orders", durable=True)
     for body in ("keep one", "skip", "keep two"):

@@ -43,6 +43,19 @@ def test_a_message_is_found_downloaded_and_deleted(ui, channel):
     assert channel.drain(queue)[-2:] == ["299", "last"]
 
 
+@needs_chromium
+def test_exported_matches_include_those_that_are_delayed(ui, channel):
+    later = channel.exchange("x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    queue = channel.bound_queue(later)
+    channel.publish(later, "", "order 2", headers={"x-delay": 600_000})
+    channel.put(queue, "order 1", "other")
+    channel.assert_count(queue, 2)
+    ui.open("queues", "/", queue)
+    expect(search(ui, "order")).to_contain_text("Found 2 messages")
+    lines = saved(ui, "Export matches").read_text().splitlines()
+    assert [json.loads(line)["state"] for line in lines] == ["ready", "delayed"]
+
+
 def test_a_search_is_stopped_and_goes_on_and_its_matches_are_moved(ui, channel):
     queue, target = channel.queue(), channel.queue()
     channel.put(queue, *[f"{'even' if n % 2 == 0 else 'odd'} {n}" for n in range(30)])

@@ -1,12 +1,13 @@
 import io
 import json
+import math
 import os
 import sys
 from typing import NamedTuple
 
 import pytest
 
-from leveret.broker.cli import main
+from leveret.broker.cli import main, progress
 
 
 class Outcome(NamedTuple):
@@ -49,6 +50,7 @@ class Shell:
 def shell(monkeypatch, capsys):
     for name in [name for name in os.environ if name.startswith("LEVERET_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr(progress, "_LOG_S", math.inf)  # Or a slow run would have more to say.
     return Shell(monkeypatch, capsys)
 
 

@@ -67,7 +67,7 @@ def test_progress_names_an_alarm_and_an_interrupt_cancels(leveret, daemon):
     daemon.options += ["--disk-free-limit", "1000000GiB"]
     daemon.restart()
     with terminal("move", "a", "b") as session:
-        session.expect("0/1  waiting: the broker is low on disk")
+        session.expect("Moving: 0%, 0 of 1; waiting, as the broker is low on disk")
         session.process.send_signal(signal.SIGINT)
         session.expect("the move was cancelled")
         assert session.process.wait() == 1

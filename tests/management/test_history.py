@@ -1,10 +1,11 @@
 """History and rewind, as the HTTP API gives them."""
 
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
-from support.amqp_client import eventually
+from support.amqp_client import Connection, eventually
 
 KEEP = {"x-history-age": "24h"}
 HISTORY = "history/%2F"
@@ -58,6 +59,26 @@ def test_events_name_the_user_the_connection_and_the_consumer(embedded, api, cha
     first = api.get(f"{HISTORY}?queue=dead&limit=2")
     rest = api.get(f"{HISTORY}?queue=dead&limit=2&cursor={first['cursor']}")
     assert ([each["event"] for each in rest["events"]], rest["cursor"]) == (["acked"], None)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"), [("billing 订单", "billing 订单"), ("é" * 200, "é" * 127), (7, None)]
+)
+def test_events_have_the_clients_name_after_it_has_gone(embedded, api, channel, name, shown):
+    with closing(Connection(embedded.url).handshake(name=name)) as named:
+        theirs = named.channel(confirm=True)
+        theirs.put("shop.orders", "body")
+        theirs.consume("shop.orders", no_ack=True)
+        theirs.delivery()
+    names = [event.get("client_name") for event in api.get(HISTORY)["events"]]
+    assert [each and each[:127] for each in names] == [shown] * 3
+
+
+def test_a_rewind_is_audited_with_its_span(api, channel):
+    span = {"since": 1_700_000_000_000, "until": 1_700_000_060_000}
+    api.post("queues/%2F/shop.orders/rewind", span)
+    (entry,) = api.get("audit?action=job.started")["entries"]
+    assert entry["details"] == {"destination": "shop.orders"} | span
 
 
 @pytest.mark.parametrize("no_ack", [False, True])

@@ -138,3 +138,17 @@ def test_the_age_is_that_of_the_first_message_left_wherever_it_is(spills, crashe
         rig.crash()
     assert oldest_age_ms(rig.vhost.queues["q"]) == 3000
     assert not rig.store.pager.is_loading()
+
+
+def test_the_age_lags_from_an_ack_in_a_page_on_disk_until_that_page_is_read():
+    rig = Rig()
+    queue = rig.declare("q")
+    for number in range(4):
+        rig.publish("q", [number])
+        rig.wait(1000)
+    held = rig.fetch("q")
+    rig.spill()
+    rig.answer(held, outcome=ACK)
+    assert oldest_age_ms(queue) == 4000
+    rig.fetch("q")
+    assert oldest_age_ms(queue) == 3000

@@ -102,10 +102,11 @@ class Connection:
         self.write(wire.PROTOCOL_HEADER)
         return self.control.expect("connection.start")
 
-    def login(self, mechanism="PLAIN", response=None, capabilities=CAPABILITIES):
+    def login(self, mechanism="PLAIN", response=None, capabilities=CAPABILITIES, name=None):
+        properties = {"product": "conformance", "capabilities": capabilities}
         self.control.send(
             "connection.start-ok",
-            client_properties={"product": "conformance", "capabilities": capabilities},
+            client_properties=properties | ({} if name is None else {"connection_name": name}),
             mechanism=mechanism,
             response=response or f"\0{self.user}\0{self.password}",
             locale="en_US",
@@ -122,9 +123,9 @@ class Connection:
         self.is_open = True
         return reply
 
-    def handshake(self, capabilities=CAPABILITIES, **options):
+    def handshake(self, capabilities=CAPABILITIES, name=None, **options):
         self.greet()
-        self.login(capabilities=capabilities)
+        self.login(capabilities=capabilities, name=name)
         self.open(**options)
         return self
 

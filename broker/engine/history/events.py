@@ -72,6 +72,7 @@ SEQ_BITS: Final = 48
 SEQ_MASK: Final = (1 << 48) - 1
 GROUP_BITS: Final = 8
 """Keys that differ only in these low bits are one group, which the index lists once."""
+GROUP_KEYS: Final = 1 << GROUP_BITS
 NO_KEY: Final = 1 << 56
 """For a message that never entered the queue."""
 ID_BYTES: Final = 24

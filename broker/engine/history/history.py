@@ -16,7 +16,12 @@ from leveret.broker.engine.history import events
 from leveret.broker.engine.history.bodies import FIRST_BODY_LANE, Bodies
 from leveret.broker.engine.history.departures import DEPARTURE_LANE, Departures
 from leveret.broker.engine.history.event_log import EventLog
-from leveret.broker.engine.history.events import GROUP_BITS, NO_KEY, SEQ_BITS, BlockWriter
+from leveret.broker.engine.history.events import (
+    GROUP_KEYS,
+    NO_KEY,
+    SEQ_BITS,
+    BlockWriter,
+)
 from leveret.broker.engine.history.masks import make_mask
 from leveret.broker.engine.history.reading import Stepper, Steps
 from leveret.broker.engine.history.sweeping import Sweeper
@@ -36,7 +41,6 @@ WAS_OFF: Final = "history was off"
 OVER_LIMIT: Final = "x-history-bytes was reached"
 
 _REVIEW_MS: Final = 1000
-_GROUP_KEYS: Final = 1 << GROUP_BITS
 
 # Each turns a page's states into the digits of a mask. The first state is that of a settled slot.
 _IS_READY: Final = b"".join([b"1" if state & READY else b"0" for state in range(256)])
@@ -330,7 +334,7 @@ class History(Stepper):
         size_bytes = page.ready_bytes + (page.out_bytes if takes_all else 0)
         while total and slot < len(states):
             seq = page.first_seq + slot
-            end = slot + _GROUP_KEYS - seq % _GROUP_KEYS
+            end = slot + GROUP_KEYS - seq % GROUP_KEYS
             if seq < lane.logged_seq:
                 end = min(end, lane.logged_seq - page.first_seq)
             part = states[slot:end]

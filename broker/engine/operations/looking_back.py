@@ -26,6 +26,8 @@ class HistoryEvent(NamedTuple):
     correlation_id: str | None
     user: str | None
     connection: str | None
+    client_name: str | None
+    """The `connection_name` that the client gave."""
     consumer: str | None
     reason: str | None
     destination: str | None
@@ -91,6 +93,7 @@ class LookUp:
             None if identity is None else identity.correlation_id,
             who.user or None,
             who.connection or None,
+            who.client_name or None,
             who.consumer or None,
             who.reason or None,
             event.destination() if is_moved else None,

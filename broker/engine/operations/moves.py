@@ -101,7 +101,7 @@ class Move(Task):
         self._gave_way = False
         self._ending = False
         self._actor = self._vhost.shared.events.actor
-        self._audit("job.started", {"total": self.total}, self._actor)
+        self._audit("job.started", self._plan(), self._actor)
         self.wake()
 
     def describe(self) -> str:
@@ -109,6 +109,10 @@ class Move(Task):
 
     def kind(self) -> str:
         return "replay" if self.destination is None else "move"
+
+    def _plan(self) -> Table:
+        """What the audit log says of it at its start."""
+        return {"total": self.total}
 
     def handled(self) -> int:
         return self.moved + self.refused + self.skipped

@@ -12,7 +12,7 @@ from typing import Final, final
 
 from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.core import costs
-from leveret.broker.engine.history.events import GROUP_BITS, SEQ_BITS, SEQ_MASK
+from leveret.broker.engine.history.events import GROUP_BITS, GROUP_KEYS, SEQ_BITS, SEQ_MASK
 from leveret.broker.engine.history.history import History
 from leveret.broker.engine.history.reading import Steps
 from leveret.broker.engine.messages import derive
@@ -25,12 +25,12 @@ from leveret.broker.engine.queues.intake import has_room
 from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.content.errors import precondition_failed
 from leveret.protocol.content.properties import MAX_PROPERTIES_BYTES, Properties
+from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
 from leveret.storage.formats.states import DURABLE
 from leveret.storage.lanes.page import Page
 from leveret.storage.sizes import NEVER
 
-_GROUP_KEYS: Final = 1 << GROUP_BITS
 _GROUP_BYTES: Final = 200
 
 
@@ -59,10 +59,10 @@ class Rewind(Move):
     ) -> None:
         histories = histories_to_rewind(session, source)
         target = source if destination is None else destination
+        self._wanted = wanted
         super().__init__(session, source, target, alarm, count=0, allow_transient=allow_transient)
         self._candidates = NEVER  # Its total grows as it lists them.
         self._target = session.vhost.queue(target)
-        self._wanted = wanted
         self._listed: dict[History, dict[int, int]] = {each: {} for each in histories}
         """For each group of keys, a bit for each key."""
         self._listed_bytes = 0
@@ -73,6 +73,11 @@ class Rewind(Move):
 
     def kind(self) -> str:
         return "rewind"
+
+    def _plan(self) -> Table:
+        """It has no total until it has read the history."""
+        since_ms, until_ms = self._wanted.since_ms, self._wanted.until_ms
+        return {"since": since_ms} if until_ms == NEVER else {"since": since_ms, "until": until_ms}
 
     def _find_destination(self, name: str) -> Queue:
         if name != self.source.name:
@@ -101,16 +106,16 @@ class Rewind(Move):
             yield from history.departures.read(since_ms, until_ms, partial(self._list, groups))
         for history, groups in self._listed.items():
             for group in sorted(groups, key=_delivery_order):
-                self.scheduler.budget -= _GROUP_KEYS // costs.ROUTING_STEPS_PER_UNIT
-                for index in range(_GROUP_KEYS):
+                self.scheduler.budget -= GROUP_KEYS // costs.ROUTING_STEPS_PER_UNIT
+                for index in range(GROUP_KEYS):
                     if groups[group] >> index & 1:
                         yield from self._copy(history, group << GROUP_BITS | index)
 
     def _list(self, groups: dict[int, int], key: int, count: int) -> None:
         self.total += count
         while count:
-            group, first = key >> GROUP_BITS, key % _GROUP_KEYS
-            length = min(count, _GROUP_KEYS - first)
+            group, first = key >> GROUP_BITS, key % GROUP_KEYS
+            length = min(count, GROUP_KEYS - first)
             if group not in groups:
                 self._listed_bytes += _GROUP_BYTES
                 self._vhost.memory.index_bytes += _GROUP_BYTES

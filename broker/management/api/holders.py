@@ -51,13 +51,12 @@ async def holders_of(call: Call, queue: Queue, places: set[Place]) -> dict[Place
 
 def describe_holder(consumer: ClientConsumer) -> Json:
     channel, connection = consumer.channel, consumer.channel.connection
-    client_name = connection.describe().client_properties.get("connection_name")
     is_subscribed = channel.deliveries.consumers.get(consumer.tag) is consumer
     return {
         "kind": "get" if consumer.polls else "consumer" if is_subscribed else "cancelled_consumer",
         "consumer_tag": None if consumer.polls else consumer.tag,
         "connection": connection.peer.name,
-        "client_name": client_name if isinstance(client_name, str) else None,
+        "client_name": connection.client_name() or None,
         "channel": channel.number,
         "user": channel.session.access.user.name,
     }

@@ -1,7 +1,5 @@
 """Virtual hosts, and their limits."""
 
-from copy import deepcopy
-
 from msgspec import Struct
 
 from leveret.broker.definitions.exporting import Json, vhost_metadata
@@ -51,9 +49,7 @@ class _Metadata(Struct):
 @routes.get("/api/vhosts", Level.MANAGEMENT)
 async def list_vhosts(call: Call) -> object:
     described = {vhost: await _describe(call, vhost) async for vhost in paced(call.vhosts())}
-    return await listing(
-        call, list(described), lambda vhost: deepcopy(described[vhost]), past=call.past.of_vhost
-    )
+    return await listing(call, list(described), described.__getitem__, past=call.past.of_vhost)
 
 
 @routes.get("/api/vhosts/{vhost}", Level.MANAGEMENT)

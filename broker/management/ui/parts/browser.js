@@ -91,10 +91,7 @@ function results(vhost, name, state, filter) {
   const canMove = Object.keys(filter).length > 0 && ["all", "ready"].includes(state);
   const actions = h(
     "div.buttons.tools",
-    exportButton(vhost, name, "Export matches", {
-      ...asQuery(filter),
-      ...(state !== "all" && { state }),
-    }),
+    exportButton(vhost, name, "Export matches", { ...asQuery(filter), state }),
     canMove && moveButton(vhost, name, { label: "Move matches", about, chosen: { filter } }),
     canMove && replayButton(vhost, name, { label: "Replay matches", about, chosen: { filter } }),
   );

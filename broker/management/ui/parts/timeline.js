@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { count, duration, time, visible } from "../lib/format.js";
 import { route } from "../lib/router.js";
-import { badge, code, connectionLink, link, muted, queueLink } from "./blocks.js";
+import { badge, code, link, muted, queueLink } from "./blocks.js";
 
 const TONES = {
   acked: "good",
@@ -46,11 +46,14 @@ function subject(vhost, { message_id, id }) {
 }
 
 function entry(vhost, event, before) {
-  const { user, consumer, connection, reason, destination } = event;
+  const { user, consumer, connection, client_name, reason, destination } = event;
   const who = [
     user && `User ${visible(user)}`,
     consumer && ["consumer ", code(consumer)],
-    connection && connectionLink(connection),
+    connection && [
+      link(route`connections/${connection}`, client_name ?? connection),
+      client_name && ` (${connection})`,
+    ],
   ].filter(Boolean);
   return h(
     "li",

@@ -5,7 +5,7 @@ from typing import Final, final
 
 from leveret.broker.auth.principal import CONFIGURE, READ, WRITE, Principal
 from leveret.broker.auth.questions import allowed
-from leveret.protocol.content.errors import ChannelError, Reply, precondition_failed
+from leveret.protocol.content.errors import ChannelError, precondition_failed
 
 _DEFAULT_EXCHANGE: Final = "amq.default"
 """What patterns call the exchange that has no name."""
@@ -57,8 +57,4 @@ class Access:
         return self.user.may(self.vhost, right, kind, name)
 
     def _refusal(self, right: str, subject: str) -> ChannelError:
-        return ChannelError(
-            Reply.ACCESS_REFUSED,
-            f"{right} access to {subject} in vhost '{self.vhost}' "
-            f"refused for user '{self.user.name}'",
-        )
+        return self.user.authority().refusal(f"{right} access to {subject} in vhost '{self.vhost}'")

@@ -136,6 +136,9 @@ class Authenticator:
         """Whether it logged in with a token."""
         return False
 
+    def clear_cache(self) -> None:
+        """Forget all that backends have said."""
+
 
 def stored_user(users: dict[str, User], name: str, password: str | None) -> User | None:
     user = users.get(name)

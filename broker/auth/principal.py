@@ -63,6 +63,9 @@ class Principal:
     def refresh(self) -> None:
         """Catch up with a change to its stored user."""
 
+    def refusal(self, what: str) -> ChannelError:
+        return ChannelError(Reply.ACCESS_REFUSED, f"{what} refused for user '{self.name}'")
+
     def identity(self) -> object:
         """Equal for all logins of the same person or program."""
         stored = self.stored()
@@ -81,8 +84,7 @@ class Principal:
 
     def check_entry(self, vhost: str) -> None:
         if not self.may_enter(vhost):
-            problem = f"access to vhost '{vhost}' refused for user '{self.name}'"
-            raise ChannelError(Reply.ACCESS_REFUSED, problem)
+            raise self.authority().refusal(f"access to vhost '{vhost}'")
 
 
 @final

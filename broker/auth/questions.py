@@ -50,14 +50,16 @@ class Survey:
 
     def __init__(self, check: Callable[[str], bool]) -> None:
         self._check = check
+        self._known: dict[str, bool] = {}
         self._last: Unanswered | None = None
 
     def allows(self, name: str) -> bool:
-        try:
-            return self._check(name)
-        except Unanswered as unanswered:
-            self._last = unanswered
-            return False
+        if name not in self._known:
+            try:
+                self._known[name] = self._check(name)
+            except Unanswered as unanswered:
+                self._known[name], self._last = False, unanswered
+        return self._known[name]
 
     def finish(self) -> None:
         if self._last is not None:

@@ -33,6 +33,7 @@ from leveret.broker.cluster.registry import (
 )
 from leveret.broker.cluster.replica import Replica
 from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.identity.members import make_backends
 from leveret.broker.management.monitoring.node import follower_stats
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.collector import uncollected
@@ -64,6 +65,7 @@ _REELECTION_DELAY_S = 1.0
 async def run_node(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
     """Run until `stop` is set. Raises SettingsError or StorageError."""
     assert settings.data_dir is not None
+    make_backends(settings)  # So that a fault in their settings shows now, and not at a failover.
     async with AsyncExitStack() as stack:
         etcd = Etcd(settings, certificates)
         stack.push_async_callback(etcd.close)

@@ -17,6 +17,7 @@ from leveret.broker.identity.backend import Backend, BackendError
 from leveret.broker.identity.calls import Calls
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import Tasks
+from leveret.protocol.content.errors import ChannelError
 
 _ANSWER_BYTES = 400
 _QUESTION_BYTES = 3000
@@ -26,7 +27,7 @@ _AT_ONCE = 8
 
 # An operation may need several answers, and the first must last until the last has come. So while
 # a principal's operations are waiting or being retried, its answers outlast their time.
-_RETRY_S = 0.25
+_RETRY_S = 1.0
 _GRACE_S = 60
 
 
@@ -49,6 +50,11 @@ class AskedPrincipal(Principal):
 
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
         return self._recall(Question(vhost, "topic", exchange, right, routing_key))
+
+    def refusal(self, what: str) -> ChannelError:
+        if self.answers is not None:
+            self.answers.forget_refusals()
+        return super().refusal(what)
 
     def _recall(self, question: Question) -> bool:
         return self.answers is not None and self.answers.recall(question)
@@ -78,10 +84,15 @@ class Asker:
     def note_answer(self, holder: "Answers") -> None:
         self._holders[holder] = None
         if not self.runtime.node.memory.may_keep_rights():
-            max(self._holders, key=len).forget_half()
+            largest = max(self._holders, key=len)
+            largest.forget_oldest(len(largest) // 2)
         if not self._is_sweeping:
             self._is_sweeping = True
             self.tasks.spawn(self.runtime, self._sweep())
+
+    def forget_all(self) -> None:
+        for holder in self._holders:
+            holder.forget_oldest(len(holder))
 
     async def _sweep(self) -> None:
         while self._holders:
@@ -103,6 +114,7 @@ class Answers:
         self._peer = peer
         self._memory = asker.runtime.node.memory
         self._known: dict[Question, _Answer] = {}  # The oldest first.
+        self._passing: set[Question] = set()  # Refusals that are kept only for a retry.
         self._open: dict[Question, Waiters] = {}
         self._awaited = 0
         self._retry_until_s = 0.0
@@ -133,9 +145,14 @@ class Answers:
         for question in old:
             self._forget(question)
 
-    def forget_half(self) -> None:
+    def forget_refusals(self) -> None:
+        """An operation has ended in one, and the next is to ask anew."""
+        for question in list(self._passing):
+            self._forget(question)
+
+    def forget_oldest(self, count: int) -> None:
         self._principal.version += 1
-        for question in list(islice(self._known, len(self._known) // 2)):
+        for question in list(islice(self._known, count)):
             self._forget(question)
 
     def _holds(self, question: Question, answer: _Answer, now_s: float) -> bool:
@@ -178,12 +195,15 @@ class Answers:
         if self._forget(question) and not answer.is_granted:
             self._principal.version += 1
         self._known[question] = answer
+        if not (answer.is_granted or answer.life_s):
+            self._passing.add(question)
         self._memory.right_bytes += _size_bytes(question)
         self._asker.note_answer(self)
 
     def _forget(self, question: Question) -> bool:
         if self._known.pop(question, None) is None:
             return False
+        self._passing.discard(question)
         self._memory.right_bytes -= _size_bytes(question)
         return True
 

@@ -23,6 +23,8 @@ from leveret.broker.server.tasks import cancel, spawn
 
 log = logging.getLogger("leveret.auth")
 
+_MOST_TASKS = 40_000
+"""A login has one, and one more for each step. A backend's own line is full long before."""
 _PATIENCE_S = 0.5
 _LITTLE_PATIENCE_S = 0.02
 _AILING_S = 10
@@ -72,10 +74,17 @@ class Chain(Authenticator):
             if user is not None or len(steps) == 1:
                 self._conclude(login, guess, user)
                 return
-        login.on_abandon = self._keep(spawn(self._runtime, self._log_in(login, guess))).cancel
+        if len(self._tasks) >= _MOST_TASKS:
+            login.refuse("too many logins are under way")
+        else:
+            login.on_abandon = self._keep(spawn(self._runtime, self._log_in(login, guess))).cancel
 
     def can_renew(self, principal: Principal) -> bool:
         return any(str(step) == principal.backend for step in self._token_steps)
+
+    def clear_cache(self) -> None:
+        for member in self._members.values():
+            member.clear_cache()
 
     async def close(self) -> None:
         await cancel(*self._tasks)
@@ -87,7 +96,9 @@ class Chain(Authenticator):
             return [step for step in self._token_steps if str(step) == login.renews.backend]
         if login.mechanism == BEARER:
             members = self._members
-            return [each for each in self._steps if members[each[0]].backend.takes_tokens]
+            return [
+                each for each in self._steps if members[each.authentication].backend.takes_tokens
+            ]
         return self._steps
 
     def _is_quick(self, login: Login) -> bool:

@@ -29,7 +29,7 @@ class HttpBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         self._settings = own = settings.auth_http
         gives_rights = any(step.authorization == self.name for step in settings.auth.steps())
-        for path in PATHS[: 3 if gives_rights else 1]:
+        for path in PATHS if gives_rights else PATHS[:1]:
             if getattr(own, path) is None:
                 raise SettingsError(f"the http backend needs auth_http_{path}")
         self._urls = {path: _url(path, url) for path in PATHS if (url := getattr(own, path))}
@@ -77,8 +77,6 @@ class HttpBackend(Backend):
 
     async def _ask(self, path: str, fields: dict[str, str]) -> list[str] | None:
         """The words after "allow", or None for "deny"."""
-        if path not in self._urls:
-            raise BackendError(f"auth_http_{path} is not set")
         form = urlencode({name: to_bytes(value) for name, value in fields.items()})
         try:
             try:

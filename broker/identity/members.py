@@ -66,6 +66,11 @@ class Member:
             self._under_way[key] = task
         return await asyncio.shield(self._under_way[key])
 
+    def clear_cache(self) -> None:
+        self._runtime.node.memory.client_bytes -= len(self._logins) * _LOGIN_BYTES
+        self._logins.clear()
+        self._asker.forget_all()
+
     async def close(self) -> None:
         await cancel(*self._under_way.values())
         await self._asker.tasks.cancel()

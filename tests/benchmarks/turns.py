@@ -3,6 +3,7 @@
 import struct
 import sys
 
+from leveret.broker.engine.operations import admin
 from support.sockless import SocklessBroker, publish_frames
 
 _PROPERTIES = {"content_type": "application/json", "message_id": "abcdefgh", "headers": {"a": "b"}}
@@ -12,7 +13,10 @@ WORKLOADS = {
     "realistic": (1024, 200, True, False),
     "durable": (1024, 200, True, True),
     "round-trip": (256, 1, False, False),
+    **dict.fromkeys(("small-narrow", "topics", "topics-narrow"), (16, 1000, False, False)),
 }
+_NARROW = r"^(amq\.(default|topic)|shop\..*|q)$"
+_TOPIC_KEYS = [f"shop.guest.order.{number}" for number in range(100)]
 _ACK = struct.Struct(">BHIHHQBB")
 _MOST_MESSAGES = 20_000
 
@@ -27,6 +31,12 @@ def main(name, count):
         publisher.send(1, "confirm.select")
     properties = _PROPERTIES | {"delivery_mode": 1 + is_durable} if is_acked else {}
     frames = publish_frames(1, "q", bytes(size), **properties) * batch
+    if name.startswith("topics"):
+        consumer.send(1, "queue.bind", queue="q", exchange="amq.topic", routing_key="shop.#")
+        each = [publish_frames(1, key, bytes(size), exchange="amq.topic") for key in _TOPIC_KEYS]
+        frames = b"".join(each) * (batch // len(each))
+    if name.endswith("narrow"):
+        _narrow_rights(broker.node)
     acks = b"".join(_ACK.pack(1, 1, 13, 60, 80, tag + 1, 0, 0xCE) for tag in range(_MOST_MESSAGES))
     for done in range(0, count, batch):
         publisher.write(frames)
@@ -34,6 +44,12 @@ def main(name, count):
             consumer.write(acks[done * _ACK.size : (done + batch) * _ACK.size])
         assert len(consumer.unread) > size * batch
         consumer.unread.clear()
+
+
+def _narrow_rights(node):
+    admin.set_permissions(node, "guest", "/", configure=_NARROW, write=_NARROW, read=_NARROW)
+    own = r"^shop\.{username}\."
+    admin.set_topic_permissions(node, "guest", "/", "amq.topic", write=own, read=own)
 
 
 if __name__ == "__main__":

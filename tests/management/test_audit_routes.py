@@ -23,7 +23,7 @@ NAMES = {"vhost": "v", "user": "u", "queue": "q", "exchange": "x", "name": "p", 
 NAMES |= {"limit": "max-connections", "component": "federation-upstream"}
 
 CHANGES_NOTHING = re.compile(r".*(preview|/explain|/matches|/rebalance/|/start/|/feature-flags/)")
-ORDINARY_TRAFFIC = {"POST /api/exchanges/{vhost}/{exchange}/publish"}
+ORDINARY_TRAFFIC = {"POST /api/exchanges/{vhost}/{exchange}/publish", "POST /api/auth/check"}
 
 
 class Change(NamedTuple):
@@ -77,6 +77,7 @@ def resuming():
 
 CHANGES = {
     "PUT users/{user}": Change("user.password.changed", {"password": SECRET + "!"}),
+    "DELETE auth/cache": Change("logins.cache.cleared"),
     "DELETE users/{user}": Change("user.deleted"),
     "POST users/bulk-delete": Change("user.deleted", {"users": ["u"]}),
     "PUT user-limits/{user}/{limit}": Change("user.limits.set", {"value": 7}),

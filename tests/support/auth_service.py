@@ -56,6 +56,9 @@ class AuthService:
         paths = {f"auth_http_{kind}_path": self.url(kind) for kind in KINDS}
         return {"auth_backends": backends, **paths, **others}
 
+    def flags(self):
+        return [f"--{name.replace('_', '-')}={value}" for name, value in self.settings().items()]
+
     def count(self, kind, **fields):
         asked = [each for each in self.asked if each.kind == kind]
         return sum(fields.items() <= each.fields.items() for each in asked)

@@ -51,10 +51,15 @@ def add_user(
 
 @command('Authenticating user "{user}" ...', no_user=Exit.DATA)
 def authenticate_user(ctl: Ctl, user: str, password: str | None = None) -> Result:
-    password, known = _password(password), ctl.api.get("users", user)
-    if password and passwords.matches(password, known["password_hash"], known["hashing_algorithm"]):
+    login = {"username": user, "password": _password(password)}
+    if ctl.api.post("auth", "check", body=login)["accepted"]:
         return "Success"
     raise Failure(Exit.DATA, f'failed to authenticate user "{user}"')
+
+
+@command("Will clear the cache of the authentication backends ...")
+def clear_auth_backend_cache(ctl: Ctl) -> None:
+    ctl.api.delete("auth", "cache")
 
 
 @command('Changing password for user "{user}" ...', no_user=Exit.NO_USER)

@@ -1,10 +1,14 @@
 """Who has logged in, who has tried to, and the hash of a password."""
 
+from msgspec import Struct
+
 from leveret.broker.auth.attempts import LoginAttempts, Tally
+from leveret.broker.auth.login import Login, LoginRefused, Peer
 from leveret.broker.auth.passwords import hash_password
 from leveret.broker.auth.principal import INTERNAL
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.management.api.nodes import check_node
+from leveret.broker.management.http import guard
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import rows
 from leveret.broker.management.http.routes import ApiRoutes, Level
@@ -14,12 +18,36 @@ routes = ApiRoutes()
 _ATTEMPTS = "/api/auth/attempts/{node}"
 
 
+class _Credentials(Struct):
+    username: str
+    password: str
+
+
 @routes.get("/api/whoami", Level.MANAGEMENT)
 async def whoami(call: Call) -> object:
     is_internal = call.user.backend == INTERNAL
     user = {"name": call.user.name, "tags": call.user.tags, "is_internal_user": is_internal}
     minutes = call.context.server.settings.management_session_timeout
     return user | {"login_session_timeout": minutes} if minutes else user
+
+
+@routes.post("/api/auth/check", Level.ADMINISTRATOR)
+async def check_login(call: Call) -> object:
+    """What the backends make of a name and a password."""
+    given = call.body(_Credentials)
+    peer = Peer("127.0.0.1", True) if call.is_owner else guard.peer_of(call.context, call.request)
+    login = Login(peer, "PLAIN", given.username, given.password)
+    try:
+        user = await guard.authenticate(call.context, login)
+    except LoginRefused as refusal:
+        return {"accepted": False, "reason": refusal.reason}
+    return {"accepted": True, "name": user.name, "backend": user.backend, "tags": user.tags}
+
+
+@routes.delete("/api/auth/cache", Level.ADMINISTRATOR)
+async def clear_cache(call: Call) -> None:
+    call.runtime.hub.authenticator.clear_cache()
+    call.audit("logins.cache.cleared", name=call.context.node_name)
 
 
 @routes.get(_ATTEMPTS, Level.MONITORING)

@@ -55,6 +55,7 @@ function draw([connection, channels]) {
     ["Client’s name", connection.user_provided_name],
     ["State", stateBadge(connection.state)],
     ["User", `${connection.user} (${connection.auth_mechanism})`],
+    ["Backend", connection.auth_backend],
     ["Virtual host", connection.vhost],
     ["Since", time(connection.connected_at)],
     ["TLS", connection.ssl ? (connection.ssl_protocol ?? "on") : "off"],

@@ -21,6 +21,8 @@ from leveret.protocol.content.errors import ChannelError
 
 _ANSWER_BYTES = 400
 _QUESTION_BYTES = 3000
+_LEAST_SWEEP_S = 0.05
+_SWEPT_AT_ONCE = 100
 _MOST_OPEN = 1024
 _AT_ONCE = 8
 """Of one principal's questions, so that it leaves the backend to the others."""
@@ -96,12 +98,13 @@ class Asker:
 
     async def _sweep(self) -> None:
         while self._holders:
-            await asyncio.sleep(max(self.grant_s / 4, _RETRY_S))
-            for holder in list(self._holders):
+            await asyncio.sleep(max(self.grant_s / 4, _LEAST_SWEEP_S))
+            for done, holder in enumerate(list(self._holders), 1):
                 holder.forget_old()
                 if not holder:
                     del self._holders[holder]
-                await asyncio.sleep(0)
+                if done % _SWEPT_AT_ONCE == 0:
+                    await asyncio.sleep(0)
         self._is_sweeping = False
 
 
@@ -127,7 +130,7 @@ class Answers:
         """Raises Unanswered."""
         answer, now_s = self._known.get(question), time.monotonic()
         if answer is not None and self._holds(question, answer, now_s):
-            if now_s - answer.asked_s > max(answer.life_s / 2, _RETRY_S):
+            if now_s - answer.asked_s > (answer.life_s / 2 or _RETRY_S):
                 self._ask(question, is_awaited=False)
             return answer.is_granted
         self._forget(question)

@@ -1,7 +1,10 @@
 """Rights that are asked of a backend: only whoever needs the answer waits, and in order."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from leveret.broker.identity import asking
 from support.amqp_client import eventually, texts
 from support.auth_service import usual
 from support.management import Management
@@ -138,31 +141,34 @@ def test_the_handshake_waits_for_the_virtual_host(broker):
     assert refusal.value.caused_by == (10, 40)
 
 
-def test_a_busy_publisher_outlasts_an_outage_but_not_a_refusal(start, service):
-    ch = start(**service.settings(auth_cache_ttl=600)).connect("app", "app").channel(confirm=True)
+def test_a_busy_publisher_outlasts_an_outage_but_not_a_refusal(host, service, monkeypatch):
+    clock = SimpleNamespace(now_s=0.0, monotonic=lambda: clock.now_s)
+    monkeypatch.setattr(asking, "time", clock)
+    broker = host(**service.settings(auth_cache_ttl=200))
+    tally = broker.server.runtime.hub.login_attempts.of_backend("http")
+    ch = broker.connect("app:app").channel(confirm=True)
+    ch.publish("amq.fanout", "")
 
-    def publish_until_asked(times):
-        goal = service.count("resource") + times
-        eventually(lambda: ch.publish("amq.fanout", "") and service.count("resource") >= goal, "it")
+    def publish_until_asked_again():
+        before, clock.now_s = tally.calls, clock.now_s + 0.15
+        eventually(lambda: ch.publish("amq.fanout", "") and tally.calls > before, "a question")
+        eventually(lambda: broker.run(lambda _: tally.in_flight == 0), "its answer")
 
-    publish_until_asked(1)
     service.decide = lambda *_: "nonsense"
-    publish_until_asked(2)
+    for _ in range(10):
+        publish_until_asked_again()
+    assert tally.errors == 10
     service.decide = lambda *_: "deny"
     with ch.fails(403):
-        publish_until_asked(100)
+        publish_until_asked_again()
+        ch.publish("amq.fanout", "")
 
 
-def test_a_refusal_is_soon_forgotten(ch, service):
+def test_a_right_that_was_refused_works_as_soon_as_it_is_given(ch, service):
     with ch.fails(403):
         ch.queue(name="secret")
     service.decide = lambda *_: "allow"
-    eventually(lambda: try_to_declare(ch.connection.channel()), "the new right")
-
-
-def try_to_declare(channel):
-    channel.send("queue.declare", queue="secret")
-    return channel.expect("queue.declare-ok", "channel.close").name == "queue.declare-ok"
+    assert ch.connection.channel().queue(name="secret") == "secret"
 
 
 def test_answers_are_counted_bounded_and_given_back(host, service):

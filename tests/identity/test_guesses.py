@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_failures_are_forgotten_in_time(monkeypatch):
     guesses = Guesses(2)
     fail(guesses, 20)
     later = module.time.monotonic() + 301
-    monkeypatch.setattr(module.time, "monotonic", lambda: later)
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: later))
     assert delay_s(guesses) == 0
 
 

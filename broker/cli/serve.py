@@ -44,7 +44,7 @@ def serve(config: Path | None, **flags: object) -> None:
     # Messages in flight are freed by their counts. At the default of 700 they would also be
     # walked again and again, and set off full collections whose cost grows with the queues.
     # Much more than this, and each young collection would hold up the loop.
-    gc.set_threshold(10_000, 1, 100)
+    gc.set_threshold(6000, 0, 100)
     sys.setswitchinterval(0.001)  # How long the loop waits for a flush's thread, each time.
     uvloop.run(_run(settings))
 

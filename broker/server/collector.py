@@ -49,7 +49,8 @@ async def uncollected(loading: AbstractAsyncContextManager[T]) -> AsyncIterator[
 class FullCollections:
     """Python makes one whenever the heap has grown by a quarter, though the growth may all be
     in use. Here growth counts only if the account of memory does not explain it, and it either
-    lasts or follows the end of many queues or clients. A passing load is freed with no collection.
+    lasts or follows the end of many clients. A passing load, or a queue, is freed with no
+    collection.
     """
 
     def __init__(self, node: Node) -> None:
@@ -96,7 +97,7 @@ class FullCollections:
 
     def _count_gone(self) -> int:
         churn = self._churn
-        return churn.queue_deleted + churn.connection_closed + churn.channel_closed
+        return churn.connection_closed + churn.channel_closed
 
     def _unexplained_blocks(self) -> int:
         return sys.getallocatedblocks() - self._memory.object_bytes() // _BLOCK_BYTES

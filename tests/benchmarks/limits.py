@@ -80,6 +80,21 @@ def wide_dead_letters(bench):
         yield from siege.figures("50,000 dead letters to 200 queues")
 
 
+def widest_fanout(bench):
+    """About as many queues as the limit has room for."""
+    with besieged(bench, 60) as siege:
+        with siege.phase("declare"):
+            siege.declare(names(40_000), exchange="amq.fanout")
+            siege.declare(["work"], TO_FANOUT | {"x-message-ttl": 0})
+        with siege.phase("publish"):
+            fill(siege, "", 10, 1000, "amq.fanout", delivery_mode=2)
+        with siege.phase("dead-letter"):
+            fill(siege, "work", 10, 1000, delivery_mode=2)
+            last = "queues/siege/q39999"
+            assert siege.client().wait(lambda: siege.api.get(last)["messages"] == 20)
+        yield from siege.figures("publishes and dead letters to 40,000 queues")
+
+
 def wild_topics(bench):
     def pattern(number):
         return {"routing_key": ".".join("*#"[number >> bit & 1] for bit in range(10))}
@@ -227,6 +242,7 @@ CASES = {
         rejecting_transaction,
         open_transactions,
         wide_dead_letters,
+        widest_fanout,
         wild_topics,
         deduplication_keys,
         definitions,

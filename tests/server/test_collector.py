@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from leveret.broker.server.collector import FullCollections
-from support import amqp_wire as wire
-from support.sockless import SocklessBroker
+from support.sockless import SocklessBroker, publish_frames
 
 
 @pytest.fixture
@@ -22,22 +21,58 @@ def heap(monkeypatch):
     gc.enable()
 
 
-def test_queues_in_use_make_none_due_but_deleted_ones_do(heap):
+def test_clients_in_use_make_none_due_but_closed_ones_do(heap):
     broker = SocklessBroker()
-    client, collections = broker.connect(), FullCollections(broker.node)
-
-    def for_each_queue(method, **fields):
-        frames = (
-            wire.method_frame(1, method, queue=f"q{n}", nowait=True, **fields) for n in range(3000)
-        )
-        client.write(b"".join(frames))
-
-    for_each_queue("queue.declare", arguments={"x-expires": 60_000})
+    collections = FullCollections(broker.node)
+    client = broker.connect(channels=2000)
     assert not collections.is_due()
-    for_each_queue("queue.delete")
+    client.close()
+    broker.settle()
     assert collections.is_due()
     collections.collect()
     assert not collections.is_due()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"x-queue-type": "quorum", "x-dead-letter-exchange": ""},
+        {"x-queue-type": "stream"},
+        {"x-message-ttl": 150, "x-expires": 60_000, "x-dead-letter-exchange": ""},
+        {"x-retry-delay": 60_000, "x-max-priority": 3},
+        {"x-message-deduplication": True, "x-history-age": "1h"},
+    ],
+)
+def test_a_deleted_queue_needs_none(heap, arguments):
+    broker = SocklessBroker()
+    client = broker.connect()
+    client.send(1, "queue.declare", queue="q", durable=True, arguments=arguments)
+    client.send(1, "queue.bind", queue="q", exchange="amq.topic", routing_key="a.#")
+    client.send(1, "basic.qos", prefetch_count=1)
+    client.send(1, "basic.consume", queue="q")
+    client.write(b"".join(publish_frames(1, "q", message_id=each) for each in "abc"))
+    client.send(1, "basic.nack", delivery_tag=1, requeue=True)
+    broker.wait(200)
+    gc.collect()
+    client.send(1, "queue.delete", queue="q")
+    client.send(1, "basic.ack", delivery_tag=0, multiple=True)
+    broker.wait(1000)
+    assert "queue.delete-ok" in client.names()
+    assert gc.collect() == 0
+
+
+@pytest.mark.parametrize("kind", ["topic", "x-delayed-message", "x-recent-history"])
+def test_a_deleted_exchange_needs_none(heap, kind):
+    client = SocklessBroker().connect()
+    arguments = {"x-delayed-type": "fanout"}
+    client.send(1, "exchange.declare", exchange="x", exchange_type=kind, arguments=arguments)
+    client.send(1, "exchange.bind", source="x", destination="amq.fanout", routing_key="a.b")
+    client.write(publish_frames(1, "a.b", exchange="x", headers={"x-delay": 5000}))
+    gc.collect()
+    client.send(1, "exchange.delete", exchange="x")
+    assert client.names()[-1] == "exchange.delete-ok"
+    assert gc.collect() == 0
 
 
 def test_other_growth_makes_one_due_only_if_it_lasts(heap):

@@ -51,6 +51,7 @@ class Task:
     def cancel_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None  # The two would be a cycle, which only the garbage collector frees.
 
     def run_now(self) -> None:
         try:

@@ -178,6 +178,15 @@ class Queue(BaseQueue):
         self.scheduler.start(self._cancel_consumers())
         self._call_waiters()
 
+    def drop_lanes(self) -> None:
+        """Its features go too, so that it is freed without the garbage collector."""
+        super().drop_lanes()
+        self.cancel_timer()
+        while self._features:
+            self._features.pop().cancel_timer()
+        self.ttl_history = self.dead_letters = self.deduplicator = self.retries = None
+        self._requeues = self._idle_expiry = None
+
     # What it holds.
 
     def reported_count(self) -> int:

@@ -297,6 +297,7 @@ class VirtualHost(QueueHost):
         self.announce(exchange)
         if (queue := exchange.own_queue()) is not None:
             queue.destroy()
+            exchange.delay_queue = exchange.recent_history = None
         self.routes.forget()
         self.void_bindings.add(exchange, [*exchange.bindings.values(), *self.bindings_to(exchange)])
 

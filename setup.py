@@ -31,6 +31,8 @@ INTERPRETED = (
         "broker/serving.py",
         "broker/testing",
     ),
+    # The build does not have its libraries.
+    "broker/auth/slow_hashes.py",
     # These mostly wait for the disk on worker threads, where compiled code would keep the GIL.
     *("storage/disks", "storage/repair", "storage/shipping.py", "storage/sizes.py"),
     *("storage/backup.py", "storage/snapshot.py", "storage/formats/backup.py"),

@@ -71,7 +71,8 @@ async def serve(
         runtime.hub.faults = faults
         members = promotion.become_leader(runtime) if promotion else None
         runtime.node.components.update(COMPONENTS)  # So that definitions may hold links.
-        await provision(runtime.node, settings)
+        stack.callback(runtime.hasher.close)
+        await provision(runtime.node, runtime.hasher, settings)
         await stack.enter_async_context(authenticating(runtime, settings.auth, backends))
         runtime.start()
 

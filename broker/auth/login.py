@@ -145,7 +145,7 @@ def stored_user(users: dict[str, User], name: str, password: str | None) -> User
     if user is None or password is None:
         return user
     # As in RabbitMQ, a blank password never logs in, even if it is the one that was hashed.
-    if password and passwords.matches(password, user.password_hash, user.hashing_algorithm):
+    if password and passwords.matches(password, user.password.hash, user.password.algorithm):
         return user
     return None
 

@@ -3,7 +3,7 @@
 import re
 from typing import final
 
-from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.patterns import Pattern, compile_pattern
 from leveret.broker.auth.principal import CONFIGURE, INTERNAL, READ, WRITE, Principal
 
@@ -22,6 +22,10 @@ class Permissions:
         self.compiled = {right: compile_permission(each) for right, each in patterns.items()}
         self.writes_anywhere = patterns[WRITE] in (".*", "^.*")
 
+    def allows_key(self, right: str, routing_key: str, user: str, vhost: str) -> bool:
+        pattern = self.patterns[right].replace("{username}", re.escape(user))
+        return compile_permission(pattern.replace("{vhost}", re.escape(vhost))).search(routing_key)
+
 
 def full_permissions() -> Permissions:
     return Permissions({CONFIGURE: ".*", WRITE: ".*", READ: ".*"})
@@ -33,8 +37,7 @@ class User(Principal):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, INTERNAL)
-        self.password_hash = ""
-        self.hashing_algorithm = DEFAULT_ALGORITHM
+        self.password = Password()
         self.permissions: dict[str, Permissions] = {}
         """By virtual host."""
         self.topic_permissions: dict[str, dict[str, Permissions]] = {}
@@ -62,17 +65,13 @@ class User(Principal):
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
         if self.may_use_any_topic(vhost, exchange):
             return True
-        pattern = self.topic_permissions[vhost][exchange].patterns[right]
-        pattern = pattern.replace("{username}", re.escape(self.name))
-        pattern = pattern.replace("{vhost}", re.escape(vhost))
-        return compile_permission(pattern).search(routing_key)
+        permissions = self.topic_permissions[vhost][exchange]
+        return permissions.allows_key(right, routing_key, self.name, vhost)
 
 
-def administrator(
-    name: str, password: str, vhost: str, *, loopback_only: bool, algorithm: str = DEFAULT_ALGORITHM
-) -> User:
+def administrator(name: str, password: Password, vhost: str, *, loopback_only: bool) -> User:
     user = User(name)
-    user.password_hash, user.hashing_algorithm = hash_password(password, algorithm), algorithm
+    user.password = password
     user.tags = ["administrator"]
     user.loopback_only = loopback_only
     user.permissions[vhost] = full_permissions()

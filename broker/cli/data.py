@@ -9,7 +9,8 @@ from pathlib import Path
 
 import click
 
-from leveret.broker.auth.passwords import DEFAULT_ALGORITHM, hash_password
+from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.cli.access import ask_new_password
 from leveret.broker.cli.configuration import config_option, gather
 from leveret.broker.cli.ownership import keeping_the_owner
@@ -20,7 +21,7 @@ from leveret.broker.engine.node.catalog_repair import CatalogRepair, counted, ho
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
-from leveret.broker.server.first_user import first_user
+from leveret.broker.server.first_user import first_password, first_user
 from leveret.broker.server.offline import change_offline
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
@@ -73,17 +74,18 @@ def repair(config: Path | None, **flags: object) -> None:
 @click.option("--as-definitions", is_flag=True, help="Only print a file for a cluster to load.")
 def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: object) -> None:
     """Add an administrator, or make a user one. Asks for its password, or reads standard input."""
+    settings = gather(flags, os.environ, config)
     if as_definitions:
-        user = {"name": name, "tags": [_ADMINISTRATOR], "hashing_algorithm": DEFAULT_ALGORITHM}
-        user["password_hash"] = hash_password(ask_new_password())
-        click.echo(json.dumps({"users": [user]}))
+        new = passwords.from_text(ask_new_password(), settings.hashing_algorithm())
+        user = {"name": name, "tags": [_ADMINISTRATOR], "hashing_algorithm": new.algorithm}
+        click.echo(json.dumps({"users": [user | {"password_hash": new.hash}]}))
         return
 
-    def change(node: Node, password_hash: str, algorithm: str) -> None:
+    def change(node: Node, password: Password) -> None:
         tags = [*(node.users[name].tags if name in node.users else []), _ADMINISTRATOR]
-        admin.put_user(node, name, list(dict.fromkeys(tags)), password_hash, algorithm)
+        admin.put_user(node, name, list(dict.fromkeys(tags)), password)
 
-    _change_user(gather(flags, os.environ, config), change)
+    _change_user(settings, change)
     _say(f"'{name}' is an administrator, with the new password.")
 
 
@@ -94,14 +96,14 @@ def add_admin(name: str, config: Path | None, as_definitions: bool, **flags: obj
 def set_password(name: str, config: Path | None, **flags: object) -> None:
     """Replace a user's password. Asks for the new one, or reads standard input."""
 
-    def change(node: Node, password_hash: str, algorithm: str) -> None:
-        admin.put_user(node, name, admin.find_user(node, name).tags, password_hash, algorithm)
+    def change(node: Node, password: Password) -> None:
+        admin.put_user(node, name, admin.find_user(node, name).tags, password)
 
     _change_user(gather(flags, os.environ, config), change)
     _say(f"'{name}' has the new password.")
 
 
-def _change_user(settings: Settings, change: Callable[[Node, str, str], None]) -> None:
+def _change_user(settings: Settings, change: Callable[[Node, Password], None]) -> None:
     with _opened(settings) as disk:
         if CHECKPOINT not in disk.names():
             raise StorageError(f"{settings.data_dir} holds no broker's data")
@@ -112,10 +114,9 @@ def _change_user(settings: Settings, change: Callable[[Node, str, str], None]) -
                 "the output of `leveret data add-admin NAME --as-definitions` on every node, and "
                 "restart them in turn with --definitions naming it"
             )
-        algorithm = settings.hashing_algorithm()
-        password_hash = hash_password(ask_new_password(), algorithm)
+        password = passwords.from_text(ask_new_password(), settings.hashing_algorithm())
         try:
-            change_offline(disk, settings, lambda node: change(node, password_hash, algorithm))
+            change_offline(disk, settings, lambda node: change(node, password))
         except ChannelError as error:
             raise click.ClickException(error.reason) from None
     if settings.definitions is not None:
@@ -131,7 +132,8 @@ def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) ->
     for name in keep_evidence(scan):
         say(f"kept: {disk.path(name)}")
     repair = CatalogRepair(scan.contents)
-    repair.run(scan.orphans, first_user(settings))
+    password = passwords.from_text(first_password(settings), settings.hashing_algorithm())
+    repair.run(scan.orphans, first_user(settings, password))
     # Said before the rewrite: after an interruption, a second run may find no trace of the loss.
     for loss in _losses(scan, repair.queue_names()):
         say(f"lost: {loss}")

@@ -4,10 +4,13 @@ That password works only over loopback. But a cluster has a proxy in front of it
 on a node's own machine makes every client look local.
 """
 
+import asyncio
+
 from leveret.broker.auth import passwords
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import DefinitionsError, read_path
 from leveret.broker.engine.core.catalog import USER, Catalog
+from leveret.broker.engine.node.user_records import read_password
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import GUEST, Settings
 from leveret.protocol.content.errors import ChannelError
@@ -15,19 +18,16 @@ from leveret.protocol.content.strings import printable
 from leveret.storage.store import Store
 
 
-def refuse_built_in_password(settings: Settings, store: Store, host: str) -> None:
+async def refuse_built_in_password(settings: Settings, store: Store, host: str) -> None:
     """Raises SettingsError if a user would have that password once this node leads."""
     users = Catalog(store).read(USER)
     holders = {
-        user["name"]
-        for user in users
-        if user["loopback_only"] and _is_built_in(user["password_hash"], user["hashing_algorithm"])
+        each["name"] for each in users if each["loopback_only"] and read_password(each).is_guest
     }
     if not users and settings.definitions is None:
         holders.add(settings.default_user)
     for user in _defined_users(settings):
-        algorithm = user.hashing_algorithm or settings.hashing_algorithm()
-        if user.name == GUEST and _is_built_in(user.password_hash or "", algorithm):
+        if user.name == GUEST and await asyncio.to_thread(_has_built_in_hash, user, settings):
             holders.add(user.name)
         elif user.password is not None or user.password_hash is not None:
             holders.discard(user.name)
@@ -50,9 +50,11 @@ def _defined_users(settings: Settings) -> list[schema.UserEntry]:
     return [each.entry for each in definitions if isinstance(each.entry, schema.UserEntry)]
 
 
-def _is_built_in(password_hash: str, algorithm: str) -> bool:
+def _has_built_in_hash(user: schema.UserEntry, settings: Settings) -> bool:
     try:
-        passwords.check_hash(password_hash, algorithm)
+        chosen = passwords.choose(
+            user.given()._replace(password=None), settings.hashing_algorithm()
+        )
     except ChannelError:  # Importing it will say so.
         return False
-    return passwords.matches(GUEST, password_hash, algorithm)
+    return chosen is not None and chosen.is_guest

@@ -65,7 +65,7 @@ _REELECTION_DELAY_S = 1.0
 async def run_node(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
     """Run until `stop` is set. Raises SettingsError or StorageError."""
     assert settings.data_dir is not None
-    make_backends(settings)  # So that a fault in their settings shows now, and not at a failover.
+    make_backends(settings)  # So that a fault shows now, and not at a failover.
     async with AsyncExitStack() as stack:
         etcd = Etcd(settings, certificates)
         stack.push_async_callback(etcd.close)
@@ -120,7 +120,7 @@ class _ClusterNode:
         replica = self._replica = Replica(self._folder.disk, self._limits.memory_bytes)
         try:
             if not (self._peer_port.is_local or self._has_led):
-                refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
+                await refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
             async with self._ports.open():
                 log.info("Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name))
                 term = await first_of(replica, self._follow_until_elected(replica), _stopped(stop))

@@ -61,7 +61,7 @@ def _of_each_vhost(contents: dict[str, Sections], section: str) -> Iterator[Json
 def holds_secrets(users: Iterable[User], vhosts: Iterable[VirtualHost]) -> bool:
     groups = (values for vhost in vhosts for values in vhost.parameters.values.values())
     in_links = (passwords_in(value) for values in groups for value in values.values())
-    return any(user.password_hash for user in users) or any(in_links)
+    return any(user.password.hash for user in users) or any(in_links)
 
 
 def without_secrets(sections: Sections) -> Sections:
@@ -102,8 +102,8 @@ def to_json(value: object) -> Any:
 def user_entry(user: User) -> Json:
     return {
         "name": user.name,
-        "password_hash": user.password_hash,
-        "hashing_algorithm": user.hashing_algorithm,
+        "password_hash": user.password.hash,
+        "hashing_algorithm": user.password.algorithm,
         "tags": user.tags,
         "limits": user.limits,
     }

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.users import User, full_permissions
 from leveret.broker.definitions import schema
 from leveret.broker.definitions.masks import unmasked
@@ -29,8 +30,8 @@ from leveret.protocol.content.errors import AmqpError, precondition_failed
 from leveret.protocol.content.strings import short_string
 from leveret.protocol.content.tables import Table, encode_table
 
-CheckUserChange = Callable[[Node, User, list[str], str | None, str], None]
-"""Takes a user's new tags, password hash and algorithm, and raises AmqpError to refuse them."""
+CheckUserChange = Callable[[Node, User, list[str], Password | None], None]
+"""Takes a user's new tags and password, and raises AmqpError to refuse them."""
 
 _RESERVED = "amq."
 _FEDERATION = "federation: "
@@ -99,7 +100,7 @@ class Import:
     def _change(self, node: Node, definition: Definition) -> None:
         match entry := definition.entry:
             case schema.UserEntry():
-                _user(node, entry, self._check_user_change)
+                _user(node, entry, definition.password, self._check_user_change)
             case schema.VhostEntry():
                 _vhost(node, entry)
             case schema.PermissionEntry(user=user, vhost=vhost, write=write, read=read):
@@ -183,30 +184,24 @@ def _in_order(node: Node, definitions: list[Definition]) -> list[Definition]:
     return sorted(definitions, key=rank)
 
 
-def _user(node: Node, entry: schema.UserEntry, check_change: CheckUserChange) -> None:
+def _user(
+    node: Node, entry: schema.UserEntry, prepared: Password | None, check_change: CheckUserChange
+) -> None:
     existing, tags = node.users.get(entry.name), _tags(entry)
-    password_hash, algorithm = _password(entry, existing, node.hashing_algorithm)
+    current = existing.password if existing else None
+    password = prepared or passwords.choose(entry.given(), node.hashing_algorithm, current)
     if existing is not None:
-        keeps_password = password_hash in (None, existing.password_hash)
-        if not keeps_password or set(tags) != set(existing.tags):
-            check_change(node, existing, tags, password_hash, algorithm)
-    admin.put_user(node, entry.name, tags, password_hash, algorithm)
+        if password is not None and passwords.is_same(password, existing.password):
+            password = None
+        if password is not None or set(tags) != set(existing.tags):
+            check_change(node, existing, tags, password)
+    admin.put_user(node, entry.name, tags, password)
     if entry.limits is not None:
         admin.set_user_limits(node, entry.name, _table(entry.limits))
 
 
 def _tags(entry: schema.UserEntry) -> list[str]:
     return split_tags(entry.tags) or (["administrator"] if entry.administrator else [])
-
-
-def _password(entry: schema.UserEntry, existing: User | None, usual: str) -> tuple[str | None, str]:
-    """Its hash and algorithm. One that the user has already is not salted anew."""
-    password = entry.password
-    chosen = passwords.chosen_hash(password, entry.password_hash, entry.hashing_algorithm, usual)
-    if existing and password:
-        current = existing.password_hash, existing.hashing_algorithm
-        return current if passwords.matches(password, *current) else chosen
-    return chosen
 
 
 def _vhost(node: Node, entry: schema.VhostEntry) -> None:

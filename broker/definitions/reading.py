@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from leveret.broker.auth.passwords import Password
 from leveret.broker.definitions.exporting import HEADING
 from leveret.broker.definitions.schema import (
     SECTIONS,
@@ -18,6 +19,7 @@ from leveret.broker.definitions.schema import (
     Metadata,
     ParameterEntry,
     ScopedEntry,
+    Tags,
     UserEntry,
     VhostEntry,
 )
@@ -53,6 +55,8 @@ class Definition(NamedTuple):
     place: str
     entry: BaseEntry
     writer: Writer = Writer.OTHER
+    password: Password | None = None
+    """A user's, if it takes a slow hash and so was worked out beforehand."""
 
 
 def read_path(path: Path) -> list[Definition]:
@@ -92,6 +96,8 @@ def parse(data: bytes, origin: str, vhost: str | None = None) -> Iterator[Defini
                 entry.vhost = vhost
             if isinstance(entry, UserEntry) and uses_md5 and entry.hashing_algorithm is None:
                 entry.hashing_algorithm = "rabbit_password_hashing_md5"
+            if isinstance(entry, UserEntry) and "lavinmq_version" in document:
+                entry.tags = _rabbitmqs_tags(entry.tags)
             if not _is_bookkeeping(entry):
                 yield Definition(place, entry, writer)
 
@@ -117,6 +123,11 @@ def _writer(document: dict[str, Any]) -> Writer:
     if "rabbitmq_version" in document and "product_name" not in document:
         return Writer.RABBITMQCTL
     return Writer.RABBITMQ if "rabbit_version" in document else Writer.OTHER
+
+
+def _rabbitmqs_tags(tags: Tags) -> Tags:
+    """LavinMQ's export spells one differently."""
+    return tags if isinstance(tags, str) else [tag.replace("policy_", "policy") for tag in tags]
 
 
 def _is_bookkeeping(entry: BaseEntry) -> bool:

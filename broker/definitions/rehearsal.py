@@ -44,7 +44,7 @@ def copy_topology(node: Node) -> Generator[None, None, Node]:
 
 def _copy_user(user: User) -> User:
     twin = User(user.name)
-    twin.password_hash, twin.hashing_algorithm = user.password_hash, user.hashing_algorithm
+    twin.password = user.password
     twin.tags, twin.limits = user.tags, user.limits
     twin.permissions = dict(user.permissions)
     twin.topic_permissions = {vhost: dict(each) for vhost, each in user.topic_permissions.items()}

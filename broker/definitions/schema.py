@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from leveret.broker.auth.passwords import Given
+
 Tags = str | list[str]
 Object = dict[str, Any] | list[Any] | None
 """Erlang may write an object as a list, of pairs or of nothing."""
@@ -37,6 +39,9 @@ class UserEntry(BaseEntry, kw_only=True):
     tags: Tags = ""
     administrator: bool = False
     limits: Object = None
+
+    def given(self) -> Given:
+        return Given(self.password, self.password_hash, self.hashing_algorithm)
 
     def __repr__(self) -> str:
         return f"User({self.name!r})"

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 from leveret.broker.auth.login import BEARER, Authenticator, Login
 from leveret.broker.auth.principal import INTERNAL, Combined, Principal
@@ -51,7 +51,7 @@ class Chain(Authenticator):
         super().__init__(runtime.node.users, runtime.hub.limits.logins)
         self._runtime = runtime
         self._steps = settings.steps()
-        self._internal = InternalBackend(runtime.node)
+        self._internal = InternalBackend(runtime.node, runtime.hasher)
         self._members = {
             each.name: Member(runtime, each, settings) for each in (self._internal, *backends)
         }
@@ -71,7 +71,7 @@ class Chain(Authenticator):
         is_slowed = guess is not None and self._guesses.delay_s(guess) > 0
         if steps[:1] == [_STORED_USERS] and not is_slowed and self._is_quick(login):
             user = self._internal.authenticate_now(name, password)
-            if user is not None or len(steps) == 1:
+            if user is not None or (len(steps) == 1 and self._internal.is_settled(name, password)):
                 self._conclude(login, guess, user)
                 return
         if len(self._tasks) >= _MOST_TASKS:
@@ -112,9 +112,19 @@ class Chain(Authenticator):
     async def _log_in(self, login: Login, guess: Guess | None) -> None:
         async with nullcontext(True) if guess is None else self._guesses.turn(guess) as is_allowed:
             if is_allowed:
-                self._conclude(login, guess, await self._try_steps(login))
+                outcome = await self._try_steps(login)
+                if not isinstance(outcome, Principal):
+                    await self._take_as_long_as_a_hash(login)
+                self._conclude(login, guess, outcome)
             else:
                 login.refuse(f"too many failed logins for user '{login.name}' from this address")
+
+    async def _take_as_long_as_a_hash(self, login: Login) -> None:
+        """For a name that has none. It comes last, so that other backends' users do not wait."""
+        is_tried = any(step.authentication == INTERNAL for step in self._steps_for(login))
+        if is_tried and not self._internal.is_settled(login.name, login.password):
+            with suppress(BackendError):
+                await self._members[INTERNAL].log_in(login.name, login.password, login.peer)
 
     def _conclude(self, login: Login, guess: Guess | None, outcome: _Outcome) -> None:
         if guess is not None:

@@ -7,7 +7,7 @@ of it in a definitions file is no such choice, as every export of a new broker h
 
 import logging
 
-from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
 from leveret.broker.auth.users import Permissions, User, administrator
@@ -15,6 +15,7 @@ from leveret.broker.definitions import schema
 from leveret.broker.definitions.reading import Definition
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations import admin
+from leveret.broker.server.hasher import Hasher
 from leveret.broker.server.setting_types import SettingsError, split_list
 from leveret.broker.server.settings import GUEST, Settings
 from leveret.protocol.content.errors import ChannelError
@@ -26,16 +27,9 @@ def first_password(settings: Settings) -> str:
     return settings.default_pass or GUEST
 
 
-def first_user(settings: Settings) -> User:
+def first_user(settings: Settings, password: Password) -> User:
     name, vhost = settings.default_user, settings.default_vhost
-    is_built_in = settings.default_pass is None
-    user = administrator(
-        name,
-        first_password(settings),
-        vhost,
-        loopback_only=is_built_in,
-        algorithm=settings.hashing_algorithm(),
-    )
+    user = administrator(name, password, vhost, loopback_only=settings.default_pass is None)
     user.tags = split_list(settings.default_tags)
     user.permissions[vhost] = _first_permissions(settings)
     return user
@@ -51,8 +45,8 @@ def _first_permissions(settings: Settings) -> Permissions:
     return Permissions(patterns)
 
 
-def add_first_user(node: Node, settings: Settings) -> None:
-    node.save_user(first_user(settings))
+async def add_first_user(node: Node, hasher: Hasher, settings: Settings) -> None:
+    node.save_user(first_user(settings, await hasher.from_text(first_password(settings))))
     _add_vhost(node, settings.default_vhost)
 
 
@@ -61,15 +55,17 @@ def _add_vhost(node: Node, name: str) -> None:
         node.on_new_vhost(node, node.add_vhost(name))
 
 
-def provision_users(node: Node, settings: Settings, definitions: list[Definition]) -> None:
+async def provision_users(
+    node: Node, hasher: Hasher, settings: Settings, definitions: list[Definition]
+) -> None:
     """Call once the definitions, if there are any, have been imported."""
     guest = node.users.get(GUEST)
     if guest and guest.loopback_only and any(map(_spells_out_guests_password, definitions)):
         _admit_from_anywhere(node, guest)
     if node.is_new and settings.definitions is None:
-        add_first_user(node, settings)
+        await add_first_user(node, hasher, settings)
     elif settings.default_pass is not None:
-        _apply_late(node, settings)
+        await _apply_late(node, hasher, settings)
 
 
 def _spells_out_guests_password(definition: Definition) -> bool:
@@ -77,21 +73,18 @@ def _spells_out_guests_password(definition: Definition) -> bool:
     return isinstance(user, schema.UserEntry) and user.name == GUEST and bool(user.password)
 
 
-def _apply_late(node: Node, settings: Settings) -> None:
+async def _apply_late(node: Node, hasher: Hasher, settings: Settings) -> None:
     """Never undo what an administrator has done: only stand in for the built-in password."""
     name, password, vhost = settings.default_user, first_password(settings), settings.default_vhost
     user = node.users.get(name)
     if user is None and any(each.loopback_only for each in node.users.values()):
-        add_first_user(node, settings)
+        await add_first_user(node, hasher, settings)
     elif user and user.loopback_only:
         _add_vhost(node, vhost)
         user.permissions.setdefault(vhost, _first_permissions(settings))
-        algorithm = settings.hashing_algorithm()
-        admin.put_user(
-            node, name, user.tags, passwords.hash_password(password, algorithm), algorithm
-        )
+        admin.put_user(node, name, user.tags, await hasher.from_text(password))
         _admit_from_anywhere(node, user)
-    elif not (user and passwords.matches(password, user.password_hash, user.hashing_algorithm)):
+    elif not (user and await hasher.matches(password, user.password)):
         log.warning("the default user and password are not applied: users were set up otherwise")
 
 

@@ -13,6 +13,7 @@ from leveret.broker.definitions.reading import Definition, DefinitionsError, rea
 from leveret.broker.engine.node.event_exchange import EVENT_EXCHANGE
 from leveret.broker.engine.node.node import Node
 from leveret.broker.server.first_user import provision_users
+from leveret.broker.server.hasher import Hasher
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.new_vhosts import set_defaults
@@ -23,19 +24,19 @@ from leveret.protocol.content.strings import printable
 log = logging.getLogger("leveret.server")
 
 
-async def provision(node: Node, settings: Settings) -> None:
+async def provision(node: Node, hasher: Hasher, settings: Settings) -> None:
     """Raises SettingsError."""
     node.default_queue_type = settings.default_queue_type
     _publish_events(node, settings.event_exchange)
     node.hashing_algorithm = settings.hashing_algorithm()
     if settings.vhost_defaults:
-        set_defaults(node, settings.vhost_defaults)
+        await set_defaults(node, hasher, settings.vhost_defaults)
     path, skip = settings.definitions, settings.skip_unchanged_definitions
     try:
-        loaded = await _load_definitions(node, path, skip_unchanged=skip) if path else []
+        loaded = await _load_definitions(node, hasher, path, skip_unchanged=skip) if path else []
     except DefinitionsError as error:
         raise SettingsError(str(error)) from None
-    provision_users(node, settings, loaded)
+    await provision_users(node, hasher, settings, loaded)
     if settings.cluster_name is not None:
         node.global_parameters.put("cluster_name", settings.cluster_name)
     elif settings.etcd and "cluster_name" not in node.global_parameters.values:
@@ -50,13 +51,16 @@ def _publish_events(node: Node, wanted: str | None) -> None:
             log.warning("%s gets no events: set event_exchange", printable(exchange.describe()))
 
 
-async def _load_definitions(node: Node, path: Path, *, skip_unchanged: bool) -> list[Definition]:
+async def _load_definitions(
+    node: Node, hasher: Hasher, path: Path, *, skip_unchanged: bool
+) -> list[Definition]:
     definitions = await asyncio.to_thread(read_path, path)
     digest = _digest(definitions) if skip_unchanged else None
     if digest and node.global_parameters.values.get(LOADED_DIGEST) == digest:
         log.info("the definitions in %s are unchanged, and are not loaded again", path)
         return []
     warnings: list[str] = []
+    await hasher.prepare(definitions)
     await run_in_slices(Import(node, definitions).run(warnings))
     if digest:
         node.global_parameters.put(LOADED_DIGEST, digest)

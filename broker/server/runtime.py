@@ -10,6 +10,7 @@ from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.node.restore import restore
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import Limits
+from leveret.broker.server.hasher import Hasher
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
 from leveret.broker.server.store_runner import StoreRunner, monotonic_ms
@@ -42,6 +43,7 @@ class Runtime(StoreRunner):
         """Added to the wall clock by which messages age."""
         self.node = Node(self.store, self._wall_ms(), restored=False)
         self.hub = Hub(self.node, limits, _identity(), monotonic_ms())
+        self.hasher = Hasher(self.node)
         self._has_started = False
 
     async def load(self) -> None:

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import FieldInfo
 
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, MECHANISMS, LoginRules
+from leveret.broker.auth.passwords import ALGORITHMS
 from leveret.broker.hub.limits import Limits
 from leveret.broker.server.backend_settings.chain import ChainSettings
 from leveret.broker.server.backend_settings.http import HttpBackendSettings
@@ -104,7 +105,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     anonymous_user: Annotated[Name | None, about("Whom ANONYMOUS logs in as, if anyone.")] = None
     anonymous_pass: Annotated[str | None, about("Its password. Unset, guest.", secret=True)] = None
     password_hashing: Annotated[
-        Literal["sha256", "sha512"], about("The hash for new passwords: sha256 or sha512.")
+        Literal["sha256", "sha512", "argon2id"],
+        about("The hash for passwords: sha256, sha512 or the stronger argon2id."),
     ] = "sha256"
     loopback_users: Annotated[
         str, about("Users who may connect only over loopback, separated by commas.")
@@ -278,7 +280,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def hashing_algorithm(self) -> str:
-        return f"rabbit_password_hashing_{self.password_hashing}"
+        return ALGORITHMS[self.password_hashing]
 
     def tls(self, prefix: str = "tls_") -> Tls:
         return Tls(prefix, *(getattr(self, prefix + name) for name in Tls._fields[1:]))

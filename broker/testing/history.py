@@ -1,5 +1,6 @@
 """A queue's history, for a test, which may see and rewind any."""
 
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.users import administrator
 from leveret.broker.engine.history.search import Query
 from leveret.broker.engine.messages.filters import MessageFilter
@@ -36,7 +37,7 @@ async def rewind(
     runtime: Runtime, vhost: str, queue: str, destination: str | None, wanted: MessageFilter
 ) -> int:
     """It is the test's own doing, so no alarm holds it up."""
-    user = administrator("test", "", vhost, loopback_only=True)
+    user = administrator("test", Password(), vhost, loopback_only=True)
     session = Session(_find(runtime, vhost), user)
     if (source := session.vhost.queues.get(queue)) is not None and source.owner is not None:
         session.owner = source.owner

@@ -19,6 +19,7 @@ from leveret.broker.server.first_user import add_first_user
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import Server
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tasks import Waking
 from leveret.broker.serving import serve
 from leveret.broker.testing import controls, history, inspection
 from leveret.broker.testing.inspection import QueuedMessage
@@ -131,7 +132,7 @@ class Host:
         node = server.runtime.node
         # The daemon makes no user beside a definitions file, but the URL has to work.
         if settings.definitions is not None and settings.default_user not in node.users:
-            server.runtime.run(add_first_user, node, settings)
+            await Waking(server.runtime, add_first_user(node, server.runtime.hasher, settings))
 
     async def _close(self) -> None:
         controls.disconnect_clients(self._runtime)

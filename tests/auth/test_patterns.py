@@ -85,7 +85,7 @@ def test_an_invalid_pattern_is_refused_with_its_cause(source, cause):
 def test_a_name_in_a_topic_permission_is_only_text(name):
     node = idle_node()
     node.add_vhost("v+")
-    access = Access(admin.put_user(node, name, [], ""), "v+")
+    access = Access(admin.put_user(node, name, [], None), "v+")
     admin.set_topic_permissions(node, name, "v+", "x", write="^{vhost}/{username}$", read="")
     access.check_topic("write", "x", f"v+/{name}")
     for key in (f"vv/{name}", "v+/axb", "v+/a", "v+/v+"):

@@ -1,6 +1,6 @@
 import pytest
 
-from leveret.broker.auth.passwords import hash_password, matches
+from leveret.broker.auth.passwords import from_hash, from_text, hash_password, matches
 from leveret.broker.engine.node.audit_log import is_audit_lane
 from leveret.broker.engine.operations import admin
 
@@ -8,7 +8,7 @@ ALL = {"configure": ".*", "write": ".*", "read": ".*"}
 
 
 def add_user(broker, vhost="/", **patterns):
-    broker.run(admin.put_user, "app", [], hash_password("secret"))
+    broker.run(admin.put_user, "app", [], from_text("secret"))
     broker.run(admin.set_permissions, "app", vhost, **ALL | patterns)
 
 
@@ -128,7 +128,7 @@ def test_rabbitmqs_documented_hash_matches():
 
 @pytest.mark.parametrize("password_hash", ["", hash_password("")], ids=["none", "blank"])
 def test_a_blank_password_never_logs_in(broker, password_hash):
-    broker.run(admin.put_user, "app", [], password_hash)
+    broker.run(admin.put_user, "app", [], from_hash(password_hash))
     connection = broker.dial()
     connection.greet()
     with connection.fails(403):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from leveret.broker.auth.passwords import hash_password
+from leveret.broker.auth.passwords import from_text
 from leveret.broker.engine.operations import admin
 from support.amqp_client import eventually, texts
 from support.management import Management
@@ -18,7 +18,7 @@ def owner(broker):
 
 @pytest.fixture
 def app(broker):
-    broker.run(admin.put_user, "app", ["impersonator"], hash_password("secret"))
+    broker.run(admin.put_user, "app", ["impersonator"], from_text("secret"))
     grant(broker)
     return broker.connect("app:secret")
 

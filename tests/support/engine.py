@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from leveret.broker.auth.passwords import from_text
 from leveret.broker.auth.users import administrator
 from leveret.broker.engine.node.node import Node
 from leveret.storage.disks.disk import Workers
@@ -31,4 +32,4 @@ def idle_node(disk=None, worker=None, sizes=None, now_ms=0):
 
 def add_guest(node):
     node.add_vhost("/")
-    node.save_user(administrator("guest", "guest", "/", loopback_only=False))
+    node.save_user(administrator("guest", from_text("guest"), "/", loopback_only=False))

@@ -105,7 +105,7 @@ class Copier:
         if user["name"] != self._new.user:
             return False
         algorithm = user.get("hashing_algorithm") or passwords.DEFAULT_ALGORITHM
-        is_same = algorithm in passwords.ALGORITHMS and passwords.matches(
+        is_same = algorithm in passwords.ALGORITHMS.values() and passwords.matches(
             self._new.password, user["password_hash"], algorithm
         )
         return not (is_same and "administrator" in split_tags(user["tags"]))

@@ -8,7 +8,7 @@ import click
 
 from leveret.broker.auth import passwords
 from leveret.broker.cli import access, parameters
-from leveret.broker.cli.api import ConditionFailed, NotFound
+from leveret.broker.cli.api import IF_PRESENT, ConditionFailed, NotFound
 from leveret.broker.cli.rabbitmqctl.formats import Advice, Report, Result, Table, compact, table
 from leveret.broker.cli.rabbitmqctl.node import local_name
 from leveret.broker.cli.rabbitmqctl.table import Ctl, Exit, Failure, command, json_object
@@ -31,21 +31,13 @@ def _password(given: str | None) -> str:
     raise Failure(Exit.DATA, "give the password as an argument, or on standard input")
 
 
-def _hash(given: str | None) -> str:
-    """An empty password is none at all."""
-    password = _password(given)
-    return password and passwords.hash_password(password)
-
-
 @command('Adding user "{user}" ...')
 def add_user(
     ctl: Ctl, user: str, password: str | None = None, *, pre_hashed_password: bool = False
 ) -> Result:
-    password_hash = _password(password) if pre_hashed_password else _hash(password)
-    try:
-        ctl.run(access.add_user, name=user, tags=(), password_hash=password_hash)
-    except ConditionFailed:
-        raise Failure(Exit.SOFTWARE, f'User "{user}" already exists') from None
+    field = "password_hash" if pre_hashed_password else "password"
+    if not ctl.api.create("users", user, body={field: _password(password), "tags": ""}):
+        raise Failure(Exit.SOFTWARE, f'User "{user}" already exists')
     return Advice([_GRANT_ADVICE], {"message": _GRANT_ADVICE, "node": local_name(), "status": "ok"})
 
 
@@ -64,7 +56,7 @@ def clear_auth_backend_cache(ctl: Ctl) -> None:
 
 @command('Changing password for user "{user}" ...', no_user=Exit.NO_USER)
 def change_password(ctl: Ctl, user: str, password: str | None = None) -> None:
-    ctl.run(access.change_password, name=user, password_hash=_hash(password))
+    ctl.api.put("users", user, body={"password": _password(password)}, headers=IF_PRESENT)
 
 
 @command('Clearing password for user "{user}" ...', no_user=Exit.UNAVAILABLE)

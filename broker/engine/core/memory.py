@@ -12,6 +12,7 @@ Each kind has a share of the limit, and its own answer to having used that up:
     unrouted     the properties of unroutable publishes 1/16    more are not kept
     rights       grants, and backends' answers          1/16    they are checked or asked anew
     rates        a day of rates and depths              1/16    the least wanted are dropped
+    hashes       the work of slow password hashes       1/4     they take turns
     input        unfinished messages and transactions   -       large ones take turns, or spool
     indexes      de-duplication keys, histories         -       histories give up their oldest
 
@@ -68,6 +69,7 @@ class Memory:
         self.unrouted_bytes = 0
         self.right_bytes = 0
         self.rate_bytes = 0
+        self.hash_bytes = 0
         self.input_bytes = 0
         self.index_bytes = 0
         self.quarter_bytes: int = NEVER
@@ -84,7 +86,7 @@ class Memory:
         objects = self.definition_bytes + self.client_bytes + self.route_bytes + self.index_bytes
         traffic = self.delivery_bytes + self.held_bytes + self.input_bytes + self.output_bytes
         kept = self.unrouted_bytes + self.right_bytes + self.rate_bytes
-        return self._store.memory_bytes() + objects + traffic + kept
+        return self._store.memory_bytes() + objects + traffic + kept + self.hash_bytes
 
     def object_bytes(self) -> int:
         """The part that is many small objects, all in use."""

@@ -47,7 +47,7 @@ class Node(NodeScope):
         """Called for one that is created, and not for one that is restored."""
         self.event_vhost: str | None = None
         self.hashing_algorithm: str = DEFAULT_ALGORITHM
-        """For new passwords, and for hashes that name none."""
+        """For new passwords."""
         self.is_new = not store.contents.definitions
         if restored:
             deque(restore(self), maxlen=0)

@@ -1,5 +1,7 @@
 """The catalog's entry for a user. Its fields are part of the storage format."""
 
+from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.users import Permissions, User
 from leveret.broker.engine.core.catalog import USER, Entry, make_key
 from leveret.protocol.content.tables import Table
@@ -16,8 +18,11 @@ def user_entry(user: User) -> Table:
     }
     return {
         "name": user.name,
-        "password_hash": user.password_hash,
-        "hashing_algorithm": user.hashing_algorithm,
+        "password_hash": user.password.hash,
+        "hashing_algorithm": user.password.algorithm,
+        "password_is_guest": user.password.is_guest,
+        "password_is_blank": user.password.is_blank,
+        "password_upgraded_from": user.password.upgraded_from,
         "tags": user.tags,
         "loopback_only": user.loopback_only,
         "permissions": {vhost: each.patterns for vhost, each in user.permissions.items()},
@@ -26,10 +31,21 @@ def user_entry(user: User) -> Table:
     }
 
 
+def read_password(entry: Entry) -> Password:
+    if "password_is_guest" not in entry:  # It is from 0.1.0, whose hashes are all fast.
+        return passwords.from_hash(entry["password_hash"], entry["hashing_algorithm"])
+    return Password(
+        entry["password_hash"],
+        entry["hashing_algorithm"],
+        entry["password_is_guest"],
+        entry["password_is_blank"],
+        entry["password_upgraded_from"],
+    )
+
+
 def read_user(entry: Entry) -> User:
     user = User(entry["name"])
-    user.password_hash = entry["password_hash"]
-    user.hashing_algorithm = entry["hashing_algorithm"]
+    user.password = read_password(entry)
     user.tags = entry["tags"]
     user.loopback_only = entry["loopback_only"]
     user.limits = entry.get("limits", {})

@@ -8,7 +8,7 @@ that returns is durable once the catalog has nothing `unsaved`, and the log is c
 from collections.abc import Iterator
 from typing import Final
 
-from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.patterns import check_pattern
 from leveret.broker.auth.principal import CONFIGURE, READ, WRITE
 from leveret.broker.auth.users import Permissions, User
@@ -39,39 +39,40 @@ def find_vhost(node: Node, name: str) -> VirtualHost:
     return node.vhosts[name]
 
 
-def put_user(
-    node: Node,
-    name: str,
-    tags: list[str],
-    password_hash: str | None,
-    algorithm: str = passwords.DEFAULT_ALGORITHM,
-) -> User:
-    """Add or change a user. With no hash, it keeps its password; with an empty one, it has none."""
+def put_user(node: Node, name: str, tags: list[str], password: Password | None) -> User:
+    """Add or change a user. Given no password, it keeps the one that it has."""
     _check_name("user", name)
-    if password_hash is not None:
-        passwords.check_hash(password_hash, algorithm)
     user = node.users.get(name)
     if user is None:
         user = User(name)
         user.loopback_only = name == _GUEST
         node.events.emit("user.created", {"name": name}, audited=True)
-    elif password_hash is not None and password_hash != user.password_hash:
-        change = "changed" if password_hash else "cleared"
+    elif password is not None and password.hash != user.password.hash:
+        change = "changed" if password.hash else "cleared"
         node.events.emit(f"user.password.{change}", {"name": name}, audited=True)
     node.events.emit("user.tags.set", {"name": name, "tags": tags}, audited=tags != user.tags)
     has_lost_tags = not set(user.tags) <= set(tags)
     user.tags = tags
-    if password_hash is not None:
+    if password is not None:
         # The rule is there for the password that everybody knows, and comes and goes with it.
-        if not passwords.matches(_GUEST, password_hash, algorithm):
+        if not password.is_guest:
             user.loopback_only = False
-        elif not passwords.matches(_GUEST, user.password_hash, user.hashing_algorithm):
+        elif not user.password.is_guest:
             user.loopback_only = name == _GUEST
-        user.password_hash, user.hashing_algorithm = password_hash, algorithm
+        user.password = password
     node.save_user(user)
     if has_lost_tags:
         node.clients.review(user)
     return user
+
+
+def upgrade_password(node: Node, name: str, old: Password, new: Password) -> None:
+    """Store a stronger hash of the same password, unless the user has changed or gone meanwhile."""
+    user = node.users.get(name)
+    if user is not None and user.password is old:
+        user.password = new
+        node.events.audit("user.password.upgraded", {"name": name, "algorithm": new.algorithm})
+        node.save_user(user)
 
 
 def set_user_limits(node: Node, name: str, limits: object) -> None:

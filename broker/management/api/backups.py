@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.principal import Principal
 from leveret.broker.auth.users import User
 from leveret.broker.backup.taking import Backup
@@ -50,7 +52,7 @@ async def list_backups(call: Call) -> object:
 async def issue_ticket(call: Call) -> object:
     """A browser adds no login to a download, and would keep in memory whatever a page fetches."""
     tickets, token = call.context.tickets, secrets.token_urlsafe(32)
-    tickets[token] = Ticket(call.user, _password_hash(call.user), time.monotonic() + _TICKET_S)
+    tickets[token] = Ticket(call.user, _password(call.user), time.monotonic() + _TICKET_S)
     if len(tickets) > _MOST_TICKETS:
         del tickets[next(iter(tickets))]
     return reply({"ticket": token}, 201)
@@ -98,13 +100,14 @@ def _is_good(context: Context, ticket: Ticket) -> bool:
     user = ticket.user
     user.refresh()
     has_ended = (user.stored() or user).is_deleted or _has_expired(context, user)
-    is_unchanged = _password_hash(user) == ticket.password_hash and Level.ADMINISTRATOR.admits(user)
+    has_password = passwords.is_same(_password(user), ticket.password)
+    is_unchanged = has_password and Level.ADMINISTRATOR.admits(user)
     return is_unchanged and not has_ended and time.monotonic() < ticket.deadline_s
 
 
-def _password_hash(user: Principal) -> str:
+def _password(user: Principal) -> Password:
     stored = user.stored()
-    return stored.password_hash if isinstance(stored, User) else ""
+    return stored.password if isinstance(stored, User) else Password()
 
 
 def _has_expired(context: Context, user: Principal) -> bool:

@@ -69,6 +69,7 @@ async def preview_import(call: Call) -> object:
 async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
     vhost = call.vhost().name if "vhost" in call.path else None
     definitions = [each async for each in paced(parse(call.data, "definitions", vhost))]
+    await call.runtime.hasher.prepare(definitions)
     if call.is_owner:
         job = Import(call.node, definitions)
     else:

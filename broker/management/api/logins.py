@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from leveret.broker.auth.attempts import LoginAttempts, Tally
 from leveret.broker.auth.login import Login, LoginRefused, Peer
-from leveret.broker.auth.passwords import hash_password
 from leveret.broker.auth.principal import INTERNAL
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.management.api.nodes import check_node
@@ -76,7 +75,7 @@ async def forget_attempts(call: Call) -> None:
 
 @routes.get("/api/auth/hash_password/{password}", Level.ADMINISTRATOR)
 async def show_hash(call: Call) -> object:
-    return {"ok": hash_password(call.path["password"], call.node.hashing_algorithm)}
+    return {"ok": (await call.runtime.hasher.from_text(call.path["password"])).hash}
 
 
 def _attempts(call: Call) -> LoginAttempts:

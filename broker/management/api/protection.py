@@ -5,7 +5,7 @@ The owner of the data folder is not held to these rules, and so they are not the
 
 from collections.abc import Collection
 
-from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.users import User
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -26,17 +26,12 @@ def check_user_deletion(node: Node, users: Collection[User]) -> None:
     _require_administrator(node, besides=users)
 
 
-def check_user_change(
-    node: Node, user: User, tags: list[str], password_hash: str | None, algorithm: str
-) -> None:
+def check_user_change(node: Node, user: User, tags: list[str], password: Password | None) -> None:
     """Takes what `admin.put_user` does, and refuses in the same way, so an import can use it."""
     _refuse_protected([user])
     changed = User(user.name)
     changed.tags = tags
-    changed.password_hash, changed.hashing_algorithm = user.password_hash, user.hashing_algorithm
-    if password_hash is not None:
-        passwords.check_hash(password_hash, algorithm)
-        changed.password_hash, changed.hashing_algorithm = password_hash, algorithm
+    changed.password = password or user.password
     if not _can_administer(changed):
         _require_administrator(node, besides=[user])
 
@@ -55,8 +50,5 @@ def _require_administrator(node: Node, besides: Collection[User]) -> None:
 
 def _can_administer(user: User) -> bool:
     """HTTP takes only passwords, and never a blank one."""
-    return (
-        Level.ADMINISTRATOR.admits(user)
-        and bool(user.password_hash)
-        and not passwords.matches("", user.password_hash, user.hashing_algorithm)
-    )
+    password = user.password
+    return Level.ADMINISTRATOR.admits(user) and bool(password.hash) and not password.is_blank

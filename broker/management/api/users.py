@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from leveret.broker.auth import passwords
+from leveret.broker.auth.passwords import Given
 from leveret.broker.auth.users import User
 from leveret.broker.definitions.exporting import (
     Json,
@@ -72,17 +72,19 @@ async def show_user(call: Call) -> object:
 @routes.put("/api/users/{user}", Level.ADMINISTRATOR)
 async def put_user(call: Call) -> object:
     """A user that exists keeps its password, or its tags, if they are left out."""
-    given, existing = call.body(_User), call.node.users.get(call.path["user"])
-    _current_user(call).check(call)
-    password_hash, algorithm = passwords.chosen_hash(
-        given.password, given.password_hash, given.hashing_algorithm, call.node.hashing_algorithm
+    given, before = call.body(_User), call.node.users.get(call.path["user"])
+    password = await call.runtime.hasher.choose(
+        Given(given.password, given.password_hash, given.hashing_algorithm),
+        before.password if before and not given.password else None,
     )
-    if existing is None and password_hash is None:
+    existing = call.node.users.get(call.path["user"])  # The hash may have taken a while.
+    _current_user(call).check(call)
+    if existing is None and password is None:
         raise bad_request("a new user needs a password or a password_hash, which may be empty")
     tags = existing.tags if existing and given.tags is None else split_tags(given.tags or "")
     if existing is not None and not call.is_owner:
-        protection.check_user_change(call.node, existing, tags, password_hash, algorithm)
-    admin.put_user(call.node, call.path["user"], tags, password_hash, algorithm)
+        protection.check_user_change(call.node, existing, tags, password)
+    admin.put_user(call.node, call.path["user"], tags, password)
     return stored(is_new=existing is None)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
+from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.principal import Principal
 from leveret.broker.backup.taking import Backups
 from leveret.broker.engine.operations.job_log import JobLog
@@ -26,7 +27,7 @@ class Ticket(NamedTuple):
     """For one download of a backup."""
 
     user: Principal
-    password_hash: str
+    password: Password
     """That of its stored user, if it has one."""
     deadline_s: float
 

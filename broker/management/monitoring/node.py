@@ -35,7 +35,7 @@ VERSIONS = {
 
 _ERLANG_MEMORY = (
     *("allocated_unused", "atom", "code", "metadata_store_ets", "metrics", "mnesia"),
-    *("other_proc", "other_system", "plugins", "queue_procs", "quorum_ets"),
+    *("other_system", "plugins", "queue_procs", "quorum_ets"),
     *("quorum_queue_dlx_procs", "quorum_queue_procs", "stream_queue_coordinator_procs"),
     *("stream_queue_procs", "stream_queue_replica_reader_procs"),
 )
@@ -163,6 +163,7 @@ def _uses(node: Node) -> dict[str, int]:
         "mgmt_db": memory.rate_bytes,
         "msg_index": memory.index_bytes,
         "other_ets": memory.route_bytes,
+        "other_proc": memory.hash_bytes,
     }
 
 

@@ -59,8 +59,8 @@ def test_it_tells_of_users_and_of_other_virtual_hosts(rig):
     listen(rig)
     node = rig.node
     admin.put_vhost(node, "other")
-    admin.put_user(node, "u", [], "")
-    admin.put_user(node, "u", ["management"], passwords.hash_password("secret"))
+    admin.put_user(node, "u", [], passwords.Password())
+    admin.put_user(node, "u", ["management"], passwords.from_text("secret"))
     admin.set_permissions(node, "u", "other", configure="a", write="b", read="c")
     admin.set_topic_permissions(node, "u", "other", "amq.topic", write="b", read="c")
     assert names(rig) == [

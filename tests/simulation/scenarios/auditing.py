@@ -1,5 +1,7 @@
 """The audit log has an entry for each stored change that a crash keeps, and for no other."""
 
+from leveret.broker.auth.passwords import Password
+from leveret.broker.auth.slow_hashes import ARGON2ID
 from leveret.broker.engine.node.audit_log import ADMINISTRATION, CATEGORIES, TOPOLOGY, read_entry
 from leveret.broker.engine.operations import admin
 from simulation.audit import audit_messages
@@ -11,7 +13,10 @@ def change_user(client):
     """Its tag counts its changes. So many come that the oldest entries have to go."""
     node = client.machine.node
     for _ in range(client.random.choice([1, 1, 6])):
-        admin.put_user(node, _USER, [str(_changes(node) + 1)], None)
+        count = _changes(node) + 1
+        user = admin.put_user(node, _USER, [str(count)], _password(count) if count % 2 else None)
+        if not count % 2:
+            admin.upgrade_password(node, _USER, user.password, _password(count))
     client.machine.wake()
 
 
@@ -27,6 +32,9 @@ def check(machine):
     if tags and tags[0] > 1:
         machine.seen["audit entries dropped"] += 1
 
+    if _changes(node):
+        assert node.users[_USER].password == _password(_changes(node))
+
     last = {entry["object"]: entry for entry in entries[TOPOLOGY] if "exchange." in entry["action"]}
     if "x" in last:
         assert (last["x"]["action"] == "exchange.created") == ("x" in node.vhosts["/"].exchanges)
@@ -41,6 +49,13 @@ def tear_down(machine):
     for lane in filter(None, map(machine.node.audit_log.lane, CATEGORIES)):
         machine.store.drop(lane)
     machine.wake()
+
+
+def _password(count):
+    """Odd changes set one, and even ones upgrade it. The engine never looks inside a hash."""
+    if count % 2:
+        return Password(f"weak {count}", is_guest=True)
+    return Password(f"strong {count}", ARGON2ID, is_guest=True, upgraded_from=f"weak {count - 1}")
 
 
 def _changes(node):

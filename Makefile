@@ -20,7 +20,7 @@ PYTEST := -m pytest --numprocesses 2
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq test-tools test-differential
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
-.PHONY: test-windows
+.PHONY: test-windows test-identity
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s %s\n", $$1, $$2 }' Makefile
@@ -67,6 +67,9 @@ test-rabbitmq: compiled rabbitmq ## Run rabbitmqadmin, and compare with RabbitMQ
 
 test-differential: compiled rabbitmq ## Play 5,000 random sessions on Leveret and RabbitMQ, or SEEDS=START:STOP
 	SEEDS=$${SEEDS:-0:5000} $(COMPILED)/bin/python $(PYTEST) -m rabbitmq tests/differential $(ARGS)
+
+test-identity: compiled ## Log in through a real directory (needs slapd and ldap-utils)
+	$(COMPILED)/bin/python $(PYTEST) -m identity tests/identity $(ARGS)
 
 # These mostly wait, so more run at once than there are cores.
 test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)

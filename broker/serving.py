@@ -57,7 +57,7 @@ async def serve(
     async with AsyncExitStack() as stack:
         certificates = certificates or await stack.enter_async_context(renewing(settings))
         listeners, limits = bind_listeners(stack, settings, certificates), limits_for(settings)
-        backends = make_backends(settings)
+        backends = make_backends(settings, certificates)
         with naming_the_folder(settings):
             if promotion is not None:
                 opened = await promotion.release_store()

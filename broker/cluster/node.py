@@ -65,7 +65,7 @@ _REELECTION_DELAY_S = 1.0
 async def run_node(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
     """Run until `stop` is set. Raises SettingsError or StorageError."""
     assert settings.data_dir is not None
-    make_backends(settings)  # So that a fault shows now, and not at a failover.
+    make_backends(settings, certificates)  # So that a fault shows now, and not at a failover.
     async with AsyncExitStack() as stack:
         etcd = Etcd(settings, certificates)
         stack.push_async_callback(etcd.close)

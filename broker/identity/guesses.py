@@ -10,6 +10,7 @@ import asyncio
 import hashlib
 import secrets
 import time
+import unicodedata
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -34,6 +35,11 @@ _KEY = secrets.token_bytes(32)
 
 def fingerprint(secret: str) -> bytes:
     return hashlib.blake2b(to_bytes(secret), key=_KEY, digest_size=16).digest()
+
+
+def folded(name: str) -> str:
+    """The same for all the spellings that a directory takes for one name."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def keep_latest(table: dict[K, V], key: K, value: V, most: int) -> None:
@@ -78,7 +84,7 @@ class Guesses:
     def of(self, host: str, name: str, password: str | None) -> Guess | None:
         if not self._period_s or password is None or len(password) > _LONGEST_GUESS:
             return None
-        return Guess((host, name[:255]), fingerprint(password))
+        return Guess((host, folded(name[:255])), fingerprint(password))
 
     def delay_s(self, guess: Guess) -> float:
         failures = self._failures.get(guess.source)

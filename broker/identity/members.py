@@ -13,6 +13,7 @@ from leveret.broker.identity.backend import Backend, BackendError
 from leveret.broker.identity.calls import Calls
 from leveret.broker.identity.guesses import fingerprint, keep_latest
 from leveret.broker.server.backend_settings.chain import BACKENDS, ChainSettings
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.setting_types import split_list
 from leveret.broker.server.settings import Settings
@@ -22,10 +23,14 @@ _MOST_LOGINS = 4096
 _LOGIN_BYTES = 3000
 
 
-def make_backends(settings: Settings) -> list[Backend]:
+def make_backends(settings: Settings, certificates: Certificates) -> list[Backend]:
     """Those that the settings name, but for the internal one. Raises SettingsError."""
-    names = sorted(settings.auth.names() & BACKENDS.keys())
-    return [resolve_name(BACKENDS[name].factory)(settings) for name in names]
+    backends = []
+    for name in sorted(settings.auth.names() & BACKENDS.keys()):
+        kind = BACKENDS[name]
+        make = resolve_name(kind.factory)
+        backends.append(make(settings, certificates) if kind.takes_certificates else make(settings))
+    return backends
 
 
 class _Key(NamedTuple):

@@ -15,7 +15,7 @@ from leveret.broker.auth.passwords import ALGORITHMS
 from leveret.broker.hub.limits import Limits
 from leveret.broker.server.backend_settings.chain import ChainSettings
 from leveret.broker.server.backend_settings.http import HttpBackendSettings
-from leveret.broker.server.backend_settings.ldap import LdapSettings
+from leveret.broker.server.backend_settings.ldap import Groups, LdapSettings
 from leveret.broker.server.backend_settings.oauth import OAuthSettings
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import (
@@ -435,7 +435,7 @@ def _read_secrets(checked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
 
 
 def _convert(kind: Any, value: Any) -> object:
-    if kind in (Size, VhostDefaults):
+    if kind in (Size, VhostDefaults, Groups):
         return kind.parse(value)
     if not isinstance(value, (str, Path)) or not value:
         raise ValueError(f"Expected a path, got {value!r}")

@@ -149,7 +149,7 @@ def test_what_is_ignored_is_named_without_its_value(read, caplog):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("auth_backends.1 = ldap", "auth_backends.1 in .*conf:1"),
+        ("auth_backends.1 = kerberos", "auth_backends.1 in .*conf:1"),
         ("auth_mechanisms.1 = EXTERNAL", "EXTERNAL alone needs tls_ca"),
         ("auth_mechanisms.1 = GSSAPI", "auth_mechanisms.1 in .*Expected PLAIN"),
         ("auth_mechanisms.1 = ANONYMOUS\nanonymous_login_user = none", "needs anonymous_user"),
@@ -201,7 +201,7 @@ def test_refusals(read, text, cause):
         ("RABBITMQ_NODE_IP_ADDRESS", "127.0.0.1"),
         ("RABBITMQ_VM_MEMORY_HIGH_WATERMARK", "0.2"),
         ("RABBITMQ_MANAGEMENT_SSL_CERTFILE", "/c.pem"),
-        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit auth_backends [ldap]"),
+        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit auth_backends [kerberos]"),
         ("RABBITMQ_SERVER_START_ARGS", "-rabbitmq_stream advertised_host localhost"),
         ("RABBITMQ_SERVER_ERL_ARGS", '-mnesia dir "/data"'),
         ("RABBITMQ_ENABLED_PLUGINS", "rabbitmq_management,rabbitmq_mqtt"),

@@ -7,9 +7,9 @@ Mostly a key is the path to a value: `{ssl_options, [{verify, V}]}` is `ssl_opti
 import re
 from collections.abc import Iterator
 
-from leveret.broker.cli.rabbitmq import erlang
 from leveret.broker.cli.rabbitmq.entries import Entries, Entry, take
-from leveret.broker.cli.rabbitmq.erlang import Term, TermError
+from leveret.broker.server import erlang
+from leveret.broker.server.erlang import Term, TermError
 from leveret.broker.server.setting_types import SettingsError
 
 _APPLICATIONS = {
@@ -19,9 +19,15 @@ _APPLICATIONS = {
     "ra": "raft.",
     "rabbitmq_auth_backend_cache": "auth_cache.",
     "rabbitmq_auth_backend_http": "auth_http.",
+    "rabbitmq_auth_backend_ldap": "auth_ldap.",
 }
 _RENAMED = {
     "auth_http.ssl_hostname_verification": "auth_http.ssl_options.hostname_verification",
+    "auth_ldap.pool_size": "auth_ldap.connection_pool_size",
+    "auth_ldap.resource_access_query": "auth_ldap.queries.resource_access",
+    "auth_ldap.tag_queries": "auth_ldap.queries.tags",
+    "auth_ldap.topic_access_query": "auth_ldap.queries.topic_access",
+    "auth_ldap.vhost_access_query": "auth_ldap.queries.vhost_access",
     "cluster_nodes": "cluster_formation.classic_config.nodes",
     "log_levels": "log.levels",
     "management.content_security_policy": "management.csp.policy",
@@ -112,6 +118,10 @@ def _reshaped(setting: str, value: Term) -> Term:
             return nodes
         case "prometheus.tcp", []:
             return [("listener", "none")]
+        case "auth_ldap.dn_lookup_bind" | "auth_ldap.other_bind", (dn, password):
+            return [("user_dn", dn), ("password", password)]
+        case _ if setting.startswith("auth_ldap.queries."):
+            return erlang.write(value)
     return value
 
 

@@ -28,6 +28,8 @@ _ALREADY_SO = {
     "*ssl*.crl_check": "false",
     "*ssl*.honor_*_order": "true",
     "*ssl*.secure_renegotiate": "true",
+    "auth_ldap.servers": "none",
+    "auth_ldap.ssl_options": "none",
     "channel_max_per_node": "infinity",
     "cluster_exchange_limit": "infinity",
     "cluster_formation.*retr*": ".*",
@@ -87,6 +89,9 @@ _HARMLESS = (
     # TLS sessions. No suite that takes a dhfile is offered, and HTTP logs nobody in by certificate.
     *("*ssl*.bypass_pem_cache", "*ssl*.hibernate_after", "*ssl*.reuse_sessions", "*ssl*.dh*"),
     *("*ssl*.honor_*_order", "*ssl*.*renegotiat*", "*.ssl.depth"),
+    # An LDAP server's certificate is checked as any other server's is.
+    *("auth_ldap.*hostname_verification", "auth_ldap.ssl_options.depth"),
+    *("auth_ldap.anon_auth", "auth_ldap.log", "auth_ldap.ssl_options.fail_if_no_peer_cert"),
     # Logs, which all go to standard error, labels and statistics.
     *("log.*", "management.http_log_dir", "motd_file", "product.*"),
     *("*ssl*.log_*", "tracing.*", "track_auth_attempt_source"),

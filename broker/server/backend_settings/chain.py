@@ -13,10 +13,13 @@ class BackendKind(NamedTuple):
     """A `Backend`, which takes the `Settings`. It is imported only if `auth_backends` names it."""
     rabbitmq_name: str
     """As in rabbit_auth_backend_NAME, the module, and rabbitmq_auth_backend_NAME, the plugin."""
+    takes_certificates: bool = False
+    """If so, it also takes the `Certificates`, which renew its TLS files."""
 
 
 BACKENDS: dict[str, BackendKind] = {
     "http": BackendKind("leveret.broker.identity.http:HttpBackend", "http"),
+    "ldap": BackendKind("leveret.broker.identity.ldap.backend:LdapBackend", "ldap", True),
 }
 """All but the internal one."""
 

@@ -39,11 +39,24 @@ def read_file(text: str) -> Term:
     return term
 
 
+def read_term(text: str) -> Term:
+    """One, with or without a full stop. Raises TermError."""
+    return read_file(text if text.rstrip().endswith(".") else text + "\n.")
+
+
 def read_sequence(text: str) -> Iterator[Term]:
     """Terms with spaces between them. Raises TermError."""
     reader = _Reader(text)
     while not reader.is_done():
         yield reader.term()
+
+
+def write(term: Term) -> str:
+    """On one line, with all text in quotes."""
+    if isinstance(term, str):
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", term).replace("\n", "\\n") + '"'
+    items = ", ".join(map(write, term))
+    return f"[{items}]" if isinstance(term, list) else f"{{{items}}}"
 
 
 def is_blank(text: str) -> bool:

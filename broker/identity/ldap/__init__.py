@@ -1,0 +1,1 @@
+"""Users from an LDAP directory, with rights that come from its groups."""

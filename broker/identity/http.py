@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+from functools import partial
 from urllib.parse import urlencode
 
 import aiohttp
@@ -12,8 +13,10 @@ from leveret.broker.auth.principal import Principal
 from leveret.broker.identity.asking import AskedPrincipal
 from leveret.broker.identity.backend import Backend, BackendError, Question
 from leveret.broker.server.backend_settings.http import PATHS, HttpBackendSettings
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.setting_types import SettingsError, split_list
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tls import TlsFiles, client_context
 from leveret.protocol.content.strings import to_bytes
 
 log = logging.getLogger("leveret.auth")
@@ -26,7 +29,7 @@ _VERSIONS = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}
 class HttpBackend(Backend):
     name = "http"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, certificates: Certificates) -> None:
         self._settings = own = settings.auth_http
         gives_rights = any(step.authorization == self.name for step in settings.auth.steps())
         for path in PATHS if gives_rights else PATHS[:1]:
@@ -34,7 +37,8 @@ class HttpBackend(Backend):
                 raise SettingsError(f"the http backend needs auth_http_{path}")
         self._urls = {path: _url(path, url) for path in PATHS if (url := getattr(own, path))}
         uses_tls = any(url.scheme == "https" for url in self._urls.values())
-        self._tls = _client_context(own) if uses_tls else None
+        files, make = TlsFiles.of(settings, "auth_http_tls_"), partial(_client_context, own)
+        self._tls = certificates.context(files, make) if uses_tls else None
         self._session: aiohttp.ClientSession | None = None
         self.timeout_s = own.request_timeout / 1000
 
@@ -135,15 +139,8 @@ def _url(path: str, text: str) -> URL:
         raise SettingsError(f"auth_http_{path} must be an http:// or https:// URL") from None
 
 
-def _client_context(own: HttpBackendSettings) -> ssl.SSLContext:
-    setting = "auth_http_tls_ca"
-    try:
-        context = ssl.create_default_context(cafile=own.tls_ca)
-        if own.tls_cert is not None:
-            setting = "auth_http_tls_cert, its key or that key's password"
-            context.load_cert_chain(own.tls_cert, own.tls_key, own.tls_key_password or "")
-    except OSError as error:
-        raise SettingsError(f"cannot use {setting}: {error.strerror}") from None
+def _client_context(own: HttpBackendSettings, files: TlsFiles) -> ssl.SSLContext:
+    context = client_context(files)
     versions = split_list(own.tls_versions)
     context.minimum_version = _VERSIONS[min(versions)]
     context.maximum_version = _VERSIONS[max(versions)]

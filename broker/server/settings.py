@@ -282,6 +282,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def hashing_algorithm(self) -> str:
         return ALGORITHMS[self.password_hashing]
 
+    def value(self, name: str) -> Any:
+        """By the name that users write, even if it is in a group."""
+        if name in _GROUPED:
+            group, field = _GROUPED[name]
+            return getattr(getattr(self, group), field.name)
+        return getattr(self, name)
+
     def tls(self, prefix: str = "tls_") -> Tls:
         return Tls(prefix, *(getattr(self, prefix + name) for name in Tls._fields[1:]))
 

@@ -35,7 +35,7 @@ class TlsFiles:
 
     @classmethod
     def of(cls, settings: Settings, prefix: str) -> Self:
-        given = (getattr(settings, prefix + part) for part in ("cert", "key", "ca", "key_password"))
+        given = (settings.value(prefix + part) for part in ("cert", "key", "ca", "key_password"))
         cert, key, ca, password = given
         file = dict(settings.secret_files).get(f"{prefix}key_password")
         return cls(prefix, cert, key, ca, password, file)

@@ -67,8 +67,7 @@ class Directory:
         self._settings = own = settings.ldap
         self._servers = own.server_list()
         """The one to try first is first."""
-        password = own.tls_key_password, dict(settings.secret_files).get("ldap_tls_key_password")
-        files = TlsFiles("ldap_tls_", own.tls_cert, own.tls_key, own.tls_ca, *password)
+        files = TlsFiles.of(settings, "ldap_tls_")
         self._tls = certificates.context(files, partial(_tls_context, own))
         self._room = asyncio.Semaphore(own.connections)
         self._idle: dict[_Pooled, asyncio.TimerHandle] = {}

@@ -18,7 +18,7 @@ class BackendKind(NamedTuple):
 
 
 BACKENDS: dict[str, BackendKind] = {
-    "http": BackendKind("leveret.broker.identity.http:HttpBackend", "http"),
+    "http": BackendKind("leveret.broker.identity.http:HttpBackend", "http", True),
     "ldap": BackendKind("leveret.broker.identity.ldap.backend:LdapBackend", "ldap", True),
 }
 """All but the internal one."""

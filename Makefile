@@ -61,6 +61,8 @@ test-browser: compiled ## Drive the web UI (needs chromium, etcd and HAProxy)
 
 rabbitmq: $(RABBITMQ)/bin/rabbitmq-server ## Install RabbitMQ 4.2, to compare with (needs micromamba)
 
+# RabbitMQ's statistics and links take seconds even on an idle machine.
+test-rabbitmq: export AMQP_TIMEOUT ?= 30
 test-rabbitmq: compiled rabbitmq ## Run rabbitmqadmin, and compare with RabbitMQ
 	$(COMPILED)/bin/python -m pytest -m rabbitmq $(ARGS)
 	BROKER=rabbitmq $(COMPILED)/bin/python -m pytest tests/conformance

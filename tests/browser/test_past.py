@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.amqp_client import eventually
+from support.cluster import patiently
 from support.management import Management
 from support.web_ui import AWKWARD
 
@@ -45,7 +46,7 @@ def test_a_chart_opens_full_and_leaves_a_gap_for_an_outage(make_ui):
     try:
         expect(rates).to_contain_text(re.compile(r"Published\D+Delivered"))
         # Two of these seconds may precede the freeze, and the broker overlooks a shorter one.
-        eventually(lambda: lines_of(depth)[-1][-1][0] < RIGHT_EDGE - 100, "a gap of ten seconds")
+        patiently(lambda: lines_of(depth)[-1][-1][0] < RIGHT_EDGE - 100, "a gap of ten seconds")
     finally:
         os.kill(ui.daemon.pid, signal.SIGCONT)
     expect(depth.locator(".series-0 polyline")).to_have_count(2)

@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from support.cluster import patiently
 from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
@@ -14,7 +15,13 @@ pytestmark = pytest.mark.browser
 def test_the_overview_follows_the_traffic(ui, channel):
     expect(ui.tile("Messages")).to_have_text("0")
     channel.put(channel.queue(name=AWKWARD), *["x"] * 1200)
-    expect(ui.card("Message rates")).to_contain_text(re.compile(r"Published[1-9]"))
+
+    def shows_a_rate():
+        """That of one burst passes in two seconds, which a slow page could miss."""
+        channel.put("nowhere", "x")
+        return re.search(r"Published[1-9]", ui.card("Message rates").text_content())
+
+    patiently(shows_a_rate, "a rate")
     expect(ui.card("Queued messages")).to_contain_text("Ready1,200")
     expect(ui.card("Deepest queues")).to_contain_text(AWKWARD)
     lines = ui.card("Queued messages").locator(".series-0 polyline").all()

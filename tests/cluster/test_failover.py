@@ -244,7 +244,7 @@ def test_when_etcd_has_lost_the_state_the_operator_picks_who_founds_it_anew(clus
     for node in cluster.nodes:
         assert node.stop() == 0
     assert_nobody_leads(*[node.start() for node in cluster.nodes])
-    assert "etcd has lost this cluster's state" in founder.log
+    patiently(lambda: "etcd has lost this cluster's state" in founder.log, "it to say why")
 
     founder.kill()
     (founder.data_dir / "member").unlink()

@@ -69,7 +69,7 @@ def test_stale_folders_that_start_first_wait_for_a_good_one(cluster, ending, cou
         node.restore()
         node.start()
     assert_no_election(cluster)
-    assert "lacks what was committed" in order[-1].log
+    patiently(lambda: "lacks what was committed" in order[-1].log, "it to say why")
     assert_all_is_kept(cluster)
 
 

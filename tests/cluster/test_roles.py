@@ -31,6 +31,7 @@ def gauges(node, name):
 def test_the_leader_lists_every_node_and_a_follower_itself(make_cluster):
     cluster = make_cluster("--metrics-port", 0).start()
     leader, (first, second) = cluster.leader(), cluster.followers()
+    patiently(lambda: sum(gauges(leader, "in_sync").values()) == 3, "etcd to answer the leader")
     nodes = leader.api.get("nodes")
     assert [(each["name"], each["role"], each["in_sync"]) for each in nodes] == [
         (leader.name, "leader", True),
@@ -62,7 +63,7 @@ def test_health_checks_and_replicas_follow_the_followers(cluster):
         paths = [*(f"health/checks/{each}" for each in checks), f"healthchecks/node/{first.name}"]
         return [api.request("GET", path).status for path in paths]
 
-    assert statuses() == [200, 200, 200]
+    patiently(lambda: statuses() == [200, 200, 200], "etcd to answer the leader")
     first.kill()
     patiently(lambda: statuses() == [503, 200, 503], "the leader to miss a follower")
     assert api.get(f"nodes/{first.name}/memory") == {"memory": "not_available"}
@@ -131,9 +132,9 @@ def test_silent_callers_cannot_fill_a_followers_web_port(cluster):
 def test_ping_passes_on_a_follower_for_as_long_as_it_runs(cluster):
     follower = cluster.followers()[0]
     env = {"LEVERET_ETCD": cluster.etcd.url, "LEVERET_CLUSTER_SECRET": SECRET}
-    ping = "ping", "--timeout", 1, "--port", follower.port
-    assert "as a follower does" in leveret(*ping, **env).stdout
+    ping = "ping", "--port", follower.port, "--timeout"
+    assert "as a follower does" in leveret(*ping, TIMEOUT, **env).stdout
     follower.pause()
-    assert leveret(*ping, **env).returncode == 1
+    assert leveret(*ping, 1, **env).returncode == 1
     follower.kill()
-    assert leveret(*ping, **env).returncode == 1
+    assert leveret(*ping, 1, **env).returncode == 1

@@ -64,7 +64,8 @@ def test_a_link_that_falls_silent_within_a_message_is_given_up_at_both_ends(make
     assert publisher.confirms(1) == {1: True}
     assert cluster.in_sync() == sorted([leader.name, other.name])
     assert f"{cut.name} is not following: it has been silent" in leader.log[since[leader] :]
-    assert f"not following {leader.name}: no answer in time" in cut.log[since[cut] :]
+    complaint = f"not following {leader.name}: no answer in time"
+    patiently(lambda: complaint in cut.log[since[cut] :], "the follower to give up")
 
 
 def test_disks_have_longer_to_sync_a_large_message(make_cluster):

@@ -56,17 +56,26 @@ def test_the_lease_outlives_a_slow_collection_and_is_short_again_afterwards(make
 
 def test_a_failover_amid_a_sliced_commit_leaves_the_transaction_whole_or_absent(cluster):
     first, bodies = cluster.leader(), [str(number) for number in range(4000)]
-    fill(first, "acked within")
     watcher, channel = first.connect().channel(), first.connect().channel()
     queues = [channel.bind(channel.queue(durable=True), "amq.fanout") for _ in range(300)]
     channel.call("tx.select")
-    channel.ack(channel.fetch("q"))
-    for body in bodies:
-        channel.publish("amq.fanout", "", body, delivery_mode=2)
-    channel.send("tx.commit")
-    applied = patiently(lambda: watcher.count(queues[0]), "the commit to begin")
+
+    def is_amid_a_commit():
+        """If this process is held up for long enough, it misses one, and has to try again."""
+        fill(first, "acked within")
+        channel.ack(channel.fetch("q"))
+        for body in bodies:
+            channel.publish("amq.fanout", "", body, delivery_mode=2)
+        channel.send("tx.commit")
+        if patiently(lambda: watcher.count(queues[0]), "the commit to begin") < len(bodies):
+            return True
+        channel.expect("tx.commit-ok")
+        for queue in queues:
+            watcher.call("queue.purge", queue=queue)
+        return False
+
+    assert any(is_amid_a_commit() for _ in range(3))
     first.kill()
-    assert applied < len(bodies)
 
     channel = cluster.leader().connect().channel()
     outcome = patiently(

@@ -1,6 +1,9 @@
 import time
+from contextlib import suppress
 
-from support.amqp_client import unique
+import pytest
+
+from support.amqp_client import ChannelClosedError, unique
 
 
 def test_queue_ttl_discards_messages_without_any_consumer(ch):
@@ -45,12 +48,21 @@ def test_expiration_that_is_not_a_non_negative_integer_is_406(conn):
             channel.put(unique(), "m", expiration=expiration)
 
 
+def expiring_queues(conn, witness):
+    """One with a consumer, and a later one that is bound. On a slow machine they get longer."""
+    for lease_ms in (500, 2000, 6000):
+        with suppress(ChannelClosedError):  # It has expired already.
+            channel = conn.channel()
+            busy = channel.queue({"x-expires": lease_ms - 200})
+            channel.consume(busy)
+            return busy, channel.bind(channel.queue({"x-expires": lease_ms}), witness)
+    pytest.fail("no queue lasts until its first use")
+
+
 def test_x_expires_deletes_an_idle_queue_but_not_one_with_a_consumer(conn, ch):
     # Asking about a queue renews its lease, so its end is seen through an auto-delete exchange.
-    busy = ch.queue({"x-expires": 800})
-    ch.consume(busy)
     witness = ch.exchange(auto_delete=True)
-    idle = ch.bind(ch.queue({"x-expires": 1000}), witness)
+    busy, idle = expiring_queues(conn, witness)
     conn.assert_goes_away("exchange", witness)
     assert (conn.exists("queue", idle), conn.exists("queue", busy)) == (False, True)
 

@@ -9,6 +9,8 @@ from differential.player import Player
 
 PATIENCE_S = 0.4
 """How long both brokers must have stood still before their disagreement counts."""
+PATIENCE_LOOKS = 10
+"""And for how many looks, as a pause of the whole machine takes time and lets neither work."""
 
 
 class Difference(NamedTuple):
@@ -96,14 +98,16 @@ class Comparison(NamedTuple):
 
     def _await_outcomes(self, us, them):
         """RabbitMQ's queues work in the background, so look until nothing changes any more."""
-        last, changed = None, time.monotonic()
+        last, changed, looks = None, time.monotonic(), 0
         while True:
             seen = self._look(us), self._look(them)
+            is_overdue = time.monotonic() - changed > PATIENCE_S and looks >= PATIENCE_LOOKS
             if seen != last:
-                last, changed = seen, time.monotonic()
-            elif seen[0] == seen[1] or time.monotonic() - changed > PATIENCE_S:
+                last, changed, looks = seen, time.monotonic(), 0
+            elif seen[0] == seen[1] or is_overdue:
                 return seen
             else:
+                looks += 1
                 time.sleep(0.01)
 
     def _look(self, player):

@@ -139,7 +139,7 @@ def test_messages_follow_the_consumers_between_two_sites(near, far):
         await_consumers(channels[other], 0)
     trail = message.properties["headers"]["x-received-from"]
     assert [step["visit-count"] for step in trail] == [2, 1]
-    assert [channel.count("jobs") for channel in channels] == [1, 0]
+    eventually(lambda: [each.count("jobs") for each in channels] == [1, 0], "the requeue")
 
 
 @pairs(rabbitmq_near=False)

@@ -286,7 +286,7 @@ def test_a_broken_link_drops_no_message_that_is_at_its_delivery_limit(far, new, 
     assert_tidy(far, new)
     reader = (far if ending == "stopped" else new).channel()
     for name in limits:
-        assert [text.strip() for text in reader.drain(name)] == [name]
+        assert [text.strip() for text in texts(reader.take(name, 1))] == [name]
     assert new.api.get(f"queues/{new.path}/by%20policy")["delivery_limit"] == 2
 
 

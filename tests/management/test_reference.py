@@ -9,6 +9,7 @@ import time
 import tomllib
 from collections import defaultdict
 from contextlib import closing
+from copy import deepcopy
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import quote
@@ -56,7 +57,7 @@ BODY = {
     "payload_encoding": "string",
     "action": "sync",
 }
-STATISTICS_S = 40
+STATISTICS_S = 80
 
 
 class Scene:
@@ -247,19 +248,27 @@ def test_every_route_and_field(scenes, reference):
     # The stream protocol and its plugin are on neither broker.
     documented = [each for each in documented_routes(reference) if "stream/" not in each[1]]
     readings = [path for method, path in documented if method == "GET"] + UNLISTED.split()
+    refusals = compare_refusals(scenes, documented)
 
-    def compare():
-        comparison = Comparison()
+    def differences():
+        comparison = deepcopy(refusals)
         for template in readings:
             answers = (scene.ask("GET", template) for scene in scenes)
             comparison.answers(f"GET {template}", *answers)
-        return comparison
+        stale = [f"stale: {each}" for each in comparison.stale("statuses", "absent")]
+        return comparison.unlisted + stale
 
-    deadline = time.monotonic() + STATISTICS_S  # RabbitMQ's figures lag.
-    while (comparison := compare()).unlisted and time.monotonic() < deadline:
+    # RabbitMQ's figures lag. Until all have come, a listed difference may not show either.
+    deadline = time.monotonic() + STATISTICS_S
+    while (found := differences()) and time.monotonic() < deadline:
         time.sleep(2)
+    assert not found, "\n".join(found)
 
-    for method, template in documented:
+
+def compare_refusals(scenes, routes):
+    """Each route, with each thing that it names absent in turn."""
+    comparison = Comparison()
+    for method, template in routes:
         subjects = re.findall(
             r"{(vhost|links|user|node|queue|exchange|connection|channel)}", template
         )
@@ -273,6 +282,4 @@ def test_every_route_and_field(scenes, reference):
             body = BODY if method in ("PUT", "POST") else None
             answers = (scene.ask(method, template, body, **{part: "absent"}) for scene in scenes)
             comparison.answers(f"{method} {template} without the {part}", *answers)
-
-    assert not comparison.unlisted, "\n".join(comparison.unlisted)
-    assert comparison.stale("statuses", "absent") == []
+    return comparison

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.amqp_client import Connection, eventually
+from support.amqp_client import Connection
 from support.cluster import patiently
 from support.containers import ENGINE, ROOT, Container, engine
 from support.daemon import READY
@@ -63,6 +63,7 @@ def user_id_of_broker(container):
 def test_it_is_compiled_and_not_root_and_listens_everywhere(create):
     container = create().start()
     assert user_id_of_broker(container) == "999"
+    patiently(lambda: READY in container.log, "its listeners to be logged")
     assert "(compiled)" in container.log
     for port in (5672, 15672, 15692):
         assert f"listener on 0.0.0.0:{port}" in container.log.partition(READY)[0]
@@ -73,7 +74,7 @@ def test_it_is_compiled_and_not_root_and_listens_everywhere(create):
 def test_a_hangup_reaches_the_broker(create):
     container = create().start()
     engine("kill", "--signal=HUP", container.id)
-    eventually(lambda: "after SIGHUP" in container.log, "the broker's answer")
+    patiently(lambda: "after SIGHUP" in container.log, "the broker's answer")
 
 
 def test_the_python_and_java_examples_pass(reachable):
@@ -111,10 +112,11 @@ def test_the_healthcheck_passes_on_a_leader_and_on_a_follower(create, tmp_path):
             own = settings | {"NODE_NAME": name, "PORT": free_ports()}
             options = [f"--env=LEVERET_{key}={value}" for key, value in own.items()]
             node = create(*options, network="host").start()
-            eventually(lambda: news in node.log, news)
+            patiently(lambda: news in node.log, news)
             return node
 
-        for node in (start_node("a", "elected leader"), start_node("b", "following a")):
+        # Between its election and that line, a leader's ports are closed for a moment.
+        for node in (start_node("a", "with its data in"), start_node("b", "following a")):
             _, *healthcheck = node.inspect()["Config"]["Healthcheck"]["Test"]
             assert node.exec(*healthcheck).returncode == 0
 

@@ -14,6 +14,8 @@ import pytest
 from support import amqp_wire as wire
 
 TIMEOUT = float(os.environ.get("AMQP_TIMEOUT", "10"))
+START_TIMEOUT = 6 * TIMEOUT
+"""For a program to start, which a busy machine slows far more than it does an answer."""
 
 CAPABILITIES = {
     "authentication_failure_close": True,
@@ -70,9 +72,9 @@ def texts(messages):
     return [message.text for message in messages]
 
 
-def eventually(probe, what):
+def eventually(probe, what, seconds=TIMEOUT):
     """Poll until probe() is truthy and return that value."""
-    deadline = time.monotonic() + TIMEOUT
+    deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.01)

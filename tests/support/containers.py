@@ -13,7 +13,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.amqp_client import eventually
+from support.amqp_client import START_TIMEOUT, eventually
 
 ROOT = Path(__file__).parents[2]
 LOCAL_BASE = "localhost/leveret-base"
@@ -76,7 +76,7 @@ def docker_socket(home):
     command = [*ENGINE, "system", "service", "--time=0", f"unix://{path}"]
     with subprocess.Popen(command, env=os.environ | {"CONTAINERS_CONF": str(conf)}) as service:
         try:
-            eventually(path.exists, "podman's socket")
+            eventually(path.exists, "podman's socket", START_TIMEOUT)
             yield f"unix://{path}"
         finally:
             service.terminate()

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 from urllib.parse import quote
 
-from support.amqp_client import TIMEOUT, Connection, eventually
+from support.amqp_client import START_TIMEOUT, TIMEOUT, Connection, eventually
 
 LEVERET = Path(sysconfig.get_path("scripts"), "leveret")
 READY = "Server startup complete"
@@ -92,7 +92,9 @@ class Daemon:
         """Return once the broker accepts clients. Later runs keep the first one's port."""
         earlier = len(self.log)
         self._spawn()
-        eventually(lambda: READY in self.log[earlier:] or not self.is_running, "the daemon")
+        eventually(
+            lambda: READY in self.log[earlier:] or not self.is_running, "the daemon", START_TIMEOUT
+        )
         assert self.is_running, f"exited with {self.process.returncode}:\n{self.log[earlier:]}"
         self.port = int(LISTENER.search(self.log, earlier)[1])
         for kind, port in HTTP_LISTENER.findall(self.log, earlier):
@@ -102,7 +104,7 @@ class Daemon:
     def run(self):
         """Run a broker that is expected to exit by itself, and return its exit code."""
         self._spawn()
-        return self.process.wait(TIMEOUT)
+        return self.process.wait(START_TIMEOUT)
 
     def stop(self, signal_number=signal.SIGTERM):
         """Signal the broker and return its exit code."""

@@ -8,7 +8,7 @@ import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
 
-from support.amqp_client import eventually
+from support.amqp_client import START_TIMEOUT, eventually
 from support.ports import free_ports
 
 
@@ -60,7 +60,7 @@ class Etcd:
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
 
     def await_health(self):
-        eventually(lambda: self._run("endpoint", "health").returncode == 0, "etcd")
+        eventually(lambda: self._run("endpoint", "health").returncode == 0, "etcd", START_TIMEOUT)
         return self
 
     def kill(self):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from support.ports import free_ports, is_listening
+from support.daemon import READY
+from support.ports import free_ports
 
 PREFIX = Path.home() / ".cache/rabbitmq-4.2"
 SBIN = PREFIX / "lib/rabbitmq/sbin"
@@ -81,10 +82,11 @@ class RabbitMQ:
         return self._log_file.read_text("utf-8", "replace")
 
     def start(self):
-        """Return once the node accepts clients."""
+        """Return once all of the node's listeners accept clients, and rabbitmqctl works."""
         assert SBIN.exists(), "RabbitMQ is not installed: run `make rabbitmq`"
         self._configure()
         with self._log_file.open("ab") as log:
+            earlier = self.log.count(READY)
             self._script = subprocess.Popen(
                 [SBIN / "rabbitmq-server"],
                 env=self._env,
@@ -93,7 +95,7 @@ class RabbitMQ:
                 stderr=log,
             )
         deadline = time.monotonic() + START_TIMEOUT
-        while not is_listening(self.port):
+        while self.log.count(READY) == earlier:
             if self._script.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"RabbitMQ did not start:\n{self.log}")
             time.sleep(0.02)

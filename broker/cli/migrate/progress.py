@@ -8,6 +8,14 @@ from leveret.broker.cli.migrate.source import QueueId, is_temporary, setting
 from leveret.broker.links.relay import REFUSING
 from leveret.broker.management.wording import counted, named
 
+_UNAVAILABLE = {
+    "down": "it is down on RabbitMQ; start node {node}",
+    "minority": "most of its replicas are down on RabbitMQ; start their nodes",
+    "crashed": "it has crashed on RabbitMQ; restart node {node}",
+    "stopped": "it is stopped on RabbitMQ; restart its virtual host on node {node}",
+}
+"""By the state of a queue that cannot be read, and whose messages are not counted."""
+
 
 class State(Enum):
     """Of one queue."""
@@ -65,6 +73,9 @@ def judge(key: QueueId, there: Any, here: Any, shovel: Any, risk: str) -> Row:
     RabbitMQ's counts are seconds old, or missing. A shovel's are fresh, but not the whole.
     """
     left = max(there.get("messages") or 0, there.get("messages_dlx") or 0)
+    if there.get("state") in _UNAVAILABLE:
+        problem = _UNAVAILABLE[there["state"]].format(node=there.get("node"))
+        return Row(*key, State.STUCK, shovel["forwarded"] if shovel else 0, left, problem)
     if shovel is None:
         if risk and (left or "messages" not in there):
             return Row(*key, State.STUCK, 0, left, risk)

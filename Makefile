@@ -9,6 +9,7 @@ TOOLS := $(CURDIR)/build/tools
 # Outside the tree, so that every checkout shares it. tests/support/rabbitmq.py looks here.
 RABBITMQ := $(HOME)/.cache/rabbitmq-4.2
 COMPOSE := $(HOME)/.cache/docker-compose
+OIDC_PROVIDER := $(HOME)/.cache/oidc-provider-8
 FOLDERS := broker protocol storage
 # Folders are listed too, so that deleting a module counts as a change.
 SOURCES := $(shell find $(FOLDERS) -name __pycache__ -prune -o -print)
@@ -55,7 +56,7 @@ compiled: $(COMPILED)/.installed ## Build the compiled wheel and install it in b
 test-compiled: compiled ## Run the tests on the compiled build
 	$(COMPILED)/bin/python $(PYTEST) $(ARGS)
 
-test-browser: compiled ## Drive the web UI (needs chromium, etcd and HAProxy)
+test-browser: compiled $(OIDC_PROVIDER)/package.json ## Drive the web UI (needs chromium, npm, etcd and HAProxy)
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[browser]"
 	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 
@@ -134,6 +135,9 @@ $(CLIENTS)/.installed: tests/clients/requirements.txt
 
 $(RABBITMQ)/bin/rabbitmq-server:
 	micromamba create --yes --quiet --prefix $(RABBITMQ) --channel conda-forge rabbitmq-server=4.2
+
+$(OIDC_PROVIDER)/package.json:
+	npm install --no-audit --no-fund --ignore-scripts --prefix $(@D) oidc-provider@8.8.1
 
 # Downloads a Go module, and gives its folder.
 go_module = $$(go mod download $(1) && go list -m -f '{{.Dir}}' $(1))

@@ -19,7 +19,7 @@ ARG MYPYC_OPT_LEVEL=3
 RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
     --mount=type=secret,id=ca-bundle \
     if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle; fi \
-    && /opt/leveret/bin/pip install --no-cache-dir . \
+    && /opt/leveret/bin/pip install --no-cache-dir '.[oauth]' \
     && /opt/leveret/bin/python -c 'import leveret.compiled__mypyc' \
     && /opt/leveret/bin/pip uninstall --yes pip setuptools
 # pcre2's wheel also installs its sources, manuals and tools.

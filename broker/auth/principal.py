@@ -49,7 +49,7 @@ class Principal:
         raise NotImplementedError
 
     def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        """True saves checking and remembering each routing key."""
+        """For publishing. True saves checking and remembering each routing key."""
         return False
 
     def stored(self) -> Principal | None:

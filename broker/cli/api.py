@@ -56,6 +56,7 @@ class Api:
         password: str | None = None,
         vhost: str | None = None,
         ca_file: Path | None = None,
+        token: str | None = None,
     ) -> None:
         self._url = _parse_url(url)
         self.address = f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}"
@@ -64,6 +65,10 @@ class Api:
         self.password = password or unquote(self._url.password or "")
         if not self.password and self.user == _GUEST:
             self.password = _GUEST
+        self.token = (token or "").strip()
+        """If there is one, it is sent in place of the user and the password."""
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise click.UsageError("the token must be one line of ASCII, as the provider gave it")
         self.chosen_vhost = vhost
         self.vhost = vhost or DEFAULT_VHOST
         self.timeout_s: float = _TIMEOUT_S
@@ -153,8 +158,7 @@ class Api:
         if query:
             target += "?" + urlencode(query)
         text = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        login = b64encode(to_bytes(f"{self.user}:{self.password}")).decode()
-        headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+        headers = {"Authorization": self._authorization(), "Content-Type": "application/json"}
         encoded = {name: to_bytes(printable(value)) for name, value in (more or {}).items()}
         with ExitStack() as stack:
             with self._talking():
@@ -165,8 +169,17 @@ class Api:
                     raise self._refusal(response.status, response.read())
             yield response
 
+    def _authorization(self) -> str:
+        if self.token:
+            return f"Bearer {self.token}"
+        return f"Basic {b64encode(to_bytes(f'{self.user}:{self.password}')).decode()}"
+
     def _refusal(self, status: int, content: bytes) -> click.ClickException:
         reason = _reason(status, content)
+        if status == HTTPStatus.UNAUTHORIZED and self.token:
+            return Refused(
+                f"{self.address} refused the token ({reason}); check its expiry and scopes"
+            )
         if status == HTTPStatus.UNAUTHORIZED:
             return Refused(
                 f"{self.address} refused user '{self.user}' ({reason}); {self.login_advice}"

@@ -13,6 +13,7 @@ import click
 import platformdirs
 
 from leveret.broker.cli.rabbitmq.settings import rabbitmq_settings
+from leveret.broker.server.backend_settings.oauth import PathTable
 from leveret.broker.server.setting_types import SettingsError, Size, read_text
 from leveret.broker.server.settings import FIELDS, SECRET_FILES, Settings, assemble, check_setting
 from leveret.storage.disks.files import CHECKPOINT
@@ -22,7 +23,16 @@ CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 RABBITMQ_VARIABLE = f"{PREFIX}RABBITMQ_DIR"
 CLIENT_VARIABLES = {
     name: PREFIX + name.upper()
-    for name in ("url", "user", "password", "password_file", "vhost", "ca_file")
+    for name in (
+        "url",
+        "user",
+        "password",
+        "password_file",
+        "token",
+        "token_file",
+        "vhost",
+        "ca_file",
+    )
 }
 """For the commands that talk to a running broker, which may share its environment."""
 _NOT_SETTINGS = {CONFIG_VARIABLE, RABBITMQ_VARIABLE, *CLIENT_VARIABLES.values()}
@@ -134,6 +144,6 @@ def _from_file(file: Path) -> dict[str, Any]:
         name: check_setting(name, value, f"{name} in {file}") for name, value in table.items()
     }
     return {
-        name: file.parent / value if isinstance(value, Path) else value
+        name: file.parent / value if isinstance(value, (Path, PathTable)) else value
         for name, value in values.items()
     }

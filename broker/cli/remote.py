@@ -23,14 +23,17 @@ from leveret.protocol.content.strings import printable
 
 _CONNECTION = "leveret.connection"
 _NAMES_URL = "leveret.names_url"
-_PASSWORD_FLAGS = "leveret.password_flags"
+_FLAGS = "leveret.flags"
 _API = "leveret.api"
 _PASSWORDS = {"password", "password_file"}
+_TOKENS = {"token", "token_file"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "url": {"help": f"The management port.  [default: {DEFAULT_URL}]"},
     "user": {"help": "Who to log in as.  [default: guest]"},
     "password": {"help": "Asked for if needed. Other users of a machine can see a flag."},
     "password_file": {"help": "A file that holds it.", "type": click.Path(path_type=Path)},
+    "token": {"help": "An OAuth 2 access token, in place of a user and a password."},
+    "token_file": {"help": "A file that holds it.", "type": click.Path(path_type=Path)},
     "vhost": {"help": "The virtual host.  [default: /, and all of them in lists]"},
     "ca_file": {"help": "The authority to trust for https.", "type": click.Path(path_type=Path)},
 }
@@ -83,8 +86,7 @@ def _note_connection(context: click.Context, option: click.Parameter, value: obj
     name, noted = str(option.name), context.meta.setdefault(_CONNECTION, {})
     if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
         noted[name] = value
-        if name in _PASSWORDS:
-            context.meta.setdefault(_PASSWORD_FLAGS, set()).add(name)
+        context.meta.setdefault(_FLAGS, set()).add(name)
         if name == "url":
             context.meta[_NAMES_URL] = True
         if noted.get("local") and _NAMES_URL in context.meta:
@@ -100,8 +102,14 @@ def _note_json(context: click.Context, _: click.Parameter, value: bool) -> None:
 def _log_in(options: dict[str, Any]) -> Api:
     if options.get("local"):
         return LocalApi(options.get("vhost"))
-    others = {name: value for name, value in options.items() if name not in _PASSWORDS}
-    api = Api(password=_password(options), **others)
+    flags = click.get_current_context().meta.get(_FLAGS, set())
+    asks_for_password = bool(flags & {"user", *_PASSWORDS})
+    if asks_for_password and flags & _TOKENS:
+        raise click.UsageError("a token takes the place of the user and the password")
+    others = {name: value for name, value in options.items() if name not in _PASSWORDS | _TOKENS}
+    if not asks_for_password and (token := _secret("token", options, flags)):
+        return Api(token=token, **others)
+    api = Api(password=_secret("password", options, flags), **others)
     if not api.password:
         if not sys.stdin.isatty():
             raise click.UsageError(f"set LEVERET_PASSWORD to the password of '{api.user}'")
@@ -110,13 +118,12 @@ def _log_in(options: dict[str, Any]) -> Api:
     return api
 
 
-def _password(options: dict[str, Any]) -> str | None:
-    given = click.get_current_context().meta.get(_PASSWORD_FLAGS) or _PASSWORDS & options.keys()
-    if given == _PASSWORDS:
-        raise click.UsageError("give the password or a file that holds it, and not both")
-    if "password_file" in given:
-        return read_secret(options["password_file"], "the password's file")
-    return options.get("password")
+def _secret(name: str, options: dict[str, Any], flags: set[str]) -> str | None:
+    ways = {name, file := f"{name}_file"}
+    given = ways & flags or ways & options.keys()
+    if given == ways:
+        raise click.UsageError(f"give the {name} or a file that holds it, and not both")
+    return read_secret(options[file], f"the {name}'s file") if file in given else options.get(name)
 
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")

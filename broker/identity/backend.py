@@ -27,6 +27,9 @@ class Backend:
     max_calls = 64
     """For logins, and as many again for questions."""
 
+    def start(self) -> None:
+        """The broker is about to serve clients."""
+
     async def authenticate(self, user: str, password: str | None, peer: Peer) -> Principal | None:
         """None if it does not accept them. With no password, a certificate has proved the name."""
         raise NotImplementedError

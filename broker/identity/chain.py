@@ -41,6 +41,8 @@ async def authenticating(
     """Have the hub's logins go through these backends, and close them in the end."""
     chain = runtime.hub.authenticator = Chain(runtime, settings, backends)
     try:
+        for backend in backends:
+            backend.start()
         yield
     finally:
         await chain.close()
@@ -85,6 +87,9 @@ class Chain(Authenticator):
     def clear_cache(self) -> None:
         for member in self._members.values():
             member.clear_cache()
+
+    def backend(self, name: str) -> Backend:
+        return self._members[name].backend
 
     async def close(self) -> None:
         await cancel(*self._tasks)

@@ -1,10 +1,12 @@
 """A backend as a member of the chain: with its limits, its cache of logins, and its questions."""
 
 import asyncio
+import logging
 import time
+from collections.abc import Callable
 from functools import partial
-from pkgutil import resolve_name
-from typing import NamedTuple
+from importlib import import_module
+from typing import NamedTuple, cast
 
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.principal import Principal
@@ -13,11 +15,14 @@ from leveret.broker.identity.backend import Backend, BackendError
 from leveret.broker.identity.calls import Calls
 from leveret.broker.identity.guesses import fingerprint, keep_latest
 from leveret.broker.server.backend_settings.chain import BACKENDS, ChainSettings
+from leveret.broker.server.backend_settings.oauth import OAUTH, OAuthSettings
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.setting_types import split_list
+from leveret.broker.server.setting_types import SettingsError, split_list
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import cancel, spawn
+
+log = logging.getLogger("leveret.auth")
 
 _MOST_LOGINS = 4096
 _LOGIN_BYTES = 3000
@@ -25,12 +30,20 @@ _LOGIN_BYTES = 3000
 
 def make_backends(settings: Settings, certificates: Certificates) -> list[Backend]:
     """Those that the settings name, but for the internal one. Raises SettingsError."""
-    backends = []
-    for name in sorted(settings.auth.names() & BACKENDS.keys()):
-        kind = BACKENDS[name]
-        make = resolve_name(kind.factory)
-        backends.append(make(settings, certificates) if kind.takes_certificates else make(settings))
-    return backends
+    names = sorted(settings.auth.names() & BACKENDS.keys())
+    if settings.oauth != OAuthSettings() and OAUTH not in names:
+        log.warning("no token will log in: the oauth settings need oauth in auth_backends")
+    return [_load(name)(settings, certificates) for name in names]
+
+
+def _load(name: str) -> Callable[[Settings, Certificates], Backend]:
+    module, _, factory = BACKENDS[name].factory.partition(":")
+    try:
+        return cast("Callable[[Settings, Certificates], Backend]", getattr(import_module(module), factory))
+    except ModuleNotFoundError as error:
+        raise SettingsError(
+            f"the {name} backend needs the module {error.name}: install the extra leveret[{name}]"
+        ) from None
 
 
 class _Key(NamedTuple):

@@ -28,6 +28,7 @@ from leveret.broker.management.api import (
     messages,
     metrics,
     nodes,
+    oauth,
     overview,
     parameters,
     queues,
@@ -50,8 +51,6 @@ _MODULES = (
     status,
 )
 ROUTES: list[ApiRoute] = [route for module in _MODULES for route in module.routes]
-_PUBLIC = {"/api/version": RABBITMQ_VERSION, "/api/auth": {"oauth_enabled": False}}
-"""As in RabbitMQ, these need no login. AMQP's handshake tells anyone as much."""
 
 
 @asynccontextmanager
@@ -66,8 +65,8 @@ async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.
         app.router.add_get("/ui/{file:.+}", ui_file)
         app.router.add_get("/api/health/checks/leader", partial(_is_leading, context))
         app.router.add_get(backups.DOWNLOAD, partial(backups.download, context), allow_head=False)
-        for path, answer in _PUBLIC.items():
-            app.router.add_get(path, partial(_tell, answer))
+        app.router.add_get("/api/version", _tell_version)
+        app.add_routes(oauth.WebLogins(context).routes())
         for route in ROUTES:
             for path in _spellings(route.path):
                 app.add_routes([web.route(route.method, path, partial(dispatch, context, route))])
@@ -93,8 +92,9 @@ def _spellings(path: str) -> tuple[str, str]:
     return path, path + "/"
 
 
-async def _tell(answer: object, request: web.Request) -> web.StreamResponse:
-    return web.json_response(answer)
+async def _tell_version(request: web.Request) -> web.StreamResponse:
+    """As in RabbitMQ, it needs no login. AMQP's handshake tells anyone as much."""
+    return web.json_response(RABBITMQ_VERSION)
 
 
 async def _is_leading(context: Context, request: web.Request) -> web.StreamResponse:

@@ -58,3 +58,12 @@ def read_secret(file: Path, origin: str) -> str:
     if not secret:
         raise SettingsError(f"{origin}: {file} is empty")
     return secret
+
+
+def convert_value(kind: Any, value: Any) -> object:
+    """msgspec's hook for a path, or for a type of ours that has `parse`."""
+    if kind is not Path:
+        return kind.parse(value)
+    if not isinstance(value, (str, Path)) or not value:
+        raise ValueError(f"Expected a path, got {value!r}")
+    return Path(value).expanduser()

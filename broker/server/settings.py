@@ -15,8 +15,8 @@ from leveret.broker.auth.passwords import ALGORITHMS
 from leveret.broker.hub.limits import Limits
 from leveret.broker.server.backend_settings.chain import ChainSettings
 from leveret.broker.server.backend_settings.http import HttpBackendSettings
-from leveret.broker.server.backend_settings.ldap import Groups, LdapSettings
-from leveret.broker.server.backend_settings.oauth import OAuthSettings
+from leveret.broker.server.backend_settings.ldap import LdapSettings
+from leveret.broker.server.backend_settings.oauth import OAUTH, OAuthSettings
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import (
     Addresses,
@@ -25,6 +25,7 @@ from leveret.broker.server.setting_types import (
     SettingsError,
     Size,
     about,
+    convert_value,
     read_secret,
     split_list,
 )
@@ -126,6 +127,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     management_session_timeout: Annotated[
         int, about("Minutes until the web UI logs a user out; 0 for never.", ge=0)
     ] = 0
+    management_basic_auth: Annotated[bool, about("Let HTTP clients log in by password.")] = True
     management_hosts: Annotated[
         str, about("The DNS names that browsers reach them by, separated by commas.")
     ] = ""
@@ -314,6 +316,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return [url.strip().rstrip("/") for url in (self.etcd or "").split(",")]
 
     def _check_http(self) -> None:
+        if self.management and not (self.management_basic_auth or OAUTH in self.auth.names()):
+            raise SettingsError("turning management_basic_auth off needs oauth in auth_backends")
         if not re.fullmatch(r"/?((?!\.)[\w.~-]+(/|$))*", self.management_path_prefix, re.ASCII):
             raise SettingsError("management_path_prefix must be a plain path, such as /rabbitmq")
         for origin in self.origins():
@@ -410,8 +414,8 @@ def check_setting(name: str, value: object, origin: str) -> Any:
         hint = f"; did you mean {close[0]}?" if close else ""
         raise SettingsError(f"unknown setting {origin}{hint}")
     try:
-        return msgspec.convert(value, FIELDS[name].type, strict=False, dec_hook=_convert)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(value, FIELDS[name].type, strict=False, dec_hook=convert_value)
+    except msgspec.DecodeError as error:
         raise SettingsError(f"invalid value for {origin}: {error}") from None
 
 
@@ -439,11 +443,3 @@ def _read_secrets(checked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
             raise SettingsError(f"{name} and {twin} exclude each other")
         values[name] = check_setting(name, read_secret(file, twin), twin)
     return values, files
-
-
-def _convert(kind: Any, value: Any) -> object:
-    if kind in (Size, VhostDefaults, Groups):
-        return kind.parse(value)
-    if not isinstance(value, (str, Path)) or not value:
-        raise ValueError(f"Expected a path, got {value!r}")
-    return Path(value).expanduser()

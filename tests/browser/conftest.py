@@ -53,10 +53,10 @@ def make_ui(browser, make_daemon):
     with browser.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
 
-        def make(*options, prefix=""):
+        def make(*options, prefix="", provider=None):
             options += ("--management-path-prefix", prefix)
             daemon = make_daemon(*options, management=True).start()
-            opened.append(WebUI(context.new_page(), daemon, prefix))
+            opened.append(WebUI(context.new_page(), daemon, prefix, provider=provider))
             return opened[-1]
 
         yield make

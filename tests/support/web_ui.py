@@ -16,8 +16,8 @@ needs_chromium = pytest.mark.skipif(
 
 
 class WebUI:
-    def __init__(self, page, daemon, prefix="", origin=None):
-        """`origin` is that of a proxy or another port, if the browser is to go there."""
+    def __init__(self, page, daemon, prefix="", origin=None, provider=None):
+        """`origin` is that of a proxy or another port, and `provider` one that it may log in at."""
         self.page = page
         self.daemon = daemon
         self.url = f"{origin or daemon.management_url}{prefix}/"
@@ -29,7 +29,8 @@ class WebUI:
         page.on("console", self._on_console)
         page.on("pageerror", self._on_error)
         # A pattern is matched in the driver, where a function would be asked about each request.
-        page.context.route(re.compile(f"^(?!{re.escape(self.url)})"), self._on_outside_request)
+        inside = "|".join(map(re.escape, [self.url, f"{provider}/"] if provider else [self.url]))
+        page.context.route(re.compile(f"^(?!{inside})"), self._on_outside_request)
         page.goto(self.url)
 
     def tolerate(self, failure):

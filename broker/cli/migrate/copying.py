@@ -102,7 +102,7 @@ class Copier:
         return vhost | {"metadata": metadata | {"default_queue_type": default}}
 
     def _would_lock_out(self, user: Document) -> bool:
-        if user["name"] != self._new.user:
+        if self._new.token or user["name"] != self._new.user:
             return False
         algorithm = user.get("hashing_algorithm") or passwords.DEFAULT_ALGORITHM
         is_same = algorithm in passwords.ALGORITHMS.values() and passwords.matches(

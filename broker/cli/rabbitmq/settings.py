@@ -19,6 +19,7 @@ from leveret.broker.cli.rabbitmq.entries import (
 )
 from leveret.broker.cli.rabbitmq.files import read_entries, read_plugins, read_variables
 from leveret.broker.cli.rabbitmq.ldap import take_ldap
+from leveret.broker.cli.rabbitmq.oauth import take_oauth
 from leveret.broker.cli.rabbitmq.ports import EVERYWHERE, take_ports
 from leveret.broker.cli.rabbitmq.unsupported import pass_over, pass_over_plugin, unsupported
 from leveret.broker.cli.rabbitmq.vhosts import take_vhost_defaults
@@ -130,6 +131,7 @@ def rabbitmq_settings(
     values = _DEFAULTS | take_ports(entries) | _shares_of_memory(entries)
     values |= take_vhost_defaults(entries) | _browsers(entries)
     values |= take_ldap(entries, own)
+    values |= take_oauth(entries)
     values |= take_settings(entries, _KEYS)
     values = _users(entries) | _logins(entries, has_authority="tls_ca" in values) | values
     plugins = read_plugins(folder, variables)

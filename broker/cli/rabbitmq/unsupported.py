@@ -30,6 +30,9 @@ _ALREADY_SO = {
     "*ssl*.secure_renegotiate": "true",
     "auth_ldap.servers": "none",
     "auth_ldap.ssl_options": "none",
+    "auth_oauth2.*https.crl_check": "false",
+    "auth_oauth2.*https.hostname_verification": "wildcard",
+    "auth_oauth2.*scope_pattern_syntax": "wildcard",
     "channel_max_per_node": "infinity",
     "cluster_exchange_limit": "infinity",
     "cluster_formation.*retr*": ".*",
@@ -47,9 +50,7 @@ _ALREADY_SO = {
     "listeners.ssl": "none",
     "log.console": "true",
     "log.file": "false",
-    "management.disable_basic_auth": "false",
     "management.headers.content_type_options": "nosniff",
-    "management.oauth_enabled": "false",
     "management.restrictions.*.disabled": "false",
     "prevent_startup_if_node_was_reset": "false",
     "prometheus.authentication.enabled": "false",
@@ -92,6 +93,8 @@ _HARMLESS = (
     # An LDAP server's certificate is checked as any other server's is.
     *("auth_ldap.*hostname_verification", "auth_ldap.ssl_options.depth"),
     *("auth_ldap.anon_auth", "auth_ldap.log", "auth_ldap.ssl_options.fail_if_no_peer_cert"),
+    # A provider's name is always checked, and any chain to a trusted authority will do.
+    *(f"auth_oauth2.*https.{key}" for key in ("depth", "hostname_*", "fail_if_no_peer_cert")),
     # Logs, which all go to standard error, labels and statistics.
     *("log.*", "management.http_log_dir", "motd_file", "product.*"),
     *("*ssl*.log_*", "tracing.*", "track_auth_attempt_source"),
@@ -122,6 +125,7 @@ _HARMFUL: dict[str, tuple[str, str]] = {
     "RABBITMQ_VM_MEMORY_HIGH_WATERMARK": ("set memory_limit", "memory_limit"),
     "RABBITMQ_*SSL_*": ("use the tls settings", ""),
     "RABBITMQ_NODE_ONLY": ("remove it", ""),
+    "auth_backend_oauth2.*": ("give it as an auth_oauth2 key in rabbitmq.conf", ""),
     "channel_max_per_node": ("set channel_max, or the max-channels limit of each user", ""),
     "cluster_queue_limit": ("set the max-queues limit of each virtual host", ""),
     "definitions.https.url": ("download the file, and name it in definitions.local.path", ""),

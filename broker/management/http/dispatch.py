@@ -54,7 +54,7 @@ async def dispatch(context: Context, route: ApiRoute, request: web.Request) -> w
     context.acceptor.note_login(request.transport)
     data = b""
     if request.body_exists:
-        data = await _read(context, route, request)
+        data = await read_body(context, request, route.max_body_bytes)
         user = await guard.log_in_again(context, request, user)
         await answered(guard.authorise, user, route, request.match_info.get("vhost"))
     return await _handle(route, Call(context, request, user, data))
@@ -64,7 +64,7 @@ async def dispatch_for_owner(
     context: Context, route: ApiRoute, request: web.Request
 ) -> web.StreamResponse:
     """Only the control socket leads here, so there is no login, and no web page to fear."""
-    data = await _read(context, route, request) if request.body_exists else b""
+    data = await read_body(context, request, route.max_body_bytes) if request.body_exists else b""
     return await _handle(route, Call(context, request, owner_of(context.server.runtime.node), data))
 
 
@@ -86,13 +86,13 @@ async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
     return web.Response(status=204) if result is None else reply(result)
 
 
-async def _read(context: Context, route: ApiRoute, request: web.Request) -> bytes:
-    await await_room(context.server.runtime, request, route.max_body_bytes)
+async def read_body(context: Context, request: web.Request, max_bytes: int) -> bytes:
+    await await_room(context.server.runtime, request, max_bytes)
     try:
         async with asyncio.timeout(context.server.settings.body_timeout / 1000):
             if request.content_type == "multipart/form-data":
-                return await _read_file_field(request, route.max_body_bytes)
-            return await _gather(request.content.readany, route.max_body_bytes)
+                return await _read_file_field(request, max_bytes)
+            return await _gather(request.content.readany, max_bytes)
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
@@ -128,7 +128,7 @@ async def _answer_errors(
     except guard.LoginFailed as refusal:
         response = refusal.response()
         if "X-Requested-With" not in request.headers:  # The UI has a login form of its own.
-            response.headers["WWW-Authenticate"] = 'Basic realm="Leveret", charset="UTF-8"'
+            response.headers["WWW-Authenticate"] = refusal.challenge
         return response
     except Refusal as refusal:
         return refusal.response()

@@ -29,6 +29,8 @@ from leveret.protocol.content.strings import printable, to_text
 
 log = logging.getLogger("leveret.management")
 
+_BASIC_CHALLENGE = 'Basic realm="Leveret", charset="UTF-8"'
+_BEARER_CHALLENGE = 'Bearer realm="Leveret"'
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _FORWARDING_HEADER = re.compile(
     r"via|(.+-)?forwarded(-.+)?|(.+-)?(real|client|connecting)-?ip|x-envoy-.+", re.IGNORECASE
@@ -36,8 +38,9 @@ _FORWARDING_HEADER = re.compile(
 
 
 class LoginFailed(Refusal):
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, challenge: str) -> None:
         super().__init__(401, "not_authorized", reason)
+        self.challenge = challenge
 
 
 def peer_of(context: Context, request: web.Request) -> Peer:
@@ -93,18 +96,22 @@ def _is_invited(context: Context, request: web.Request) -> bool:
 async def log_in(context: Context, request: web.Request) -> Principal:
     peer, (name, password) = peer_of(context, request), _credentials(request)
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    takes_passwords = context.server.settings.management_basic_auth
+    challenge = _BASIC_CHALLENGE if takes_passwords else _BEARER_CHALLENGE
     if scheme.lower() == BEARER.lower():
         login = Login(peer, BEARER, "", token.strip())
+    elif not takes_passwords:
+        raise LoginFailed("log in with a bearer token: basic authentication is off", challenge)
     elif name or password:
         login = Login(peer, "HTTP", name, password)
     else:
-        raise LoginFailed("log in with HTTP basic authentication")
+        raise LoginFailed("log in with HTTP basic authentication", challenge)
     try:
         return await authenticate(context, login)
     except LoginRefused as refusal:
         log.warning("%s: %s", peer.name, printable(refusal.reason))
         count_login(context, request, name, succeeded=False)
-        raise LoginFailed(refusal.reason) from None
+        raise LoginFailed(refusal.reason, challenge) from None
 
 
 async def authenticate(context: Context, login: Login) -> Principal:

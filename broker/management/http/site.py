@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from leveret.broker.management.http import cors
+from leveret.broker.server.backend_settings.oauth import MAX_TOKEN_BYTES, OAUTH
 from leveret.broker.server.settings import Settings
 
 _UI = Path(__file__).parents[1] / "ui"
@@ -26,6 +28,7 @@ _HEADERS = {
 }
 _KEEP_ALIVE_S = 75
 _SHUTDOWN_S = 0.5
+_ROOM_FOR_A_TOKEN: dict[str, Any] = {"max_field_size": MAX_TOKEN_BYTES + 64, "max_headers": 64}
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -48,6 +51,7 @@ async def serving(
             app = _under(prefix, app)
         app.middlewares.insert(0, cors.preflights(settings))
     app.on_response_prepare.append(partial(_add_headers, settings))
+    takes_tokens = settings is not None and OAUTH in settings.auth.names()
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -55,6 +59,7 @@ async def serving(
         auto_decompress=False,
         keepalive_timeout=_KEEP_ALIVE_S,
         shutdown_timeout=_SHUTDOWN_S,
+        **(_ROOM_FOR_A_TOKEN if takes_tokens else {}),
     )
     await runner.setup()
     assert runner.server is not None

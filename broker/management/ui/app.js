@@ -2,6 +2,7 @@
 
 import { logIn } from "./lib/api.js";
 import { listenForKeys } from "./lib/keys.js";
+import { finishLogin, isBackFromProvider, waysIn } from "./lib/oauth.js";
 import { session } from "./lib/session.js";
 import { applyTheme } from "./lib/theme.js";
 import pages from "./pages/index.js";
@@ -16,11 +17,12 @@ function enter() {
   listenForKeys(allowed);
 }
 
-function askForLogin(problem) {
-  app.replaceChildren(loginForm(enter, problem));
-  app.querySelector("input").focus();
+async function askForLogin(problem) {
+  app.replaceChildren(loginForm(await waysIn(), enter, problem));
+  app.querySelector("input, button").focus();
 }
 
 applyTheme();
-if (session.authorization) logIn(session.authorization).then(enter, askForLogin);
-else askForLogin();
+if (isBackFromProvider()) finishLogin().then(logIn).then(enter, askForLogin);
+else if (session.authorization) logIn().then(enter, askForLogin);
+else askForLogin(session.takeFarewell());

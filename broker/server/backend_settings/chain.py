@@ -20,6 +20,7 @@ class BackendKind(NamedTuple):
 BACKENDS: dict[str, BackendKind] = {
     "http": BackendKind("leveret.broker.identity.http:HttpBackend", "http", True),
     "ldap": BackendKind("leveret.broker.identity.ldap.backend:LdapBackend", "ldap", True),
+    "oauth": BackendKind("leveret.broker.identity.oauth.backend:OAuthBackend", "oauth2"),
 }
 """All but the internal one."""
 

@@ -1,9 +1,11 @@
 // The HTTP API. Paths are relative, so the UI also works behind a proxy's prefix.
 
 import { parseJson } from "./json.js";
+import { keepFresh } from "./oauth.js";
 import { session } from "./session.js";
 
 const SILENT = "The broker does not answer.";
+const STALE = "Your login cannot be renewed for now.";
 const UNSURE = "No answer came, so this may or may not have been done. Check before you repeat it.";
 
 export class ApiError extends Error {
@@ -39,6 +41,7 @@ async function exchange(method, target, body, more, options = {}) {
   if (/\/\.\.?(\/|\?|$)/.test(target)) {
     throw new ApiError(400, "A browser cannot address something named “.” or “..”.");
   }
+  if (!(await keepFresh())) throw new ApiError(0, STALE);
   const headers = {
     Authorization: session.authorization,
     "Content-Type": "application/json",
@@ -114,9 +117,11 @@ export function basicAuthorization(user, password) {
   return `Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`${user}:${password}`)))}`;
 }
 
+/** With no `authorization`, the one that this tab remembers. */
 export async function logIn(authorization) {
-  const user = await request("GET", "whoami", undefined, { Authorization: authorization });
-  session.begin(authorization, user);
+  const headers = authorization && { Authorization: authorization };
+  const user = await request("GET", "whoami", undefined, headers);
+  session.begin(authorization ?? session.authorization, user);
   await loadVhosts();
 }
 

@@ -1,5 +1,7 @@
 // Who is logged in to this tab, and which virtual host they are looking at.
 
+import { endGrant, hasGrant } from "./oauth.js";
+
 const IMPLIED_BY = {
   management: ["policymaker", "monitoring", "administrator"],
   policymaker: ["administrator"],
@@ -62,8 +64,29 @@ export const session = {
     if (user.login_session_timeout) endAfter(user.login_session_timeout * 60_000);
   },
 
-  end() {
+  /** The login form then shows `farewell`. */
+  end(farewell = hasGrant() && "Your login has expired.") {
     sessionStorage.clear();
+    if (farewell) sessionStorage.setItem("farewell", farewell);
     location.reload();
+  },
+
+  takeFarewell() {
+    const message = sessionStorage.getItem("farewell");
+    sessionStorage.removeItem("farewell");
+    return { message };
+  },
+
+  /** At the provider too, or else the next click would log the same person in again. */
+  async logOut() {
+    if (!hasGrant()) return session.end();
+    const ending = endGrant();
+    sessionStorage.clear();
+    try {
+      const url = await ending;
+      return url ? location.assign(url) : session.end();
+    } catch {
+      return session.end("You are logged out here, but the provider could not be told.");
+    }
   },
 };

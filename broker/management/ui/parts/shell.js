@@ -114,7 +114,7 @@ function account(pages) {
     h("span.who", { title: session.user.tags.join(", ") }, session.user.name),
     tool("Switch theme", ICONS.theme, toggleTheme, "t"),
     tool("Keyboard shortcuts", ICONS.keys, () => showShortcuts(pages), "?"),
-    tool("Log out", ICONS.leave, session.end),
+    tool("Log out", ICONS.leave, session.logOut),
   );
 }
 

@@ -2,6 +2,7 @@
 
 import ssl
 from contextlib import suppress
+from itertools import count
 
 import pytest
 import trustme
@@ -13,6 +14,7 @@ from support.auth_service import KINDS, AuthService, usual
 from support.management import Management
 from support.rabbitmq import RabbitMQ
 
+NUMBERS = count()
 ODD = "ü &+=%/?#"
 
 
@@ -151,8 +153,10 @@ def test_keys_that_cannot_be_honoured_stop_the_start(read, text, problem):
 
 
 def on_channel(*steps):
+    name = f"app{next(NUMBERS)}"  # RabbitMQ's cache does not know a login on another socket again.
+
     def play(connect):
-        ch = connect("app", "app:management impersonator").channel(confirm=True)
+        ch = connect(name, f"{name}:management impersonator").channel(confirm=True)
         for step in steps:
             step(ch)
         ch.connection.close()
@@ -231,8 +235,7 @@ def test_rabbitmq_asks_and_answers_alike(service, make_daemon, tmp_path):
     (daemon.home / "enabled_plugins").write_text(f"[{','.join(plugins)}].")
     daemon.env["LEVERET_RABBITMQ_DIR"] = daemon.home
     found = play_all(daemon.start(), service)
-    assert {k: v for k, v in found.items() if v != expected[k]} == {
-        k: v for k, v in expected.items() if v != found[k]
-    }
+    for name in expected:
+        assert found[name] == expected[name], f"{name}:\n{found[name]}\n{expected[name]}"
     assert found["refused topic"][0] == 403
     assert len(found["work"][1]) >= 8

@@ -45,6 +45,8 @@ async def authenticating(
             backend.start()
         yield
     finally:
+        if runtime.failure is None:  # Or a client might ask a backend that has closed.
+            runtime.stop_serving()
         await chain.close()
 
 

@@ -194,6 +194,23 @@ def test_a_silent_backend_holds_up_neither_clients_nor_the_next_backend(start, s
         waiting.result().channel()
 
 
+def test_the_broker_stops_while_clients_wait_for_a_backend(start, service):
+    broker = start(**service.settings(auth_http_request_timeout=1_000_000))
+    ch, api = broker.connect("app", "app").channel(), Management(broker.management_port, "b:b")
+    service.holds = lambda *_: True
+    ch.send("queue.declare", queue="q")
+    with ThreadPoolExecutor() as pool:
+        login = pool.submit(broker.connect, "late", "late")
+        pool.submit(api.request, "GET", "whoami")
+        eventually(lambda: service.in_flight == 3, "the requests")
+        stopping = pool.submit(broker.stop)
+        with ch.connection.fails(320):
+            pass
+        with pytest.raises(ConnectionClosedError, match="320"):
+            login.result()
+        stopping.result()
+
+
 def test_waiting_for_a_backend_is_not_the_clients_time(start, service):
     broker = start(**service.settings(handshake_timeout=500))
     service.holds = lambda *_: True

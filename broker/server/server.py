@@ -22,7 +22,7 @@ from leveret.storage.errors import StorageError
 log = logging.getLogger("leveret.connection")
 
 BUILD = "compiled" if IS_COMPILED else "interpreted, which is several times slower than compiled"
-_MAX_HANDSHAKES = 512
+_MAX_HANDSHAKES = 1024
 
 
 class Member(NamedTuple):

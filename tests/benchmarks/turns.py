@@ -1,7 +1,8 @@
-"""Pass messages through a broker that has no sockets or threads: turns.py WORKLOAD COUNT."""
+"""Pass messages through a broker that has no sockets or threads: turns.py WORKLOAD COUNT [narrow]."""
 
 import struct
 import sys
+from itertools import cycle
 
 from leveret.broker.engine.operations import admin
 from support.sockless import SocklessBroker, publish_frames
@@ -13,15 +14,16 @@ WORKLOADS = {
     "realistic": (1024, 200, True, False),
     "durable": (1024, 200, True, True),
     "round-trip": (256, 1, False, False),
-    **dict.fromkeys(("small-narrow", "topics", "topics-narrow"), (16, 1000, False, False)),
+    "topics": (16, 1000, False, False),
+    "new-topics": (16, 1000, False, False),
 }
 _NARROW = r"^(amq\.(default|topic)|shop\..*|q)$"
-_TOPIC_KEYS = [f"shop.guest.order.{number}" for number in range(100)]
 _ACK = struct.Struct(">BHIHHQBB")
 _MOST_MESSAGES = 20_000
+_TOPIC_KEYS = {"topics": 100, "new-topics": _MOST_MESSAGES}
 
 
-def main(name, count):
+def main(name, count, is_narrow):
     size, batch, is_acked, is_durable = WORKLOADS[name]
     broker = SocklessBroker()
     consumer, publisher = broker.connect(), broker.connect()
@@ -30,20 +32,25 @@ def main(name, count):
     if is_durable:
         publisher.send(1, "confirm.select")
     properties = _PROPERTIES | {"delivery_mode": 1 + is_durable} if is_acked else {}
-    frames = publish_frames(1, "q", bytes(size), **properties) * batch
-    if name.startswith("topics"):
+    reads = [publish_frames(1, "q", bytes(size), **properties) * batch]
+    if name in _TOPIC_KEYS:
         consumer.send(1, "queue.bind", queue="q", exchange="amq.topic", routing_key="shop.#")
-        each = [publish_frames(1, key, bytes(size), exchange="amq.topic") for key in _TOPIC_KEYS]
-        frames = b"".join(each) * (batch // len(each))
-    if name.endswith("narrow"):
+        reads = _topic_reads(_TOPIC_KEYS[name], size, batch)
+    if is_narrow:
         _narrow_rights(broker.node)
     acks = b"".join(_ACK.pack(1, 1, 13, 60, 80, tag + 1, 0, 0xCE) for tag in range(_MOST_MESSAGES))
-    for done in range(0, count, batch):
+    for done, frames in zip(range(0, count, batch), cycle(reads)):
         publisher.write(frames)
         if is_acked:
             consumer.write(acks[done * _ACK.size : (done + batch) * _ACK.size])
         assert len(consumer.unread) > size * batch
         consumer.unread.clear()
+
+
+def _topic_reads(keys, size, batch):
+    model = publish_frames(1, "shop.guest.order.#####", bytes(size), exchange="amq.topic")
+    each = [model.replace(b"#####", b"%05d" % (n % keys)) for n in range(_MOST_MESSAGES)]
+    return [b"".join(each[start : start + batch]) for start in range(0, len(each), batch)]
 
 
 def _narrow_rights(node):
@@ -53,4 +60,4 @@ def _narrow_rights(node):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), "narrow" in sys.argv[3:])

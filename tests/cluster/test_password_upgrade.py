@@ -17,7 +17,7 @@ def test_an_upgraded_hash_is_mirrored_and_the_next_leaders_definitions_keep_it(
     document = {"vhosts": [{"name": "/"}], "users": [user], "permissions": [rights]}
     (tmp_path / "users.json").write_text(json.dumps(document))
     options = "--password-hashing=argon2id", f"--definitions={tmp_path}"
-    cluster = make_cluster(*options, management=True).start()
+    cluster = make_cluster(*options).start()
     old = cluster.leader()
     fill(old, "confirmed after the upgrade")
     upgraded = Management(old.management_port).get("users/guest")

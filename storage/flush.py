@@ -10,18 +10,22 @@ from typing import Final
 
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk
-from leveret.storage.formats.checkpoint import Checkpoint, LaneState, PackState, write_checkpoint
+from leveret.storage.formats.checkpoint import (
+    Checkpoint,
+    LaneState,
+    PackState,
+    lane_states,
+    write_checkpoint,
+)
 from leveret.storage.formats.packfile import Entry, Image, write_pack
 from leveret.storage.formats.states import RECOVERED, SETTLED, after_restart
 from leveret.storage.lanes.contents import Contents
-from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.pack import Pack
 from leveret.storage.lanes.page import Page
 
 _SLICE_SLOTS: Final = 32768
 _PAGE_SLOTS: Final = 32
 """Placing a page takes as long as this many more slots would."""
-_NOTHING: Final[dict[int, int]] = {}
 
 
 def _is_durable(page: Page, states: bytes) -> bool:
@@ -75,10 +79,26 @@ class _NewPack:
             pager.emptied.append(pack)
 
 
+class _LanePicture:
+    """The least that a checkpoint must take on the event loop, as there may be very many lanes."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.ids = list(contents.lanes)
+        self.next_seqs: list[int] = []
+        self.with_failures: dict[int, LaneState] = {}
+        for lane in contents.lanes.values():
+            seq = lane.logged_seq if lane.durable else 0
+            self.next_seqs.append(seq)
+            if seq and lane.failures:
+                state = LaneState(seq, lane.failures.copy(), lane.deferred.copy())
+                self.with_failures[lane.id] = state
+
+
 class Flush:
     def __init__(self, contents: Contents, pages: list[Page], number: int, *, spill: bool) -> None:
         """Durable pages go to a pack with this number. With `spill`, others go to the next."""
-        self.checkpoint: Checkpoint | None = None
+        self._checkpoint: Checkpoint | None = None
+        self._lanes: _LanePicture | None = None  # Until `_checkpoint` has them.
         self._contents = contents
         durable, transient = _NewPack(files.PACK, number), _NewPack(files.SPILL, number + 1)
         for page in sorted(pages, key=_place_in_lane):
@@ -88,6 +108,14 @@ class Flush:
             elif spill or page.pack is not None:
                 transient.add(page, states)
         self._packs = [pack for pack in (durable, transient) if pack.pages]
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """Its lanes are filled in at the first use, which is usually the worker's."""
+        lanes, self._lanes = self._lanes, None
+        if self._checkpoint is not None and lanes is not None:
+            self._checkpoint.lanes = lane_states(lanes.ids, lanes.next_seqs, lanes.with_failures)
+        return self._checkpoint
 
     def add_checkpoint(self, salt: int, position: int, epoch: int, vacated: list[Pack]) -> None:
         """The flush must take every unwritten durable page, and every page of `vacated`."""
@@ -102,19 +130,15 @@ class Flush:
             if page.pack is not None and page.pack.number in packs:
                 packs[page.pack.number].touched[page.index] = after_restart(page.copy_states())
         packs |= self._listed_packs()
-        lanes = {
-            lane.id: _state_of(lane)
-            for lane in contents.lanes.values()
-            if lane.durable and lane.logged_seq
-        }
         definitions = contents.definitions.copy()
-        self.checkpoint = Checkpoint(salt, position, epoch, definitions, lanes, packs)
+        self._checkpoint = Checkpoint(salt, position, epoch, definitions, {}, packs)
+        self._lanes = _LanePicture(contents)
 
     def amend_checkpoint(self, last: Checkpoint, vacated: list[Pack]) -> None:
         """The flush must take every page of `vacated`, which `last` lists, and no other."""
         position = self._contents.journal.position()
-        self.checkpoint = last.without([pack.number for pack in vacated], position)
-        self.checkpoint.packs |= self._listed_packs()
+        self._checkpoint = last.without([pack.number for pack in vacated], position)
+        self._checkpoint.packs |= self._listed_packs()
 
     def _listed_packs(self) -> dict[int, PackState]:
         durable = [pack for pack in self._packs if pack.kind == files.PACK]
@@ -141,12 +165,6 @@ class Flush:
                 if slots >= _SLICE_SLOTS:
                     slots = 0
                     yield
-
-
-def _state_of(lane: Lane) -> LaneState:
-    if not lane.failures:
-        return LaneState(lane.logged_seq, _NOTHING, _NOTHING)
-    return LaneState(lane.logged_seq, lane.failures.copy(), lane.deferred.copy())
 
 
 def _place_in_lane(page: Page) -> tuple[int, int]:

@@ -61,6 +61,7 @@ class Maintenance:
         self._checkpoint_bytes = sizes.checkpoint_bytes
         self._unwritten_bytes = sizes.unwritten_bytes
         self._part_slots = sizes.part_slots
+        self._compaction_pages = sizes.compaction_pages
         self._garbage_bytes = sizes.garbage_bytes
         self._next_number = max(checkpoint.packs, default=0) + 1
         self._empty: list[Pack] = []
@@ -241,18 +242,25 @@ class Maintenance:
         tolerated_bytes = self._garbage_bytes // 8 if self._short_of_space else self._garbage_bytes
         merging = sum(pack.page_bytes - 2 * live[pack] for pack in candidates) < tolerated_bytes
         if merging:
-            candidates = [pack for pack in live if pack.size < self._unwritten_bytes // 128]
+            candidates = [pack for pack in live if self._is_small(pack)]
             if len(candidates) <= _MAX_SMALL_PACKS:
                 return []
         chosen: list[Pack] = []
-        room = min(self._unwritten_bytes, self._space.free_bytes // 4)
+        room_bytes = min(self._unwritten_bytes, self._space.free_bytes // 4)
+        room_pages = self._compaction_pages
         for pack in sorted(candidates, key=live.__getitem__):
-            room -= live[pack]
-            if room < 0 and chosen:
+            room_bytes -= live[pack]
+            room_pages -= pack.live_pages
+            if min(room_bytes, room_pages) < 0 and chosen:
                 break
             chosen.append(pack)
         # A flush writes up to two files, so merging fewer than three might never end.
         return [] if merging and len(chosen) < 3 else chosen
+
+    def _is_small(self, pack: Pack) -> bool:
+        """A wide fan-out leaves packs of few bytes but many pages, which are slow to merge."""
+        has_few_pages = 16 * pack.live_pages < self._compaction_pages
+        return has_few_pages and 128 * pack.size < self._unwritten_bytes
 
 
 def _ignore(_result: None) -> None:

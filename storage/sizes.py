@@ -24,6 +24,8 @@ class Sizes:
     """Messages go to packs once they take this much memory. At 1.25 times it, publishers pause."""
     part_slots: int = 320_000
     """A flush of more would hold up the event loop, so it goes in parts, with no checkpoint."""
+    compaction_pages: int = 8192
+    """The most pages that one flush takes from packs, unless a single pack has more."""
     cache_bytes: int = 24 * MIB
     """Memory for pages that were read back."""
     cache_growth_bytes: int = 0

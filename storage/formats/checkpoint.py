@@ -51,6 +51,15 @@ class Checkpoint(msgspec.Struct):
         )
 
 
+def lane_states(
+    lanes: list[int], next_seqs: list[int], with_failures: dict[int, LaneState]
+) -> dict[int, LaneState]:
+    """Those of the lanes that have logged a message."""
+    nothing: dict[int, int] = {}
+    pairs = zip(lanes, next_seqs, strict=True)
+    return {lane: LaneState(seq, nothing, nothing) for lane, seq in pairs if seq} | with_failures
+
+
 def write_checkpoint(disk: Disk, checkpoint: Checkpoint) -> None:
     content = msgspec.msgpack.encode(checkpoint)
     prefix = _PREFIX.pack(len(content), xxh3_64_intdigest(content))

@@ -24,6 +24,7 @@ def tiny_sizes(random):
         page_bytes=random.choice([300, 1000]),
         discard_pages=1,
         part_slots=300,
+        compaction_pages=32,
         segment_bytes=random.choice([200, 1500]),
         checkpoint_bytes=random.choice([400, 3000]),
         unsynced_bytes=random.choice([500, 5000]),

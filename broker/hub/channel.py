@@ -43,6 +43,7 @@ class ClientChannel(CommitListener):
         self.transaction: Transaction | None = None
         self.deliveries = Deliveries(self)
         self._commit: Commit | None = None  # From a commit's start until it is answered.
+        self._is_fanning_out = False
         connection.memory.client_bytes += CHANNEL_BYTES
         session.vhost.shared.churn.channel_created += 1
         channel_event("channel.created", self)
@@ -112,12 +113,14 @@ class ClientChannel(CommitListener):
         producer = self.session.producer
         fanout = producer.fan_out(self, message, queues)
         if fanout is not None:
-            fanout.on_end = self._end_fanout
+            fanout.on_end, self._is_fanning_out = self._end_fanout, True
             self.hold()
             return FANNING_OUT
         outcome = producer.enqueue(message, queues, mandatory=mandatory)
         if outcome & UNROUTED:
             self.note_unroutable(message, mandatory=mandatory)
+            if self._is_fanning_out:  # It is closing, and a confirm would be taken for that one's.
+                return FANNING_OUT
         return outcome
 
     def resolve(self, tag: int, delivery: Delivery, outcome: int) -> None:
@@ -192,6 +195,7 @@ class ClientChannel(CommitListener):
             channel_event("channel.closed", self)
 
     def _end_fanout(self, outcome: int) -> None:
+        self._is_fanning_out = False
         if self.is_open:
             if self.confirms is not None:
                 self.confirms.add(outcome)

@@ -6,6 +6,7 @@ import pytest
 
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.operations import admin
+from leveret.protocol.content.errors import precondition_failed
 from support import amqp_wire as wire
 from support.sockless import SocklessBroker, publish_frames
 
@@ -177,3 +178,56 @@ def test_a_queue_that_fills_meanwhile_still_takes_what_was_confirmed(broker, cli
         broker.turn()
     client.write(publish_frames(1, "last", b"filler"))
     assert bodies(client, "last") == [b"filler", b"owed"]
+
+
+def test_it_stops_waiting_for_a_disk_that_has_filled_meanwhile(broker, client):
+    """Or its channel's acknowledgements, which might make room, would never be handled."""
+    store = broker.node.store
+    client.connection.receive(to_all())
+    store.maintenance.is_overdue = True
+    broker.node.scheduler.turn()
+    assert broker.ready(NAMES[0]) == 0
+    store.space.full = True
+    for _ in range(10):
+        broker.node.scheduler.now_ms += 1000
+        broker.node.scheduler.turn()
+    assert broker.ready(NAMES[-1]) == 1
+    assert not client.connection.channels[1].is_waiting()
+
+
+def test_a_binding_made_meanwhile_gets_it_from_a_recent_history(broker, client):
+    client.send(1, "exchange.declare", exchange="room", exchange_type="x-recent-history")
+    for name in NAMES:
+        client.send(1, "queue.bind", queue=name, exchange="room")
+    other = broker.connect()
+    declare(other, "late")
+    client.connection.receive(publish_frames(1, "", b"hello", exchange="room"))
+    other.connection.receive(wire.method_frame(1, "queue.bind", queue="late", exchange="room"))
+    assert broker.ready(NAMES[-1]) == 0
+    client.write(publish_frames(1, "", b"again", exchange="room"))
+    assert bodies(other, "late") == bodies(client, NAMES[-1]) == [b"hello", b"again"]
+
+
+@pytest.mark.parametrize("expiration", ["0", "5"])
+def test_a_short_ttl_counts_from_when_it_reaches_each_queue(broker, client, expiration):
+    for name in NAMES:
+        client.send(1, "basic.consume", queue=name, no_ack=True, nowait=True)
+    client.connection.receive(to_all(expiration=expiration))
+    for now_ms in range(10, 100, 10):
+        broker.hub.set_clocks(now_ms, now_ms)
+        broker.turn()
+    assert client.names() == ["basic.deliver"] * len(NAMES)
+
+
+def test_it_is_not_confirmed_in_place_of_a_later_publish_as_its_channel_is_evicted(broker, client):
+    client.send(1, "confirm.select", nowait=True)
+    client.send(1, "basic.consume", queue=NAMES[0], nowait=True)
+    client.write(publish_frames(1, NAMES[0]))
+    broker.raise_alarm()
+    ack = wire.method_frame(1, "basic.ack", delivery_tag=1)
+    client.write(to_all() + publish_frames(1, "nowhere") + ack)
+    client.methods()
+    broker.stall_disk()
+    client.connection.channels[1].evict(precondition_failed("it has lost a right"))
+    assert client.names() == ["channel.close"]
+    assert broker.ready(NAMES[-1]) == 1

@@ -60,6 +60,13 @@ class Task:
             error.add_note(f"This was in the turn of {self.describe()}.")
             raise
 
+    def run_on_credit(self) -> None:
+        """Run now, and take at least one step even if the budget is spent."""
+        debt = max(0, 1 - self.scheduler.budget)
+        self.scheduler.budget += debt
+        self.run_now()
+        self.scheduler.budget -= debt
+
 
 @final
 class Scheduler:

@@ -150,6 +150,7 @@ class Producer:
             return dict.fromkeys(queues, self.enqueue(message, queues, mandatory=True))
         outcomes: dict[BaseQueue, int] = {}
         if fanout := self.fan_out(self, message, queues):
+            outcomes = dict.fromkeys(queues[len(fanout.queues) :], fanout.outcome)  # Histories.
             fanout.on_offer = lambda queue, _, outcome: outcomes.update({queue: outcome})
             return outcomes
         for queue in queues:

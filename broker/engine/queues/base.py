@@ -47,6 +47,10 @@ class BaseQueue(Resource):
     def refuses(self, message: Message) -> bool:
         return False
 
+    def expires_by(self, message: Message, time_ms: int) -> bool:
+        """Whether a message that it took now would be past its TTL by then."""
+        return False
+
     def dead_letters_refused(self) -> bool:
         """Whether a message that it refuses goes to its dead-letter exchange."""
         return False

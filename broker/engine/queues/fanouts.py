@@ -17,6 +17,7 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.catalog import FANOUT, FANOUT_PROGRESS, Entry, make_key
 from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.core.scope import Scope
+from leveret.broker.engine.messages import derive
 from leveret.broker.engine.queues.base import (
     LANES_PER_QUEUE,
     LOGGED,
@@ -37,6 +38,8 @@ AT_LEAST_ONCE: Final = 4
 
 _BODY_BYTES_PER_QUEUE: Final = 256
 _WIDEST_SLICE: Final = 16384
+_FULL_DISK_POLL_MS: Final = 1000
+_URGENT_MS: Final = 1000
 _FIXED_BYTES: Final = 1000
 _QUEUE_BYTES: Final = 24
 _ID: Final = struct.Struct("<Q")
@@ -103,11 +106,18 @@ class Fanouts(Task):
         return self._memory_bytes > self._vhost.memory.quarter_bytes // 64
 
     def add(self, sender: object, message: Message, queues: list[BaseQueue], manner: int) -> Fanout:
+        """A recent history takes it at once, for the bindings that are made too late to be here."""
+        outcome, count = 0, len(queues)
+        while count > 0 and queues[count - 1].is_recent_history:
+            count -= 1
+            outcome |= _offer(queues[count], message, manner)
+        if count < len(queues):
+            queues = queues[:count]
         is_stored = any(queue.keeps(message) for queue in queues)
         spool = self._vhost.store.lane(self._node.new_id() * LANES_PER_QUEUE, durable=is_stored)
         spool.append(message, durable=is_stored)
         fanout = Fanout(sender, spool, queues, manner)
-        fanout.publisher = message.publisher
+        fanout.publisher, fanout.outcome = message.publisher, outcome
         self._line_up(fanout)
         return fanout
 
@@ -126,6 +136,7 @@ class Fanouts(Task):
         while self.line and self.scheduler.budget > 0:
             # On a full disk, its sender may be holding back the acknowledgements that would help.
             if not store.space.full and self.scheduler.must_wait_for_disk(self):
+                self.wake_by(self.scheduler.now_ms + _FULL_DISK_POLL_MS)
                 return
             fanout = self.line[0]
             if fanout.done < len(fanout.queues):
@@ -150,7 +161,7 @@ class Fanouts(Task):
             catalog, name = self._vhost.catalog, str(fanout.number())
             catalog.save(make_key(FANOUT, name), entry | {"queues": ids.getvalue()})
             catalog.forget(make_key(FANOUT_PROGRESS, name))
-            fanout.outcome = LOGGED
+            fanout.outcome |= LOGGED
         self.wake()
 
     def _offer_slice(self, fanout: Fanout, message: Message) -> None:
@@ -162,16 +173,32 @@ class Fanouts(Task):
             fanout.done += 1
             scheduler.budget -= costs.COLD_QUEUE
             if not queue.deleted:
-                outcome = _offer(queue, message, fanout.manner)
-                fanout.outcome |= outcome
-                if fanout.on_offer is not None:
-                    fanout.on_offer(queue, message, outcome)
+                message = self._reach(fanout, queue, message)
         scheduler.budget -= len(message.body) // costs.COPIED_BYTES_PER_UNIT
         if fanout.done < len(fanout.queues):
             scheduler.budget = min(scheduler.budget, 0)
             if fanout.spool.durable:
                 key = make_key(FANOUT_PROGRESS, str(fanout.number()))
                 self._vhost.catalog.save(key, {"done": fanout.done})
+
+    def _reach(self, fanout: Fanout, queue: BaseQueue, message: Message) -> Message:
+        """Returns the copy that the rest of the slice should share.
+
+        The wait in line must not use up a short TTL, though a restart may. And only a consumer
+        that is served in this very turn can have a message whose TTL is zero.
+        """
+        now_ms = self.scheduler.now_ms
+        is_urgent = fanout.sender is not self and queue.expires_by(message, now_ms + _URGENT_MS)
+        if is_urgent and message.time_ms < now_ms:
+            message = derive.retimed(message, now_ms)
+            message.publisher = fanout.publisher
+        outcome = _offer(queue, message, fanout.manner)
+        fanout.outcome |= outcome
+        if fanout.on_offer is not None:
+            fanout.on_offer(queue, message, outcome)
+        if is_urgent:
+            queue.run_on_credit()
+        return message
 
     def _finish(self, fanout: Fanout) -> None:
         for page in fanout.spool.pages:

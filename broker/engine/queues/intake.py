@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def offer(queue: Queue, message: Message) -> int:
     if queue.refuses(message):
         queue.scheduler.budget -= 1
-        _run_now(queue)  # Messages that have expired do not fill it, though they are still there.
+        queue.run_on_credit()  # Expired messages do not fill it, though they are still there.
         if queue.refuses(message):
             queue.count_refusal(message)
             if queue.options.dead_letters_rejected:
@@ -34,7 +34,7 @@ def offer_once(queue: Queue, message: Message) -> int:
         return offer(queue, message)
     if key.is_in_use(message):
         if queue.awake:  # The first may be about to be pushed out, or delivered with no ack.
-            _run_now(queue)
+            queue.run_on_credit()
         if key.is_in_use(message):
             deduplicator.count_repeat()
             if queue.history is not None:
@@ -49,7 +49,7 @@ def offer_once(queue: Queue, message: Message) -> int:
 def offer_if_room(queue: Queue, message: Message) -> int:
     """For a message that is safe where it is: nothing is dropped or dead-lettered for its sake."""
     if not has_room(queue, message):
-        _run_now(queue)
+        queue.run_on_credit()
         if not has_room(queue, message):
             return REFUSED
     return LOGGED if queue.enqueue(message) else 0
@@ -69,10 +69,3 @@ def is_too_full(queue: Queue, message: Message) -> bool:
         count += queue.dead_letters.count
         size += queue.dead_letters.body_bytes
     return queue.options.is_exceeded_by(count, size)
-
-
-def _run_now(queue: Queue) -> None:
-    debt = max(0, 1 - queue.scheduler.budget)
-    queue.scheduler.budget += debt
-    queue.run_now()
-    queue.scheduler.budget -= debt

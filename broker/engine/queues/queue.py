@@ -278,6 +278,10 @@ class Queue(BaseQueue):
                 return True
         return False
 
+    def expires_by(self, message: Message, time_ms: int) -> bool:
+        options = self.options
+        return options.deadline_ms(message.time_ms, message.ttl_ms, options.ttl_ms) <= time_ms
+
     def dead_letters_refused(self) -> bool:
         return self.options.dead_letters_rejected
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.amqp_client import ConnectionClosedError, eventually
+from support.auth_service import AuthService
 
 ALL = ".*", ".*", ".*"
 
@@ -38,6 +39,17 @@ def test_a_hash_that_it_makes_logs_in(rabbitmqctl, daemon):
     assert rabbitmqctl("-q", "authenticate_user", "ann", stdin=b"secret\n") == "Success\n"
     rabbitmqctl("clear_password", "ann")
     assert rabbitmqctl.run("authenticate_user", "ann", "").code == 65
+
+
+def test_a_login_is_tried_on_every_backend(rabbitmqctl, make_daemon, monkeypatch):
+    with AuthService() as service:
+        monkeypatch.setenv("LEVERET_DATA_DIR", str(make_daemon(*service.flags()).start().data_dir))
+        assert rabbitmqctl("-q", "authenticate_user", "app", "app") == "Success\n"
+        wrong = rabbitmqctl.run("authenticate_user", "app", "wrong")
+    unanswered = rabbitmqctl.run("authenticate_user", "other", "other")
+    assert (wrong.code, unanswered.code) == (65, 65)
+    assert "invalid credentials" in wrong.err
+    assert "backend failed" in unanswered.err
 
 
 def test_a_shovel_runs_in_a_vhost_that_no_user_may_enter(rabbitmqctl, daemon):

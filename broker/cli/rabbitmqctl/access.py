@@ -41,12 +41,13 @@ def add_user(
     return Advice([_GRANT_ADVICE], {"message": _GRANT_ADVICE, "node": local_name(), "status": "ok"})
 
 
-@command('Authenticating user "{user}" ...', no_user=Exit.DATA)
+@command('Authenticating user "{user}" ...')
 def authenticate_user(ctl: Ctl, user: str, password: str | None = None) -> Result:
     login = {"username": user, "password": _password(password)}
-    if ctl.api.post("auth", "check", body=login)["accepted"]:
+    outcome = ctl.api.post("auth", "check", body=login)
+    if outcome["accepted"]:
         return "Success"
-    raise Failure(Exit.DATA, f'failed to authenticate user "{user}"')
+    raise Failure(Exit.DATA, f'failed to authenticate user "{user}": {outcome["reason"]}')
 
 
 @command("Will clear the cache of the authentication backends ...")

@@ -39,7 +39,9 @@ def make_backends(settings: Settings, certificates: Certificates) -> list[Backen
 def _load(name: str) -> Callable[[Settings, Certificates], Backend]:
     module, _, factory = BACKENDS[name].factory.partition(":")
     try:
-        return cast("Callable[[Settings, Certificates], Backend]", getattr(import_module(module), factory))
+        return cast(
+            "Callable[[Settings, Certificates], Backend]", getattr(import_module(module), factory)
+        )
     except ModuleNotFoundError as error:
         raise SettingsError(
             f"the {name} backend needs the module {error.name}: install the extra leveret[{name}]"

@@ -13,10 +13,14 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from leveret.broker.server.certificates import Certificates
+
 DISCOVERY = "/realm/.well-known/openid-configuration"
 KEYS = "/realm/keys"
 EVERYTHING = "rabbitmq.configure:*/* rabbitmq.read:*/*/* rabbitmq.write:*/*/*"
 ADMINISTRATOR = f"{EVERYTHING} rabbitmq.tag:administrator"
+CERTIFICATES = Certificates()
+"""Shared, since the system's authorities are slow to load."""
 
 
 @cache

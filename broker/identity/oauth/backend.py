@@ -12,6 +12,7 @@ from leveret.broker.identity.oauth.scopes import TokenUser
 from leveret.broker.identity.oauth.tokens import Resource, verify
 from leveret.broker.identity.oauth.web_login import WebLogin
 from leveret.broker.server.backend_settings.oauth import OAUTH
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import Tasks
 
@@ -22,17 +23,17 @@ class OAuthBackend(Backend):
     name = OAUTH
     takes_tokens = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, certificates: Certificates) -> None:
         self._rings: list[KeyRing] = []
         self._resources: list[Resource] = []
         for name, own in settings.oauth.resources().items():
             provider = own.provider()
             ring = next((each for each in self._rings if each.provider.settings == provider), None)
             if ring is None:
-                self._rings.append(ring := KeyRing(provider))
+                self._rings.append(ring := KeyRing(provider, certificates))
             self._resources.append(Resource(name, own, ring))
         self.web_logins = {
-            each.id: WebLogin(each.settings)
+            each.id: WebLogin(each.settings, certificates)
             for each in self._resources
             if each.settings.ui_client_id
         }

@@ -12,6 +12,7 @@ from leveret.broker.identity.oauth.keys import ALGORITHMS, Key, Keys, read_key_f
 from leveret.broker.identity.oauth.provider import Provider
 from leveret.broker.identity.oauth.refreshed import Clock, Refreshed
 from leveret.broker.server.backend_settings.oauth import ProviderSettings
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.setting_types import SettingsError, split_list
 from leveret.protocol.content.strings import printable
 
@@ -21,9 +22,11 @@ log = logging.getLogger("leveret.auth")
 class KeyRing:
     """A known key is found without waiting, so a provider that is down delays no login with one."""
 
-    def __init__(self, settings: ProviderSettings, clock: Clock = time.monotonic) -> None:
+    def __init__(
+        self, settings: ProviderSettings, certificates: Certificates, clock: Clock = time.monotonic
+    ) -> None:
         """Raises SettingsError."""
-        self.provider = Provider(settings, clock=clock)
+        self.provider = Provider(settings, certificates, clock=clock)
         self.algorithms = split_list(settings.algorithms) or ALGORITHMS
         if not set(self.algorithms) <= set(ALGORITHMS):
             raise SettingsError(f"oauth_algorithms takes some of {', '.join(ALGORITHMS)}")

@@ -1,6 +1,5 @@
 """Talking to a provider, and finding its endpoints."""
 
-import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +12,9 @@ import msgspec
 from leveret.broker.identity.backend import BackendError
 from leveret.broker.identity.oauth.refreshed import Clock, Refreshed
 from leveret.broker.server.backend_settings.oauth import ProviderSettings
-from leveret.broker.server.setting_types import SettingsError, split_list
+from leveret.broker.server.certificates import Certificates
+from leveret.broker.server.setting_types import split_list
+from leveret.broker.server.tls import TlsFiles, client_context
 from leveret.protocol.content.strings import printable
 
 Document = dict[str, Any]
@@ -30,12 +31,14 @@ class Provider:
     def __init__(
         self,
         settings: ProviderSettings,
+        certificates: Certificates,
         discovery_url: str | None = None,
         clock: Clock = time.monotonic,
     ) -> None:
         """Raises SettingsError."""
         self.settings = settings
-        self._tls = _tls_context(settings)
+        files = TlsFiles("oauth_tls_", ca=settings.tls_ca)
+        self._tls = certificates.context(files, client_context) if settings.tls_verify else None
         place = f"{(settings.issuer or '').rstrip('/')}/{settings.discovery_path.lstrip('/')}"
         self._discovery_url = discovery_url or with_query(place, settings.discovery_params)
         self._discovered: Refreshed[Document] = Refreshed({}, self._discover, clock)
@@ -85,7 +88,7 @@ class Provider:
                     url,
                     data=form,
                     headers={"Accept": "application/json", **(headers or {})},
-                    ssl=self._tls,
+                    ssl=self._tls or False,
                     allow_redirects=False,
                 ) as response,
             ):
@@ -130,16 +133,3 @@ def _cause(error: Exception) -> str:
         case aiohttp.ClientError():  # Its text may quote the request's headers.
             return f"its answer is not whole, or not HTTP ({type(error).__name__})"
     return str(error)
-
-
-def _tls_context(settings: ProviderSettings) -> ssl.SSLContext | bool:
-    if not settings.tls_verify:
-        return False
-    if settings.tls_ca is None:
-        return True
-    try:
-        return ssl.create_default_context(cafile=settings.tls_ca)
-    except OSError as error:
-        is_unreadable = not isinstance(error, ssl.SSLError)
-        problem = error.strerror if is_unreadable else "it holds no certificate in PEM format"
-        raise SettingsError(f"cannot use oauth_tls_ca {settings.tls_ca}: {problem}") from None

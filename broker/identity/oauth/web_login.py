@@ -19,6 +19,7 @@ from leveret.broker.identity.oauth.claims import words
 from leveret.broker.identity.oauth.provider import Document, Provider, with_query
 from leveret.broker.identity.oauth.tokens import peek
 from leveret.broker.server.backend_settings.oauth import ResourceSettings
+from leveret.broker.server.certificates import Certificates
 from leveret.protocol.content.strings import printable
 
 
@@ -43,10 +44,10 @@ class Tokens(msgspec.Struct, omit_defaults=True):
 class WebLogin:
     """Its calls raise BackendError, or TokenRefused if the provider says no."""
 
-    def __init__(self, settings: ResourceSettings) -> None:
+    def __init__(self, settings: ResourceSettings, certificates: Certificates) -> None:
         self.settings = settings
         own = msgspec.structs.replace(settings, issuer=settings.ui_issuer or settings.issuer)
-        self.provider = Provider(own, settings.ui_discovery_url)
+        self.provider = Provider(own, certificates, settings.ui_discovery_url)
 
     async def begin(self, redirect_uri: str) -> Attempt:
         state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))

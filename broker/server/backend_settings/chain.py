@@ -10,16 +10,14 @@ from leveret.broker.server.setting_types import SettingsError, about, split_list
 
 class BackendKind(NamedTuple):
     factory: str
-    """A `Backend`, which takes the `Settings`. It is imported only if `auth_backends` names it."""
+    """A `Backend`, which takes the `Settings` and `Certificates`. It is imported only if used."""
     rabbitmq_name: str
     """As in rabbit_auth_backend_NAME, the module, and rabbitmq_auth_backend_NAME, the plugin."""
-    takes_certificates: bool = False
-    """If so, it also takes the `Certificates`, which renew its TLS files."""
 
 
 BACKENDS: dict[str, BackendKind] = {
-    "http": BackendKind("leveret.broker.identity.http:HttpBackend", "http", True),
-    "ldap": BackendKind("leveret.broker.identity.ldap.backend:LdapBackend", "ldap", True),
+    "http": BackendKind("leveret.broker.identity.http:HttpBackend", "http"),
+    "ldap": BackendKind("leveret.broker.identity.ldap.backend:LdapBackend", "ldap"),
     "oauth": BackendKind("leveret.broker.identity.oauth.backend:OAuthBackend", "oauth2"),
 }
 """All but the internal one."""

@@ -2,7 +2,7 @@ import pytest
 
 from leveret.broker.identity.oauth.backend import OAuthBackend
 from leveret.broker.server.settings import make_settings
-from support.oauth import Issuer, private_key, public_pem
+from support.oauth import CERTIFICATES, Issuer, private_key, public_pem
 
 
 @pytest.fixture
@@ -27,7 +27,8 @@ async def make_backend(key_file):
         if not given.keys() & {"issuer", "jwks_uri"}:
             usual["signing_keys"] = {"one": key_file}
         values = {f"oauth_{name}": value for name, value in (usual | given).items()}
-        made.append(OAuthBackend(make_settings({"auth_backends": "oauth", **values})))
+        settings = make_settings({"auth_backends": "oauth", **values})
+        made.append(OAuthBackend(settings, CERTIFICATES))
         return made[-1]
 
     yield make

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 
 import pytest
 
@@ -10,8 +11,9 @@ from leveret.broker.identity.backend import BackendError
 from leveret.broker.identity.oauth.key_ring import KeyRing
 from leveret.broker.identity.oauth.refreshed import PAUSE_S
 from leveret.broker.server.backend_settings.oauth import PathTable, ProviderSettings
+from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.setting_types import SettingsError
-from support.oauth import DISCOVERY, KEYS, Issuer, private_key, public_jwk, public_pem
+from support.oauth import CERTIFICATES, DISCOVERY, KEYS, Issuer, private_key, public_jwk, public_pem
 
 
 class Clock:
@@ -21,6 +23,10 @@ class Clock:
         return self.now_s
 
 
+def make_ring(clock=time.monotonic, **settings):
+    return KeyRing(ProviderSettings(**settings), CERTIFICATES, clock)
+
+
 @pytest.fixture
 def clock():
     return Clock()
@@ -28,7 +34,7 @@ def clock():
 
 @pytest.fixture
 def ring(issuer, clock):
-    return KeyRing(ProviderSettings(issuer=issuer.url), clock)
+    return make_ring(clock, issuer=issuer.url)
 
 
 async def test_an_unknown_key_is_looked_for_in_one_flight_at_a_bounded_rate(issuer, ring, clock):
@@ -42,7 +48,7 @@ async def test_an_unknown_key_is_looked_for_in_one_flight_at_a_bounded_rate(issu
 
 
 async def test_a_key_that_was_withdrawn_stops_working_though_nobody_asks(issuer, clock):
-    ring = KeyRing(ProviderSettings(issuer=issuer.url, key_refresh=1), clock)
+    ring = make_ring(clock, issuer=issuer.url, key_refresh=1)
     keeping = asyncio.create_task(ring.keep_fresh())
     assert await ring.find("one")
     issuer.publish("two")
@@ -105,7 +111,7 @@ async def test_a_provider_that_is_down_is_named():
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/keys"
         with pytest.raises(BackendError, match=f"cannot read {url}: "):
-            await KeyRing(ProviderSettings(jwks_uri=url)).find("one")
+            await make_ring(jwks_uri=url).find("one")
 
 
 async def test_published_keys_that_are_unfit_are_passed_over(issuer, ring):
@@ -149,8 +155,8 @@ def test_the_urls_that_may_be_called(url, may_call):
 
 async def test_the_providers_certificate_is_checked(tmp_path):
     with Issuer(tmp_path) as issuer, Issuer(tmp_path) as other:
-        assert await KeyRing(ProviderSettings(issuer=issuer.url, tls_ca=issuer.ca_file)).find("one")
-        assert await KeyRing(ProviderSettings(issuer=issuer.url, tls_verify=False)).find("one")
+        assert await make_ring(issuer=issuer.url, tls_ca=issuer.ca_file).find("one")
+        assert await make_ring(issuer=issuer.url, tls_verify=False).find("one")
         misnamed = issuer.url.replace("localhost", "127.0.0.1")
         for url, ca in [
             (issuer.url, None),
@@ -158,13 +164,25 @@ async def test_the_providers_certificate_is_checked(tmp_path):
             (misnamed, issuer.ca_file),
         ]:
             with pytest.raises(BackendError, match="certificate verify failed"):
-                await KeyRing(ProviderSettings(issuer=url, tls_ca=ca)).find("one")
+                await make_ring(issuer=url, tls_ca=ca).find("one")
     with pytest.raises(SettingsError, match=r"cannot use oauth_tls_ca .* No such file"):
-        KeyRing(ProviderSettings(issuer=issuer.url, tls_ca=tmp_path / "missing"))
+        make_ring(issuer=issuer.url, tls_ca=tmp_path / "missing")
+
+
+async def test_the_providers_authority_is_renewed(tmp_path, clock):
+    with Issuer(tmp_path) as issuer, Issuer(tmp_path) as other:
+        settings = ProviderSettings(issuer=issuer.url, tls_ca=other.ca_file)
+        ring = KeyRing(settings, certificates := Certificates(), clock)
+        with pytest.raises(BackendError, match="certificate verify failed"):
+            await ring.find("one")
+        issuer.ca_file.replace(other.ca_file)
+        await certificates.renew()
+        clock.now_s += PAUSE_S
+        assert await ring.find("one")
 
 
 async def test_a_changed_file_is_read_and_a_half_written_one_is_not(key_file, clock, caplog):
-    ring = KeyRing(ProviderSettings(signing_keys=PathTable(k=key_file)), clock)
+    ring = make_ring(clock, signing_keys=PathTable(k=key_file))
     changed = public_pem(private_key("two"))
     for content, name in [(changed[:100], "one"), (changed, "two")]:
         key_file.write_bytes(content)

@@ -1,4 +1,4 @@
-"""Pass messages through a broker that has no sockets or threads: turns.py WORKLOAD COUNT [narrow]."""
+"""Pass messages through a broker with no sockets or threads: turns.py WORKLOAD COUNT [narrow]."""
 
 import struct
 import sys

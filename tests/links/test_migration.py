@@ -381,6 +381,34 @@ def test_it_is_not_done_while_a_message_cannot_move(far, new, migrate):
     assert run.result()["stage"] == "done"
 
 
+def test_it_is_not_done_while_a_message_waits_for_a_retry(far, new, migrate):
+    channel = far.channel()
+    channel.put(channel.queue({"x-retry-delay": 600_000}, name="q", durable=True), "m")
+    channel.nack(channel.fetch("q"), requeue=True)
+    channel.sync()
+    far.disconnect()
+    run = migrate()
+    run.await_saying("does not yet report that it is empty")
+    far.api.delete(f"queues/{far.path}/q/contents")
+    assert run.result()["stage"] == "done"
+
+
+def test_losing_a_broker_halfway_says_how_to_go_on(far, new, migrate):
+    channel = far.channel()
+    channel.put(channel.queue(name="q", durable=True), "m", delivery_mode=2)
+    run = migrate()
+    run.await_saying("safe to switch the publishers")
+    new.kill()
+    try:
+        run.result(1)
+    finally:
+        new.revive()
+    assert "run the command again to finish" in run.said
+    far.disconnect()
+    assert migrate().result()["stage"] == "done"
+    assert set(new.channel().drain("q")) == {"m"}
+
+
 def test_a_wrong_address_is_reported_and_the_migration_can_be_stopped(far, new, migrate, cable):
     channel = far.channel()
     channel.put(channel.queue(name="q", durable=True), "m")

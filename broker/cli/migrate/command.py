@@ -105,6 +105,8 @@ def migrate(
     except KeyboardInterrupt:
         _say([f"Interrupted: {_UNFINISHED}."])
         raise
+    except click.ClickException as error:
+        raise click.ClickException(f"{error.message}. Meanwhile {_UNFINISHED}") from None
     summary |= {
         "losses": plan.losses + pilot.losses,
         "stage": stage.value,

@@ -73,6 +73,7 @@ def judge(key: QueueId, there: Any, here: Any, shovel: Any, risk: str) -> Row:
     RabbitMQ's counts are seconds old, or missing. A shovel's are fresh, but not the whole.
     """
     left = max(there.get("messages") or 0, there.get("messages_dlx") or 0)
+    left += there.get("messages_retrying") or 0
     if there.get("state") in _UNAVAILABLE:
         problem = _UNAVAILABLE[there["state"]].format(node=there.get("node"))
         return Row(*key, State.STUCK, shovel["forwarded"] if shovel else 0, left, problem)

@@ -18,7 +18,7 @@ OWN_PREFIX = "leveret-migrate-"
 """Of the names of the users, policies and global parameters that a migration makes."""
 _QUEUE_COLUMNS = (
     "vhost,name,type,durable,auto_delete,exclusive,arguments,policy,operator_policy,"
-    "effective_policy_definition,consumers,messages,messages_dlx,state,node"
+    "effective_policy_definition,consumers,messages,messages_dlx,messages_retrying,state,node"
 )
 
 

@@ -207,6 +207,11 @@ class Queue(BaseQueue):
         lane = self.lane(self.options.rank(message))
         return pack_id(id_of(lane.id, lane.next_seq - 1, message))
 
+    def next_id(self, message: Message) -> bytes:
+        """The packed id that the message gets if it is enqueued now."""
+        lane = self.lane(self.options.rank(message))
+        return pack_id(id_of(lane.id, lane.next_seq, message))
+
     def retrying_count(self) -> int:
         count = 0 if self.retries is None else self.retries.count()
         return count if self._requeues is None else count + len(self._requeues.due)
@@ -408,11 +413,11 @@ class Queue(BaseQueue):
 
     def move(self, page: Page, slot: int, target: Queue, copy: Message) -> None:
         """Replace a ready message, which the page `has`, with a copy in another queue."""
-        target.enqueue(copy)
-        if self.history is not None:
-            successor = target.last_id(copy)
+        if self.history is not None:  # First, so that it leaves before it arrives.
+            successor = target.next_id(copy)
             self.history.note_link(events.MOVED, page, slot, copy.publisher, successor, target.name)
             self.history.note_departure(page, slot, len(copy.body))
+        target.enqueue(copy)
         page.lane.remove(page, slot)
         self.wake()
 

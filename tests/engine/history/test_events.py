@@ -136,6 +136,19 @@ def test_a_move_names_its_destination_to_those_who_may_read_that(rig):
     assert rig.look_up(lambda queue: queue == "q").events()[-1].destination is None
 
 
+def test_a_moved_message_leaves_before_it_arrives(rig, either_type):
+    rig.declare("q", KEEP)
+    rig.declare("other", KEEP | either_type)
+    send(rig, "other", [2])
+    send(rig, "q", range(2))
+    Move(rig.session, "q", "other", lambda: "")
+    rig.settle()
+    expected = ["q enqueued", "q moved move", "other enqueued move"]
+    assert story(rig, message_id="m1") == expected
+    for event in rig.look_up(message_id="m1").events():
+        assert story(rig, id=parse_id(event.id)) == expected
+
+
 def test_a_purge_is_told_of_for_each_message_though_none_is_read(rig):
     rig.declare("q", KEEP | {"x-max-priority": 1})
     for number in range(600):

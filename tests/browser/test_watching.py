@@ -130,6 +130,11 @@ def test_no_page_is_wider_than_a_phone(ui, channel):
         assert ui.page.evaluate("document.documentElement.scrollWidth") <= 380, address
 
 
+def test_a_small_laptop_shows_the_whole_menu(ui):
+    ui.page.set_viewport_size({"width": 1366, "height": 660})
+    expect(ui.page.get_by_role("navigation").get_by_role("link").last).to_be_in_viewport(ratio=1)
+
+
 def test_the_ui_works_under_a_path_prefix(make_ui):
     ui = make_ui(prefix="/ops/mq").log_in()
     channel = ui.daemon.connect().channel()

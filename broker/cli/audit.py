@@ -34,10 +34,10 @@ def audit(api: Api, name: str | None, by: str | None, limit: int, **filters: str
         if page["cursor"] is None:
             break
         query["cursor"] = page["cursor"]
-    columns = ("user", "via", "address", "action", "vhost", "object", "details")
+    columns = {name: name for name in ("via", "address", "action", "vhost", "object", "details")}
     report_list(
         entries,
-        {"time": lambda entry: local_time(entry["time"]), **{field: field for field in columns}},
+        {"time": lambda entry: local_time(entry["time"]), "user": _author, **columns},
         empty="No entries.",
     )
     for each in page["categories"]:
@@ -46,3 +46,8 @@ def audit(api: Api, name: str | None, by: str | None, limit: int, **filters: str
                 f"the log of {each['name']} goes back only to {local_time(each['complete_since'])}"
                 f": it has dropped {counted(each['dropped'], 'older change')} to make room"
             )
+
+
+def _author(entry: Any) -> str:
+    backend = entry.get("backend")
+    return f"{entry['user']} ({backend})" if backend else str(entry["user"])

@@ -315,7 +315,8 @@ class ClientConnection(Client):
         session.producer.grants.are_kept = True
         self.session, self.state = session, RUNNING
         via = "amqp" if self.peer.user is None else "link"
-        self.actor = Actor(user.name, via, self.peer.name.partition(" -> ")[0], is_client=True)
+        address = self.peer.name.partition(" -> ")[0]
+        self.actor = Actor(user.name, via, address, user.backend, is_client=True)
         self._watchdog.opened(heartbeat_s)
         connection_event("connection.created", self)
         log.info("%s: user %r opened vhost %r", self.peer.name, user.name, vhost)

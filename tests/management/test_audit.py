@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.auth_service import AuthService
 from support.embedded import Embedded
 from support.management import Management
 
@@ -25,6 +26,22 @@ def test_a_client_is_named_by_its_user_and_address(embedded, api):
     [entry], [client] = api.get("audit?category=messages")["entries"], api.get("connections")
     assert (entry["user"], entry["via"], entry["details"]) == ("app", "amqp", {"messages": 2})
     assert client["name"].startswith(f"{entry['address']} -> ")
+
+
+def test_a_backends_user_does_not_pass_for_the_stored_one_of_its_name():
+    with AuthService() as service, Embedded(management=True, **service.settings()) as broker:
+        stored = Management(broker.management_port)
+        namesake = stored.as_user("guest:guest:administrator")
+        stored.put("queues/%2F/stored", {"durable": True})
+        namesake.put("queues/%2F/by-http", {"durable": True})
+        broker.connect("guest", "guest:").channel().queue(name="by-amqp", durable=True)
+        ticket = namesake.post("backup/tickets")["ticket"]
+        stored.as_user(None).get(f"backup/tickets/{ticket}")
+        entries = stored.get("audit?user=guest")["entries"]
+    assert [(each["object"], each["backend"]) for each in entries] == [
+        *[(name, "http") for name in (None, "by-amqp", "by-http")],
+        ("stored", None),
+    ]
 
 
 def test_the_broker_owns_up_to_an_expired_queue(embedded, api):

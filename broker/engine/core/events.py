@@ -7,6 +7,7 @@ fields. The audit log hears of what has really changed, and also of what RabbitM
 from collections.abc import Callable
 from typing import Final, final
 
+from leveret.broker.auth.principal import INTERNAL
 from leveret.broker.engine.core.parties import NOBODY, make_party
 from leveret.protocol.content.tables import Table
 
@@ -19,8 +20,18 @@ THE_OWNER: Final = "rmq-cli"
 class Actor:
     """Whoever asks for a change. `via` is the way that they came, such as "amqp" or "http"."""
 
-    def __init__(self, user: str, via: str, address: str = "", *, is_client: bool = False) -> None:
+    def __init__(
+        self,
+        user: str,
+        via: str,
+        address: str = "",
+        backend: str = INTERNAL,
+        *,
+        is_client: bool = False,
+    ) -> None:
         self.user = user
+        self.backend = backend
+        """Two backends may each have a user of one name."""
         self.via = via
         self.address = address
         self.is_operator = not is_client and via != "broker"

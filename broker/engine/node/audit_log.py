@@ -8,6 +8,7 @@ share of the room to itself, so that no amount of churn in one pushes out anothe
 import struct
 from typing import Final, NamedTuple, final
 
+from leveret.broker.auth.principal import INTERNAL
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import Actor
 from leveret.broker.engine.core.scope import NodeScope
@@ -109,6 +110,7 @@ class AuditLog:
         details = {key: _detail(value) for key, value in fields.items()}
         entry: Table = {
             "user": actor.user,
+            "backend": None if actor.backend == INTERNAL else actor.backend,
             "via": actor.via,
             "address": _without_login(actor.address) or None,
             "action": action,

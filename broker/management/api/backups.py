@@ -65,7 +65,8 @@ async def download(context: Context, request: web.Request) -> web.StreamResponse
     if ticket is None or not _is_good(context, ticket):
         raise Refusal(403, "forbidden", "this ticket is unknown, used or out of date")
     context.acceptor.note_login(request.transport)
-    actor = Actor(ticket.user.name, "http", guard.peer_of(context, request).name)
+    host = guard.peer_of(context, request).name
+    actor = Actor(ticket.user.name, "http", host, ticket.user.backend)
     return await _stream(context, request, ticket.user, Backup(actor, Base()))
 
 

@@ -70,7 +70,9 @@ async def dispatch_for_owner(
 
 async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
     host = guard.peer_of(call.context, call.request).name
-    actor = Actor(THE_OWNER, "control") if call.is_owner else Actor(call.user.name, "http", host)
+    actor = Actor(call.user.name, "http", host, call.user.backend)
+    if call.is_owner:
+        actor = Actor(THE_OWNER, "control")
     result = await Acting(call.runtime, actor, until_answered(partial(route.handler, call)))
     if route.method != "GET":
         await call.runtime.until(lambda: not call.node.catalog.unsaved)

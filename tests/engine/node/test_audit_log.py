@@ -49,6 +49,7 @@ def test_an_entry_says_who_did_what_and_when(rig):
             "id": 2,
             "time": 5001,
             "user": "guest",
+            "backend": None,
             "via": "amqp",
             "address": "192.0.2.7:4000",
             "action": "queue.purged",

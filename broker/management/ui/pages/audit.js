@@ -14,7 +14,7 @@ const CATEGORIES = [ALL, "administration", "policies", "messages", "topology", "
 
 const COLUMNS = [
   { title: "Time", cell: (entry) => h("time", time(entry.time)) },
-  { title: "User", cell: ({ user }) => user },
+  { title: "User", cell: ({ user, backend }) => [user, backend && muted(` (${backend})`)] },
   { title: "From", cell: ({ via, address }) => [muted(`${via} `), address] },
   { title: "Action", cell: ({ action, details }) => badge(action, details.messages && "warn") },
   vhostColumn,

@@ -28,8 +28,9 @@ def test_a_twin_is_read_and_excludes_its_setting(file, name):
     file.write_text("")
     with pytest.raises(SettingsError, match=f"^{name}_file: .* is empty"):
         make_settings({f"{name}_file": file})
+    value = "{}" if name == "oauth_resource_servers" else "[]"
     with pytest.raises(SettingsError, match=f"^{name} and {name}_file exclude each other"):
-        make_settings({name: "[]", f"{name}_file": file})
+        make_settings({name: value, f"{name}_file": file})
 
 
 @pytest.mark.parametrize(

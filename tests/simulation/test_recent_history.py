@@ -63,6 +63,7 @@ def crash_five_times(seed):
         machine.fuse = None
         machine.disk.lose_power()
         machine.boot()
+        machine.run_until(lambda: not machine.node.vhosts["/"].fanouts.line)
         audit.check_counters(machine)
         found = {}
         for message in audit.messages(machine):

@@ -65,13 +65,13 @@ def test_the_worker_builds_a_checkpoints_lanes_as_they_were_when_it_began(monkey
     opened, built, build = fanned_out(1, 50), [], checkpoint.LaneState
     monkeypatch.setattr(checkpoint, "LaneState", lambda *args: built.append(args) or build(*args))
     opened.lane.append(message(b"before"), durable=True)
-    opened.lane.set_failures(opened.lane.pages[0], 0, 3)
+    opened.lane.set_failures(opened.lane.pages[1], 0, 3)
     opened.store.advance(0)
     assert (opened.store.maintenance.busy, len(built)) == (True, 0)
 
     opened.lane.append(message(b"after"), durable=True)
-    opened.lane.set_failures(opened.lane.pages[0], 0, 4)
+    opened.lane.set_failures(opened.lane.pages[1], 0, 4)
     for work, _ in opened.jobs:
         work()
     lanes = checkpoint.read_checkpoint(opened.disk).lanes
-    assert (len(built), len(lanes), lanes[1], lanes[2]) == (50, 50, build(2, {0: 3}), build(1, {}))
+    assert (len(built), len(lanes), lanes[1], lanes[2]) == (50, 50, build(2, {1: 3}), build(1, {}))

@@ -162,7 +162,7 @@ def _uses(node: Node) -> dict[str, int]:
         "metadata_store": memory.definition_bytes,
         "mgmt_db": memory.rate_bytes,
         "msg_index": memory.index_bytes,
-        "other_ets": memory.route_bytes,
+        "other_ets": memory.route_bytes + memory.unrouted_bytes + memory.right_bytes,
         "other_proc": memory.hash_bytes,
     }
 

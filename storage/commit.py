@@ -7,10 +7,10 @@ from functools import partial
 from typing import Final, final
 
 from leveret.storage.disks.disk import Worker
-from leveret.storage.disks.space import Space
 from leveret.storage.formats.journal import Journal
 from leveret.storage.formats.log import LogWriter
 from leveret.storage.sizes import NEVER
+from leveret.storage.space import Space
 
 _SETTLEMENT_DELAY_MS: Final = 10
 """Settlements alone wait this long for company, so that an ack's sync does not delay a confirm."""

@@ -10,13 +10,13 @@ from typing import Final, final
 
 from leveret.storage.commit import Committer
 from leveret.storage.disks.disk import Disk, Workers
-from leveret.storage.disks.space import Space
 from leveret.storage.flush import Flush
 from leveret.storage.formats.checkpoint import Checkpoint, write_checkpoint
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.pack import Pack
 from leveret.storage.lanes.page import Page
 from leveret.storage.sizes import Sizes
+from leveret.storage.space import Space
 
 _MAX_SMALL_PACKS: Final = 64
 """A queue that trickles leaves a small pack at every checkpoint. Past this many they are merged."""
@@ -100,7 +100,8 @@ class Maintenance:
         sparse = self._choose_sparse_packs() if self._review_due else []
         if self._committer.stuck and self._rewrite_alone(sparse):
             return
-        log_bytes = self._contents.journal.start - self.checkpoint.position
+        position = self.checkpoint.position
+        log_bytes = self._contents.journal.start - position
         # When space is short, the log is worth clearing early. If the log itself is stuck,
         # a checkpoint is the way past it.
         early = self._review_due and self._short_of_space
@@ -109,7 +110,7 @@ class Maintenance:
         pressure = max(unwritten_bytes, 4 * min(unwritten_bytes, self.lingering_bytes))
         is_crowded = self._is_spill_wanted or len(self._pager.unwritten) > CROWD_PAGES
         spill = (pressure > self._unwritten_bytes or is_crowded) and not self._space.full
-        is_due = log_bytes >= wanted_bytes or self._wanted_position > self.checkpoint.position
+        is_due = log_bytes >= wanted_bytes or self._wanted_position > position
         is_urgent = early or log_bytes >= 4 * wanted_bytes or self._late_parts >= _MOST_PARTS
         if (spill or is_due) and not is_urgent and (part := self._first_part()):
             self._is_spill_wanted = True

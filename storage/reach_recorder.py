@@ -5,9 +5,9 @@ from typing import Final, final
 
 from leveret.storage.commit import Committer
 from leveret.storage.disks.disk import Disk, Worker
-from leveret.storage.disks.space import Space
 from leveret.storage.formats.reach import ReachWriter
 from leveret.storage.sizes import NEVER
+from leveret.storage.space import Space
 
 _INTERVAL_MS: Final = 50
 

@@ -10,7 +10,6 @@ from typing import Final
 
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk
-from leveret.storage.disks.space import Space
 from leveret.storage.errors import CorruptionError
 from leveret.storage.formats.checkpoint import Checkpoint, PackState, write_checkpoint
 from leveret.storage.formats.journal import replay
@@ -21,6 +20,7 @@ from leveret.storage.formats.states import RECOVERED, SETTLED
 from leveret.storage.lanes.contents import Contents
 from leveret.storage.lanes.pack import Pack
 from leveret.storage.lanes.page import Page
+from leveret.storage.space import Space
 
 log: Final = logging.getLogger("leveret.storage")
 

@@ -9,7 +9,6 @@ from typing import Final, final
 
 from leveret.storage.commit import Committer
 from leveret.storage.disks.disk import Disk, Workers
-from leveret.storage.disks.space import Space
 from leveret.storage.formats.checkpoint import read_checkpoint
 from leveret.storage.formats.journal import replay
 from leveret.storage.formats.log import LogWriter
@@ -21,6 +20,7 @@ from leveret.storage.maintenance import CROWD_PAGES, Maintenance
 from leveret.storage.reach_recorder import ReachRecorder
 from leveret.storage.recovery import Recovery, create_if_new
 from leveret.storage.sizes import Sizes
+from leveret.storage.space import Space
 
 _TICKS_PER_SWEEP: Final = 10
 

@@ -171,7 +171,7 @@ class Pager:
 
     def shrink(self) -> None:
         """Evict down to the cache's size. Call it after those who waited have had their turn."""
-        while self.cached_bytes > self._capacity_bytes() and len(self._cached) > 1:
+        while len(self._cached) > 1 and self.cached_bytes > self._capacity_bytes():
             self._evict(next(iter(self._cached)))
         if self._refused and len(self._cached) == 1 and not next(iter(self._cached)).ready:
             self._evict(next(iter(self._cached)))

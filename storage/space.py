@@ -8,12 +8,14 @@ as full until the reserve can be claimed again.
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import final
 
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk, Worker
 from leveret.storage.errors import is_out_of_space
 
 
+@final
 class Space:
     def __init__(self, disk: Disk, worker: Worker, reserve_bytes: int) -> None:
         self._disk = disk

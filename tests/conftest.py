@@ -1,6 +1,7 @@
 """Brokers for the tests that need a real one."""
 
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,9 @@ from support.daemon import Daemon  # noqa: E402
 from support.embedded import Embedded  # noqa: E402
 from support.hosted import Hosted  # noqa: E402
 from support.rabbitmq import RabbitMQ  # noqa: E402
+
+# A shell's background job ignores SIGINT, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

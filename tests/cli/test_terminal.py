@@ -30,10 +30,7 @@ class Terminal:
 def terminal(*words):
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    # A shell's background job ignores SIGINT, and so would whatever it starts.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen([LEVERET, *words], start_new_session=True, **streams)
-    signal.signal(signal.SIGINT, inherited)
     with process:
         os.close(theirs)
         try:

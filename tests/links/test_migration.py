@@ -371,7 +371,9 @@ def test_queues_that_delay_move_last_and_new_queues_are_picked_up(far, new, migr
 @from_both
 def test_it_is_not_done_while_a_message_cannot_move(far, new, migrate):
     channel = far.channel()
-    channel.put(channel.queue(name="temporary", auto_delete=True), "m")
+    channel.queue(name="temporary", auto_delete=True)
+    eventually(lambda: "messages" in far.api.get(f"queues/{far.path}/temporary"), "a count of 0")
+    channel.put("temporary", "m")  # RabbitMQ's statistics go on saying 0 for some seconds.
     far.disconnect()
     run = migrate()
     run.await_saying("'temporary' in vhost")

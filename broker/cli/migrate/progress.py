@@ -67,6 +67,12 @@ def only_delays(there: Any, here: Any) -> bool:
     return not is_read and all(setting(there, key) is not None for key in keys)
 
 
+def is_counted_late(there: Any, *, has_shovel: bool) -> bool:
+    """Whether it may hold messages that only RabbitMQ's next count of it will show."""
+    holds_dead_letters = setting(there, "dead-letter-strategy") == "at-least-once"
+    return there["type"] == "quorum" and (holds_dead_letters or not has_shovel)
+
+
 def judge(key: QueueId, there: Any, here: Any, shovel: Any, risk: str) -> Row:
     """`risk` says why it is not safe to move the queue, if it is not.
 
@@ -112,6 +118,8 @@ class Progress(NamedTuple):
     """The messages that its delayed exchanges hold."""
     vhost: str | None
     """The only one that all this is about."""
+    may_lag: bool = False
+    """Whether a queue that seems empty may not be."""
 
     def moved(self) -> int:
         return sum(row.moved for row in self.rows)

@@ -36,6 +36,17 @@ def list_queues(api: Api) -> Queues:
     return {key: queue for key, queue in listed.items() if api.chosen_vhost in (None, key.vhost)}
 
 
+def recount(api: Api, queues: Queues) -> Queues:
+    """Ask the queues themselves, which costs more than their statistics, but is fresher."""
+    totals = {"disable_stats": "true", "enable_queue_totals": "true"}
+    counts = {
+        QueueId(each["vhost"], each["name"]): {"messages": each["messages"]}
+        for each in api.get("queues", columns="vhost,name,messages", **totals)
+        if isinstance(each.get("messages"), int)
+    }
+    return {key: queue | counts.get(key, {}) for key, queue in queues.items()}
+
+
 def is_temporary(queue: Any) -> bool:
     """It lasts only as long as its clients do. Consuming from it could delete it."""
     return bool(queue.get("exclusive") or queue["auto_delete"] or queue["name"].startswith("amq."))

@@ -12,14 +12,17 @@ from leveret.broker.cli.migrate.progress import (
     Stage,
     State,
     can_move,
+    is_counted_late,
     judge,
     only_delays,
 )
 from leveret.broker.cli.migrate.shovels import Shovels
-from leveret.broker.cli.migrate.source import QueueId, Source, is_temporary, list_queues
+from leveret.broker.cli.migrate.source import QueueId, Source, is_temporary, list_queues, recount
 from leveret.broker.cli.output import warn
 
 _POLL_S = 2.0
+_LAG_S = 15.0
+"""RabbitMQ counts a quorum queue every five seconds, and gathers those counts as often."""
 
 
 class Steering:
@@ -42,7 +45,7 @@ class Steering:
             stage = progress.stage()
             if stage is not Stage.QUIET or progress.moved() != moved:
                 moved, busy_s = progress.moved(), time.monotonic()
-            elif looked_s - busy_s >= quiet_s:
+            elif looked_s - busy_s >= max(quiet_s, _LAG_S * progress.may_lag):
                 break
             yield stage, progress
             time.sleep(min(_POLL_S, quiet_s / 4))
@@ -73,6 +76,8 @@ class Steering:
             self._shovels.stop(idle, there)
             statuses = {key: status for key, status in statuses.items() if key not in idle}
 
+        if not clients and there.keys() - statuses.keys():
+            there = recount(self._old, there)
         rows = [
             judge(key, queue, here.get(key), statuses.get(key), risks.get(key, ""))
             for key, queue in sorted(there.items())
@@ -82,7 +87,8 @@ class Steering:
             for key, status in statuses.items()
             if key not in there
         ]
-        return Progress(rows, clients, self._delayed(), self._old.chosen_vhost)
+        may_lag = any(is_counted_late(q, has_shovel=key in statuses) for key, q in there.items())
+        return Progress(rows, clients, self._delayed(), self._old.chosen_vhost, may_lag)
 
     def _delayed(self) -> int:
         if not any(

@@ -19,6 +19,17 @@ def test_a_queue_whose_node_is_down_is_named_and_holds_the_migration_up(shovel):
     assert Progress([row], [], 0, None).stage() is Stage.STUCK
 
 
+def test_a_stream_with_no_replica_on_the_node_is_not_taken_for_a_wrong_address():
+    reason = (
+        "amqp://a:5672/%2F: PRECONDITION_FAILED - stream queue 'q' in vhost '/' "
+        "does not have a running replica on the local node"
+    )
+    stream, shovel = QUEUE | {"type": "stream"}, IDLE | {"state": "terminated", "reason": reason}
+    row = judge(QueueId("/", "q"), stream, stream, shovel, "")
+    assert "rabbitmq-streams add_replica" in row.problem
+    assert "--amqp-uri" not in Progress([row], [], 0, None).advice(Stage.STUCK)
+
+
 @pytest.mark.parametrize(
     ("kind", "strategy", "has_shovel", "is_late"),
     [

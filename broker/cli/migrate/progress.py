@@ -15,6 +15,11 @@ _UNAVAILABLE = {
     "stopped": "it is stopped on RabbitMQ; restart its virtual host on node {node}",
 }
 """By the state of a queue that cannot be read, and whose messages are not counted."""
+_NO_REPLICA = "does not have a running replica on the local node"
+_ADD_REPLICA = (
+    "it has no replica on the node of RabbitMQ that Leveret connects to; "
+    "add one with `rabbitmq-streams add_replica`"
+)
 
 
 class State(Enum):
@@ -100,6 +105,7 @@ def judge(key: QueueId, there: Any, here: Any, shovel: Any, risk: str) -> Row:
     if problem == REFUSING:
         return Row(*key, State.FULL, moved, fresh)
     if problem:
+        problem = _ADD_REPLICA if _NO_REPLICA in problem else problem
         return Row(*key, State.STUCK, moved, left, problem)
     if shovel["state"] != "running":
         return Row(*key, State.CONNECTING, moved, left)

@@ -36,7 +36,7 @@ def messages() -> None:
 @yes_option
 @remote
 def delete_messages(api: Api, queue: str, ids: tuple[str, ...], yes: bool) -> None:
-    """Remove messages for good, in the order given. They are not dead-lettered."""
+    """Remove messages, in the order given. They are not dead-lettered."""
     subject = f"{counted(len(ids), 'message')} from '{queue}'"
     confirm(f"delete {subject}", yes=yes)
     for done, message_id in enumerate(ids):

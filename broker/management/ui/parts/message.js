@@ -87,7 +87,9 @@ function actions(vhost, queue, { id, state }, hasDied) {
     confirm({
       title: "Delete this message?",
       subject: id,
-      warning: "It is removed for good, and is not dead-lettered. The others keep their order.",
+      warning:
+        "It is not dead-lettered, and only a queue with a history can bring it back. " +
+        "The others keep their order.",
       action: "Delete",
       submit: () =>
         api.delete(path`queues/${vhost}/${queue}/messages/${id}`).then(() => "Message deleted."),

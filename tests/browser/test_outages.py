@@ -59,7 +59,8 @@ def test_a_frozen_broker_is_announced_and_a_purge_cancelled_meanwhile_never_happ
 def test_a_change_that_was_sent_offers_no_cancel_and_is_followed_to_its_end(ui, queue):
     held = hold_purges(ui)
     open_purge(ui, queue)
-    ui.click("Purge", ui.dialog)
+    with ui.page.expect_request("**/contents?*"):
+        ui.click("Purge", ui.dialog)
     expect(ui.dialog).to_contain_text("cannot be taken back")
     expect(ui.button("Cancel")).to_have_count(0)
     ui.click("Close")

@@ -63,7 +63,8 @@ def test_a_search_is_stopped_and_goes_on_and_its_matches_are_moved(ui, channel):
     ui.open("queues", "/", queue)
     expect(search(ui, "odd")).to_contain_text("Found 10 messages in 21 of 30.")
     ui.page.route("**/messages?*cursor*", lambda _: None, times=1)  # It gets no answer.
-    ui.click("Go on")
+    with ui.page.expect_request("**/messages?*cursor*"):
+        ui.click("Go on")
     ui.click("Stop")
     ui.click("Go on")
     expect(ui.card("Messages")).to_contain_text("Found 15 messages in all 30.")

@@ -21,7 +21,7 @@ PYTEST := -m pytest --numprocesses 2
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq test-tools test-differential
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
-.PHONY: test-windows test-identity
+.PHONY: test-windows test-identity test-firefox
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s %s\n", $$1, $$2 }' Makefile
@@ -58,6 +58,11 @@ test-compiled: compiled ## Run the tests on the compiled build
 
 test-browser: compiled $(OIDC_PROVIDER)/package.json ## Drive the web UI (needs chromium, npm, etcd and HAProxy)
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[browser]"
+	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
+
+test-firefox: export FIREFOX ?= /usr/bin/firefox-esr
+test-firefox: export PYTHONPATH = $(TOOLS)/playwright
+test-firefox: compiled $(OIDC_PROVIDER)/package.json $(TOOLS)/playwright ## The same in Firefox, whose path FIREFOX may give
 	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 
 rabbitmq: $(RABBITMQ)/bin/rabbitmq-server ## Install RabbitMQ 4.2, to compare with (needs micromamba)
@@ -138,6 +143,10 @@ $(RABBITMQ)/bin/rabbitmq-server:
 
 $(OIDC_PROVIDER)/package.json:
 	npm install --no-audit --no-fund --ignore-scripts --prefix $(@D) oidc-provider@8.8.1
+
+# Playwright 1.66 sends an ordinary Firefox a command that it does not know.
+$(TOOLS)/playwright: | $(COMPILED)/bin/python
+	$(COMPILED)/bin/python $(PIP) install --quiet --target $@ playwright==1.60.0
 
 # Downloads a Go module, and gives its folder.
 go_module = $$(go mod download $(1) && go list -m -f '{{.Dir}}' $(1))

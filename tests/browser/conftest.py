@@ -1,7 +1,6 @@
 """A headless browser on a real daemon. A console error or an outside request fails any test.
 
-It is Chromium, unless the variable FIREFOX gives the path of a Firefox. Firefox 157 needs
-Playwright 1.60, as 1.66 sends it a command that it does not know.
+It is Chromium, unless the variable FIREFOX gives the path of a Firefox: see `make test-firefox`.
 """
 
 import shutil

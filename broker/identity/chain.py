@@ -117,14 +117,11 @@ class Chain(Authenticator):
         return task
 
     async def _log_in(self, login: Login, guess: Guess | None) -> None:
-        async with nullcontext(True) if guess is None else self._guesses.turn(guess) as is_allowed:
-            if is_allowed:
-                outcome = await self._try_steps(login)
-                if not isinstance(outcome, Principal):
-                    await self._take_as_long_as_a_hash(login)
-                self._conclude(login, guess, outcome)
-            else:
-                login.refuse(f"too many failed logins for user '{login.name}' from this address")
+        async with nullcontext() if guess is None else self._guesses.turn(guess):
+            outcome = await self._try_steps(login)
+            if not isinstance(outcome, Principal):
+                await self._take_as_long_as_a_hash(login)
+            self._conclude(login, guess, outcome)
 
     async def _take_as_long_as_a_hash(self, login: Login) -> None:
         """For a name that has none. It comes last, so that other backends' users do not wait."""

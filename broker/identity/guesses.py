@@ -1,9 +1,8 @@
 """Slowing down whoever guesses at one user's password from one address.
 
 After a few failures, each attempt waits *before* it is checked, so a guesser learns nothing by
-hanging up early. Only a few different passwords are then checked in each period, however many
-connections bring them. The password that last worked from that address is always checked, so a
-guesser cannot shut out a client with which it shares an address.
+hanging up early. No attempt is refused unchecked: the user may share the guesser's address, and
+only the check tells them apart.
 """
 
 import asyncio
@@ -13,7 +12,7 @@ import time
 import unicodedata
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from leveret.protocol.content.strings import to_bytes
@@ -23,7 +22,7 @@ V = TypeVar("V")
 
 FREE_FAILURES = 5
 AT_ONCE = 4
-"""How many different passwords are checked at a time, and after failures in each period."""
+"""How many different passwords are checked at a time, until they prove right or are slowed."""
 _MOST_AT_ONCE = 64
 _FORGET_AFTER_S = 300
 _MOST_SOURCES = 4096
@@ -55,12 +54,9 @@ class Guess(NamedTuple):
     fingerprint: bytes
 
 
-class _Failures:
-    def __init__(self) -> None:
-        self.count = 0
-        self.last_s = 0.0
-        self.checked: dict[bytes, float] = {}
-        """When each of this period's passwords was first checked."""
+class _Failures(NamedTuple):
+    number: int
+    last_s: float
 
 
 class _Line:
@@ -76,13 +72,12 @@ class _Line:
 
 class Guesses:
     def __init__(self, longest_delay_s: float) -> None:
-        self._period_s = longest_delay_s
+        self._longest_delay_s = longest_delay_s
         self._failures: dict[tuple[str, str], _Failures] = {}
-        self._last_good: dict[tuple[str, str], bytes] = {}
         self._lines: dict[tuple[str, str], _Line] = {}
 
     def of(self, host: str, name: str, password: str | None) -> Guess | None:
-        if not self._period_s or password is None or len(password) > _LONGEST_GUESS:
+        if not self._longest_delay_s or password is None or len(password) > _LONGEST_GUESS:
             return None
         return Guess((host, folded(name[:255])), fingerprint(password))
 
@@ -91,49 +86,42 @@ class Guesses:
         if failures is None or time.monotonic() > failures.last_s + _FORGET_AFTER_S:
             self._failures.pop(guess.source, None)
             return 0
-        excess = failures.count - FREE_FAILURES
-        return 0 if excess < 0 else self._period_s / (1 << max(0, 3 - excess))
+        excess = failures.number - FREE_FAILURES
+        return 0 if excess < 0 else self._longest_delay_s / (1 << max(0, 3 - excess))
 
     def note(self, guess: Guess, *, is_right: bool) -> None:
         if line := self._lines.get(guess.source):
             line.room = min(line.room + 1, _MOST_AT_ONCE) if is_right else AT_ONCE
         if is_right:
             self._failures.pop(guess.source, None)
-            keep_latest(self._last_good, guess.source, guess.fingerprint, _MOST_SOURCES)
         else:
-            failures = self._failures.get(guess.source) or _Failures()
-            failures.count, failures.last_s = failures.count + 1, time.monotonic()
+            earlier = self._failures.get(guess.source)
+            failures = _Failures(earlier.number + 1 if earlier else 1, time.monotonic())
             keep_latest(self._failures, guess.source, failures, _MOST_SOURCES)
 
     @asynccontextmanager
-    async def turn(self, guess: Guess) -> AsyncIterator[bool]:
-        """Wait, and say whether it may be checked. If so, do that and `note` it in the block."""
+    async def turn(self, guess: Guess) -> AsyncIterator[None]:
+        """Wait until it may be checked. Do that, and `note` it, in the block."""
         line = self._lines.setdefault(guess.source, _Line())
         line.members += 1
         try:
-            is_allowed = await self._wait(line, guess)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._longest_delay_s):
+                    await self._find_room(line, guess)
+                    if delay_s := self.delay_s(guess):
+                        await asyncio.sleep(delay_s)
             line.checking[guess.fingerprint] += 1
             try:
-                yield is_allowed
+                yield
             finally:
-                line.checking -= Counter([guess.fingerprint])
+                line.checking[guess.fingerprint] -= 1
+                if not line.checking[guess.fingerprint]:
+                    del line.checking[guess.fingerprint]
                 line.moved.set()
         finally:
             line.members -= 1
             if not line.members:
                 del self._lines[guess.source]
-
-    async def _wait(self, line: _Line, guess: Guess) -> bool:
-        is_known = self._last_good.get(guess.source) == guess.fingerprint
-        if not is_known:
-            await self._find_room(line, guess)
-        if not (delay_s := self.delay_s(guess)):
-            return True
-        await asyncio.sleep(delay_s)
-        if is_known:
-            return True
-        await self._find_room(line, guess)  # A success meanwhile has wiped the failures out.
-        return not self.delay_s(guess) or self._fits_in_period(guess)
 
     async def _find_room(self, line: _Line, guess: Guess) -> None:
         """Or a burst would all be checked before the first of its failures was known."""
@@ -143,11 +131,3 @@ class Guesses:
             ):
                 line.moved.clear()
                 await line.moved.wait()
-
-    def _fits_in_period(self, guess: Guess) -> bool:
-        failures, now_s = self._failures[guess.source], time.monotonic()
-        checked = {key: at for key, at in failures.checked.items() if now_s < at + self._period_s}
-        if len(checked) < AT_ONCE:
-            checked.setdefault(guess.fingerprint, now_s)
-        failures.checked = checked
-        return guess.fingerprint in checked

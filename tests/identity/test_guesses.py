@@ -1,14 +1,15 @@
 """Repeated failures are slowed, however they arrive, and lock nobody out."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from functools import partial
 from types import SimpleNamespace
-
-import pytest
 
 from leveret.broker.identity import guesses as module
 from leveret.broker.identity.guesses import AT_ONCE, FREE_FAILURES, Guesses
-from support.amqp_client import ConnectionClosedError
+from support.logins import logs_in
 from support.management import Management
 
 
@@ -22,13 +23,12 @@ def delay_s(guesses, host="here", name="ann"):
 
 
 async def attempt(guesses, password):
-    """Says whether it was checked."""
+    """Returns its password, once that has been checked."""
     guess = guesses.of("here", "ann", password)
-    async with guesses.turn(guess) as is_allowed:
-        if is_allowed:
-            await asyncio.sleep(0)
-            guesses.note(guess, is_right=password.startswith("right"))
-        return is_allowed
+    async with guesses.turn(guess):
+        await asyncio.sleep(0)
+        guesses.note(guess, is_right=password.startswith("right"))
+    return password
 
 
 def test_the_delay_doubles_up_to_its_limit():
@@ -68,46 +68,47 @@ def test_only_the_latest_sources_are_kept():
     assert delay_s(guesses) == 0
 
 
-async def test_a_burst_has_only_a_few_of_its_guesses_checked():
-    guesses = Guesses(2)
-    checked = await asyncio.gather(*(attempt(guesses, f"guess{n}") for n in range(300)))
-    assert FREE_FAILURES <= sum(checked) <= FREE_FAILURES + 3 * AT_ONCE
+async def test_a_burst_has_only_a_few_of_its_guesses_checked_without_a_wait():
+    guesses = Guesses(3600)
+    burst = [asyncio.create_task(attempt(guesses, f"guess{n}")) for n in range(300)]
+    for _ in range(2000):
+        await asyncio.sleep(0)
+    assert FREE_FAILURES <= sum(each.done() for each in burst) < FREE_FAILURES + AT_ONCE
+    for each in burst:
+        each.cancel()
 
 
-async def test_a_burst_does_not_shut_out_the_password_that_last_worked():
-    guesses = Guesses(0.5)
-    await attempt(guesses, "right")
-    fail(guesses, 20)
-    checked = await asyncio.gather(*(attempt(guesses, p) for p in [*"abcdefgh", "right"]))
-    assert checked == [True] * AT_ONCE + [False] * (8 - AT_ONCE) + [True]
-
-
-async def test_many_clients_with_an_old_password_do_not_shut_out_the_new_one():
+async def test_guesses_that_a_backend_never_answers_hold_nobody_past_the_limit():
     guesses = Guesses(0.05)
-    fail(guesses, 20)
-    assert all(await asyncio.gather(*(attempt(guesses, p) for p in ["old"] * 100 + ["right"])))
+    async with AsyncExitStack() as unanswered:
+        for number in range(AT_ONCE):
+            await unanswered.enter_async_context(
+                guesses.turn(guesses.of("here", "ann", str(number)))
+            )
+        assert await attempt(guesses, "right") == "right"
 
 
 async def test_many_good_passwords_for_one_name_all_pass():
-    guesses = Guesses(2)
-    assert all(await asyncio.gather(*(attempt(guesses, f"right{n}") for n in range(1000))))
+    guesses, passwords = Guesses(3600), [f"right{n}" for n in range(1000)]
+    assert await asyncio.gather(*(attempt(guesses, each) for each in passwords)) == passwords
 
 
-def test_amqp_and_http_count_together_and_the_right_password_still_works(start):
-    broker = start(auth_failure_delay=1000)
-    api = Management(broker.management_port)
-    api.get("whoami")
+def test_amqp_and_http_count_together(start):
+    broker = start(auth_failure_delay=800)
+    api = Management(broker.management_port, "guest:wrong")
+    for _ in range(FREE_FAILURES):
+        assert not logs_in(broker.port, "guest", "wrong")
+    start_s = time.monotonic()
+    assert api.request("GET", "whoami").status == 401
+    assert not logs_in(broker.port, "guest", "wrong")
+    assert time.monotonic() - start_s > 0.29  # It waited for an eighth, and then a quarter.
 
-    def guess(number):
-        if number % 2:
-            return api.as_user(f"guest:{number}").request("GET", "whoami").body["reason"]
-        with pytest.raises(ConnectionClosedError, match="403") as refusal:
-            broker.connect("guest", str(number))
-        return refusal.value.text
 
-    with ThreadPoolExecutor(40) as pool:
-        reasons = list(pool.map(guess, range(40)))
-    for of_one_protocol in (reasons[::2], reasons[1::2]):
-        assert any("too many failed logins for user 'guest'" in each for each in of_one_protocol)
-    broker.connect()
-    api.get("whoami")
+def test_a_flood_from_its_own_address_does_not_lock_a_user_out(start):
+    broker = start(auth_failure_delay=200)
+    for number in range(FREE_FAILURES + 3):
+        assert not logs_in(broker.port, "guest", str(number))
+    passwords = [*map(str, range(30)), "guest", *map(str, range(30, 40))]
+    with ThreadPoolExecutor(len(passwords)) as pool:
+        outcomes = list(pool.map(partial(logs_in, broker.port, "guest"), passwords))
+    assert outcomes == [each == "guest" for each in passwords]

@@ -17,7 +17,7 @@ import pcre2
 from pcre2 import _cy  # `pcre2.compile` always asks for JavaScript's escapes, which lack \x{61}.
 
 from leveret.protocol.content.errors import ChannelError, precondition_failed
-from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
 
 log: Final = logging.getLogger("leveret.auth")
 
@@ -34,6 +34,12 @@ _LEADING_OPTIONS: Final = re.compile(
     rb"(?:\(\*(?!(?:ACCEPT|COMMIT|F|FAIL|PRUNE|SKIP|THEN)\))[A-Z_]+(?:=\d+)?\))*"
 )
 """Such as (*UTF). Ours go after them, since the last setting of a limit wins."""
+
+_PLAIN: Final = r"(?:[^\\^$|?*+()\[\]{}]|\\[ -/:-@\[-`{-~])*"
+"""Text that matches itself. So does a dot, whatever else it matches."""
+_BEGINNINGS: Final = re.compile(
+    rf"\^?({_PLAIN})(?:\((?:\?:)?({_PLAIN}(?:\|{_PLAIN})*)\)({_PLAIN}))?(?:\.\*)?"
+)
 
 
 @final
@@ -57,6 +63,15 @@ class Pattern:
             return _matches(self._quick, subject, _NO_CALLOUT)
         except pcre2.LibraryError:
             return self._search_thoroughly(subject)
+
+    def prefixes(self) -> tuple[str, ...]:
+        r"""Every name that begins with one matches. It knows the likes of `^shop\.(eu|us)\..*`."""
+        parts = len(self._source) <= MAX_SHORT_BYTES and _BEGINNINGS.fullmatch(self._source)
+        if not parts:
+            return ()
+        head, choices, tail = parts.groups("")
+        texts = [head + choice + tail for choice in re.findall(rf"({_PLAIN})\|", f"{choices}|")]
+        return tuple(re.sub(r"\\(.)", r"\1", text) for text in texts)
 
     def _search_thoroughly(self, subject: bytes) -> bool:
         deadline = time.thread_time() + _SEARCH_LIMIT_S

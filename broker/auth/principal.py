@@ -14,6 +14,8 @@ READ: Final = "read"
 
 INTERNAL: Final = "internal"
 """The backend of the users that the broker stores itself."""
+ANY_KEY: Final[tuple[str, ...]] = ("",)
+"""The `topic_prefixes` of one who may publish with every routing key."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -48,9 +50,9 @@ class Principal:
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
         raise NotImplementedError
 
-    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        """For publishing. True saves checking and remembering each routing key."""
-        return False
+    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+        """It may publish with any key that begins with one, so those need no check of their own."""
+        return ()
 
     def stored(self) -> Principal | None:
         """The stored user that it is. Having the same name as one counts for nothing."""
@@ -111,8 +113,8 @@ class Combined(Principal):
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
         return self._rights.may_use_topic(vhost, right, exchange, routing_key)
 
-    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        return self._rights.may_use_any_topic(vhost, exchange)
+    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+        return self._rights.topic_prefixes(vhost, exchange)
 
     def stored(self) -> Principal | None:
         stored = self._rights.stored()

@@ -5,7 +5,7 @@ from typing import final
 
 from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.patterns import Pattern, compile_pattern
-from leveret.broker.auth.principal import CONFIGURE, INTERNAL, READ, WRITE, Principal
+from leveret.broker.auth.principal import ANY_KEY, CONFIGURE, INTERNAL, READ, WRITE, Principal
 
 
 def compile_permission(source: str) -> Pattern:
@@ -22,9 +22,10 @@ class Permissions:
         self.compiled = {right: compile_permission(each) for right, each in patterns.items()}
         self.writes_anywhere = patterns[WRITE] in (".*", "^.*")
 
-    def allows_key(self, right: str, routing_key: str, user: str, vhost: str) -> bool:
+    def for_keys(self, right: str, user: str, vhost: str) -> Pattern:
+        """With the values of a topic permission's variables in it."""
         pattern = self.patterns[right].replace("{username}", re.escape(user))
-        return compile_permission(pattern.replace("{vhost}", re.escape(vhost))).search(routing_key)
+        return compile_permission(pattern.replace("{vhost}", re.escape(vhost)))
 
 
 def full_permissions() -> Permissions:
@@ -57,16 +58,18 @@ class User(Principal):
             right
         ].search(name)
 
-    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        """Where it has no topic permissions for an exchange, every key is allowed."""
-        exchanges = self.topic_permissions.get(vhost)
-        return exchanges is None or exchange not in exchanges
-
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
-        if self.may_use_any_topic(vhost, exchange):
-            return True
-        permissions = self.topic_permissions[vhost][exchange]
-        return permissions.allows_key(right, routing_key, self.name, vhost)
+        pattern = self._topic_pattern(vhost, right, exchange)
+        return pattern is None or pattern.search(routing_key)
+
+    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+        pattern = self._topic_pattern(vhost, WRITE, exchange)
+        return ANY_KEY if pattern is None else pattern.prefixes()
+
+    def _topic_pattern(self, vhost: str, right: str, exchange: str) -> Pattern | None:
+        """Where it has no topic permissions for an exchange, every key is allowed."""
+        permissions = self.topic_permissions.get(vhost, {}).get(exchange)
+        return None if permissions is None else permissions.for_keys(right, self.name, vhost)
 
 
 def administrator(name: str, password: Password, vhost: str, *, loopback_only: bool) -> User:

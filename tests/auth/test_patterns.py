@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from leveret.broker.auth.access import Access
@@ -37,6 +39,34 @@ MEANINGS = [
 def test_patterns_mean_what_they_do_in_rabbitmq(pattern, matched, unmatched):
     assert Pattern(pattern).search(matched)
     assert not Pattern(pattern).search(unmatched)
+
+
+@pytest.mark.parametrize(
+    ("source", "prefixes"),
+    [
+        (".*", [""]),
+        (r"^shop\.", ["shop."]),
+        (r"^café-.*", ["café-"]),
+        (r"^shop\.(?:eu|a\|b|)\..*", ["shop.eu.", "shop.a|b.", "shop.."]),
+        *((each, []) for each in ("^$", r"^a\.*", "^a.*$", r"^\d", "^ab?", "^(a|b)+", "^(?!a)")),
+    ],
+)
+def test_the_prefixes_of_a_pattern(source, prefixes):
+    assert list(Pattern(source).prefixes()) == prefixes
+
+
+def test_whatever_begins_with_a_prefix_matches():
+    chance, found = random.Random(1), 0
+    parts = [*"aaad.^$|()()?*+[]{}1\\\n#é", r"\.", r"\\", r"\|", ".*", "(?:", "(a|b)"]
+    for _ in range(5000):
+        try:
+            pattern = Pattern(source := "".join(chance.choices(parts, k=chance.randrange(6))))
+        except ChannelError:
+            continue
+        for prefix in pattern.prefixes():
+            found += 1
+            assert all(pattern.search(prefix + rest) for rest in ("", "z", "\nz")), source
+    assert found > 1000
 
 
 def test_unicode_can_be_asked_for():

@@ -10,6 +10,7 @@ from leveret.protocol.content.errors import ChannelError, Reply
 
 _MOST: Final = 16384
 _GRANT_BYTES: Final = 100
+_PREFIX_BYTES: Final = 60
 
 
 @final
@@ -23,7 +24,7 @@ class Grants:
         self._memory = memory
         self._rights = access.user.authority()
         self._version = self._rights.version
-        self._exchanges: dict[str, bool] = {}  # Whether every routing key is allowed there too.
+        self._exchanges: dict[str, tuple[str, ...]] = {}  # Each with its `topic_prefixes`.
         self._addresses: set[bytes] = set()
         self._last: Route | None = None
         self._size_bytes = 0
@@ -35,13 +36,15 @@ class Grants:
         if route is self._last:
             return
         exchange = route.exchange
-        takes_any_key = self._exchanges.get(exchange.name)
-        if takes_any_key is None:
-            takes_any_key = self._check_exchange(exchange.name)
+        prefixes = self._exchanges.get(exchange.name)
+        if prefixes is None:
+            prefixes = self._check_exchange(exchange.name)
         if exchange.internal:
             problem = f"cannot publish to internal {exchange.describe()}"
             raise ChannelError(Reply.ACCESS_REFUSED, problem)
-        if exchange.is_topic and not takes_any_key and route.address not in self._addresses:
+        if exchange.is_topic and not (
+            route.key.startswith(prefixes) or route.address in self._addresses
+        ):
             self._access.check_topic(WRITE, exchange.name, route.key)
             if self._make_room(len(route.address)):
                 self._addresses.add(route.address)
@@ -55,13 +58,14 @@ class Grants:
         self._memory.right_bytes -= self._size_bytes
         self._size_bytes = 0
 
-    def _check_exchange(self, name: str) -> bool:
+    def _check_exchange(self, name: str) -> tuple[str, ...]:
         access = self._access
         access.check_publish(name)
-        takes_any_key = access.user.may_use_any_topic(access.vhost, name)
-        if self._make_room(len(name)):
-            self._exchanges[name] = takes_any_key
-        return takes_any_key
+        prefixes = access.user.topic_prefixes(access.vhost, name)
+        prefix_bytes = sum([_PREFIX_BYTES + len(each) for each in prefixes if each])
+        if self._make_room(len(name) + prefix_bytes):
+            self._exchanges[name] = prefixes
+        return prefixes
 
     def _make_room(self, name_bytes: int) -> bool:
         if not self.are_kept:

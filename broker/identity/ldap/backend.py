@@ -6,7 +6,7 @@ import re
 from sansldap import SearchScope
 
 from leveret.broker.auth.login import Peer
-from leveret.broker.auth.principal import Principal
+from leveret.broker.auth.principal import ANY_KEY, Principal
 from leveret.broker.auth.questions import Question
 from leveret.broker.identity.asking import AskedPrincipal
 from leveret.broker.identity.backend import Backend, BackendError
@@ -53,8 +53,8 @@ class QueriedUser(AskedPrincipal):
             self.may_enter(vhost) if kind in self._free else super().may(vhost, right, kind, name)
         )
 
-    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        return "topic" in self._free
+    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+        return ANY_KEY if "topic" in self._free else ()
 
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
         return "topic" in self._free or super().may_use_topic(vhost, right, exchange, routing_key)

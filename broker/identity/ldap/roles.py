@@ -1,6 +1,7 @@
 """The principal of a user whose rights come from `ldap_groups`, as they were at its login."""
 
-from leveret.broker.auth.principal import CONFIGURE, READ, WRITE, Principal
+from leveret.broker.auth.patterns import Pattern
+from leveret.broker.auth.principal import ANY_KEY, CONFIGURE, READ, WRITE, Principal
 from leveret.broker.auth.users import Permissions
 from leveret.broker.server.backend_settings.ldap import Group
 from leveret.broker.server.backend_settings.ldap_names import comparable
@@ -43,14 +44,20 @@ class GroupMember(Principal):
     def may(self, vhost: str, right: str, kind: str, name: str) -> bool:
         return any(role.allows(vhost, right, name) for role in self._roles)
 
-    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        return not any(exchange in role.topics and role.covers(vhost) for role in self._roles)
-
     def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
-        """A role that has no right to the exchange does not lift another's limit on its keys."""
-        return self.may_use_any_topic(vhost, exchange) or any(
-            exchange not in role.topics
-            or role.topics[exchange].allows_key(right, routing_key, self.name, vhost)
-            for role in self._roles
-            if role.allows(vhost, right, exchange)
-        )
+        patterns = self._topic_patterns(vhost, right, exchange)
+        return patterns is None or any(pattern.search(routing_key) for pattern in patterns)
+
+    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+        patterns = self._topic_patterns(vhost, WRITE, exchange)
+        if patterns is None:
+            return ANY_KEY
+        return tuple(prefix for pattern in patterns for prefix in pattern.prefixes())
+
+    def _topic_patterns(self, vhost: str, right: str, exchange: str) -> list[Pattern] | None:
+        """None for any key. A role with no right to the exchange does not lift another's limit."""
+        is_limited = any(exchange in role.topics and role.covers(vhost) for role in self._roles)
+        roles = [role for role in self._roles if role.allows(vhost, right, exchange)]
+        if not is_limited or any(exchange not in role.topics for role in roles):
+            return None
+        return [role.topics[exchange].for_keys(right, self.name, vhost) for role in roles]

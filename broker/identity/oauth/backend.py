@@ -22,6 +22,8 @@ log = logging.getLogger("leveret.auth")
 class OAuthBackend(Backend):
     name = OAUTH
     takes_tokens = True
+    max_calls = 10_000
+    """Tokens with unknown keys all wait for one reading, and must leave room for the others."""
 
     def __init__(self, settings: Settings, certificates: Certificates) -> None:
         self._rings: list[KeyRing] = []

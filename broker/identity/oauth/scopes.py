@@ -21,7 +21,6 @@ class Wildcard:
 
     def __init__(self, source: str, claims: Mapping[str, object]) -> None:
         """Raises ValueError if no name could match."""
-        self.is_anything = source == "*"
         self._pieces: list[list[str]] = []
         """What is between the stars, each cut where the virtual host goes."""
         room = _MAX_NAME
@@ -54,6 +53,10 @@ class Wildcard:
                 return False
             start += len(piece)
         return True
+
+    def prefixes(self, vhost: str) -> tuple[str, ...]:
+        """Every name that begins with one matches."""
+        return (vhost.join(self._pieces[0]),) if self._pieces[1:] == [[""]] else ()
 
 
 def _claim(claims: Mapping[str, object], name: str) -> str:
@@ -109,10 +112,10 @@ class TokenUser(Principal):
             for grant in self._grants[right]
         )
 
-    def may_use_any_topic(self, vhost: str, exchange: str) -> bool:
-        return any(
-            grant.routing_key is not None
-            and grant.routing_key.is_anything
-            and grant.covers(vhost, exchange)
+    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+        return tuple(
+            prefix
             for grant in self._grants[WRITE]
+            if grant.routing_key is not None and grant.covers(vhost, exchange)
+            for prefix in grant.routing_key.prefixes(vhost)
         )

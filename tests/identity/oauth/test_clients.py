@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import aio_pika
+import aiohttp
 import pika
 import pytest
 
+from leveret.broker.identity.oauth import provider
 from support.amqp_client import eventually
 from support.embedded import Embedded
 from support.management import Management
-from support.oauth import ADMINISTRATOR, KEYS
+from support.oauth import ADMINISTRATOR, KEYS, public_jwk
 
 HOUR_S = 3600
 
@@ -134,6 +137,25 @@ def test_a_token_may_be_as_long_as_a_large_companys(broker, issuer):
     assert len(token) > 20_000
     assert with_pika(broker, token).channel().queue_declare("q")
     assert bearing(broker, token).status == 200
+
+
+def test_tokens_that_wait_for_a_hanging_provider_delay_no_other(
+    issuer, key_file, start, monkeypatch
+):
+    monkeypatch.setattr(provider, "_TIMEOUT", aiohttp.ClientTimeout(total=100))
+    answer = threading.Event()
+    issuer.pages[KEYS] = lambda _: answer.wait(100) and {"keys": [public_jwk("two")]}
+    settings = {"oauth_issuer": issuer.url, "oauth_signing_keys": {"one": key_file}}
+    broker = start(auth_backends="internal,oauth", oauth_resource_server_id="rabbitmq", **settings)
+    api, waiting = Management(broker.management_port), 'in_flight{backend="oauth"} 70'
+    with ThreadPoolExecutor(70) as threads:
+        logins = threads.map(broker.connect, [""] * 70, [issuer.sign(kid="two")] * 70)
+        try:
+            eventually(lambda: waiting in api.get("/metrics"), "the logins")
+            assert broker.connect("", issuer.sign()).is_open
+        finally:
+            answer.set()
+        assert all(each.is_open for each in logins)
 
 
 def test_many_clients_get_in_across_a_rotation_on_one_reading_of_the_keys(broker, issuer):

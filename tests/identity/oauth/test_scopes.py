@@ -54,6 +54,7 @@ def test_a_wildcard_agrees_with_a_regular_expression():
         name = "".join(chance.choices("ab", k=chance.randrange(7)))
         expected = re.fullmatch(source.replace("*", ".*"), name) is not None
         assert Wildcard(source, {}).matches(name) == expected, (source, name)
+        assert expected or not name.startswith(Wildcard(source, {}).prefixes("")), (source, name)
 
 
 def test_a_pattern_that_would_take_a_backtracking_matcher_for_ever_is_decided():
@@ -78,6 +79,7 @@ def test_topic_keys_need_a_scope_that_names_them():
     asked = [("events", "eu.paid"), ("events", "us.paid"), ("logs", "eu.paid"), ("events", "#")]
     allowed = [principal.may_use_topic("/", "write", *each) for each in asked]
     assert allowed == [True, False, False, False]
+    assert [principal.topic_prefixes("/", each) for each in ("events", "logs")] == [("eu.",), ()]
 
 
 def test_variables_stand_for_the_virtual_host_and_for_claims():

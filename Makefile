@@ -186,7 +186,7 @@ $(COMPILED)/.built: $(SOURCES) setup.py $(VENV)/.installed | $(COMPILED)/bin/pyt
 	@touch $@.started
 	@$(VENV)/bin/python $(PIP) wheel --quiet --no-build-isolation --no-cache-dir --no-deps -w build/wheel .
 	@$(COMPILED)/bin/python $(PIP) install --quiet --force-reinstall --no-deps build/wheel/*.whl
-	@$(COMPILED)/bin/python $(PIP) install --quiet build/wheel/*.whl
+	@$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[oauth]"
 	@if $(IS_COMPILED); then mv $@.started $@; fi
 
 $(COMPILED)/.installed: pyproject.toml | $(COMPILED)/.built

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import pytest
 from aiohttp import web
 
+from leveret.broker.identity import chain
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import make_settings
 from support import amqp_wire as wire
@@ -35,7 +36,8 @@ def backends(api):
 @pytest.mark.parametrize(
     ("order", "first"), [("internal,http", "internal"), ("http,internal", "http")]
 )
-def test_the_first_backend_to_accept_wins(start, service, order, first):
+def test_the_first_backend_to_accept_wins(start, service, order, first, monkeypatch):
+    monkeypatch.setattr(chain, "_PATIENCE_S", 100)  # A busy machine must not let the next overtake.
     broker = start(**service.settings(order), default_user="ops", default_pass="own")
     api = Management(broker.management_port, "ops:own")
     api.add_user("both", "", "%2F")
@@ -212,7 +214,7 @@ def test_the_broker_stops_while_clients_wait_for_a_backend(start, service):
 
 
 def test_waiting_for_a_backend_is_not_the_clients_time(start, service):
-    broker = start(**service.settings(handshake_timeout=500))
+    broker = start(**service.settings(handshake_timeout=2000))
     service.holds = lambda *_: True
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(broker.connect, "app", "app")

@@ -71,6 +71,21 @@ def test_it_is_compiled_and_not_root_and_listens_everywhere(create):
     assert container.exec("python3", "-c", fetch).returncode == 0, "the web UI is not packaged"
 
 
+def test_it_has_the_libraries_of_every_backend_and_hash(create):
+    settings = {
+        "AUTH_BACKENDS": "internal,oauth,ldap+internal,http+internal",
+        "PASSWORD_HASHING": "argon2id",
+        "OAUTH_RESOURCE_SERVER_ID": "rabbitmq",
+        "OAUTH_ISSUER": "http://127.0.0.1:1",
+        "LDAP_SERVERS": "ldap://127.0.0.1:1",
+        "AUTH_HTTP_USER_PATH": "http://127.0.0.1:1",
+    }
+    container = create(*(f"--env=LEVERET_{key}={value}" for key, value in settings.items())).start()
+    assert "$argon2id$" in container.exec("rabbitmqctl", "hash_password", "secret").stdout
+    imports = "import bcrypt, jwt; assert jwt.algorithms.has_crypto"
+    assert container.exec("/opt/leveret/bin/python", "-c", imports).returncode == 0
+
+
 def test_a_hangup_reaches_the_broker(create):
     container = create().start()
     engine("kill", "--signal=HUP", container.id)

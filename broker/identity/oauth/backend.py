@@ -1,7 +1,6 @@
 """The chain's way in."""
 
 import logging
-import time
 
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.principal import Principal
@@ -9,7 +8,7 @@ from leveret.broker.identity.backend import Backend
 from leveret.broker.identity.oauth import TokenRefused
 from leveret.broker.identity.oauth.key_ring import KeyRing
 from leveret.broker.identity.oauth.scopes import TokenUser
-from leveret.broker.identity.oauth.tokens import Resource, verify
+from leveret.broker.identity.oauth.tokens import Pace, Resource, verify
 from leveret.broker.identity.oauth.web_login import WebLogin
 from leveret.broker.server.backend_settings.oauth import OAUTH
 from leveret.broker.server.certificates import Certificates
@@ -40,6 +39,7 @@ class OAuthBackend(Backend):
             if each.settings.ui_client_id
         }
         """By resource server."""
+        self._pace = Pace()
         self._tasks = Tasks()
 
     def start(self) -> None:
@@ -55,7 +55,7 @@ class OAuthBackend(Backend):
             return None
 
     async def verify(self, token: str) -> TokenUser | None:
-        return await verify(token.strip(), self._resources, time.time())
+        return await verify(token.strip(), self._resources, self._pace)
 
     async def close(self) -> None:
         await self._tasks.cancel()

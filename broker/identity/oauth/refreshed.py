@@ -11,7 +11,7 @@ from leveret.broker.server.tasks import Tasks
 T = TypeVar("T")
 Clock = Callable[[], float]
 
-PAUSE_S = 2
+PAUSE_S = 1
 """The least time from the end of one reading to the start of the next."""
 
 
@@ -31,11 +31,10 @@ class Refreshed(Generic[T]):
         return self._clock() - self._ended_s
 
     async def refresh(self) -> T:
-        """Raises BackendError if the latest reading failed."""
-        if not self._flight and self.age_s() >= PAUSE_S:
+        """Wait for the next reading to end. Raises BackendError if it fails."""
+        if not self._flight:
             self._flight.spawn(None, self._fly())
-        if self._flight:
-            await asyncio.wait(self._flight)  # It goes on if this caller is cancelled.
+        await asyncio.wait(self._flight)  # It goes on if this caller is cancelled.
         if self._problem:
             raise BackendError(self._problem)
         return self.value
@@ -44,6 +43,7 @@ class Refreshed(Generic[T]):
         await self._flight.cancel()
 
     async def _fly(self) -> None:
+        await asyncio.sleep(max(0, PAUSE_S - self.age_s()))
         try:
             self.value, self._problem = await self._read(), ""
         except BackendError as error:

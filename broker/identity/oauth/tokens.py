@@ -1,6 +1,8 @@
 """Checking an access token, and making a user of it."""
 
+import asyncio
 import math
+import time
 from typing import NamedTuple
 
 import jwt
@@ -8,6 +10,7 @@ import jwt
 from leveret.broker.identity.oauth import TokenRefused
 from leveret.broker.identity.oauth.claims import Claims, scopes_for, user_name, words
 from leveret.broker.identity.oauth.key_ring import KeyRing
+from leveret.broker.identity.oauth.keys import Key
 from leveret.broker.identity.oauth.scopes import TokenUser
 from leveret.broker.server.backend_settings.oauth import MAX_TOKEN_BYTES, ResourceSettings
 
@@ -15,6 +18,18 @@ _MAX_NAME_BYTES = 255
 _CLOCK_SKEW_S = 60
 """How far a provider's clock may be ahead. An expiry is given no such grace."""
 _LAST_S = 2**40
+AT_ONCE = 4
+
+
+class Pace:
+    """A long token takes milliseconds, so only a few are worked on in one pass of the loop."""
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(AT_ONCE)
+
+    async def turn(self) -> None:
+        async with self._places:
+            await asyncio.sleep(0)
 
 
 class Resource(NamedTuple):
@@ -41,8 +56,9 @@ def peek(token: str) -> Unverified | None:
     return Unverified(parts["header"], parts["payload"])
 
 
-async def verify(token: str, resources: list[Resource], now_s: float) -> TokenUser | None:
+async def verify(token: str, resources: list[Resource], pace: Pace) -> TokenUser | None:
     """None if it is no token at all. Raises TokenRefused, or BackendError for want of keys."""
+    await pace.turn()
     if (unverified := peek(token)) is None:
         return None
     header, claims = unverified
@@ -53,8 +69,13 @@ async def verify(token: str, resources: list[Resource], now_s: float) -> TokenUs
         raise TokenRefused(
             f"its issuer {claims.get('iss')!r:.200} is not oauth_issuer, or in oauth_other_issuers"
         )
-    expires_ms = _check_times(claims, now_s, must_expire=resource.settings.require_exp)
-    await _check_signature(token, header, resource)
+    expires_ms = _check_times(claims, time.time(), must_expire=resource.settings.require_exp)
+    key = await _signing_key(header, resource)
+    await pace.turn()  # All who waited for one reading of the keys go on together.
+    try:
+        jwt.api_jws.decode(token, key.material, key.algorithms)
+    except jwt.PyJWTError:
+        raise TokenRefused("its signature is wrong") from None
 
     name = user_name(claims, resource.settings)
     if not name.isprintable() or len(name.encode()) > _MAX_NAME_BYTES:
@@ -98,7 +119,7 @@ def _time_s(claims: Claims, name: str) -> int:
     raise TokenRefused(f"its {name} is not a number")
 
 
-async def _check_signature(token: str, header: Claims, resource: Resource) -> None:
+async def _signing_key(header: Claims, resource: Resource) -> Key:
     algorithm, key_id = header.get("alg"), str(header.get("kid", resource.settings.default_key))
     if algorithm not in resource.keys.algorithms:
         raise TokenRefused(f"its algorithm {algorithm!r:.40} is not allowed")
@@ -108,7 +129,4 @@ async def _check_signature(token: str, header: Claims, resource: Resource) -> No
         raise TokenRefused(unknown if key_id else "it names no key, and oauth_default_key is unset")
     if algorithm not in key.algorithms:
         raise TokenRefused(f"its algorithm {algorithm} does not fit its key")
-    try:
-        jwt.api_jws.decode(token, key.material, key.algorithms)
-    except jwt.PyJWTError:
-        raise TokenRefused("its signature is wrong") from None
+    return key

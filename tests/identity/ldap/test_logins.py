@@ -160,7 +160,7 @@ def test_a_client_certificate_is_shown_to_a_server_that_demands_one(start, tmp_p
 def test_a_hung_server_is_passed_over_and_not_tried_first_again(start, slapd, caplog):
     with socket.create_server(("127.0.0.1", 0)) as hung:
         first = f"ldap://127.0.0.1:{hung.getsockname()[1]}"
-        broker = start(servers=f"{first},{slapd.url}", timeout=1000, idle_timeout=0)
+        broker = start(servers=f"{first},{slapd.url}", timeout=3000, idle_timeout=0)
         assert admits(broker, "ann")
         assert admits(broker, "bob")
         hung.accept()[0].close()

@@ -162,7 +162,6 @@ def test_many_clients_get_in_across_a_rotation_on_one_reading_of_the_keys(broker
     broker.connect("", issuer.sign())
     issuer.publish("two")
     token = issuer.sign(kid="two", scope=ADMINISTRATOR)
-    eventually(lambda: bearing(broker, token).status == 200, "the new key")
     with ThreadPoolExecutor(50) as threads:
         assert all(each.is_open for each in threads.map(broker.connect, [""] * 200, [token] * 200))
     assert issuer.count(KEYS) == 2

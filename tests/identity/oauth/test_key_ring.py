@@ -37,13 +37,13 @@ def ring(issuer, clock):
     return make_ring(clock, issuer=issuer.url)
 
 
-async def test_an_unknown_key_is_looked_for_in_one_flight_at_a_bounded_rate(issuer, ring, clock):
+async def test_an_unknown_key_is_looked_for_in_one_flight_at_a_bounded_rate(issuer, ring):
     assert all(await asyncio.gather(*(ring.find("one") for _ in range(100))))
     issuer.publish("one", "two")
-    assert [await ring.find(name) for name in ("two", *"abcdef")] == [None] * 7
-    assert (issuer.count(DISCOVERY), issuer.count(KEYS)) == (1, 1)
-    clock.now_s += PAUSE_S
-    assert all(await asyncio.gather(*(ring.find("two") for _ in range(100))))
+    start_s = time.monotonic()
+    found = await asyncio.gather(*map(ring.find, ["stray", *["two"] * 100]))
+    assert [key is not None for key in found] == [False, *[True] * 100]
+    assert time.monotonic() - start_s > 0.9 * PAUSE_S
     assert (issuer.count(DISCOVERY), issuer.count(KEYS)) == (1, 2)
 
 
@@ -125,8 +125,8 @@ async def test_published_keys_that_are_unfit_are_passed_over(issuer, ring):
         "text",
     ]
     assert await ring.find("one")
-    for name in ("shared", "private", "encrypting", "broken", "odd"):
-        assert await ring.find(name) is None
+    unfit = ["shared", "private", "encrypting", "broken", "odd"]
+    assert await asyncio.gather(*map(ring.find, unfit)) == [None] * len(unfit)
 
 
 async def test_discovery_cannot_lead_away_from_tls(issuer, ring):

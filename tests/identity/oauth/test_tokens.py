@@ -1,10 +1,12 @@
 """Which tokens are believed."""
 
+import asyncio
 import base64
 import datetime as dt
 import hmac
 import json
 import time
+from itertools import pairwise
 
 import jwt
 import pytest
@@ -13,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from leveret.broker.identity.oauth import TokenRefused
+from leveret.broker.identity.oauth.tokens import AT_ONCE
 from leveret.broker.server.setting_types import SettingsError
 from support.oauth import private_key, public_jwk, public_pem, sign
 
@@ -199,3 +202,13 @@ async def test_each_resource_server_has_its_own_provider_and_meanings(make_backe
     }.items():
         with pytest.raises(TokenRefused, match=reason):
             await backend.verify(token)
+
+
+async def test_a_crowd_of_tokens_is_checked_a_few_at_a_time(make_backend, issuer):
+    backend, token = make_backend(issuer=issuer.url), issuer.sign()
+    checks, done = [asyncio.create_task(backend.verify(token)) for _ in range(100)], [0]
+    while done[-1] < len(checks):
+        await asyncio.sleep(0)
+        done.append(sum(check.done() for check in checks))
+    assert max(after - before for before, after in pairwise(done)) <= AT_ONCE
+    assert {check.result().name for check in checks} == {"alice"}

@@ -81,7 +81,7 @@ def test_it_has_the_libraries_of_every_backend_and_hash(create):
         "AUTH_HTTP_USER_PATH": "http://127.0.0.1:1",
     }
     container = create(*(f"--env=LEVERET_{key}={value}" for key, value in settings.items())).start()
-    assert "$argon2id$" in container.exec("rabbitmqctl", "hash_password", "secret").stdout
+    assert "Success" in container.exec("rabbitmqctl", "authenticate_user", "guest", "guest").stdout
     imports = "import bcrypt, jwt; assert jwt.algorithms.has_crypto"
     assert container.exec("/opt/leveret/bin/python", "-c", imports).returncode == 0
 

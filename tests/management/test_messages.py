@@ -88,6 +88,15 @@ def test_a_bad_query_is_refused(api, channel, query):
     assert api.request("GET", f"{Q}/messages?{query}").status == 400
 
 
+@pytest.mark.parametrize(
+    "target",
+    ["messages?messageid=1", "export?contain=a", "export?limit=1", "dead-letters?died-in=q"],
+)
+def test_a_misspelt_filter_does_not_choose_every_message(api, channel, target):
+    answer = api.request("GET", f"{Q}/{target}")
+    assert (answer.status, "unknown parameter" in answer.body["reason"]) == (400, True)
+
+
 @pytest.mark.parametrize("query", ["contains=7&scan_ms=0", "contains=7&limit=30"])
 def test_cursors_go_through_a_queue_once(api, channel, query):
     channel.put("q", *map(str, range(600)))

@@ -15,11 +15,10 @@ from leveret.broker.engine.queues.selection import DEAD_LETTERING, DELAYED, READ
 from leveret.broker.management.api.holders import Place, holders_of
 from leveret.broker.management.http.bodies import ReplyShare, pieces_of
 from leveret.broker.management.http.call import Call
-from leveret.broker.management.http.filters import conditions_in_query
 from leveret.broker.management.http.payloads import Payloads
 from leveret.broker.management.http.replies import Refusal
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.http.scanning import browser_for, find, scan
+from leveret.broker.management.http.scanning import browser_for, filter_in_query, find, scan
 from leveret.broker.management.http.typed_headers import typed_headers
 from leveret.broker.management.pacing import paced
 from leveret.protocol.content.properties import Properties
@@ -47,7 +46,7 @@ class _Page(Struct):
 async def browse_queue(call: Call) -> object:
     """A search looks wherever a message may be. Without a filter, only ready ones are shown."""
     page, view = call.query(_Page), call.query(_View)
-    wanted = conditions_in_query(call).to_filter(call.node.scheduler.now_ms)
+    wanted = filter_in_query(call, _Page, _View)
     browser = browser_for(call, wanted, [READY] if wanted.is_empty() else STATES, page.offset or 0)
     total, share = browser.count(), ReplyShare(call.node.memory)
     messages: dict[Place, Json] = {}

@@ -12,10 +12,9 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.queues.selection import READY
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.management.http.call import Call
-from leveret.broker.management.http.filters import conditions_in_query
 from leveret.broker.management.http.replies import bad_request
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.http.scanning import browser_for, scan
+from leveret.broker.management.http.scanning import browser_for, filter_in_query, scan
 from leveret.broker.management.impact.previews import dead_letter_targets
 from leveret.broker.management.pacing import paced
 
@@ -50,7 +49,7 @@ class _Group:
 async def sum_up(call: Call) -> object:
     """Of the part that this request scans. A client adds up the answers to follow its cursor."""
     period = call.query(_Summary).period
-    wanted = conditions_in_query(call).to_filter(call.node.scheduler.now_ms)
+    wanted = filter_in_query(call, _Summary)
     browser = browser_for(call, wanted, [READY])
     if not AGE.allows(period):
         raise bad_request(f"period must be {AGE.expected}")

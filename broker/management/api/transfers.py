@@ -20,12 +20,11 @@ from leveret.broker.management.api.messages import check_alarm, check_size
 from leveret.broker.management.http.asking import answered, until_answered
 from leveret.broker.management.http.bodies import PIECE_BYTES, ReplyShare
 from leveret.broker.management.http.call import Call
-from leveret.broker.management.http.filters import conditions_in_query
 from leveret.broker.management.http.long_lines import SHORT_LINE_BYTES
 from leveret.broker.management.http.message_lines import read_line, write_line
 from leveret.broker.management.http.replies import Refusal, bad_request, refusal_for
 from leveret.broker.management.http.routes import ApiRoutes, Level
-from leveret.broker.management.http.scanning import browser_for, slices
+from leveret.broker.management.http.scanning import browser_for, filter_in_query, slices
 from leveret.broker.management.pacing import paced
 from leveret.protocol.content.errors import AmqpError, precondition_failed
 from leveret.protocol.content.properties import Summary
@@ -50,7 +49,7 @@ class _Import(Struct):
 @routes.get("/api/queues/{vhost}/{queue}/export", Level.MANAGEMENT)
 async def export_messages(call: Call) -> object:
     """If it fails on the way, the connection is cut, so that no part passes for the whole."""
-    wanted = conditions_in_query(call).to_filter(call.node.scheduler.now_ms)
+    wanted = filter_in_query(call)
     browser = browser_for(call, wanted, [state for state in STATES if state != DELAYED])
     if call.request.method == "HEAD":
         return web.Response(content_type=_JSON_LINES)

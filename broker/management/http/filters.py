@@ -56,8 +56,12 @@ class _Query(Conditions, forbid_unknown_fields=False):
     """A query string has other fields too."""
 
 
-def conditions_in_query(call: Call) -> Conditions:
-    """There, a header is given as `header.NAME=VALUE`."""
+def conditions_in_query(call: Call, *others: type[Struct]) -> Conditions:
+    """There, a header is given as `header.NAME=VALUE`. `others` have the route's other fields."""
+    known = set(Conditions.__struct_fields__).union(*(each.__struct_fields__ for each in others))
+    for name in call.request.query:
+        if name not in known and not name.startswith(HEADER_PREFIX):
+            raise bad_request(f"invalid query string: unknown parameter '{name[:60]}'")
     conditions = call.query(_Query)
     conditions.headers = {
         name.removeprefix(HEADER_PREFIX): value

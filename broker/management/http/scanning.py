@@ -18,6 +18,7 @@ from leveret.broker.engine.queues.browse import Bookmark, Browsed, Browser
 from leveret.broker.engine.queues.selection import STATES, Ids, Selection
 from leveret.broker.management.http.asking import answered
 from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.filters import conditions_in_query
 from leveret.broker.management.http.replies import bad_request, not_found
 from leveret.broker.server.browsing import read_slice
 
@@ -29,6 +30,11 @@ class _Query(Struct):
     state: str | None = None
     cursor: str | None = None
     scan_ms: Annotated[int, Meta(ge=0, le=_LONGEST_MS)] = _LONGEST_MS
+
+
+def filter_in_query(call: Call, *others: type[Struct]) -> MessageFilter:
+    """It refuses a parameter that is not a filter's, a walk's, or a field of `others`."""
+    return conditions_in_query(call, _Query, *others).to_filter(call.node.scheduler.now_ms)
 
 
 def browser_for(

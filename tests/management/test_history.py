@@ -131,6 +131,17 @@ def test_a_preview_says_what_a_rewind_cannot_bring_back(api, channel):
     assert api.post("queues/%2F/dead/rewind/preview", {"since": "1h"}) == {"warnings": []}
 
 
+def test_a_preview_warns_of_a_span_that_is_longer_than_the_history(embedded, api, channel):
+    def warnings(since):
+        return api.post("queues/%2F/dead/rewind/preview", {"since": since})["warnings"]
+
+    assert warnings("2D") == [], "the queue is younger than its age"
+    embedded.advance(25 * 3600)
+    [warning] = warnings("2D")
+    assert warning.endswith("may be missing, as the history keeps only 1 day.")
+    assert warnings("1D") == []
+
+
 def test_a_user_sees_and_rewinds_only_what_they_may(api, channel):
     channel.put("shop.orders", "body", message_id="4711")
     channel.reject(channel.fetch("shop.orders"), requeue=False)

@@ -1,5 +1,6 @@
 """What happened to messages, and bringing them back, which RabbitMQ has no routes for."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from leveret.broker.auth.principal import READ
 from leveret.broker.auth.questions import Survey
+from leveret.broker.engine.history.history import History
 from leveret.broker.engine.history.search import Query
 from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.messages.ids import parse_id
@@ -19,7 +21,7 @@ from leveret.broker.management.http.replies import bad_request
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
 from leveret.broker.management.pacing import paced
-from leveret.broker.management.wording import utc_time
+from leveret.broker.management.wording import duration, utc_time
 from leveret.broker.server.looking_back import look_up
 from leveret.storage.sizes import NEVER
 
@@ -98,14 +100,23 @@ async def start_rewind(call: Call) -> object:
 async def preview_rewind(call: Call) -> object:
     session, order, name = call.session(), call.body(_Rewind), call.path["queue"]
     wanted, histories = _filter(call, order), histories_to_rewind(session, name)
-    warnings = [
-        f"Messages that left before {utc_time(gap.until)} may be missing, as {gap.reason}."
+    warnings = dict.fromkeys(
+        f"Messages that left before {utc_time(until_ms)} may be missing, as {reason}."
         for history in histories
-        for gap in gaps_of(history, history.lost_bodies)
-        if gap.until > wanted.since_ms
-    ]
+        for until_ms, reason in _losses(history)
+        if until_ms > wanted.since_ms
+    )
     destination = session.vhost.queue(name if order.destination is None else order.destination)
     return {"warnings": [*warnings, *previews.of_move(destination)]}
+
+
+def _losses(history: History) -> Iterator[tuple[int, str]]:
+    """Up to what time bodies may be missing, and why."""
+    too_old_ms = history.horizon_ms() - 1
+    if history.began_ms <= too_old_ms:
+        yield too_old_ms, f"the history keeps only {duration(history.age_ms)}"
+    for gap in gaps_of(history, history.lost_bodies):
+        yield gap.until, gap.reason
 
 
 def _filter(call: Call, order: _Rewind) -> MessageFilter:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 HISTORY_LANES: Final = range(FIRST_BODY_LANE, DEPARTURE_LANE + 1)
 WAS_OFF: Final = "history was off"
+WAS_SHORTER: Final = "x-history-age was shorter"
 OVER_LIMIT: Final = "x-history-bytes was reached"
 
 _REVIEW_MS: Final = 1000
@@ -118,6 +119,10 @@ class History(Stepper):
     # Its life.
 
     def set_limits(self, age_ms: int, max_bytes: int) -> None:
+        if 0 < self.age_ms < age_ms:  # What was too old has gone, though it no longer would be.
+            for loss in (self.lost_events, self.lost_bodies):
+                if max(self.began_ms, loss.until_ms) < self.horizon_ms():
+                    loss.until_ms, loss.reason = self.horizon_ms(), WAS_SHORTER
         self.age_ms, self.max_bytes = age_ms, max_bytes
         self._sweeper.plan(age_ms)
         self.save()

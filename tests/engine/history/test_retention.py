@@ -87,6 +87,20 @@ def test_the_shorter_age_wins_and_applies_at_once(rig):
     assert rig.node.histories.size_bytes == 0
 
 
+def test_a_longer_age_shows_what_had_gone_as_a_gap(rig, restart):
+    rig.set_policy("q", {"history-age": "1m"})
+    rig.declare("q")
+    rig.set_policy("q", {"history-age": "2m"})
+    assert rig.look_up(queue="q").gaps() == [], "nothing was too old yet"
+    churn(rig, "q", range(10))
+    rig.wait(10 * MINUTE_MS)
+    horizon_ms = rig.vhost.queues["q"].history.horizon_ms()
+    rig.set_policy("q", ON)
+    restart()
+    [gap] = [each for each in rig.look_up(queue="q").gaps() if each.queue == "q"]
+    assert (gap.until, gap.reason) == (horizon_ms, "x-history-age was shorter")
+
+
 def test_the_byte_limit_keeps_the_newest_and_shows_the_gap(rig, restart):
     rig.declare("q", KEEP | {"x-history-bytes": 30_000})
     churn(rig, "q", range(1000))

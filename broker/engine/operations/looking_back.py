@@ -71,7 +71,9 @@ class LookUp:
                 for since_ms, until_ms, reason in self._vhost.histories.gaps
                 if until_ms >= oldest_ms
             ]
-        elif query.queue is not None:
+        queue = self._vhost.queues.get(query.queue or "")
+        is_off = not histories or (queue is not None and not queue.keeps_history())
+        if query.queue is not None and is_off:  # Though a deleted one of its name may have had one.
             found.append(Gap(query.queue, min(query.since_ms, now_ms), now_ms, "history is off"))
         wanted = [
             gap for gap in found if gap.until >= query.since_ms and gap.since < query.until_ms

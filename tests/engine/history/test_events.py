@@ -136,6 +136,17 @@ def test_a_move_names_its_destination_to_those_who_may_read_that(rig):
     assert rig.look_up(lambda queue: queue == "q").events()[-1].destination is None
 
 
+def test_a_queue_that_is_declared_again_without_a_history_says_so(rig):
+    rig.declare("q", KEEP)
+    send(rig, "q", [0])
+    rig.vhost.delete_queue(rig.vhost.queue("q"))
+    rig.settle()
+    assert gaps(rig, queue="q") == []
+    rig.declare("q")
+    assert story(rig, queue="q") == ["q enqueued", "q purged queue_deleted"]
+    assert gaps(rig, queue="q") == ["history is off"]
+
+
 def test_a_moved_message_leaves_before_it_arrives(rig, either_type):
     rig.declare("q", KEEP)
     rig.declare("other", KEEP | either_type)

@@ -66,6 +66,8 @@ class Comparison(NamedTuple):
     their_url: str
     allowed: list
     """The deliberate differences."""
+    is_patient: bool = False
+    """Whether agreement must last too. On a slow disk, both may have yet to finish a step."""
 
     def run(self, script):
         """The first difference that is not hidden or skipped, or None."""
@@ -104,7 +106,7 @@ class Comparison(NamedTuple):
             is_overdue = time.monotonic() - changed > PATIENCE_S and looks >= PATIENCE_LOOKS
             if seen != last:
                 last, changed, looks = seen, time.monotonic(), 0
-            elif seen[0] == seen[1] or is_overdue:
+            elif is_overdue or (seen[0] == seen[1] and not self.is_patient):
                 return seen
             else:
                 looks += 1

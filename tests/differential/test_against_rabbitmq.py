@@ -28,10 +28,15 @@ def comparison(rabbitmq, tmp_path_factory):
         yield Comparison(ours.uri(), theirs.uri(), DELIBERATE)
 
 
+def tries(comparison, count):
+    """A quick one, and then `count` that wait for each step to be over."""
+    return [comparison, *[comparison._replace(is_patient=True)] * count]
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_difference_is_deliberate(comparison, seed):
     found = comparison.fault(script_for(seed))
-    if found and all(comparison.repeat(found, found.script) for _ in range(REPEATS)):
+    if found and all(each.repeat(found, found.script) for each in tries(comparison, REPEATS)):
         smallest = shrink(found, lambda script: comparison.repeat(found, script))
         pytest.fail(f"the brokers differ {smallest}", pytrace=False)
 
@@ -40,5 +45,5 @@ def test_every_difference_is_deliberate(comparison, seed):
 def test_deliberate_difference_is_real_and_no_other_covers_it(comparison, deliberate):
     others = [each for each in DELIBERATE if each is not deliberate]
     stricter = comparison._replace(allowed=others)
-    assert any(stricter.fault(deliberate.example) for _ in range(30))  # Some come of a race.
-    assert any(comparison.fault(deliberate.example) is None for _ in range(1 + REPEATS))
+    assert any(each.fault(deliberate.example) for each in tries(stricter, 30))  # Some are races.
+    assert any(each.fault(deliberate.example) is None for each in tries(comparison, REPEATS))

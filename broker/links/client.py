@@ -4,12 +4,13 @@ Whatever goes wrong ends it for good, and is found in `failure`. Only one `call`
 """
 
 import asyncio
+import math
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
-from pamqp.commands import Basic, Channel, Connection
+from pamqp.commands import Basic, Channel, Connection, Queue
 
 from leveret.broker import __version__
 from leveret.broker.links.uris import Uri
@@ -48,6 +49,9 @@ _CAPABILITIES = dict.fromkeys(
 _ANSWERS_TO_A_PROBE = (Reply.NOT_FOUND, Reply.ACCESS_REFUSED)
 _SILENT_BEATS_ALLOWED = 4
 _CLOSE_TIMEOUT_S = 2
+_LATE_S = 0.2
+"""RabbitMQ gives a quorum queue 250 ms to count, and then says that it is empty and unused."""
+_LATE_COUNTS_ALLOWED = 20
 
 
 class LinkError(Exception):
@@ -97,6 +101,7 @@ class AmqpClient(asyncio.Protocol):
         self._reply: asyncio.Future[Method] | None = None
         self._is_open = False
         self._is_probing = False
+        self._quickest_call_s = math.inf
         self._lost = asyncio.Event()
         self._silent_beats = 0
         self._heartbeat_timer: asyncio.TimerHandle | None = None
@@ -137,9 +142,21 @@ class AmqpClient(asyncio.Protocol):
 
     async def call(self, spec: type[Method], **fields: object) -> Any:
         """Send a method, and return the reply. Raises LinkError."""
+        started_s = self._loop.time()
         if not self.failure.done():
             self._send(_CHANNEL, spec, **fields)
-        return await self._await_reply(f"{spec.name}Ok")
+        reply = await self._await_reply(f"{spec.name}Ok")
+        self._quickest_call_s = min(self._quickest_call_s, self._loop.time() - started_s)
+        return reply
+
+    async def status(self, queue: str) -> Any:
+        """Its `message_count` and `consumer_count`. Two zeros are believed only if prompt."""
+        for _ in range(_LATE_COUNTS_ALLOWED):
+            late_at_s = self._loop.time() + self._quickest_call_s + _LATE_S
+            status = await self.call(Queue.Declare, queue=queue, passive=True)
+            if status.message_count or status.consumer_count or self._loop.time() < late_at_s:
+                return status
+        raise LinkError(f"{self.uri.shown}: queue '{queue}' is too busy to count its messages")
 
     async def exists(self, declare: type[Method], **name: str) -> bool:
         """Asking may cost the channel, so do it before consuming or choosing confirms.

@@ -255,7 +255,7 @@ class Link(ABC):
             await self._await_held(source, queue)
             quota = self._quota()
             if until_length:
-                status = await source.call(Queue.Declare, queue=queue.name, passive=True)
+                status = await source.status(queue.name)
                 quota = min(quota, status.message_count)
             if not quota:
                 return

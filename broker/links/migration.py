@@ -51,8 +51,8 @@ class Migration(Shovel, Demand):
 
     async def is_wanted(self) -> bool:
         assert self.relay.intake is not None
-        source, name = self.relay.intake.source, self.definition.src_queue
-        status = await source.call(commands.Queue.Declare, queue=name, passive=True)
+        source, name = self.relay.intake.source, self.definition.src_queue or ""
+        status = await source.status(name)
         self._ready = status.message_count
         self._other_consumers = max(0, status.consumer_count - bool(source.consumer_tag))
         here = self._destination()

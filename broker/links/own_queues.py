@@ -117,7 +117,7 @@ class OwnQueues:
 
     async def _count(self, source: AmqpClient, queue: SourceQueue) -> int:
         """A consumer, such as one whose lost connection is yet to time out, may hold more."""
-        status = await source.call(Queue.Declare, queue=queue.name, passive=True)
+        status = await source.status(queue.name)
         if status.consumer_count:
             raise LinkError(f"{source.uri.shown}: queue '{queue.name}' has another consumer")
         return int(status.message_count)

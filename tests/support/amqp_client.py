@@ -335,7 +335,13 @@ class Channel:
         return queue, self.bound_queue(exchange)
 
     def status(self, queue):
-        return self.call("queue.declare", queue=queue, passive=True)
+        """RabbitMQ answers with zeros for a quorum queue that takes 250 ms to count."""
+        for _ in range(20):
+            started = time.monotonic()
+            reply = self.call("queue.declare", queue=queue, passive=True)
+            if reply.message_count or reply.consumer_count or time.monotonic() - started < 0.25:
+                break
+        return reply
 
     def count(self, queue):
         return self.status(queue).message_count

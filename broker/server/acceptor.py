@@ -16,7 +16,7 @@ from functools import partial
 
 from leveret.broker.server.proxies import Address, Origin, Proxies, read_origin
 from leveret.broker.server.sockets import BACKLOG
-from leveret.broker.server.tasks import Tasks, Work, spawn
+from leveret.broker.server.tasks import Pace, Tasks, Work, spawn
 
 log = logging.getLogger("leveret.connection")
 
@@ -24,6 +24,7 @@ ProtocolFactory = Callable[[Origin | None], asyncio.BaseProtocol]
 """Takes whom a proxy is calling for, if the client is one."""
 
 _ACCEPT_RETRY_S = 0.1
+_LEAST_TIME_S = 0.001
 _NO_PROXIES = Proxies()
 
 
@@ -53,6 +54,7 @@ class Acceptor:
         self._loop = asyncio.get_running_loop()
         self._servers: list[asyncio.Server] = []
         self._accepting = Tasks()
+        self._pace = Pace()
         self._handshakes: dict[asyncio.Task[None], _Accepted] = {}
         self._clients: dict[int, _Accepted] = {}
         """By descriptor, the longest unused first. Closed ones stay until there is no room."""
@@ -143,11 +145,12 @@ class Acceptor:
         try:
             if address[0] in proxies:
                 client.origin = await read_origin(client.stream, self._timeout_s)
+            time_left_s = await self._await_hello(client.stream) if tls else None
             transport, _ = await self._loop.connect_accepted_socket(
                 partial(protocol, client.origin),
                 client.stream,
                 ssl=tls,
-                ssl_handshake_timeout=self._timeout_s if tls else None,
+                ssl_handshake_timeout=time_left_s,
             )
         except OSError as error:
             client.stream.close()
@@ -155,6 +158,21 @@ class Acceptor:
         else:
             if not holds:
                 self.release(transport)
+
+    async def _await_hello(self, stream: socket.socket) -> float:
+        """Its answer takes a millisecond, so clients take turns. Returns the time that is left."""
+        has_come, start_s = asyncio.Event(), self._loop.time()
+        self._loop.add_reader(stream.fileno(), has_come.set)
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                await has_come.wait()
+        except TimeoutError:
+            raise ConnectionAbortedError("it began no TLS handshake in time") from None
+        finally:
+            self._loop.remove_reader(stream.fileno())
+        time_left_s = max(self._timeout_s - (self._loop.time() - start_s), _LEAST_TIME_S)
+        await self._pace.turn()
+        return time_left_s
 
 
 def _descriptor(transport: asyncio.BaseTransport | None) -> int:

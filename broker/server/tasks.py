@@ -82,3 +82,16 @@ class Tasks(set[asyncio.Task[None]]):
 
     async def cancel(self) -> None:
         await cancel(*self)
+
+
+class Pace:
+    """For costly steps that a crowd may take together: only a few go on in one pass of the loop."""
+
+    AT_ONCE = 4
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(self.AT_ONCE)
+
+    async def turn(self) -> None:
+        async with self._places:
+            await asyncio.sleep(0)

@@ -89,6 +89,7 @@ def _save(section, bench, figures):
         "rounds": bench.rounds,
         "figures": [asdict(figure) | {"missed": figure.is_missed} for figure in figures],
     }
+    OUTPUT.mkdir(parents=True, exist_ok=True)
     (OUTPUT / f"{section}.json").write_text(json.dumps(results, indent=2) + "\n")
 
 

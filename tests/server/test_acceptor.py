@@ -2,11 +2,16 @@
 
 import asyncio
 import socket
+import ssl
+from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
+import trustme
 import uvloop
 
 from leveret.broker.server.acceptor import Acceptor
+from leveret.broker.server.tasks import Pace
 
 
 class Witness(asyncio.Protocol):
@@ -69,3 +74,28 @@ async def test_the_longest_unused_goes_and_those_who_have_logged_in_go_last():
         await acceptor.close()
     for _, writer in clients.values():
         writer.close()
+
+
+async def test_hellos_that_come_together_are_answered_a_few_at_a_time():
+    context, answered = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
+    trustme.CA().issue_cert("localhost").configure_cert(context)
+    context.sni_callback = lambda *_: answered.append(True)
+    hello = ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(
+            ssl.MemoryBIO(), hello, server_hostname="localhost"
+        ).do_handshake()
+    acceptor, greeting, counts = Acceptor(lambda: 100, 100, lambda *_: None), hello.read(), [0]
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as stack:
+        await acceptor.listen([listener], lambda _: Witness(), context)
+        address = listener.getsockname()
+        clients = [stack.enter_context(socket.create_connection(address)) for _ in range(40)]
+        for _ in range(200):  # They are accepted one in each pass.
+            await asyncio.sleep(0)
+        for client in clients:
+            client.sendall(greeting)
+        while counts[-1] < len(clients):
+            await asyncio.sleep(0)
+            counts.append(len(answered))
+        await acceptor.close()
+    assert max(after - before for before, after in pairwise(counts)) <= Pace.AT_ONCE

@@ -8,12 +8,12 @@ from leveret.broker.identity.backend import Backend
 from leveret.broker.identity.oauth import TokenRefused
 from leveret.broker.identity.oauth.key_ring import KeyRing
 from leveret.broker.identity.oauth.scopes import TokenUser
-from leveret.broker.identity.oauth.tokens import Pace, Resource, verify
+from leveret.broker.identity.oauth.tokens import Resource, verify
 from leveret.broker.identity.oauth.web_login import WebLogin
 from leveret.broker.server.backend_settings.oauth import OAUTH
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.settings import Settings
-from leveret.broker.server.tasks import Tasks
+from leveret.broker.server.tasks import Pace, Tasks
 
 log = logging.getLogger("leveret.auth")
 

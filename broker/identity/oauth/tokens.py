@@ -1,6 +1,5 @@
 """Checking an access token, and making a user of it."""
 
-import asyncio
 import math
 import time
 from typing import NamedTuple
@@ -13,23 +12,12 @@ from leveret.broker.identity.oauth.key_ring import KeyRing
 from leveret.broker.identity.oauth.keys import Key
 from leveret.broker.identity.oauth.scopes import TokenUser
 from leveret.broker.server.backend_settings.oauth import MAX_TOKEN_BYTES, ResourceSettings
+from leveret.broker.server.tasks import Pace
 
 _MAX_NAME_BYTES = 255
 _CLOCK_SKEW_S = 60
 """How far a provider's clock may be ahead. An expiry is given no such grace."""
 _LAST_S = 2**40
-AT_ONCE = 4
-
-
-class Pace:
-    """A long token takes milliseconds, so only a few are worked on in one pass of the loop."""
-
-    def __init__(self) -> None:
-        self._places = asyncio.Semaphore(AT_ONCE)
-
-    async def turn(self) -> None:
-        async with self._places:
-            await asyncio.sleep(0)
 
 
 class Resource(NamedTuple):
@@ -58,7 +46,7 @@ def peek(token: str) -> Unverified | None:
 
 async def verify(token: str, resources: list[Resource], pace: Pace) -> TokenUser | None:
     """None if it is no token at all. Raises TokenRefused, or BackendError for want of keys."""
-    await pace.turn()
+    await pace.turn()  # A long token takes milliseconds.
     if (unverified := peek(token)) is None:
         return None
     header, claims = unverified

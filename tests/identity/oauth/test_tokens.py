@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from leveret.broker.identity.oauth import TokenRefused
-from leveret.broker.identity.oauth.tokens import AT_ONCE
 from leveret.broker.server.setting_types import SettingsError
+from leveret.broker.server.tasks import Pace
 from support.oauth import private_key, public_jwk, public_pem, sign
 
 PEM = serialization.Encoding.PEM
@@ -210,5 +210,5 @@ async def test_a_crowd_of_tokens_is_checked_a_few_at_a_time(make_backend, issuer
     while done[-1] < len(checks):
         await asyncio.sleep(0)
         done.append(sum(check.done() for check in checks))
-    assert max(after - before for before, after in pairwise(done)) <= AT_ONCE
+    assert max(after - before for before, after in pairwise(done)) <= Pace.AT_ONCE
     assert {check.result().name for check in checks} == {"alice"}

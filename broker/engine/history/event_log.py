@@ -97,15 +97,19 @@ class EventLog:
         is_last = cursor.seq >= self.lane.next_seq or segment.size_bytes == 0
         self._unindexed_bytes = 0 if is_last else self._unindexed_bytes - segment.size_bytes
         self._scheduler.budget -= segment.size_bytes // costs.EVENT_BYTES_PER_UNIT
+        if segment.size_bytes:  # An empty one has no time, and the index is trimmed by time.
+            self._write_index(segment, cursor.seq)
+        self._indexed_seq = cursor.seq
+
+    def _write_index(self, segment: "_Segment", end_seq: int) -> None:
         for number, checksums in enumerate(segment.checksums):
             if len(checksums) or number == _GROUPS:
                 entry = BytesWriter()
                 write_i64_le(entry, self._indexed_seq)
-                write_i64_le(entry, cursor.seq)
+                write_i64_le(entry, end_seq)
                 entry.write(checksums.getvalue())
                 lane = self._store.lane(self._first_index_id + number, durable=self.lane.durable)
                 lane.append(note(entry.getvalue(), segment.time_ms), durable=lane.durable)
-        self._indexed_seq = cursor.seq
 
     # Forgetting, which reads no block.
 

@@ -117,6 +117,9 @@ class Flush:
             self._checkpoint.lanes = lane_states(lanes.ids, lanes.next_seqs, lanes.with_failures)
         return self._checkpoint
 
+    def names(self) -> list[str]:
+        return [pack.name for pack in self._packs]
+
     def add_checkpoint(self, salt: int, position: int, epoch: int, vacated: list[Pack]) -> None:
         """The flush must take every unwritten durable page, and every page of `vacated`."""
         contents = self._contents

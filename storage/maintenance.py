@@ -27,6 +27,8 @@ _PAGE_SLOTS: Final = 80
 _OVERDUE_PARTS: Final = 8
 _MOST_PARTS: Final = 128
 """A checkpoint that is due waits for no more, as transient pages could put it off for ever."""
+_COLD_PACKS: Final = 3
+"""So many earlier packs of retired pages are uncached again, as they may be written out by now."""
 
 
 @final
@@ -73,6 +75,7 @@ class Maintenance:
         self._is_spill_wanted = False
         self._late_parts = 0  # Those since a checkpoint fell due.
         self._placing: Iterator[None] | None = None
+        self._cold_names: list[str] = []
 
     def tick(self, *, short_of_space: bool) -> None:
         self._resting = False
@@ -106,7 +109,10 @@ class Maintenance:
         # a checkpoint is the way past it.
         early = self._review_due and self._short_of_space
         wanted_bytes = self._checkpoint_bytes // 8 if early else self._checkpoint_bytes
-        unwritten_bytes = self._pager.unwritten_bytes
+        # Retired pages go by themselves, which spares those that are about to be settled.
+        retired_bytes = self._pager.retired_bytes
+        has_retired = 4 * retired_bytes > self._unwritten_bytes and not self._space.full
+        unwritten_bytes = self._pager.unwritten_bytes - (retired_bytes if has_retired else 0)
         pressure = max(unwritten_bytes, 4 * min(unwritten_bytes, self.lingering_bytes))
         is_crowded = self._is_spill_wanted or len(self._pager.unwritten) > CROWD_PAGES
         spill = (pressure > self._unwritten_bytes or is_crowded) and not self._space.full
@@ -120,6 +126,8 @@ class Maintenance:
             return
         if spill or sparse or is_due or (early and self._committer.stuck):
             self._flush(sparse, spill=spill)
+        elif has_retired:
+            self._flush_retired()
         self._review_due = bool(sparse)
 
     def _rewrite_alone(self, sparse: list[Pack]) -> bool:
@@ -155,6 +163,13 @@ class Maintenance:
         if position > self.checkpoint.position or any(pack.durable for pack in sparse):
             flush.add_checkpoint(self.checkpoint.salt, position, self._committer.epoch, sparse)
         self._start(flush)
+
+    def _flush_retired(self) -> None:
+        """Their packs would only crowd the system's cache, which is also slow to grow."""
+        flush = Flush(self._contents, list(self._pager.retired), self._next_number, spill=True)
+        self._start(flush)
+        self._cold_names = self._cold_names[-_COLD_PACKS:] + flush.names()
+        self._workers.maintenance.submit(partial(_uncache, self._disk, self._cold_names), _ignore)
 
     def _start(self, flush: Flush) -> None:
         self._next_number += 2
@@ -262,6 +277,11 @@ class Maintenance:
         """A wide fan-out leaves packs of few bytes but many pages, which are slow to merge."""
         has_few_pages = 16 * pack.live_pages < self._compaction_pages
         return has_few_pages and 128 * pack.size < self._unwritten_bytes
+
+
+def _uncache(disk: Disk, names: list[str]) -> None:
+    for name in names:
+        disk.uncache(name)
 
 
 def _ignore(_result: None) -> None:

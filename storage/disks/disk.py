@@ -45,6 +45,12 @@ class Disk(Protocol):
     def remove(self, name: str) -> None:
         """Remove a file if it exists."""
 
+    def uncache(self, name: str) -> None:
+        """Advise that a file, if it exists, will not be read soon.
+
+        The system starts to write it out, and frees the memory of the parts that it already has.
+        """
+
     def sync_names(self) -> None:
         """Raises SyncError."""
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from leveret.storage.errors import StorageError, SyncError
@@ -107,6 +108,11 @@ class LocalDisk:
 
     def remove(self, name: str) -> None:
         (self._folder / name).unlink(missing_ok=True)
+
+    def uncache(self, name: str) -> None:
+        if sys.platform == "linux":
+            with suppress(OSError), (self._folder / name).open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def sync_names(self) -> None:
         _sync(self._descriptor, self._folder, data_only=False)

@@ -56,6 +56,9 @@ class MemoryDisk:
     def remove(self, name: str) -> None:
         self._files.pop(name, None)
 
+    def uncache(self, name: str) -> None:
+        """There is only the one copy."""
+
     def sync_names(self) -> None:
         """A name is as lasting as it will ever be."""
 

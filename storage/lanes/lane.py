@@ -126,6 +126,14 @@ class Lane:
             self._journal.settle(self.id, seq, count)
         self.replay_settle(seq, count)
 
+    def retire(self, first_seq: int, end_seq: int) -> None:
+        """These messages are unlikely to be read, so their pages may be flushed early."""
+        index = self.find(first_seq)
+        while index < len(self.pages) and self.pages[index].first_seq < end_seq:
+            if self.pages[index] is not self._tail:
+                self._pager.retire(self.pages[index])
+            index += 1
+
     def note_move(self, page: Page) -> None:
         """What is about to be settled here must not outlast a crash before what it leads to."""
         self._pager.moved_by = self._journal.start + 1  # Any position in this unit will do.

@@ -3,6 +3,8 @@
 A page that holds messages is either *unwritten*, and must stay until maintenance puts it in a pack,
 or *cached*, and goes when the cache is full or nobody has wanted it for a while. Reads wait their
 turn, so that those under way take no more than half the cache.
+
+An unwritten page that nobody expects to read can be *retired*, and is then flushed early.
 """
 
 from __future__ import annotations
@@ -46,6 +48,9 @@ class Pager:
     def __init__(self, disk: Disk, reader: Worker, sizes: Sizes) -> None:
         self.unwritten: dict[Page, None] = {}
         self.unwritten_bytes = 0
+        self.retired: dict[Page, int] = {}
+        """Some of the unwritten, each with its size when it was retired."""
+        self.retired_bytes = 0
         self.cached_bytes = 0
         self.failure_count = 0
         self.written_pages = 0
@@ -108,6 +113,15 @@ class Pager:
         message.holders -= 1
         if message.holders == 0:
             self.unwritten_bytes -= message.footprint_bytes()
+
+    def retire(self, page: Page) -> None:
+        """For a sealed page. It does nothing while another shares a message, to store that once."""
+        if page.pack is None and page not in self.retired:
+            for message in reversed(page.messages):
+                if message is not None and message.holders > 1:
+                    return
+            size = self.retired[page] = page.footprint_bytes()
+            self.retired_bytes += size
 
     def forget(self, page: Page) -> None:
         """Let go of a page that has left its lane."""
@@ -266,6 +280,8 @@ class Pager:
 
     def _release_page(self, page: Page) -> None:
         del self.unwritten[page]
+        if self.retired_bytes:
+            self.retired_bytes -= self.retired.pop(page, 0)
         for message in page.messages:
             if message is not None:
                 self.release(message)

@@ -26,7 +26,7 @@ def throughput(bench, name):
         daemons = {
             how: stack.enter_context(bench.leveret()).start() for how in ("never", "off", "on")
         }
-        _keep_history(daemons["on"], "^kept")
+        api = _keep_history(daemons["on"], "^kept")
         _keep_history(daemons["off"], "^other").put("queues/%2F/other", {"durable": True})
         count = warm_up(bench.load, daemons["never"].port, options, bench.seconds)
         rates = {how: [] for how in daemons}
@@ -35,6 +35,7 @@ def throughput(bench, name):
                 rates[how].append(
                     bench.load.run(daemon.port, f"{options} -n {count}")["per_second"]
                 )
+        _check_nothing_dropped(api, count * bench.rounds)
     for how, target in (("off", 0.9), ("on", 0.5)):
         ratio = median(ours / base for ours, base in zip(rates[how], rates["never"], strict=True))
         details = {"messages/s": median(rates[how])}
@@ -74,6 +75,13 @@ def _keep_history(daemon, pattern):
     return api
 
 
+def _check_nothing_dropped(api, count):
+    """No events are missing, and a rewind that matches nothing reads every body."""
+    assert api.get("history/%2F?limit=1")["gaps"] == []
+    job = _run_rewind(api, {"message_id": "none"})
+    assert (job["state"], job["passed"], job["skipped"]) == ("done", count, 0)
+
+
 def _look_up_ms(api, number):
     started = time.perf_counter()
     found = api.get(f"history/%2F?message_id=00000000-0000-4000-8000-{number:012x}")
@@ -82,14 +90,19 @@ def _look_up_ms(api, number):
     return elapsed_ms
 
 
-def _rewind(api, count):
+def _run_rewind(api, wanted):
     """The client has deleted its queue, which is thus undone too."""
     api.put("queues/%2F/kept.0", {"durable": True})
-    started = time.perf_counter()
-    job = api.post("queues/%2F/kept.0/rewind", {"since": "1h"})
+    job = api.post("queues/%2F/kept.0/rewind", {"since": "1h"} | wanted)
     while job["state"] == "running":
         time.sleep(0.1)
         job = api.get(f"jobs/{job['id']}")
+    return job
+
+
+def _rewind(api, count):
+    started = time.perf_counter()
+    _run_rewind(api, {})
     rate = count / (time.perf_counter() - started)
     eventually(lambda: api.get("queues/%2F/kept.0")["messages"] == count, "every copy")
     return Figure("history: rewind them all", rate, "/s")

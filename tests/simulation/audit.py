@@ -106,6 +106,9 @@ def check_counters(machine):
     assert all(message.holders == count for message, count in holders.items())
     footprints = sum(message.footprint_bytes() for message in holders)
     assert pager.unwritten_bytes == footprints + SLOT_BYTES * holders.total()
+    assert pager.retired.keys() <= pager.unwritten.keys()
+    assert pager.retired_bytes == sum(pager.retired.values())
+    machine.seen["page retired"] += bool(pager.retired)
     # A cached page is charged as it was when it came in, whatever has been settled since.
     cached = [each for page in pages if page.pack for each in page.messages if each]
     assert pager.cached_bytes >= sum(message.footprint_bytes() for message in cached)

@@ -115,6 +115,9 @@ class SimulatedDisk:
         if name in self.files:
             self._relink(self.files[name], name, None)
 
+    def uncache(self, name):
+        """It makes nothing sure to last."""
+
     def sync_names(self):
         self.step("sync_names")
         self._synced = self.files.copy()

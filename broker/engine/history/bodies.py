@@ -45,6 +45,7 @@ class Bodies(Stepper):
         self._copied = copied
         self._stored = stored
         self._lanes: list[Lane | None] = [None] * priorities
+        self._emptied: list[Page] = []  # The queue's, since `retire`.
         for priority in range(priorities):
             if first_lane_id + FIRST_BODY_LANE + priority in self.store.contents.lanes:
                 self.lane(priority)
@@ -90,6 +91,18 @@ class Bodies(Stepper):
             self.scheduler.enqueued += costs.MOVED_MESSAGE  # So that the copying catches up.
         else:
             self.catch_up()
+
+    def note_emptying(self, page: Page) -> None:
+        """The last message of one of the queue's pages is about to leave."""
+        self._emptied.append(page)
+
+    def retire(self) -> None:
+        """Tell the store of the pages whose messages may all have left the queue by now."""
+        for page in self._emptied:
+            lane = self._lanes[page.lane.id - self._first_lane_id]
+            if lane is not None:  # The page before may have been the last, and so still open.
+                lane.retire(page.first_seq - 1, page.first_seq + page.slots())
+        self._emptied.clear()
 
     def secure(self, source: Lane, seq: int) -> None:
         """Before a message can leave, copy up to it, unless that must wait for the disk."""

@@ -211,6 +211,8 @@ class History(Stepper):
     def note_departure(self, page: Page, slot: int, body_bytes: int) -> None:
         """Call it just before the message is settled."""
         self._depart(page.lane, page.first_seq + slot, 1, body_bytes, b"")
+        if page.live == 1 and not self.bodies.is_suspended:
+            self.bodies.note_emptying(page)
 
     def note_relocation(self, page: Page, slot: int, lane: Lane, copy: Message) -> None:
         """The message in this slot has been appended again, and so has not left."""
@@ -250,6 +252,7 @@ class History(Stepper):
         if not self.is_discarded:
             self.events.flush()
             self.departures.flush()
+            self.bodies.retire()
             self._sweeper.plan(self.age_ms)
             self._plan()
 

@@ -1,5 +1,7 @@
 """Policies that turn history on and off, and all that bounds it."""
 
+import pytest
+
 from leveret.broker.engine.core.memory import HISTORY_BYTES
 from leveret.broker.engine.queues.delivery import ACK
 from leveret.storage.sizes import MIB
@@ -139,6 +141,32 @@ def test_expiry_reads_no_body_and_gives_back_the_disk(rig):
     assert not [name for name in rig.disk.names() if name.endswith(".pack")]
 
 
+@pytest.mark.parametrize("at_once", [1, 5, 25])
+def test_bodies_are_retired_as_they_leave_though_an_older_one_stays(rig, at_once):
+    lane = rig.declare("q", KEEP).history.bodies.lane(0)
+    rig.publish("q", [0])
+    rig.get("q", 1)
+    for first in range(1, 26, at_once):
+        rig.publish("q", range(first, first + at_once))
+        rig.resolve(rig.get("q", at_once), ACK)
+        rig.settle()
+    waiting = rig.store.pager.unwritten.keys() - rig.store.pager.retired.keys()
+    assert [page for page in lane.pages if page in waiting] == [lane.pages[0], lane.pages[-1]]
+
+
+def test_the_byte_limit_also_trims_what_passed_through(rig, restart):
+    rig.declare("q", KEEP | {"x-history-bytes": 30_000})
+    consumer = rig.subscribe("q")
+    for first in range(0, 300, 3):
+        rig.publish("q", range(first, first + 3), size=1000)
+        rig.resolve([each.delivery for each in consumer.take()], ACK)
+    rig.settle()
+    restart()
+    kept = rewound(rig, "q")
+    assert 10 < len(kept) < 30
+    assert kept == list(range(300 - len(kept), 300))
+
+
 def test_messages_that_stay_keep_no_old_events_but_their_own(rig, restart):
     rig.declare("q", KEEP | {"x-max-priority": 1}).history.events.segment_bytes = 500
     for first in range(0, 900, 10):
@@ -224,3 +252,18 @@ def test_with_no_room_even_queued_bodies_go_until_there_is_some(rig, monkeypatch
     rig.node.histories.make_room(100 * MIB, 1000)
     rig.purge("q")
     assert rewound(rig, "q") == list(range(10, 40))
+
+
+def test_a_start_with_nothing_left_to_index_loses_none_of_the_index(rig, restart):
+    rig.declare("q", KEEP).history.events.segment_bytes = 1
+    for number in range(8):
+        rig.publish("q", [number], message_id=str(number))
+        rig.wait(10)
+    restart()
+    history = rig.declare("q", KEEP).history
+    history.events.segment_bytes = 1
+    for _ in range(2):
+        history.wake()
+        rig.settle()
+    found = [rig.look_up(message_id=str(number)).events() for number in range(8)]
+    assert [len(events) for events in found] == [1] * 8

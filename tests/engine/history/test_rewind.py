@@ -1,6 +1,9 @@
+from random import Random
+
 import pytest
 
 from leveret.broker.engine.messages.filters import MessageFilter
+from leveret.broker.engine.messages.ids import parse_id
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.operations.rewind import Rewind
 from leveret.broker.engine.queues.delivery import ACK, REJECT, REQUEUE, RETRY
@@ -204,3 +207,25 @@ def test_a_purge_of_scattered_messages_takes_no_record_for_each(rig, restart, wa
     assert rig.drain("dead") == left
     rig.wait(2 * HOUR_MS)
     assert not any(lane.pages for lane in rig.store.contents.lanes.values())
+
+
+@pytest.mark.parametrize("way", ["purge", "delete"])
+def test_a_purge_tells_of_exactly_its_messages_among_gaps_and_transient_ones(rig, way):
+    rig.declare("q", KEEP)
+    rig.publish("q", range(4500))
+    rig.publish("q", range(4500, 5000), delivery_mode=1)
+    taken, random = rig.get("q", 1500), Random(0)
+    held = {number for number in range(1500) if random.random() < 0.02}
+    acked = {*range(100, 700), *random.sample(range(1200), 300)} - held
+    rig.resolve([taken[number] for number in sorted(acked)], ACK)
+    rig.resolve([each for each in taken if each.seq() not in acked | held], REQUEUE)
+    rig.wait(1000)
+    since_ms = rig.scheduler.now_ms
+    getattr(rig, way)("q")
+    rig.declare("q", KEEP)
+
+    gone = sorted(set(range(5000)) - acked - (held if way == "purge" else set()))
+    events = rig.look_up(since_ms=since_ms, limit=5000).events()
+    assert [parse_id(each.id).seq for each in events] == gone
+    rig.rewind("q", "dead", since_ms=since_ms)
+    assert rig.drain("dead") == gone

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.management import Management
-from support.web_ui import AWKWARD
+from support.web_ui import AWKWARD, needs_chromium
 
 pytestmark = pytest.mark.browser
 
@@ -67,6 +67,7 @@ def test_a_file_in_another_encoding_is_refused(ui, tmp_path):
     expect(ui.card("Import").get_by_role("alert")).to_contain_text("not JSON in UTF-8")
 
 
+@needs_chromium
 def test_an_export_can_leave_its_secrets_out(ui):
     ui.open("definitions")
     expect(ui.card("Export")).to_contain_text("it has users’ password hashes and links’ passwords")

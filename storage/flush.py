@@ -10,6 +10,7 @@ from typing import Final
 
 from leveret.storage.disks import files
 from leveret.storage.disks.disk import Disk
+from leveret.storage.formats.blocks import EncodedPage
 from leveret.storage.formats.checkpoint import (
     Checkpoint,
     LaneState,
@@ -42,11 +43,11 @@ class _NewPack:
         self.pack: Pack | None = None
         self.entries: list[Entry] = []
 
-    def add(self, page: Page, states: bytes) -> None:
+    def add(self, page: Page, states: bytes, encoded: EncodedPage | None) -> None:
         page.lane.seal(page)
         if page.is_resident():
             page.update_first_ms(page.messages)
-        source = page.messages.copy() if page.pack is None else page.pack.extent(page)
+        source = (encoded or page.messages.copy()) if page.pack is None else page.pack.extent(page)
         self.pages.append(page)
         self.images.append(
             Image(page.lane.id, page.first_seq, states, page.first_ms, page.min_ttl_ms, source)
@@ -104,9 +105,9 @@ class Flush:
         for page in sorted(pages, key=_place_in_lane):
             states = page.copy_states()
             if _is_durable(page, states):
-                durable.add(page, states)
+                durable.add(page, states, contents.pager.block_of(page))
             elif spill or page.pack is not None:
-                transient.add(page, states)
+                transient.add(page, states, contents.pager.block_of(page))
         self._packs = [pack for pack in (durable, transient) if pack.pages]
 
     @property

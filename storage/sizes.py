@@ -11,7 +11,8 @@ class Sizes:
     """The store's buffers and thresholds. Tests shrink them, to reach every path quickly."""
 
     page_slots: int = 256
-    page_bytes: int = 64 * 1024
+    page_bytes: int = 63 * 1024
+    """Its block stays under 64 KiB, above which hashing it would hand over the GIL."""
     discard_pages: int = 4096
     """A purge lets go of this many pages at once, and of as many more at each advance."""
     segment_bytes: int = 16 * MIB

@@ -57,6 +57,20 @@ def referenced_places(page: Block) -> list[Place]:
 
 
 @final
+class EncodedPage:
+    """A page's block, made ahead of its flush."""
+
+    def __init__(self, block: bytes, body_bytes: int, durable_body_bytes: int) -> None:
+        self.block = block
+        self.body_bytes = body_bytes
+        self.durable_body_bytes = durable_body_bytes
+
+    def decode(self, slots: int) -> list[Message | None]:
+        block = decode_block(self.block, 0, len(self.block))
+        return [block.get(slot) for slot in range(slots)]
+
+
+@final
 class StoredPage:
     """A page's messages by slot."""
 

@@ -19,6 +19,7 @@ from leveret.storage.disks.disk import Disk, File
 from leveret.storage.errors import CorruptionError
 from leveret.storage.formats.blocks import (
     Block,
+    EncodedPage,
     PageEncoder,
     Place,
     StoredPage,
@@ -78,7 +79,7 @@ class Image(NamedTuple):
     states: bytes
     first_ms: int
     min_ttl_ms: int
-    source: list[Message | None] | Extent
+    source: list[Message | None] | EncodedPage | Extent
 
 
 def _checksum(chunks: Sequence[bytes | memoryview], offset: int) -> bytes:
@@ -207,7 +208,13 @@ def write_pack(disk: Disk, name: str, images: Sequence[Image], *, sync: bool) ->
         writer = _Writer(file)
         encoder = PageEncoder(writer.add_block)
         for image in images:
-            page, source = _live_messages(disk, image), image.source
+            source = image.source
+            if isinstance(source, EncodedPage):
+                place = writer.add_block([source.block])
+                sizes = len(source.block), source.body_bytes, source.durable_body_bytes
+                entries.append(_describe(image, place, *sizes))
+                continue
+            page = _live_messages(disk, source, image.states)
             key = tuple(source) if isinstance(source, list) else (source, image.states)
             if not page.shared and isinstance(source, list):
                 place = encoder.add(page)
@@ -215,7 +222,7 @@ def write_pack(disk: Disk, name: str, images: Sequence[Image], *, sync: bool) ->
                 place = places[key]
             else:
                 place = places[key] = encoder.add(page)
-            entries.append(_describe(image, page, place))
+            entries.append(_describe(image, place, *_measure(page, image.states)))
         table = msgspec.msgpack.encode(entries)
         writer.write([table, _FOOTER.pack(writer.offset, xxh3_64_intdigest(table))])
         if sync:
@@ -243,18 +250,25 @@ class _Writer:
         self._chunks, self._written = [], self.offset
 
 
-def _live_messages(disk: Disk, image: Image) -> StoredPage:
-    if isinstance(image.source, list):
-        page = StoredPage(image.source)
+def _live_messages(disk: Disk, source: list[Message | None] | Extent, states: bytes) -> StoredPage:
+    if isinstance(source, list):
+        page = StoredPage(source)
         page.share_held()
     else:
-        [page] = _read_pages(disk, [image.source])
-        page.keep(image.states)
+        [page] = _read_pages(disk, [source])
+        page.keep(states)
     return page
 
 
-def _describe(image: Image, page: StoredPage, place: Place) -> Entry:
-    messages, size = page.messages, page.stored_bytes()
+def _measure(page: StoredPage, states: bytes) -> tuple[int, int, int]:
+    """What its messages take, their bodies, and the bodies of the durable ones."""
+    durable_bytes = body_bytes(page.messages, after_restart(states))
+    return page.stored_bytes(), body_bytes(page.messages, states), durable_bytes
+
+
+def _describe(
+    image: Image, place: Place, message_bytes: int, all_body_bytes: int, durable_body_bytes: int
+) -> Entry:
     states = after_restart(image.states)
     live = len(states) - image.states.count(SETTLED)
     return Entry(
@@ -262,11 +276,11 @@ def _describe(image: Image, page: StoredPage, place: Place) -> Entry:
         first_seq=image.first_seq,
         slots=len(states),
         states=states if states.count(RECOVERED) < len(states) else b"",
-        body_bytes=body_bytes(messages, states),
+        body_bytes=durable_body_bytes,
         first_ms=image.first_ms,
         min_ttl_ms=image.min_ttl_ms,
         offset=place[0],
         size=place[1],
-        overhead_bytes=(size - body_bytes(messages, image.states)) // live,
-        message_bytes=size,
+        overhead_bytes=(message_bytes - all_body_bytes) // live,
+        message_bytes=message_bytes,
     )

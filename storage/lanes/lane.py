@@ -7,8 +7,9 @@ its original place. Persistent and transient messages share a lane; only the for
 from typing import Final, final
 
 from leveret.storage.formats.journal import Journal
-from leveret.storage.formats.message import NO_TTL, Message
+from leveret.storage.formats.message import COPY_LIMIT_BYTES, NO_TTL, Message
 from leveret.storage.formats.states import DURABLE, OUT, READY, RECOVERED, SEEN, SETTLED
+from leveret.storage.lanes.draft import Draft
 from leveret.storage.lanes.page import Page
 from leveret.storage.lanes.pager import READ_AHEAD_PAGES, Pager
 from leveret.storage.sizes import Sizes
@@ -42,13 +43,25 @@ class Lane:
         self._head = 0  # No page before this index has a ready slot.
         self._tail: Page | None = None  # The page that takes new messages.
         self._tail_bytes = 0
+        self._draft: Draft | None = None  # For `archive`, in place of a tail.
         self._counted_failures = 0
 
     def append(self, message: Message, *, durable: bool) -> None:
         if durable:
             self._journal.append(self.id, self.next_seq, message)
             self.logged_seq = self.next_seq + 1
-        self._put(message, DURABLE | READY if durable else READY)
+        self._put(message, DURABLE | READY if durable else READY, None)
+
+    def archive(self, message: Message, *, durable: bool, encode: bool) -> None:
+        """Append to a lane whose messages are seldom read, and never taken out.
+
+        `encode` says whether a page that begins here should copy its messages, and not share them.
+        """
+        if durable:
+            self._journal.append(self.id, self.next_seq, message)
+            self.logged_seq = self.next_seq + 1
+        draft = self._draft_for(message, encode=encode)
+        self._put(message, DURABLE | READY if durable else READY, draft)
 
     def append_again(self, message: Message, failures: int, *, durable: bool) -> None:
         """Append a message that has been delivered before."""
@@ -219,7 +232,7 @@ class Lane:
             raise ValueError(f"message {seq} of lane {self.id} is out of order")
         self.skip_to(seq)
         self.logged_seq = seq + 1
-        self._put(message, RECOVERED)
+        self._put(message, RECOVERED, None)
 
     def replay_settle(self, seq: int, count: int) -> None:
         """Repeat a logged settlement. Pages that are not resident are left to be `recount`ed."""
@@ -250,6 +263,8 @@ class Lane:
         page.ready_bytes = ready_bytes
 
     def _replay_slots(self, page: Page, start: int, end: int) -> None:
+        if page.pack is None and start < end and not page.is_resident():
+            self._pager.decode(page)
         page.thaw()
         for slot in range(start, end):
             if page.states[slot] != SETTLED:
@@ -258,20 +273,24 @@ class Lane:
                 self._clear(page, slot)
         page.out_bytes = 0
 
-    def _put(self, message: Message, state: int) -> None:
-        stored_bytes = message.stored_bytes()
-        self._tail_bytes += stored_bytes
-        page = self._tail
-        if (
-            page is None
-            or len(page.states) == self._page_slots
-            or self._tail_bytes > self._page_bytes
-        ):
-            page = self._tail = Page(self, self.next_seq, message.time_ms)
-            self._tail_bytes = stored_bytes
-            self.pages.append(page)
-            self._pager.add(page)
-        page.messages.append(message)
+    def _put(self, message: Message, state: int, draft: Draft | None) -> None:
+        if draft is not None:
+            page = draft.page
+            self._pager.unwritten_bytes += draft.add(message, durable=state & DURABLE != 0)
+        else:
+            stored_bytes = message.stored_bytes()
+            self._tail_bytes += stored_bytes
+            tail = self._tail
+            if (
+                tail is None
+                or len(tail.states) == self._page_slots
+                or self._tail_bytes > self._page_bytes
+            ):
+                tail = self._tail = self._add_page(message)
+                self._tail_bytes = stored_bytes
+            page = tail
+            page.messages.append(message)
+            self._pager.hold(message)
         page.states.append(state)
         if message.ttl_ms != NO_TTL and not 0 <= page.min_ttl_ms <= message.ttl_ms:
             page.min_ttl_ms = message.ttl_ms
@@ -282,7 +301,28 @@ class Lane:
         self.next_seq += 1
         self.ready += 1
         self.ready_bytes += len(message.body)
-        self._pager.hold(message)
+
+    def _draft_for(self, message: Message, *, encode: bool) -> Draft | None:
+        """The last page is filled first, whichever kind it is, so that pages do not get small."""
+        if len(message.body) > COPY_LIMIT_BYTES:
+            return None
+        draft, room_bytes = self._draft, self._page_bytes - message.stored_bytes()
+        if draft is not None and draft.is_open and draft.page.live:
+            slots = self.next_seq - draft.page.first_seq
+            is_last = slots == len(draft.page.states)
+            if is_last and slots < self._page_slots and draft.size_bytes() <= room_bytes:
+                return draft
+        has_tail = self._tail is not None and len(self._tail.states) < self._page_slots
+        if not encode or (has_tail and self._tail_bytes <= room_bytes):
+            return None
+        self._tail, self._draft = None, self._pager.begin_draft(self._add_page(message), draft)
+        return self._draft
+
+    def _add_page(self, first: Message) -> Page:
+        page = Page(self, self.next_seq, first.time_ms)
+        self.pages.append(page)
+        self._pager.add(page)
+        return page
 
     def _settle_ready(self, page: Page) -> None:
         for slot in range(len(page.states) if page.ready else 0):

@@ -4,7 +4,8 @@ A page that holds messages is either *unwritten*, and must stay until maintenanc
 or *cached*, and goes when the cache is full or nobody has wanted it for a while. Reads wait their
 turn, so that those under way take no more than half the cache.
 
-An unwritten page that nobody expects to read can be *retired*, and is then flushed early.
+An unwritten page that nobody expects to read can be *retired*, and is then flushed early. One that
+began as a `Draft` is *encoded*: it has a block in place of its messages, until any use decodes it.
 """
 
 from __future__ import annotations
@@ -16,8 +17,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.storage.disks.disk import Disk, Worker
+from leveret.storage.formats.blocks import EncodedPage
 from leveret.storage.formats.message import Message
 from leveret.storage.formats.packfile import Extent, read_pages
+from leveret.storage.lanes.draft import Draft
 from leveret.storage.lanes.page import SLOT_BYTES, Page
 from leveret.storage.sizes import Sizes
 
@@ -51,6 +54,10 @@ class Pager:
         self.retired: dict[Page, int] = {}
         """Some of the unwritten, each with its size when it was retired."""
         self.retired_bytes = 0
+        self.encoded: dict[Page, EncodedPage] = {}
+        """Some of the retired, which are not resident."""
+        self.drafts: dict[Page, Draft] = {}
+        """The other unwritten pages that are not resident."""
         self.cached_bytes = 0
         self.failure_count = 0
         self.written_pages = 0
@@ -116,12 +123,38 @@ class Pager:
 
     def retire(self, page: Page) -> None:
         """For a sealed page. It does nothing while another shares a message, to store that once."""
-        if page.pack is None and page not in self.retired:
+        if page.pack is None and page.is_resident() and page not in self.retired:
             for message in reversed(page.messages):
                 if message is not None and message.holders > 1:
                     return
-            size = self.retired[page] = page.footprint_bytes()
-            self.retired_bytes += size
+            self._retire(page, page.footprint_bytes())
+
+    def begin_draft(self, page: Page, last: Draft | None) -> Draft:
+        """For a new page, given its lane's last."""
+        draft = self.drafts[page] = Draft(page)
+        page.drop_messages()
+        if last is not None and last.is_open and last.page.live:
+            self._close(last, draft)
+            self.unwritten_bytes += draft.counted_bytes
+        return draft
+
+    def block_of(self, page: Page) -> EncodedPage | None:
+        """If it is encoded. It then takes no more messages."""
+        if page in self.drafts:
+            self._close(self.drafts[page], None)
+        return self.encoded.get(page)
+
+    def decode(self, page: Page) -> bool:
+        """Make a page resident if it is encoded, and say whether it was."""
+        encoded = self.block_of(page)
+        if encoded is None:
+            return False
+        self.unwritten_bytes -= len(self.encoded.pop(page).block)
+        page.fill(encoded.decode(page.slots()))
+        for message in page.messages:
+            if message is not None:
+                self.hold(message)
+        return True
 
     def forget(self, page: Page) -> None:
         """Let go of a page that has left its lane."""
@@ -164,15 +197,18 @@ class Pager:
 
     def load(self, page: Page, loaded: Callable[[], None]) -> None:
         """Make a page resident, with those after it if the cache has room, then call `loaded`."""
-        self._ask(page, loaded).is_whole = True
+        if self.decode(page):
+            loaded()
+        else:
+            self._ask(page, loaded).is_whole = True
 
     def load_front(self, page: Page, loaded: Callable[[], None]) -> None:
-        """Like `load`, for whoever needs only its first ready message."""
+        """Like `load`, for whoever needs only its first ready message. It may not be retired."""
         self._ask(page, loaded)
 
     def load_now(self, page: Page) -> None:
         """Make a page resident, waiting for the disk. Only for use before clients are served."""
-        if not page.is_resident():
+        if not page.is_resident() and not self.decode(page):
             self.shrink()
             page.fill(read_pages(self._disk, [_extent(page)])[0])
             self._cache(page)
@@ -241,7 +277,8 @@ class Pager:
         index = page.lane.find(page.first_seq)
         for following in page.lane.pages[index + 1 : index + READ_AHEAD_PAGES]:
             room -= _loaded_bytes(following)
-            if following.is_resident() or following in self._loads or room < 0:
+            is_in_memory = following.is_resident() or following.pack is None
+            if is_in_memory or following in self._loads or room < 0:
                 break
             self._loads[following] = _Load()
             pages.append(following)
@@ -280,11 +317,25 @@ class Pager:
 
     def _release_page(self, page: Page) -> None:
         del self.unwritten[page]
+        if not page.is_resident() and self.block_of(page) is not None:
+            self.unwritten_bytes -= len(self.encoded.pop(page).block)
         if self.retired_bytes:
             self.retired_bytes -= self.retired.pop(page, 0)
         for message in page.messages:
             if message is not None:
                 self.release(message)
+
+    def _retire(self, page: Page, size: int) -> None:
+        self.retired[page] = size
+        self.retired_bytes += size
+
+    def _close(self, draft: Draft, heir: Draft | None) -> None:
+        page = draft.page
+        del self.drafts[page]
+        encoded = self.encoded[page] = draft.close(heir)
+        self.unwritten_bytes += len(encoded.block) - draft.counted_bytes
+        page.freeze(page.copy_states())
+        self._retire(page, len(encoded.block))
 
     def _detach(self, page: Page, pack: Pack) -> None:
         self.touched.pop(page, None)

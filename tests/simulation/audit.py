@@ -5,6 +5,7 @@ from collections import Counter
 from leveret.broker.engine.core.memory import HISTORY_BYTES
 from leveret.broker.engine.node.audit_log import CATEGORIES
 from leveret.broker.engine.vhosts.vhost import STANDARD_EXCHANGES
+from leveret.storage.formats.blocks import EncodedPage
 from leveret.storage.formats.packfile import read_pages
 from leveret.storage.formats.states import OUT, READY
 from leveret.storage.lanes.page import SLOT_BYTES
@@ -105,10 +106,14 @@ def check_counters(machine):
     holders = Counter(each for page in pager.unwritten for each in page.messages if each)
     assert all(message.holders == count for message, count in holders.items())
     footprints = sum(message.footprint_bytes() for message in holders)
-    assert pager.unwritten_bytes == footprints + SLOT_BYTES * holders.total()
-    assert pager.retired.keys() <= pager.unwritten.keys()
+    blocks = sum(len(each.block) for each in pager.encoded.values())
+    blocks += sum(draft.counted_bytes for draft in pager.drafts.values())
+    assert pager.unwritten_bytes == footprints + SLOT_BYTES * holders.total() + blocks
+    encoded = pager.encoded.keys() | pager.drafts.keys()
+    assert encoded == {page for page in pager.unwritten if not page.is_resident()}
+    assert pager.encoded.keys() <= pager.retired.keys() <= pager.unwritten.keys()
     assert pager.retired_bytes == sum(pager.retired.values())
-    machine.seen["page retired"] += bool(pager.retired)
+    machine.seen["page encoded"] += bool(pager.encoded)
     # A cached page is charged as it was when it came in, whatever has been settled since.
     cached = [each for page in pages if page.pack for each in page.messages if each]
     assert pager.cached_bytes >= sum(message.footprint_bytes() for message in cached)
@@ -139,7 +144,14 @@ def _holders(machine):
 
 
 def _live_slots(machine, page):
-    extents = [] if page.is_resident() else [page.pack.extent(page)]
-    [stored] = read_pages(machine.disk, extents) or [page.messages]
+    if page.is_resident():
+        stored = page.messages
+    elif page in machine.store.pager.drafts:  # Closing it would disturb the broker.
+        block = machine.store.pager.drafts[page]._chunks.buffer.getvalue()
+        stored = EncodedPage(block, 0, 0).decode(page.slots())
+    elif page.pack is None:
+        stored = machine.store.pager.encoded[page].decode(page.slots())
+    else:
+        [stored] = read_pages(machine.disk, [page.pack.extent(page)])
     slots = enumerate(zip(page.copy_states(), stored, strict=True), page.first_seq)
     return [(seq, state, message) for seq, (state, message) in slots if state]

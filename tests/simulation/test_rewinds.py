@@ -35,6 +35,7 @@ class Life:
         arguments = {"x-history-age": "1D", "x-max-length": 12}
         self.queue = self.session.declare_queue("q", arguments, **FLAGS).value
         self.queue.history.events.segment_bytes = 300
+        self.queue.lane(0).in_demand = self.random.random() < 0.7  # As with a consumer.
 
     def publish(self):
         properties = Properties()

@@ -1,8 +1,9 @@
 """The messages that a history keeps: a second lane for each of the queue's, with the same numbers.
 
 A message enters both lanes at once, so the log and the packs store it once, and nothing need be
-written or read back when it leaves the queue. A backlog from before the history is copied in
-slices, oldest first, and whatever comes meanwhile is copied after it.
+written or read back when it leaves the queue. One that is only passing through is encoded at once,
+as there will be nothing to share it with by the next flush. A backlog from before the history is
+copied in slices, oldest first, and whatever comes meanwhile is copied after it.
 """
 
 from collections.abc import Callable
@@ -22,6 +23,8 @@ from leveret.storage.sizes import NEVER
 FIRST_BODY_LANE: Final = 256
 BODY_LANES: Final = range(FIRST_BODY_LANE, FIRST_BODY_LANE + 256)
 _PAGES_AT_ONCE: Final = 4
+_PASSING_PAGES: Final = 64
+"""A lane with consumers and no more pages than this has no backlog to speak of."""
 
 
 @final
@@ -86,7 +89,8 @@ class Bodies(Stepper):
             return
         lane = self.lane(source.id - self._first_lane_id)
         if lane.next_seq + 1 == source.next_seq:
-            lane.append(message, durable=durable)
+            is_passing = source.in_demand and len(source.pages) <= _PASSING_PAGES
+            lane.archive(message, durable=durable, encode=is_passing and message.holders == 1)
         elif self.is_copying:
             self.scheduler.enqueued += costs.MOVED_MESSAGE  # So that the copying catches up.
         else:

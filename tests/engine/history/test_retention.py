@@ -154,6 +154,19 @@ def test_bodies_are_retired_as_they_leave_though_an_older_one_stays(rig, at_once
     assert [page for page in lane.pages if page in waiting] == [lane.pages[0], lane.pages[-1]]
 
 
+def test_only_messages_that_pass_through_are_copied_and_a_backlog_is_shared(rig):
+    lane = rig.declare("q", KEEP).history.bodies.lane(0)
+    rig.publish("q", range(8))
+    consumer = rig.subscribe("q", prefetch=1)
+    rig.publish("q", range(8, 600))
+    copied = [page.first_seq for page in lane.pages if not page.is_resident()]
+    assert copied == list(range(8, 64 * 8, 8))
+    rig.resolve([consumer.take()[0].delivery], ACK)
+    consumer.cancel()
+    rig.purge("q")
+    assert rewound(rig, "q") == list(range(600))
+
+
 def test_the_byte_limit_also_trims_what_passed_through(rig, restart):
     rig.declare("q", KEEP | {"x-history-bytes": 30_000})
     consumer = rig.subscribe("q")

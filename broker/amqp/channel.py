@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Final, final
 
 from pamqp import commands
 
-from leveret.broker.amqp.backlog import BLOCKED, FLOWING, Backlog
 from leveret.broker.amqp.handlers import dispatch
 from leveret.broker.amqp.publisher import Publisher
+from leveret.broker.amqp.waiting import waiting_frame
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import BROKER
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.delivery import ACK, REJECT, RETRY, RETURN
+from leveret.broker.hub.backlog import FLOWING, Waiting
 from leveret.broker.hub.channel import ClientChannel
 from leveret.protocol.amqp import fast_path
 from leveret.protocol.amqp.frames import METHOD
@@ -53,7 +54,6 @@ class Channel(ClientChannel):
         """Whether the method in hand is being handled again, after it had to wait."""
         self.last_queue = ""
         """The last one declared, which an empty name stands for."""
-        self.backlog = Backlog(connection, self)
         self.publisher = Publisher(self)
         self._held_cancels: list[str] | None = None
 
@@ -63,7 +63,7 @@ class Channel(ClientChannel):
         if self.backlog.state == FLOWING:
             self.handle(kind, data, start, end)
         else:
-            self.backlog.add(kind, data[start:end])
+            self.backlog.add(waiting_frame(kind, data[start:end]))
 
     def handle(self, kind: int, data: bytes, start: int, end: int) -> None:
         connection = self.amqp
@@ -74,8 +74,9 @@ class Channel(ClientChannel):
             return
         try:
             if index == BASIC_PUBLISH:
-                if kind == METHOD and connection.hub.alarms.reason and self._may_block():
-                    self.backlog.block(data[start:end])
+                is_alarmed = kind == METHOD and connection.hub.alarms.reason != ""
+                if is_alarmed and self.may_block(self.transaction):
+                    self.backlog.block(waiting_frame(kind, data[start:end]))
                 else:
                     self.publisher.receive(kind, data, start, end)
             elif self.publisher.is_mid_message():
@@ -84,32 +85,27 @@ class Channel(ClientChannel):
             elif index in (BASIC_ACK, BASIC_NACK, BASIC_REJECT):
                 self._resolve(index, fast_path.delivery_tag(data, start, end), data[end - 1])
             elif not self._call(decode_method(data, start, end), end - start):
-                self.backlog.retry(data[start:end])
+                self.backlog.retry(waiting_frame(kind, data[start:end]))
         except Unanswered as unanswered:
             if index != BASIC_PUBLISH:  # The publisher has put its own frames back.
-                self.backlog.put_back(METHOD, data[start:end])
+                self.backlog.put_back(waiting_frame(kind, data[start:end]))
             self.backlog.hold()
-            unanswered.then(self._release_if_open)
+            unanswered.then(self.release)
         except ChannelError as error:
             self.close(error, index)
 
-    def hold(self) -> None:
-        self.backlog.hold()
+    def handle_waiting(self, waiting: Waiting) -> None:
+        (kind, payload), channels = waiting.frame, self.amqp.channels
+        if channels.get(self.number) is self:
+            self.handle(kind, payload, 0, len(payload))
+        else:  # The client has closed it, and may have opened its number again.
+            self.amqp.route(kind, self.number, payload, 0, len(payload))
+            if self.number in channels:
+                self.backlog.pass_to(channels[self.number].backlog)
 
-    def release(self) -> None:
-        self.backlog.release()
-
-    def unblock(self) -> None:
-        self.backlog.unblock()
-
-    def catch_up(self) -> None:
-        self.backlog.catch_up()
-
-    def is_waiting(self) -> bool:
-        return self.backlog.state != FLOWING
-
-    def is_blocked(self) -> bool:
-        return self.backlog.state == BLOCKED
+    def publish_waiting(self, waiting: Waiting) -> None:
+        kind, payload = waiting.frame
+        self.publisher.receive(kind, payload, 0, len(payload))
 
     # Output.
 
@@ -166,16 +162,6 @@ class Channel(ClientChannel):
     def fail(self, error: AmqpError) -> None:
         self.close(error, 0)
 
-    def evict(self, error: AmqpError) -> None:
-        self.backlog.publish_overtaken()
-        super().evict(error)
-
-    def abandon(self) -> None:
-        """The connection is ending."""
-        self.backlog.publish_overtaken()
-        self.backlog.clear()
-        self.shut()
-
     def shut(self) -> None:
         self.publisher.stop()
         super().shut()
@@ -194,11 +180,8 @@ class Channel(ClientChannel):
             self.backlog.hold()
 
     def _call(self, method: Method, size_bytes: int) -> bool:
-        """Let what came before take full effect, then handle a method. False if it must wait."""
-        self.scheduler.budget -= costs.METHOD + size_bytes // costs.PARSED_BYTES_PER_UNIT
-        if self.confirms is not None:
-            self.confirms.run()
-        self.scheduler.catch_up()
+        """False if the method must wait."""
+        self.begin_request(size_bytes)
         events = self.session.vhost.shared.events
         events.actor = self.connection.actor
         try:
@@ -206,14 +189,6 @@ class Channel(ClientChannel):
         finally:
             events.actor = BROKER
         return not self.has_waited
-
-    def _may_block(self) -> bool:
-        """A small transaction may finish, since its acknowledgements may clear the alarm."""
-        transaction = self.transaction
-        if transaction is None or transaction.is_large():
-            return True
-        is_worker = transaction.follows_outcomes and bool(self.deliveries.unacked)
-        return transaction.operations() == 0 and not is_worker
 
     def _await_close(self, index: int) -> None:
         self.scheduler.budget -= 1
@@ -227,10 +202,6 @@ class Channel(ClientChannel):
         held, self._held_cancels = self._held_cancels, None
         for consumer_tag in held or ():
             self.send_cancel(consumer_tag)
-
-    def _release_if_open(self) -> None:
-        if self.is_open:
-            self.release()
 
     def _send_and_release(self, payload: bytes) -> None:
         if self.is_open:

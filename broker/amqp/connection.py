@@ -48,6 +48,9 @@ class Connection(ClientConnection):
     def describe(self) -> Negotiated:
         return self.handshake.negotiated()
 
+    def protocol_name(self) -> str:
+        return "amqp"
+
     def list_channels(self) -> list[ClientChannel]:
         return list(self.channels.values())
 

@@ -97,7 +97,7 @@ class Handshake:
         self.heartbeat_s = method.heartbeat
 
     def on_open(self, method: Connection.Open) -> bytes | None:
-        if self._connection.open(method.virtual_host, self.heartbeat_s) is None:
+        if self._connection.open(method.virtual_host, self.heartbeat_s, self.heartbeat_s) is None:
             return None
         return encode_method(Connection.OpenOk)
 

@@ -6,15 +6,21 @@ import struct
 from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
+from leveret.broker.amqp.waiting import waiting_frame
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
-from leveret.broker.engine.core.timers import Timer
 from leveret.broker.engine.operations.session import REPLY_TO
+from leveret.broker.hub.body_deadline import BodyDeadline
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
 from leveret.protocol.amqp import fast_path
 from leveret.protocol.amqp.frames import BODY, CONTENT_PREFIX_BYTES, HEADER, METHOD
 from leveret.protocol.amqp.methods import BASIC_PUBLISH
-from leveret.protocol.content.errors import ConnectionFault, Reply, precondition_failed
+from leveret.protocol.content.errors import (
+    ChannelError,
+    ConnectionFault,
+    Reply,
+    precondition_failed,
+)
 from leveret.protocol.content.properties import Properties, Summary
 from leveret.storage.formats.message import Message
 
@@ -51,8 +57,7 @@ class Publisher:
         )
         self._received_bytes = 0
         self._expected_bytes = 0  # The body's size, if that is large.
-        self._heard_ms = 0
-        self._timeout = Timer(self._hub.timers, self._check_progress)
+        self._deadline = BodyDeadline(self._connection, self._fail)
 
     def is_mid_message(self) -> bool:
         return self._state != _AWAITS_METHOD
@@ -68,7 +73,7 @@ class Publisher:
     def stop(self) -> None:
         self._drop_body()
         self._properties = b""
-        self._timeout.cancel()
+        self._deadline.stop()
 
     def _on_publish(self, data: bytes, start: int, end: int) -> None:
         self._expect(_AWAITS_METHOD)
@@ -97,12 +102,12 @@ class Publisher:
                 self._connection.expect_body(self._body_bytes)
             self._accounted_properties_bytes = len(self._properties)
             self._connection.memory.input_bytes += len(self._properties)
-            self._await_more()
+            self._deadline.await_more()
 
     def _on_body(self, piece: bytes) -> None:
         self._expect(_AWAITS_BODY)
-        if len(piece) == self._body_bytes and (self._heard_ms == 0 or self._received_bytes == 0):
-            if self._heard_ms:
+        if len(piece) == self._body_bytes and self._received_bytes == 0:
+            if self._deadline.is_running:
                 self._drop_body()
             self._finish(piece)
             return
@@ -123,7 +128,7 @@ class Publisher:
             self._drop_body()
             self._finish(body)
         else:
-            self._await_more()
+            self._deadline.await_more()
 
     def _expect(self, state: int) -> None:
         if self._state != state:
@@ -146,12 +151,11 @@ class Publisher:
         """Leave the message in the channel's backlog as it came, with nothing done about it."""
         backlog, flags = self._channel.backlog, fast_path.MANDATORY if self._mandatory else 0
         if body:
-            backlog.put_back(BODY, body)
+            backlog.put_back(waiting_frame(BODY, body))
         prefix = struct.pack(">HHQ", BASIC_PUBLISH >> 16, 0, len(body))
-        backlog.put_back(HEADER, prefix + self._properties)
-        backlog.put_back(
-            METHOD, struct.pack(">IH", BASIC_PUBLISH, 0) + self._address + bytes([flags])
-        )
+        backlog.put_back(waiting_frame(HEADER, prefix + self._properties))
+        method = struct.pack(">IH", BASIC_PUBLISH, 0) + self._address + bytes([flags])
+        backlog.put_back(waiting_frame(METHOD, method))
         self._properties = b""
 
     def _address_replies(self, message: Message) -> None:
@@ -162,10 +166,6 @@ class Publisher:
         properties.put("reply_to", consumer.queue.name)
         message.properties = properties.encode()
 
-    def _await_more(self) -> None:
-        self._heard_ms = self._hub.now_ms or 1
-        self._timeout.fire_by(self._heard_ms + self._hub.limits.body_timeout_ms)
-
     def _drop_body(self) -> None:
         self._connection.memory.input_bytes -= self._accounted_properties_bytes
         self._accounted_properties_bytes = 0
@@ -174,21 +174,11 @@ class Publisher:
         if self._expected_bytes:
             self._connection.end_body(self._expected_bytes)
             self._expected_bytes = 0
-        self._heard_ms = 0
+        self._deadline.is_running = False
 
     def _account(self, size: int) -> None:
         self._connection.unfinished_bytes += size
         self._connection.memory.input_bytes += size
 
-    def _check_progress(self) -> None:
-        """A body left half sent would hold its memory, and perhaps an alarm, for ever."""
-        if self._heard_ms == 0:
-            return
-        if self._connection.is_held_back():
-            self._heard_ms = self._hub.now_ms
-        timeout_ms = self._hub.limits.body_timeout_ms
-        if self._hub.now_ms < self._heard_ms + timeout_ms:
-            self._timeout.fire_by(self._heard_ms + timeout_ms)
-        else:
-            problem = f"no more of a half-sent message body came for {timeout_ms} ms"
-            self._channel.close(precondition_failed(problem), BASIC_PUBLISH)
+    def _fail(self, error: ChannelError) -> None:
+        self._channel.close(error, BASIC_PUBLISH)

@@ -14,6 +14,7 @@ from leveret.broker.engine.operations.transaction import Transaction
 from leveret.broker.engine.queues.base import FANNING_OUT, UNROUTED, BaseQueue
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.vhosts.commit import Commit, CommitListener
+from leveret.broker.hub.backlog import BLOCKED, FLOWING, Backlog, Waiting
 from leveret.broker.hub.client_events import channel_event
 from leveret.broker.hub.confirms import Confirms
 from leveret.broker.hub.deliveries import Deliveries
@@ -41,6 +42,8 @@ class ClientChannel(CommitListener):
         self.since_ms = self.scheduler.now_ms
         self.confirms: Confirms | None = None
         self.transaction: Transaction | None = None
+        """The one that the frame in hand belongs to."""
+        self.backlog = Backlog(self)
         self.deliveries = Deliveries(self)
         self._commit: Commit | None = None  # From a commit's start until it is answered.
         self._is_fanning_out = False
@@ -65,27 +68,47 @@ class ClientChannel(CommitListener):
         """Close from the broker's side, for a reason that no input has just given."""
         raise NotImplementedError
 
+    def handle_waiting(self, waiting: Waiting) -> None:
+        """Handle a frame from its backlog."""
+        raise NotImplementedError
+
+    def publish_waiting(self, waiting: Waiting) -> None:
+        """The same for part of a publish, despite any alarm. Raises AmqpError."""
+        raise NotImplementedError
+
+    def open_transactions(self) -> list[Transaction]:
+        return [] if self.transaction is None else [self.transaction]
+
+    # Waiting.
+
     def hold(self) -> None:
         """Handle no more of its input until `release`."""
-        raise NotImplementedError
+        self.backlog.hold()
 
     def release(self) -> None:
-        """What it was waiting for is done."""
-        raise NotImplementedError
-
-    def unblock(self) -> None:
-        raise NotImplementedError
-
-    def catch_up(self) -> None:
-        """Handle the input that waited, as far as the connection's allowance goes."""
-        raise NotImplementedError
+        if self.is_open:
+            self.backlog.release()
 
     def is_waiting(self) -> bool:
-        raise NotImplementedError
+        return self.backlog.state != FLOWING
 
     def is_blocked(self) -> bool:
         """Whether what it waits for is the end of an alarm."""
-        raise NotImplementedError
+        return self.backlog.state == BLOCKED
+
+    def may_block(self, transaction: Transaction | None) -> bool:
+        """A small transaction may finish, since its acknowledgements may clear the alarm."""
+        if transaction is None or transaction.is_large():
+            return True
+        is_worker = transaction.follows_outcomes and bool(self.deliveries.unacked)
+        return transaction.operations() == 0 and not is_worker
+
+    def begin_request(self, size_bytes: int) -> None:
+        """Before anything but a publish or an acknowledgement, let those take full effect."""
+        self.scheduler.budget -= costs.METHOD + size_bytes // costs.PARSED_BYTES_PER_UNIT
+        if self.confirms is not None:
+            self.confirms.run()
+        self.scheduler.catch_up()
 
     # Messages in, and outcomes of those that went out.
 
@@ -132,7 +155,7 @@ class ClientChannel(CommitListener):
 
     def held_deliveries(self) -> list[Delivery]:
         """Those that are unacknowledged, or whose outcomes wait for a commit."""
-        answered = [] if self.transaction is None else self.transaction.deliveries()
+        answered = [each for held in self.open_transactions() for each in held.deliveries()]
         return [*self.deliveries.unacked.values(), *answered]
 
     def commit(self, transaction: Transaction) -> int | None:
@@ -149,9 +172,12 @@ class ClientChannel(CommitListener):
             raise precondition_failed("partial tx completion: a full queue refused a message")
         return commit.position
 
-    def roll_back(self, transaction: Transaction) -> None:
-        for tag, delivery in transaction.roll_back():
+    def roll_back(self, transaction: Transaction) -> list[tuple[int, Delivery]]:
+        """Returns the deliveries that are unacknowledged again, with their tags."""
+        unacknowledged = transaction.roll_back()
+        for tag, delivery in unacknowledged:
             self.deliveries.keep(tag, delivery)
+        return unacknowledged
 
     def note_unroutable(self, message: Message, *, mandatory: bool) -> None:
         self.traffic.count_unroutable(returned=mandatory)
@@ -167,8 +193,8 @@ class ClientChannel(CommitListener):
             return
         try:
             queues = self.deliveries.queues()
-            if self.transaction is not None:
-                queues |= self.transaction.review()
+            for transaction in self.open_transactions():
+                queues |= transaction.review()
             for queue in queues:
                 if not queue.deleted:
                     self.session.access.check(READ, "queue", queue.name)
@@ -178,8 +204,15 @@ class ClientChannel(CommitListener):
             self.evict(error)
 
     def evict(self, error: AmqpError) -> None:
+        self.backlog.publish_overtaken()
         self.evicted = True
         self.fail(error)
+
+    def abandon(self) -> None:
+        """The connection is ending."""
+        self.backlog.publish_overtaken()
+        self.backlog.clear()
+        self.shut()
 
     def shut(self) -> None:
         """Give back all that it holds in the engine."""
@@ -188,18 +221,17 @@ class ClientChannel(CommitListener):
                 self.confirms.run()
             self.is_open = False
             self.session.vhost.shared.churn.channel_closed += 1
-            if self.transaction is not None:
-                self.roll_back(self.transaction)
+            for transaction in self.open_transactions():
+                self.roll_back(transaction)
             self.connection.memory.client_bytes -= CHANNEL_BYTES
             self.deliveries.stop(evicted=self.evicted)
             channel_event("channel.closed", self)
 
     def _end_fanout(self, outcome: int) -> None:
         self._is_fanning_out = False
-        if self.is_open:
-            if self.confirms is not None:
-                self.confirms.add(outcome)
-            self.release()
+        if self.is_open and self.confirms is not None:
+            self.confirms.add(outcome)
+        self.release()
 
     def _check_transaction(self, transaction: Transaction) -> None:
         limits = self.connection.hub.limits

@@ -24,6 +24,7 @@ from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
 from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.node.clients import Client
 from leveret.broker.engine.operations.session import Session
+from leveret.broker.engine.operations.transaction import Transaction
 from leveret.broker.hub.authentication import Authentication
 from leveret.broker.hub.client_events import connection_event
 from leveret.broker.hub.limits import BACKLOG_BYTES, SMALL_WRITE_BYTES
@@ -110,6 +111,10 @@ class ClientConnection(Client):
     # What a protocol supplies.
 
     def describe(self) -> Negotiated:
+        raise NotImplementedError
+
+    def protocol_name(self) -> str:
+        """One word, for the audit log."""
         raise NotImplementedError
 
     def list_channels(self) -> list[ClientChannel]:
@@ -267,7 +272,7 @@ class ClientConnection(Client):
     def unblock(self) -> None:
         self.write_blocked("")
         for channel in self.list_channels():
-            channel.unblock()
+            channel.backlog.unblock()
 
     # What its protocol and its channels call.
 
@@ -288,9 +293,10 @@ class ClientConnection(Client):
         if self.state < READ_CLOSED:
             self.touch()
 
-    def open(self, vhost: str, heartbeat_s: int) -> Session | None:
+    def open(self, vhost: str, client_beat_s: int, own_beat_s: int) -> Session | None:
         """Let the user who has logged in enter a virtual host. Raises ConnectionFault.
 
+        Each side may stay silent for as many seconds as its beat, or for ever if that is zero.
         If None, it `is_authenticating`: call this again once that has ended.
         """
         node, user = self.hub.node, self.authentication.principal
@@ -314,10 +320,10 @@ class ClientConnection(Client):
         session.producer.only_queue = self.peer.only_queue
         session.producer.grants.are_kept = True
         self.session, self.state = session, RUNNING
-        via = "amqp" if self.peer.user is None else "link"
+        via = self.protocol_name() if self.peer.user is None else "link"
         address = self.peer.name.partition(" -> ")[0]
         self.actor = Actor(user.name, via, address, user.backend, is_client=True)
-        self._watchdog.opened(heartbeat_s)
+        self._watchdog.opened(client_beat_s, own_beat_s)
         connection_event("connection.created", self)
         log.info("%s: user %r opened vhost %r", self.peer.name, user.name, vhost)
         return session
@@ -343,10 +349,8 @@ class ClientConnection(Client):
 
     def memory_bytes(self) -> int:
         """What it takes for as long as its client neither reads, nor finishes what it has begun."""
-        transactions = [each.transaction for each in self.list_channels()]
-        open_bytes = sum([each.memory_bytes() for each in transactions if each is not None])
         return (
-            open_bytes
+            sum([each.memory_bytes() for each in self.open_transactions()])
             + self._counted_bytes
             + max(self.unfinished_bytes, self._admitted_bytes)
             + self.outbox.memory_bytes()
@@ -354,8 +358,10 @@ class ClientConnection(Client):
 
     def spooled_bytes(self) -> int:
         """What its open transactions keep in the store's files."""
-        transactions = [each.transaction for each in self.list_channels()]
-        return sum([each.size_bytes for each in transactions if each and each.is_spooled()])
+        return sum([each.size_bytes for each in self.open_transactions() if each.is_spooled()])
+
+    def open_transactions(self) -> list[Transaction]:
+        return [each for channel in self.list_channels() for each in channel.open_transactions()]
 
     def has_unacknowledged(self) -> bool:
         return any(each.deliveries.unacked for each in self.list_channels())
@@ -423,7 +429,7 @@ class ClientConnection(Client):
         others, scheduler.budget = scheduler.budget, granted
         try:
             while self._released and scheduler.budget > 0:
-                self._released.popleft().catch_up()
+                self._released.popleft().backlog.catch_up()
             while self._in_hand and self.handle_input():
                 if self._chunks:
                     self.feed(self._chunks.popleft())

@@ -114,7 +114,10 @@ class Deliveries:
         """
         if last_tag and last_tag not in self.unacked:
             raise _unknown(last_tag)
-        tags = self._tags_through(last_tag or self._last_tag)
+        return self.resolve_tags(self._tags_through(last_tag or self._last_tag), outcome)
+
+    def resolve_tags(self, tags: Iterable[int], outcome: int) -> bool:
+        """Those of them that are unacknowledged. Returns as `resolve_through` does."""
         if self._channel.transaction is None:
             return self._resolve_all(tags, outcome)
         for tag in tags:

@@ -51,9 +51,9 @@ class Relief:
 
     def _spool_transactions(self) -> None:
         for connection in self._hub.connections:
-            for channel in connection.list_channels():
-                if channel.transaction is not None and not self._hub.node.scheduler.is_overdrawn():
-                    channel.transaction.spool()
+            for transaction in connection.open_transactions():
+                if not self._hub.node.scheduler.is_overdrawn():
+                    transaction.spool()
 
     def _close_unheard(self, stalled: list[ClientConnection]) -> None:
         """Those whose acknowledgements are behind more publishes than can be held."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final, final
+from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.core.timers import Timer
 from leveret.broker.hub.limits import CLOSE_TIMEOUT_MS
@@ -11,17 +11,18 @@ if TYPE_CHECKING:
     from leveret.broker.hub.connection import ClientConnection
     from leveret.broker.hub.hub import Hub
 
-_SILENT_BEATS_ALLOWED: Final = 4
-"""Two timeouts. Beats are counted, not timed, so a broker that was paused blames no client."""
-
 
 @final
 class Watchdog:
+    """It counts silent beats, and does not time them, so a paused broker blames no client."""
+
     def __init__(self, hub: Hub, connection: ClientConnection) -> None:
         self.silent_beats = 0
         self._hub = hub
         self._connection = connection
-        self._heartbeat_ms = 0
+        self._client_beat_s = 0
+        self._writes_beats = False
+        self._pulse_ms = 0
         self._sent_bytes = 0
         self._overdue = "the handshake timed out"
         self._deadline = Timer(hub.timers, self._time_out)
@@ -35,11 +36,12 @@ class Watchdog:
         """That is not the client's time, and it has limits of its own."""
         self._deadline.cancel()
 
-    def opened(self, heartbeat_s: int) -> None:
+    def opened(self, client_beat_s: int, own_beat_s: int) -> None:
         self._deadline.cancel()
-        if heartbeat_s:
-            self._heartbeat_ms = heartbeat_s * 1000
-            self._pulse.fire_by(self._hub.now_ms + self._heartbeat_ms // 2)
+        self._client_beat_s, self._writes_beats = client_beat_s, own_beat_s > 0
+        if client_beat_s or own_beat_s:
+            self._pulse_ms = 500 * min(client_beat_s or own_beat_s, own_beat_s or client_beat_s)
+            self._pulse.fire_by(self._hub.now_ms + self._pulse_ms)
 
     def closing(self) -> None:
         self._overdue = "the client did not finish closing"
@@ -59,14 +61,14 @@ class Watchdog:
         # Its heartbeats may be in the socket, unread, or it may be stuck in a blocked publish.
         if connection.is_held_back() or connection in self._hub.blocked:
             self.silent_beats = 0
-        elif self.silent_beats > _SILENT_BEATS_ALLOWED:
-            problem = f"missed heartbeats from client, timeout: {self._heartbeat_ms // 1000}s"
+        elif 0 < 2000 * self._client_beat_s <= (self.silent_beats - 1) * self._pulse_ms:
+            problem = f"missed heartbeats from client, timeout: {self._client_beat_s}s"
             self._hub.note_error(connection.peer.name, 0, problem)
             connection.drop(problem)
             return
         outbox = connection.outbox
-        if outbox.sent_bytes == self._sent_bytes and not outbox.is_full:
+        if self._writes_beats and outbox.sent_bytes == self._sent_bytes and not outbox.is_full:
             connection.write_heartbeat()
             outbox.send()
         self._sent_bytes = outbox.sent_bytes
-        self._pulse.fire_by(now_ms + self._heartbeat_ms // 2)
+        self._pulse.fire_by(now_ms + self._pulse_ms)

@@ -1,8 +1,8 @@
-"""The table of states in broker/amqp/backlog.py, row by row. Channel 1 waits, and 2 does not."""
+"""The table of states in broker/hub/backlog.py, row by row. Channel 1 waits, and 2 does not."""
 
 import pytest
 
-from leveret.broker.amqp.backlog import BLOCKED, CATCHING_UP, FLOWING, HELD
+from leveret.broker.hub.backlog import BLOCKED, CATCHING_UP, FLOWING, HELD
 from support import amqp_wire as wire
 from support.sockless import SocklessBroker, publish_frames
 

@@ -264,8 +264,9 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
 
 
 def _describe_channel(call: Call, channel: ClientChannel) -> Json:
-    deliveries, confirms, transaction = channel.deliveries, channel.confirms, channel.transaction
-    uncommitted = transaction.publish_count() if transaction else 0
+    deliveries, confirms = channel.deliveries, channel.confirms
+    transactions = channel.open_transactions()
+    uncommitted = sum(each.publish_count() for each in transactions)
     return {
         "name": channel.name(),
         "number": channel.number,
@@ -280,9 +281,9 @@ def _describe_channel(call: Call, channel: ClientChannel) -> Json:
         else "running",
         "connection_details": connection_details(channel.connection),
         "confirm": confirms is not None,
-        "transactional": transaction is not None,
+        "transactional": bool(transactions),
         "messages_uncommitted": uncommitted,
-        "acks_uncommitted": transaction.operations() - uncommitted if transaction else 0,
+        "acks_uncommitted": sum(each.operations() for each in transactions) - uncommitted,
         "consumer_count": len(deliveries.consumers),
         "prefetch_count": deliveries.prefetch_count,
         "global_prefetch_count": deliveries.global_prefetch.count,

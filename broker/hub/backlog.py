@@ -1,6 +1,6 @@
 """The frames of a channel that has to wait, while the connection's other channels go on.
 
-Some methods cannot be answered at once: a durable declare waits for the log, a get for the disk, a
+Some frames cannot be answered at once: a durable declare waits for the log, a get for the disk, a
 publish for an alarm to clear, and any for a backend to confirm a right. The channel is then in the
 first of these states that applies:
 
@@ -17,79 +17,83 @@ Acknowledgements overtake under an alarm since they may be just what clears it.
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Final, final
+from typing import TYPE_CHECKING, Any, Final, final
 
-from pamqp import commands
-
-from leveret.protocol.amqp.frames import METHOD
-from leveret.protocol.amqp.methods import (
-    BASIC_ACK,
-    BASIC_NACK,
-    BASIC_PUBLISH,
-    BASIC_REJECT,
-    encode_method,
-    method_index,
-)
 from leveret.protocol.content.errors import AmqpError
 
 if TYPE_CHECKING:
-    from leveret.broker.amqp.channel import Channel
-    from leveret.broker.amqp.connection import Connection
+    from leveret.broker.hub.channel import ClientChannel
 
 FLOWING: Final = 0
 CATCHING_UP: Final = 1
 HELD: Final = 2
 BLOCKED: Final = 3
 
-_FRAME_OBJECT_BYTES: Final = 100
-_TX_SELECT: Final = encode_method(commands.Tx.Select)
+# What a frame is to those that might overtake it.
+OTHER: Final = 0
+PUBLISH: Final = 1
+ACKNOWLEDGEMENT: Final = 2
+TRANSACTION_START: Final = 3
+"""All that follows it belongs to a transaction."""
+
+_OBJECT_BYTES: Final = 150
+
+
+@final
+class Waiting:
+    """`frame` is in whatever form its protocol likes."""
+
+    def __init__(self, frame: Any, size_bytes: int, role: int) -> None:
+        self.frame = frame
+        self.size_bytes = size_bytes + _OBJECT_BYTES
+        self.role = role
 
 
 @final
 class Backlog:
-    def __init__(self, connection: Connection, channel: Channel) -> None:
+    def __init__(self, channel: ClientChannel) -> None:
         self.state = FLOWING
-        self._connection = connection
+        self._connection = channel.connection
         self._channel = channel
         self._is_blocked = False
         self._holds = 0
-        self._frames: deque[tuple[int, bytes]] | None = None  # An empty one takes 600 bytes.
+        self._frames: deque[Waiting] | None = None  # An empty one takes 600 bytes.
         self._was_overtaken = False
-        self._selects = 0  # How many of the frames are a tx.select.
+        self._transaction_starts = 0
         self._acknowledgements = 0
 
-    def add(self, kind: int, payload: bytes) -> None:
+    def add(self, waiting: Waiting) -> None:
         """Take a frame that came in any state but FLOWING."""
         self._connection.scheduler.budget -= 1
-        if self.state == BLOCKED and self._may_overtake(kind, payload):
+        if self.state == BLOCKED and self._may_overtake(waiting):
             self._was_overtaken = True
-            self._channel.handle(kind, payload, 0, len(payload))
+            self._channel.handle_waiting(waiting)
         else:
-            self._count(kind, payload, 1).append((kind, payload))
+            self._count(waiting, 1).append(waiting)
 
     def hold(self) -> None:
         self._holds += 1
         self._update()
 
-    def put_back(self, kind: int, payload: bytes) -> None:
+    def put_back(self, waiting: Waiting) -> None:
         """Make it the next frame to be handled."""
-        self._count(kind, payload, 1).appendleft((kind, payload))
+        self._count(waiting, 1).appendleft(waiting)
 
-    def retry(self, method: bytes) -> None:
-        """Hold, and handle this method again upon release."""
-        self.put_back(METHOD, method)
+    def retry(self, waiting: Waiting) -> None:
+        """Hold, and handle this frame again upon release."""
+        self.put_back(waiting)
         self.hold()
 
-    def block(self, publish: bytes) -> None:
+    def block(self, publish: Waiting) -> None:
         """Acknowledgements that were already waiting overtake now, before any later ones do."""
-        self.put_back(METHOD, publish)
+        self.put_back(publish)
         may_sift = self._acknowledgements > 0 and self._channel.transaction is None
-        waiting = [self._pop() for _ in range(len(self._frames or ()) if may_sift else 0)]
+        frames = [self._pop() for _ in range(len(self._frames or ()) if may_sift else 0)]
         self._is_blocked = True
         self._update()
         self._connection.block()
-        for kind, payload in waiting:
-            self.add(kind, payload)
+        for waiting in frames:
+            self.add(waiting)
 
     def release(self) -> None:
         self._holds = max(0, self._holds - 1)
@@ -105,19 +109,13 @@ class Backlog:
         self._resume()
 
     def catch_up(self) -> None:
-        connection, channel = self._connection, self._channel
+        """Handle the frames that waited, as far as the connection's allowance goes."""
         while self.state == CATCHING_UP:
-            if connection.scheduler.budget <= 0:
-                connection.resume(channel)
+            if self._connection.scheduler.budget <= 0:
+                self._connection.resume(self._channel)
                 return
-            kind, payload = self._pop()
             try:
-                if connection.channels.get(channel.number) is channel:
-                    channel.handle(kind, payload, 0, len(payload))
-                else:  # The client has closed it, and may have opened its number again.
-                    connection.route(kind, channel.number, payload, 0, len(payload))
-                    if channel.number in connection.channels:
-                        self._pass_to(connection.channels[channel.number].backlog)
+                self._channel.handle_waiting(self._pop())
             finally:
                 self._update()
 
@@ -127,12 +125,10 @@ class Backlog:
         So if there was one, the publishes before it go through after all.
         """
         while self._was_overtaken and self._channel.is_open and self._frames:
-            kind, payload = self._frames[0]
-            if kind == METHOD and method_index(payload, 0, len(payload)) != BASIC_PUBLISH:
+            if self._frames[0].role != PUBLISH:
                 return
-            self._pop()
             try:
-                self._channel.publisher.receive(kind, payload, 0, len(payload))
+                self._channel.publish_waiting(self._pop())
             except AmqpError:
                 return
 
@@ -141,20 +137,21 @@ class Backlog:
             self._pop()
         self._update()
 
-    def _may_overtake(self, kind: int, payload: bytes) -> bool:
+    def pass_to(self, successor: Backlog) -> None:
+        successor._frames, self._frames = self._frames, None
+        successor._transaction_starts = self._transaction_starts
+        successor._acknowledgements = self._acknowledgements
+        successor._resume()
+
+    def _may_overtake(self, waiting: Waiting) -> bool:
         """An acknowledgement may, unless it belongs to a transaction with what it would pass.
 
         Nor may it where `publish_overtaken` might have to wait for a backend.
         """
         if self._channel.session.access.user.is_asked:
             return False
-        is_transactional = self._channel.transaction is not None or self._selects > 0
-        return _is_acknowledgement(kind, payload) and not is_transactional
-
-    def _pass_to(self, successor: Backlog) -> None:
-        successor._frames, self._frames = self._frames, None
-        successor._selects, successor._acknowledgements = self._selects, self._acknowledgements
-        successor._resume()
+        is_transactional = self._channel.transaction is not None or self._transaction_starts > 0
+        return waiting.role == ACKNOWLEDGEMENT and not is_transactional
 
     def _resume(self) -> None:
         self._update()
@@ -170,26 +167,20 @@ class Backlog:
         else:
             self.state, self._frames, self._was_overtaken = FLOWING, None, False
 
-    def _pop(self) -> tuple[int, bytes]:
+    def _pop(self) -> Waiting:
         assert self._frames is not None
-        kind, payload = self._frames.popleft()
-        self._count(kind, payload, -1)
-        return kind, payload
+        waiting = self._frames.popleft()
+        self._count(waiting, -1)
+        return waiting
 
-    def _count(self, kind: int, payload: bytes, change: int) -> deque[tuple[int, bytes]]:
+    def _count(self, waiting: Waiting, change: int) -> deque[Waiting]:
         """Account for a frame that comes or goes, and return the frames."""
-        size = change * (len(payload) + _FRAME_OBJECT_BYTES)
-        self._connection.backlog_bytes += size
-        self._connection.memory.held_bytes += size
-        if _is_acknowledgement(kind, payload):
+        self._connection.backlog_bytes += change * waiting.size_bytes
+        self._connection.memory.held_bytes += change * waiting.size_bytes
+        if waiting.role == ACKNOWLEDGEMENT:
             self._acknowledgements += change
-        if kind == METHOD and payload == _TX_SELECT:
-            self._selects += change
+        elif waiting.role == TRANSACTION_START:
+            self._transaction_starts += change
         if self._frames is None:
             self._frames = deque()
         return self._frames
-
-
-def _is_acknowledgement(kind: int, payload: bytes) -> bool:
-    index = int.from_bytes(payload[:4], "big") if kind == METHOD else 0
-    return index in (BASIC_ACK, BASIC_NACK, BASIC_REJECT)

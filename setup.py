@@ -30,6 +30,7 @@ INTERPRETED = (
         "broker/server",
         "broker/serving.py",
         "broker/testing",
+        "broker/websocket",
     ),
     # The build does not have its libraries.
     "broker/auth/slow_hashes.py",

@@ -42,6 +42,7 @@ class Peer(NamedTuple):
     is_tls: bool = False
     only_queue: str | None = None
     """Where all that it publishes goes, if it is a link that fills one queue."""
+    is_websocket: bool = False
 
     def host(self) -> str:
         remote, arrow, _ = self.name.partition(" -> ")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.core import costs
@@ -114,12 +114,13 @@ class Deliveries:
         """
         if last_tag and last_tag not in self.unacked:
             raise _unknown(last_tag)
-        return self.resolve_tags(self._tags_through(last_tag or self._last_tag), outcome)
+        tags = self._tags_through(last_tag or self._last_tag)
+        return self.resolve_tags(tags, outcome, self._channel.release)
 
-    def resolve_tags(self, tags: Iterable[int], outcome: int) -> bool:
-        """Those of them that are unacknowledged. Returns as `resolve_through` does."""
+    def resolve_tags(self, tags: Iterable[int], outcome: int, done: Callable[[], None]) -> bool:
+        """Those that are unacknowledged. If they are too many, returns False and calls `done`."""
         if self._channel.transaction is None:
-            return self._resolve_all(tags, outcome)
+            return resolve_all(self._channel.session.vhost, self._take_each(tags), outcome, done)
         for tag in tags:
             self._scheduler.budget -= 1
             if tag in self.unacked:
@@ -128,7 +129,8 @@ class Deliveries:
 
     def requeue_all(self) -> bool:
         """Returns as `resolve_through` does. It is no part of any transaction."""
-        return self._resolve_all(self._tags_through(self._last_tag), REQUEUE)
+        channel, all_held = self._channel, self._take_each(self._tags_through(self._last_tag))
+        return resolve_all(channel.session.vhost, all_held, REQUEUE, channel.release)
 
     def queues(self) -> set[Queue]:
         """Those that it consumes from or holds messages of, apart from its own reply queue."""
@@ -166,10 +168,6 @@ class Deliveries:
         return sorted(
             [tag for tag in self.unacked if tag <= last_tag]
         )  # A rollback disorders them.
-
-    def _resolve_all(self, tags: Iterable[int], outcome: int) -> bool:
-        channel = self._channel
-        return resolve_all(channel.session.vhost, self._take_each(tags), outcome, channel.release)
 
     def _take_each(self, tags: Iterable[int]) -> Iterator[Delivery]:
         for tag in tags:

@@ -17,7 +17,7 @@ from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.certificates import RenewingContext
 from leveret.broker.server.client_protocol import ClientProtocol
-from leveret.broker.server.listeners import AMQP
+from leveret.broker.server.listeners import AMQP_CONNECTION
 from leveret.broker.server.proxies import is_loopback
 from leveret.broker.server.runtime import Runtime
 
@@ -97,8 +97,7 @@ class Dialer:
         name = f"link:{next(_numbers)} -> local:0"
         peer = Peer(name, is_loopback=True, user=user, only_queue=only_queue)
         near, far = socket.socketpair()
-        assert AMQP.connection_type is not None
-        broker_end = ClientProtocol(self._runtime, AMQP.connection_type, peer=peer)
+        broker_end = ClientProtocol(self._runtime, AMQP_CONNECTION, peer=peer)
         accepting = loop.create_connection(lambda: broker_end, sock=far)
         try:
             # Cancelled, uvloop would close that end without telling the broker's connection.

@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
+from typing import Protocol, cast
 
 from leveret.broker.auth.login import Peer
-from leveret.broker.hub.connection import ClientConnection
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Transport
@@ -15,7 +14,17 @@ from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.sockets import format_address
 from leveret.broker.server.x509 import LoginName
 
-ConnectionType = Callable[[Hub, Transport, Peer], ClientConnection]
+
+class Receiver(Protocol):
+    """A `ClientConnection`, or a WebSocket that has one inside."""
+
+    def receive(self, data: bytes, /) -> None: ...
+    def pause_writing(self) -> None: ...
+    def resume_writing(self) -> None: ...
+    def lost(self) -> None: ...
+
+
+ConnectionType = Callable[[Hub, Transport, Peer], Receiver]
 
 _MAX_BEING_REFUSED = SPARE_DESCRIPTORS // 4
 _FULL_READ_BYTES = 256_000  # uvloop's own buffer.
@@ -61,7 +70,7 @@ class _Joint(asyncio.BaseProtocol):
         self._peer = peer
         self._login_from = login_from
         self._runtime = runtime
-        self._connection: ClientConnection | None = None
+        self._connection: Receiver | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         stream = cast("asyncio.Transport", transport)

@@ -8,14 +8,16 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
 from leveret.broker.amqp.connection import Connection
+from leveret.broker.auth.login import Peer
+from leveret.broker.hub.connection import ClientConnection
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.outbox import Transport
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import ConnectionType
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import SettingsError
-from leveret.broker.server.settings import Settings
+from leveret.broker.server.settings import GUEST, Settings
 from leveret.broker.server.sockets import bind_sockets, format_address, reachable_host
 from leveret.broker.server.tls import TlsFiles, server_context
 
@@ -29,8 +31,8 @@ class Listener(NamedTuple):
     """What the log calls it."""
     port_setting: str
     is_on: Callable[[Settings], bool]
-    connection_type: ConnectionType | None = None
-    """None for HTTP, which `management` serves."""
+    connection_type: Callable[[Settings], ConnectionType] | None = None
+    """None for HTTP, which `management` serves. A protocol that is off is never imported."""
     is_tls: bool = False
     """If so, it is on only when there is a certificate."""
     takes_proxies: bool = True
@@ -38,7 +40,46 @@ class Listener(NamedTuple):
     """The first of these that is set stands in for `bind`."""
 
     def addresses(self, settings: Settings) -> str:
-        return next(filter(None, (getattr(settings, n) for n in self.bind_settings)), settings.bind)
+        return next(filter(None, map(settings.value, self.bind_settings)), settings.bind)
+
+
+AMQP_CONNECTION: ConnectionType = Connection
+
+
+def _amqp(_: Settings) -> ConnectionType:
+    return AMQP_CONNECTION
+
+
+def _stomp(settings: Settings) -> Callable[[Hub, Transport, Peer], ClientConnection]:
+    from leveret.broker.stomp.connection import Connection
+    from leveret.broker.stomp.options import Options
+
+    values = {name: getattr(settings.stomp, name) for name in Options._fields}
+    values["default_pass"] = settings.stomp.default_pass or GUEST
+    return partial(Connection, Options(**values))
+
+
+def _web_stomp(settings: Settings) -> ConnectionType:
+    from leveret.broker.websocket.adapter import WebSocket
+    from leveret.broker.websocket.upgrade import Endpoint
+
+    web, versions = settings.web_stomp, ("v12.stomp", "v11.stomp", "v10.stomp")
+    return partial(WebSocket, Endpoint(web.path, versions, web.frames == "text"), _stomp(settings))
+
+
+def _optional(
+    prefix: str, names: tuple[str, str], title: str, kind: Callable[[Settings], ConnectionType]
+) -> tuple[Listener, Listener]:
+    """A plain listener and its TLS twin, each of which is off until it is given a port."""
+
+    def listener(name: str, title: str, prefix: str) -> Listener:
+        port, binds = f"{prefix}_port", (f"{prefix}_bind",)
+        return Listener(
+            name, title, port, lambda s: s.value(port) is not None, kind, bind_settings=binds
+        )
+
+    secured = listener(names[1], f"{title} TLS", f"{prefix}_tls")
+    return listener(names[0], title, prefix), secured._replace(is_tls=True)
 
 
 def _has_plain_http(settings: Settings) -> bool:
@@ -46,8 +87,8 @@ def _has_plain_http(settings: Settings) -> bool:
     return settings.management and (settings.management_plain or not is_secured)
 
 
-AMQP = Listener("amqp", "TCP", "port", lambda s: s.plain, Connection, bind_settings=("plain_bind",))
-AMQPS = Listener("amqp/ssl", "TLS (SSL)", "tls_port", lambda _: True, Connection, is_tls=True)
+AMQP = Listener("amqp", "TCP", "port", lambda s: s.plain, _amqp, bind_settings=("plain_bind",))
+AMQPS = Listener("amqp/ssl", "TLS (SSL)", "tls_port", lambda _: True, _amqp, is_tls=True)
 HTTP = Listener(
     "http", "management", "management_port", _has_plain_http, bind_settings=("management_bind",)
 )
@@ -75,7 +116,9 @@ PROMETHEUS_TLS = PROMETHEUS._replace(
     is_tls=True,
 )
 SCRAPED = PROMETHEUS, PROMETHEUS_TLS
-LISTENERS = AMQP, AMQPS, HTTP, HTTPS, *SCRAPED
+STOMP = _optional("stomp", ("stomp", "stomp/ssl"), "STOMP", _stomp)
+WEB_STOMP = _optional("web_stomp", ("http/web-stomp", "https/web-stomp"), "Web STOMP", _web_stomp)
+LISTENERS = AMQP, AMQPS, HTTP, HTTPS, *SCRAPED, *STOMP, *WEB_STOMP
 
 
 def client_listener(settings: Settings) -> Listener:
@@ -89,7 +132,7 @@ def management_address(settings: Settings, host: str | None = None) -> str | Non
         return None
     listener = HTTP if HTTP.is_on(settings) else HTTPS
     host = host or reachable_host(listener.addresses(settings))
-    address = format_address((host, getattr(settings, listener.port_setting)))
+    address = format_address((host, settings.value(listener.port_setting)))
     return f"{listener.name}://{address}{settings.path_prefix()}"
 
 
@@ -128,15 +171,16 @@ def announce(bound: list[BoundListener]) -> None:
 
 def with_ports(settings: Settings, bound: list[BoundListener]) -> Settings:
     """With each port that was left to chance as it was picked, so that it can be bound again."""
-    ports = {each.listener.port_setting: each.sockets[0].getsockname()[1] for each in bound}
-    return msgspec.structs.replace(settings, **ports)
+    for listener, sockets, *_ in bound:
+        settings = settings.with_value(listener.port_setting, sockets[0].getsockname()[1])
+    return settings
 
 
 def _bind(listener: Listener, settings: Settings) -> list[socket.socket]:
     try:
-        return bind_sockets(listener.addresses(settings), getattr(settings, listener.port_setting))
+        return bind_sockets(listener.addresses(settings), settings.value(listener.port_setting))
     except SettingsError as error:
-        if listener.connection_type is Connection:
+        if listener.connection_type is _amqp:
             raise
         hint = f"the {listener.name} port; see `leveret serve --help`"
         raise SettingsError(f"{error} ({hint})") from None

@@ -17,4 +17,6 @@ BUILT_IN_PLUGINS = (
     "rabbitmq_recent_history_exchange",
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
+    "rabbitmq_stomp",
+    "rabbitmq_web_stomp",
 )

@@ -69,7 +69,7 @@ async def serving_clients(server: Server) -> AsyncIterator[None]:
     try:
         for bound in server.listeners:
             if kind := bound.listener.connection_type:
-                protocol = partial(client_protocol, runtime, kind, login_from)
+                protocol = partial(client_protocol, runtime, kind(settings), login_from)
                 await acceptor.listen(bound.sockets, protocol, bound.tls, bound.proxies)
         yield
     finally:

@@ -33,6 +33,7 @@ def about(description: str, *, secret: bool = False, **bounds: Any) -> Meta:
 
 Name = Annotated[str, Meta(min_length=1, max_length=255)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
+UrlPath = Annotated[str, Meta(pattern=r"^/[A-Za-z0-9._~/-]*$")]
 Addresses = Annotated[str, Meta(min_length=1)]
 
 

@@ -29,6 +29,7 @@ from leveret.broker.server.setting_types import (
     read_secret,
     split_list,
 )
+from leveret.broker.server.stomp_settings import StompSettings, WebStompSettings
 from leveret.broker.server.vhost_defaults import VhostDefaults
 from leveret.storage.sizes import MIB
 
@@ -116,6 +117,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     oauth: OAuthSettings = OAuthSettings()
     auth_http: HttpBackendSettings = HttpBackendSettings()
     ldap: LdapSettings = LdapSettings()
+    stomp: StompSettings = StompSettings()
+    web_stomp: WebStompSettings = WebStompSettings()
 
     management: Annotated[bool, about("Serve the HTTP API and the web UI.")] = True
     management_port: Annotated[Port, about("Their port; 0 picks a free one.")] = 15672
@@ -291,6 +294,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             return getattr(getattr(self, group), field.name)
         return getattr(self, name)
 
+    def with_value(self, name: str, value: object) -> "Settings":
+        if name in _GROUPED:
+            name, field = _GROUPED[name]
+            value = msgspec.structs.replace(getattr(self, name), **{field.name: value})
+        return msgspec.structs.replace(self, **{name: value})
+
     def tls(self, prefix: str = "tls_") -> Tls:
         return Tls(prefix, *(getattr(self, prefix + name) for name in Tls._fields[1:]))
 
@@ -353,6 +362,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("tls_login_index needs a tls_login_from such as san_dns")
         if not self.plain and self.tls_cert is None:
             raise SettingsError("turning plain off needs tls_cert")
+        for name in ("stomp_tls_port", "web_stomp_tls_port"):
+            if self.value(name) is not None and self.tls_cert is None:
+                raise SettingsError(f"{name} needs tls_cert")
         if self.metrics_tls_port is not None and self.http_tls().cert is None:
             raise SettingsError("metrics_tls_port needs tls_cert or management_tls_cert")
 

@@ -16,8 +16,9 @@ from urllib.parse import quote
 from leveret.broker.engine.history.search import Query
 from leveret.broker.engine.messages.filters import MessageFilter
 from leveret.broker.engine.operations.looking_back import HistoryEvent
+from leveret.broker.server import listeners
 from leveret.broker.server.first_user import first_password
-from leveret.broker.server.listeners import client_listener, management_address
+from leveret.broker.server.listeners import Listener, client_listener, management_address
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import make_settings
@@ -134,6 +135,18 @@ class Broker:
         """Where the HTTP API and the web UI are, given `management=True`."""
         return management_address(self._parts()[1].settings)
 
+    @property
+    def stomp_address(self) -> tuple[str, int]:
+        """The host and the port for STOMP, given `stomp_port` or else `stomp_tls_port`."""
+        return self._address(self._first_on(listeners.STOMP))
+
+    @property
+    def web_stomp_url(self) -> str:
+        """The WebSocket for STOMP, given `web_stomp_port` or else `web_stomp_tls_port`."""
+        listener = self._first_on(listeners.WEB_STOMP)
+        address, path = format_address(self._address(listener)), self._settings.web_stomp.path
+        return f"{'wss' if listener.is_tls else 'ws'}://{address}{path}"
+
     def advance(self, seconds: float) -> None:
         """Move the clock by which messages and queues age, firing in order all that falls due."""
         if not 0 <= seconds <= _MAX_ADVANCE_S:
@@ -249,6 +262,16 @@ class Broker:
     def restart(self) -> None:
         """Stop and start on the same port. What is durable stays, and so does the clock."""
         self._submit(Host.restart).result()
+
+    def _first_on(self, twins: tuple[Listener, Listener]) -> Listener:
+        for listener in twins:
+            if listener.is_on(self._settings):
+                return listener
+        raise LookupError(f"{twins[0].title} is off: give the broker {twins[0].port_setting}=0")
+
+    def _address(self, listener: Listener) -> tuple[str, int]:
+        settings = self._parts()[1].settings
+        return reachable_host(listener.addresses(settings)), settings.value(listener.port_setting)
 
     def _launch(self) -> Future[None]:
         if self._running is not None:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from leveret.broker.testing.embedded import Broker
 
 _BROKER: pytest.StashKey[Broker] = pytest.StashKey()
+_PORTS = {"stomp_address": "stomp_port", "web_stomp_url": "web_stomp_port"}
+"""A test that asks for one of these fixtures gets a broker with that listener on."""
 
 
 @pytest.fixture
@@ -26,7 +28,9 @@ def amqp_broker(
     """A running, empty AMQP broker that this test has to itself."""
     from leveret.broker.testing.embedded import Broker
 
-    with Broker(**amqp_broker_settings) as broker:
+    asked = _PORTS.keys() & request.fixturenames
+    ports: dict[str, Any] = {_PORTS[fixture]: 0 for fixture in asked}
+    with Broker(**(ports | amqp_broker_settings)) as broker:
         request.node.stash[_BROKER] = broker
         yield broker
         del request.node.stash[_BROKER]
@@ -36,6 +40,18 @@ def amqp_broker(
 def amqp_url(amqp_broker: Broker) -> str:
     """The URL of `amqp_broker`."""
     return amqp_broker.url
+
+
+@pytest.fixture
+def stomp_address(amqp_broker: Broker) -> tuple[str, int]:
+    """The host and the port at which `amqp_broker` speaks STOMP."""
+    return amqp_broker.stomp_address
+
+
+@pytest.fixture
+def web_stomp_url(amqp_broker: Broker) -> str:
+    """The WebSocket at which `amqp_broker` speaks STOMP."""
+    return amqp_broker.web_stomp_url
 
 
 # An old-style wrapper, as this is loaded by whichever pytest a project has.

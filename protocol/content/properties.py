@@ -183,13 +183,13 @@ class Properties:
             return None
         if name == "headers":
             return self.headers()
-        return int.from_bytes(raw, "big") if _number_width(name) else to_text(raw[1:])
+        return int.from_bytes(raw, "big") if number_width(name) else to_text(raw[1:])
 
     def decode(self) -> Table:
         return {name: self.get(name) for name in NAMES if name in self._fields}
 
     def put(self, name: str, value: object) -> None:
-        width = _number_width(name)
+        width = number_width(name)
         if name not in NAMES:
             raise precondition_failed(f"unknown property '{name}'")
         if name == "headers" and isinstance(value, dict):
@@ -233,14 +233,14 @@ class Properties:
     def remove_header(self, name: str) -> None:
         self._headers = [entry for entry in self._headers if entry[0] != name]
 
+    def raw_fields(self) -> dict[str, bytes]:
+        """As they came, by name."""
+        return self._fields
+
     def encode(self) -> bytes:
-        flags = 0
-        parts = []
-        for index, name in enumerate(NAMES):
-            if name in self._fields:
-                flags |= _FIRST >> index
-                parts.append(self._encode_headers() if name == "headers" else self._fields[name])
-        return flags.to_bytes(2, "big") + b"".join(parts)
+        if "headers" in self._fields:
+            return join_fields(self._fields | {"headers": self._encode_headers()})
+        return join_fields(self._fields)
 
     def _put_raw_header(self, name: str, raw: bytes) -> None:
         self.remove_header(name)
@@ -251,7 +251,18 @@ class Properties:
         return sized(b"".join([short_string(name) + raw for name, raw in self._headers]))
 
 
-def _number_width(name: str) -> int:
+def number_width(name: str) -> int:
     if name == "timestamp":
         return 8
     return 1 if name in ("delivery_mode", "priority") else 0
+
+
+def join_fields(fields: dict[str, bytes]) -> bytes:
+    """Properties, from their raw fields by name."""
+    flags = 0
+    parts = []
+    for index, name in enumerate(NAMES):
+        if name in fields:
+            flags |= _FIRST >> index
+            parts.append(fields[name])
+    return flags.to_bytes(2, "big") + b"".join(parts)

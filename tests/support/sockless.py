@@ -38,8 +38,8 @@ class SocklessBroker:
         add_guest(self.node)
         self.hub = Hub(self.node, Limits(**limits), {}, 1)
 
-    def dial(self):
-        self.clients.append(Client(self))
+    def dial(self, connection_type=Connection):
+        self.clients.append(Client(self, connection_type))
         return self.clients[-1]
 
     def connect(self, channels=1, heartbeat=0):
@@ -101,14 +101,14 @@ class SocklessBroker:
 class Client:
     """The far end of a connection, and the transport that the broker sees it through."""
 
-    def __init__(self, broker):
+    def __init__(self, broker, connection_type=Connection):
         self.unsent = deque()
         self.unread = bytearray()
         self.is_stalled = False
         self.is_gone = False
         self._is_heard = True
         self._broker = broker
-        self.connection = Connection(broker.hub, self, Peer("sockless", True))
+        self.connection = connection_type(broker.hub, self, Peer("sockless", True))
 
     def write(self, data):
         self.unsent.append(data)

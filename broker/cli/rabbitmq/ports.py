@@ -27,15 +27,15 @@ def _addresses(host: str) -> str:
     return EVERYWHERE if host in ("", "::") else host
 
 
-def _all_or(host: str) -> str:
+def all_or(host: str) -> str:
     return EVERYWHERE if host == "0.0.0.0" else _addresses(host)
 
 
 _KEYS: Keys = {
     "management.tcp.port": ("management_port", str),
-    "management.tcp.ip": ("management_bind", _all_or),
+    "management.tcp.ip": ("management_bind", all_or),
     "management.ssl.port": ("management_tls_port", str),
-    "management.ssl.ip": ("management_tls_bind", _all_or),
+    "management.ssl.ip": ("management_tls_bind", all_or),
     "management.path_prefix": ("management_path_prefix", str),
     "prometheus.tcp.port": ("metrics_port", str),
     "prometheus.tcp.listener": ("metrics_port", one_of({"none": None})),
@@ -83,21 +83,26 @@ def _rename_older_listener(entries: Entries) -> None:
         entries.setdefault("management.ssl.port", flag._replace(value="15672"))
 
 
+def take_listener(entries: Entries, prefix: str, setting: str) -> tuple[int | None, str]:
+    """Its port, if any, and its addresses. RabbitMQ has any number of ports, and Leveret one."""
+    ports, hosts = set(), set()
+    for _, value, origin in take(entries, prefix):
+        host, _, number = value.rpartition(":")
+        ports.add(check_setting(setting, number, origin))
+        hosts.add(_addresses(host))
+        if len(ports) > 1:
+            raise SettingsError(f"{origin} is a second port, and Leveret listens on one")
+    return next(iter(ports), None), ",".join(sorted(hosts))
+
+
 def _amqp_listeners(entries: Entries) -> dict[str, Any]:
-    """RabbitMQ has any number of ports. Leveret has one of each kind."""
-    values: dict[str, Any] = {}
-    hosts: dict[str, set[str]] = {}
-    for kind, name in (("tcp", "port"), ("ssl", "tls_port")):
-        for _, value, origin in take(entries, f"listeners.{kind}."):
-            host, _, number = value.rpartition(":")
-            port = check_setting(name, number, origin)
-            if values.setdefault(name, port) != port:
-                raise SettingsError(f"{origin} is a second port, and Leveret listens on one")
-            hosts.setdefault(kind, set()).add(_addresses(host))
+    port, plain = take_listener(entries, "listeners.tcp.", "port")
+    tls_port, secured = take_listener(entries, "listeners.ssl.", "tls_port")
+    ports = {"port": port, "tls_port": tls_port}
+    values: dict[str, Any] = {name: each for name, each in ports.items() if each is not None}
     if entry := entries.pop("listeners.tcp", None):  # The key is about AMQP alone.
         values |= {"plain": entry.read(one_of({"none": False})), "management_plain": True}
-    plain, secured = (",".join(sorted(hosts.get(kind, ()))) for kind in ("tcp", "ssl"))
-    if hosts:
+    if secured or plain:
         values["bind"] = secured or plain
     if secured and secured != plain and values.get("plain", True):
         values["plain_bind"] = plain or secured
@@ -106,7 +111,7 @@ def _amqp_listeners(entries: Entries) -> dict[str, Any]:
 
 def _metrics_addresses(entries: Entries) -> dict[str, Any]:
     given = [entries.pop(f"prometheus.{kind}.ip", None) for kind in ("tcp", "ssl")]
-    hosts = {entry.read(_all_or) for entry in given if entry}
+    hosts = {entry.read(all_or) for entry in given if entry}
     if len(hosts) > 1:
         raise unsupported("prometheus.ssl.ip other than prometheus.tcp.ip", "make them the same")
     return {"metrics_bind": hosts.pop()} if hosts else {}

@@ -21,6 +21,7 @@ from leveret.broker.cli.rabbitmq.files import read_entries, read_plugins, read_v
 from leveret.broker.cli.rabbitmq.ldap import take_ldap
 from leveret.broker.cli.rabbitmq.oauth import take_oauth
 from leveret.broker.cli.rabbitmq.ports import EVERYWHERE, take_ports
+from leveret.broker.cli.rabbitmq.stomp import take_stomp
 from leveret.broker.cli.rabbitmq.unsupported import pass_over, pass_over_plugin, unsupported
 from leveret.broker.cli.rabbitmq.vhosts import take_vhost_defaults
 from leveret.broker.definitions.schema import type_name
@@ -128,13 +129,14 @@ def rabbitmq_settings(
     _add_variables(entries, variables)
     _refuse_second_definitions(entries)
 
-    values = _DEFAULTS | take_ports(entries) | _shares_of_memory(entries)
+    plugins = read_plugins(folder, variables)
+    values = _DEFAULTS | take_stomp(entries, plugins[0] if plugins else ())
+    values |= take_ports(entries) | _shares_of_memory(entries)
     values |= take_vhost_defaults(entries) | _browsers(entries)
     values |= take_ldap(entries, own)
     values |= take_oauth(entries)
     values |= take_settings(entries, _KEYS)
     values = _users(entries) | _logins(entries, has_authority="tls_ca" in values) | values
-    plugins = read_plugins(folder, variables)
     values |= take_backends(entries, plugins[0] if plugins else None, own)
     for entry in entries.values():
         pass_over(entry, own)

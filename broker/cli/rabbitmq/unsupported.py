@@ -55,13 +55,15 @@ _ALREADY_SO = {
     "prevent_startup_if_node_was_reset": "false",
     "prometheus.authentication.enabled": "false",
     "prometheus.path": "/metrics",
-    "proxy_protocol": "false",
+    "*proxy_protocol": "false",
     "queue_types.*.enabled": "true",
     "quorum_queue.property_equivalence.*": "false",
     "shovel.topology.predeclared": "false",
     "ssl_allow_poodle_attack": "false",
     "ssl_options": "none",
+    "*stomp.max_connections": "infinity",
     "vhost_max": "infinity",
+    "web_stomp.use_http_auth": "false",
     "RABBITMQ_*CONFIG_FILE*": ".*",
     "RABBITMQ_CONF_ENV_FILE": ".*",
     "RABBITMQ_ENABLED_PLUGINS*": ".*",
@@ -85,8 +87,10 @@ _HARMLESS = (
     *("distribution.*", "mirroring_*", "net_ticktime", "queue_*_locator", "stream.replication.*"),
     *("auth_cache.cache_module_args*", "auth_http.ssl_options.depth"),
     # Sockets and frames, and AMQP 1.0.
-    *("*frame_max", "num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
+    *("*frame_max", "*num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
     *("tcp_listen_options*", "link_max_per_session", "session_max_per_connection"),
+    *("stomp.tcp_listen_options*", "web_stomp.cowboy_opts.*", "web_stomp.use_file_handle_cache"),
+    *("web_stomp.ws_opts.compress", "web_stomp.ws_opts.idle_timeout"),
     # TLS sessions. No suite that takes a dhfile is offered, and HTTP logs nobody in by certificate.
     *("*ssl*.bypass_pem_cache", "*ssl*.hibernate_after", "*ssl*.reuse_sessions", "*ssl*.dh*"),
     *("*ssl*.honor_*_order", "*ssl*.*renegotiat*", "*.ssl.depth"),
@@ -117,7 +121,7 @@ _HARMLESS = (
 _ONE_FOLDER = "Leveret keeps all its data in one folder, so set data_dir", "data_dir"
 _HARMFUL: dict[str, tuple[str, str]] = {
     "cluster_formation.*": ("each node would run alone; set etcd to form a cluster", "etcd"),
-    "proxy_protocol": ("name the proxies in proxy_from", "proxy_from"),
+    "*proxy_protocol": ("name the proxies in proxy_from", "proxy_from"),
     "*.data_dir": _ONE_FOLDER,
     "RABBITMQ_QUORUM_DIR": _ONE_FOLDER,
     "RABBITMQ_STREAM_DIR": _ONE_FOLDER,

@@ -231,7 +231,7 @@ class Session:
         Unless the result `is_bound`, it has to wait, and `retry` is called afterwards.
         """
         source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
-        self._check_binding(source, kind, destination, key)
+        self.check_binding(source, kind, destination, key)
         binding = self._binding(source, kind, destination, key, arguments)
         if not binding.is_bound():
             self.vhost.memory.check_definition("a binding")
@@ -249,7 +249,7 @@ class Session:
         self, source: str, kind: str, destination: str, key: str, arguments: Table
     ) -> Pending[None]:
         source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
-        self._check_binding(source, kind, destination, key)
+        self.check_binding(source, kind, destination, key)
         names = self.vhost.queues if kind == "queue" else self.vhost.exchanges
         lasting = True
         if source in self.vhost.exchanges and destination in names:
@@ -304,7 +304,7 @@ class Session:
                 f"queue limit in vhost '{vhost.name}' ({vhost.max_queues}) is reached"
             )
 
-    def _check_binding(self, source: str, kind: str, destination: str, key: str) -> None:
+    def check_binding(self, source: str, kind: str, destination: str, key: str) -> None:
         self.access.check(WRITE, kind, destination)
         if kind == "exchange":
             _refuse_default(destination)
@@ -315,7 +315,7 @@ class Session:
         """Unless the user has lost a right meanwhile, which a retry then reports."""
         to = binding.destination
         with suppress(ChannelError):
-            self._check_binding(binding.source.name, to.kind, to.name, binding.key)
+            self.check_binding(binding.source.name, to.kind, to.name, binding.key)
             self.vhost.bind(binding)
 
     def _check_source(self, source: str, key: str) -> None:

@@ -23,6 +23,10 @@ _PROTOCOL_ALIASES = {
     **dict.fromkeys(("http1", "http1.1", "http_api", "management", "management_ui", "ui"), "http"),
     "amqps": "amqp/ssl",
     "prometheus": "http/prometheus",
+    **dict.fromkeys(("stomp1.0", "stomp1.1", "stomp1.2"), "stomp"),
+    **dict.fromkeys(("stomps", "stomp+tls", "stomp+ssl"), "stomp/ssl"),
+    **dict.fromkeys(("web-stomp", "web_stomp", "webstomp"), "http/web-stomp"),
+    **dict.fromkeys(("web-stomp/tls", "web-stomp/ssl", "webstomp/tls"), "https/web-stomp"),
 }
 
 

@@ -1,0 +1,164 @@
+"""A STOMP connection: frames in, to the handshake and then to its one channel."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from leveret.broker.auth.login import Peer
+from leveret.broker.engine.core import costs
+from leveret.broker.hub.body_deadline import BodyDeadline
+from leveret.broker.hub.channel import ClientChannel
+from leveret.broker.hub.connection import DRAINING, OPENING, RUNNING, ClientConnection, Negotiated
+from leveret.broker.hub.hub import Hub
+from leveret.broker.hub.limits import LARGE_BODY_BYTES
+from leveret.broker.hub.outbox import Transport
+from leveret.broker.stomp.channel import Channel
+from leveret.broker.stomp.handshake import Handshake
+from leveret.broker.stomp.options import Options
+from leveret.protocol.content.errors import AmqpError
+from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.stomp.frames import (
+    CONNECT,
+    DISCONNECT,
+    NAMES,
+    STOMP,
+    UNANNOUNCED,
+    Frame,
+    FrameReader,
+    Headers,
+    invalid,
+)
+from leveret.protocol.stomp.writer import VERSIONS, FrameWriter
+
+_STRANGERS_BODY_BYTES: Final = 64 * 1024
+
+
+@final
+class Connection(ClientConnection):
+    def __init__(self, options: Options, hub: Hub, transport: Transport, peer: Peer) -> None:
+        self.writer = FrameWriter()
+        super().__init__(hub, transport, peer, self.writer)
+        self.options = options
+        self.handshake = Handshake(self, options)
+        self.receipt: bytes | None = None
+        """That which the frame in hand asks for, and which an error names as its cause."""
+        self._channel: Channel | None = None
+        self._reader = FrameReader(min(_STRANGERS_BODY_BYTES, hub.limits.max_message_bytes))
+        self._unfinished: Frame | None = None  # It had to wait for a backend.
+        self._expected_bytes = 0  # The size of the body that is arriving, if that is large.
+        self._deadline = BodyDeadline(self, self.close)
+
+    def describe(self) -> Negotiated:
+        return self.handshake.negotiated()
+
+    def protocol_name(self) -> str:
+        return "stomp"
+
+    def list_channels(self) -> list[ClientChannel]:
+        return [] if self._channel is None else [self._channel]
+
+    def count_channels(self) -> int:
+        return 0 if self._channel is None else 1
+
+    def abandon_channels(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            channel.abandon()
+        self._end_body()
+        self._deadline.stop()
+
+    # Output.
+
+    def send(self, command: bytes, headers: Headers, body: bytes = b"") -> None:
+        self.writer.frame(command, headers, body)
+        self.touch()
+
+    def send_error(self, summary: str, detail: str, headers: Headers) -> None:
+        usual = {b"content-type": b"text/plain", b"version": b",".join(VERSIONS)}
+        self.send(b"ERROR", {b"message": summary.encode()} | usual | headers, to_bytes(detail))
+
+    def write_close(self, error: AmqpError) -> bool:
+        """A client that is still writing gets time to read this, as a close would reset it."""
+        summary = "Bad CONNECT" if self.state == OPENING else error.reply.name.lower()
+        cause = {} if self.receipt is None else {b"receipt-id": self.receipt}
+        self.send_error(summary, error.reason, cause)
+        return self._reader.has_more()
+
+    def write_heartbeat(self) -> None:
+        self.writer.heartbeat()
+
+    # Input.
+
+    def feed(self, chunk: bytes) -> None:
+        self._reader.feed(chunk)
+
+    def partial_bytes(self) -> int:
+        return self._reader.partial_bytes()
+
+    def discard_input(self) -> None:
+        self._reader = FrameReader(0)
+
+    def handle_input(self) -> bool:
+        if self.state > RUNNING:  # Whatever follows the end is void.
+            self.discard_input()
+            return True
+        if self._unfinished is not None and self.may_handle():
+            self._open(self._unfinished)
+        while self.state <= RUNNING and self.may_handle():
+            frame = self._reader.advance()
+            if frame is None:
+                self._await_rest()
+                return True
+            if self._deadline.is_running:
+                self._end_body()
+            self.scheduler.budget -= costs.STOMP_FRAME + frame.header_count
+            self.scheduler.budget -= frame.head_bytes // costs.SOCKET_BYTES_PER_UNIT
+            if self._channel is None:
+                self._open(frame)
+            else:
+                self._route(self._channel, frame)
+        return self.state > RUNNING
+
+    def _route(self, channel: Channel, frame: Frame) -> None:
+        channel.receive(frame)
+        if frame.command == DISCONNECT and self.state == RUNNING:
+            self.state = DRAINING
+
+    def _open(self, frame: Frame) -> None:
+        is_explicit = frame.command in (CONNECT, STOMP)
+        if not (is_explicit or self.options.implicit_connect):
+            raise invalid(f"expected CONNECT, got {NAMES[frame.command]}")
+        self.scheduler.budget -= costs.METHOD
+        answer = self.handshake.connect(frame.headers if is_explicit else {})
+        self._unfinished = frame if answer is None else None
+        if answer is None:
+            return
+        assert self.session is not None
+        self.hub.node.clients.check_new_channel(self.session.access.user)
+        self._channel = Channel(self, self.session)
+        self._reader.max_body_bytes = self.hub.limits.max_message_bytes
+        self._reader.has_escapes = self.handshake.version != b"1.0"
+        if is_explicit:
+            self.send(b"CONNECTED", answer)
+        self.writer.version = self.handshake.version
+        if not is_explicit:
+            self._route(self._channel, frame)
+
+    def _await_rest(self) -> None:
+        """A large body that does not say how large may be as large as any."""
+        reader = self._reader
+        if not reader.is_in_body():
+            return
+        self._deadline.await_more()
+        size_bytes = reader.body_bytes
+        if size_bytes == UNANNOUNCED and reader.partial_bytes() > LARGE_BODY_BYTES:
+            size_bytes = reader.max_body_bytes
+        if size_bytes > LARGE_BODY_BYTES and not self._expected_bytes:
+            self._expected_bytes = size_bytes
+            self.expect_body(size_bytes)
+
+    def _end_body(self) -> None:
+        self._deadline.is_running = False
+        if self._expected_bytes:
+            self.end_body(self._expected_bytes)
+            self._expected_bytes = 0

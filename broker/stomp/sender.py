@@ -1,0 +1,70 @@
+"""SEND, which may first declare its queue, and one for its replies."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.events import BROKER
+from leveret.broker.stomp import declaring
+from leveret.broker.stomp.subscriptions import Subscription, tag_for
+from leveret.protocol.content.properties import Summary
+from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.stomp.destinations import QUEUE, TEMP_QUEUE, Destination
+from leveret.protocol.stomp.frames import Frame, invalid
+from leveret.protocol.stomp.properties import to_properties
+from leveret.storage.formats.message import Message
+
+if TYPE_CHECKING:
+    from leveret.broker.stomp.channel import Channel
+
+
+@final
+class Sender:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._vhost = channel.session.vhost
+        self._summary = Summary()
+        self._last: Destination | None = None
+
+    def send(self, frame: Frame) -> None:
+        """If it raises Unanswered, the same frame can be sent again."""
+        if b"message-id" in frame.headers:
+            raise invalid("SEND may not have the header 'message-id': use 'amqp-message-id'")
+        text, destination = frame.require(b"destination"), self._last
+        if destination is None or destination.text != text:
+            self._channel.scheduler.budget -= costs.STOMP_FRAME
+            destination = self._last = Destination(text, self._channel.stomp.options.topic_exchange)
+        declares = destination.kind == QUEUE and (
+            destination.key not in self._vhost.queues or declaring.describes_queue(frame)
+        )
+        wants_replies = frame.headers.get(b"reply-to", b"").startswith(TEMP_QUEUE)
+        if declares or wants_replies:
+            self._declare(frame, destination if declares else None, wants_replies=wants_replies)
+        properties = to_properties(frame.headers)
+        self._summary.scan(properties)
+        message = Message(destination.address, properties, frame.body, self._vhost.scheduler.now_ms)
+        self._channel.publish(message, self._summary, mandatory=False)
+
+    def _declare(self, frame: Frame, queue: Destination | None, *, wants_replies: bool) -> None:
+        events = self._vhost.shared.events
+        events.actor = self._channel.connection.actor
+        self._channel.scheduler.budget -= costs.METHOD
+        try:
+            if queue is not None:
+                declaring.declare_named(self._channel.session, queue.key, frame)
+            if wants_replies:
+                frame.headers[b"reply-to"] = self._reply_queue(frame.headers[b"reply-to"])
+        finally:
+            events.actor = BROKER
+
+    def _reply_queue(self, temp_queue: bytes) -> bytes:
+        channel, session = self._channel, self._channel.session
+        consumer = channel.deliveries.consumers.get(tag_for(temp_queue))
+        if consumer is None:
+            name = declaring.private_name(channel.stomp.handshake.session_id, temp_queue)
+            session.declare_queue(name, {}, durable=False, exclusive=True, auto_delete=True)
+            consumer = Subscription(channel, session.queue_to_read(name), temp_queue, None, {})
+            consumer.no_ack = True
+            channel.deliveries.subscribe(consumer)
+        return to_bytes(consumer.queue.name)

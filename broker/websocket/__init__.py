@@ -1,0 +1,1 @@
+"""WebSocket, as a layer between a socket and a connection of any protocol."""

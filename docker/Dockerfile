@@ -29,7 +29,7 @@ FROM $BASE
 # The ids and paths are those of RabbitMQ's image, so that its volumes and mounts fit.
 RUN groupadd --non-unique --gid 999 leveret \
     && useradd --non-unique --system --uid 999 --gid 999 --home-dir /var/lib/rabbitmq leveret \
-    && install --directory /etc/rabbitmq/conf.d \
+    && install --directory --owner 999 --group 999 /etc/rabbitmq /etc/rabbitmq/conf.d \
     && install --directory --owner 999 --group 999 --mode 1777 \
         /var/lib/rabbitmq /var/lib/rabbitmq/mnesia /run/leveret
 COPY --from=build /opt/leveret /opt/leveret

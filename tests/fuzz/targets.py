@@ -1,7 +1,12 @@
 """Each target takes any bytes, and raises only if the broker is at fault."""
 
 from contextlib import suppress
+from functools import partial
 
+from leveret.broker.stomp.connection import Connection
+from leveret.broker.stomp.options import Options
+from leveret.broker.websocket.adapter import WebSocket
+from leveret.broker.websocket.upgrade import Endpoint
 from leveret.protocol.amqp.frames import MIN_FRAME_MAX, FrameReader
 from leveret.protocol.amqp.methods import decode_method
 from leveret.protocol.content.errors import AmqpError
@@ -14,6 +19,8 @@ from leveret.storage.formats.log import LogWriter, Segment, begin_log
 from leveret.storage.formats.message import Message
 from support import amqp_wire as wire
 from support.sockless import SocklessBroker, publish_frames
+from support.stomp import StompClient, connect_frame, frame
+from support.websocket import upgrade_request
 
 _SALT = 7
 _BATCHES = [b"first", b"", b"BTCH inside a body", b"last"]
@@ -99,6 +106,26 @@ def _converse(broker, client, data):
     assert broker.node.memory.input_bytes == 0
 
 
+def stomp(data):
+    broker = SocklessBroker()
+    _converse_in_stomp(broker, StompClient(broker).connect().socket, data)
+
+
+def websocket(data):
+    broker, kind = SocklessBroker(), partial(Connection, Options())
+    _converse_in_stomp(broker, broker.dial(partial(WebSocket, Endpoint("/ws", ()), kind)), data)
+
+
+def _converse_in_stomp(broker, client, data):
+    client.write(data[: len(data) // 2])
+    client.write(data[len(data) // 2 :])
+    broker.wait(3000, step_ms=1000)
+    assert not any("INTERNAL_ERROR" in error.text for error in broker.hub.errors)
+    client.close()
+    broker.settle()
+    assert (broker.node.memory.input_bytes, broker.node.memory.client_bytes) == (0, 0)
+
+
 def _records():
     recorded = Journal()
     recorded.define(b"key", b"value")
@@ -132,6 +159,21 @@ _SESSION = (
     + wire.method_frame(1, "basic.get")
     + wire.method_frame(1, "channel.close")
 )
+_STOMP = (
+    frame("SUBSCRIBE", destination="/topic/a.*", id=1, ack="client", durable="true", receipt=1)
+    + frame("SUBSCRIBE", destination="/queue/q", x_max_length=1, prefetch_count=1)
+    + frame("BEGIN", transaction="t")
+    + frame("SEND", b"one", destination="/topic/a.b", transaction="t", priority=1, k=r"\c")
+    + frame("COMMIT", transaction="t", receipt=2)
+    + frame("SEND", b"two", destination="q", content_length=3, reply_to="/temp-queue/r", receipt=3)
+    + frame("UNSUBSCRIBE", id=1, durable="true")
+    + frame("NACK", id="x-1")
+)
+# Masked with zeros, so that a mutation of the payload is one of the frames inside.
+_UPGRADED = upgrade_request() + b"".join(
+    b"\x82\xfe" + len(part).to_bytes(2, "big") + bytes(4) + part + b"\x89\x80" + bytes(4)
+    for part in (connect_frame() + _STOMP[:100], _STOMP[100:])
+)
 
 SEEDS = {
     frames: _SESSION,
@@ -142,5 +184,7 @@ SEEDS = {
     segment: b"\x30BTCH",
     handshake: _OPENING,
     connection: _SESSION,
+    stomp: _STOMP,
+    websocket: _UPGRADED,
 }
 """Every target, with a well-formed input for mutation to start from."""

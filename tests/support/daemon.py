@@ -63,6 +63,10 @@ class Daemon:
     def is_running(self):
         return self.process is not None and self.process.poll() is None
 
+    def port_of(self, title):
+        """That of the listener which the log calls so, in the last run."""
+        return int(re.findall(rf"started {title} listener on \S+:(\d+)", self.log)[-1])
+
     @property
     def log(self):
         """What every run so far wrote to stderr."""

@@ -90,8 +90,10 @@ def _of_protocols(old: Source) -> Iterator[str]:
         if old.chosen_vhost in (None, each.get("vhost"))
         and each.get("protocol") not in (None, *_PROTOCOLS)
     }
-    if others:
+    if stomp := {name for name in others if "stomp" in name.lower()}:
+        yield "For clients of STOMP, give Leveret stomp_port, or web_stomp_port for WebSocket."
+    if others := others - stomp:
         yield (
-            f"Clients of {joined(sorted(others))} cannot switch, as Leveret speaks AMQP 0-9-1. "
+            f"Clients of {joined(sorted(others))} cannot switch, as Leveret does not speak that. "
             "Their messages are moved as RabbitMQ converts them."
         )

@@ -45,11 +45,11 @@ def take_stomp(entries: Entries, plugins: Collection[str]) -> dict[str, Any]:
         if port is not None:
             values |= {f"{prefix}port": port, f"{prefix}bind": hosts}
     values |= take_settings(entries, _KEYS)
-    if WEB_STOMP in plugins:
+    if WEB_STOMP in plugins:  # It depends on the other, which is then on too.
         _take_same_certificate(entries)
         return values | {"web_stomp_port": 15674} | take_settings(entries, _WEB_KEYS)
     take(entries, "web_stomp.")
-    return values if STOMP in plugins else values | {"stomp_port": None, "stomp_tls_port": None}
+    return values if STOMP in plugins else {}
 
 
 def _take_same_certificate(entries: Entries) -> None:

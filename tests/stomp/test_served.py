@@ -1,0 +1,115 @@
+"""STOMP on real sockets, beside the broker's other features."""
+
+import os
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import aiohttp
+import pytest
+import trustme
+
+from leveret.broker import Broker
+from support.amqp_client import eventually
+from support.auth_service import AuthService
+from support.management import Management
+from support.stomp import SocketClient, connect_frame, frame, take_frames
+
+EXAMPLE = Path(__file__).parents[2] / "docs/examples/python/jobs_by_stomp.py"
+
+
+def test_the_example_runs_on_stomp_py(stomp_address):
+    env = os.environ | {"STOMP_ADDRESS": "{}:{}".format(*stomp_address)}
+    printed = subprocess.check_output([sys.executable, EXAMPLE], env=env, text=True, timeout=60)
+    assert printed == "on disk: resize\non disk: upload\ndone: resize\ndone: upload\n"
+
+
+def test_it_is_off_until_it_has_a_port(amqp_broker):
+    with pytest.raises(LookupError, match="stomp_port=0"):
+        _ = amqp_broker.stomp_address
+
+
+def test_a_message_with_a_receipt_outlasts_a_restart_on_the_same_port(amqp_broker, stomp_address):
+    with SocketClient(stomp_address) as client:
+        client.ask(connect_frame())
+        client.ask(frame("SEND", b"kept", destination="q", persistent="true", receipt=1))
+        amqp_broker.restart()
+        assert client.next().headers["message"] == "connection_forced"
+    with SocketClient(stomp_address) as client:
+        client.ask(connect_frame())
+        assert client.ask(frame("SUBSCRIBE", destination="q")).body == b"kept"
+
+
+def test_the_api_shows_and_closes_a_connection():
+    with (
+        Broker(stomp_port=0, management=True) as broker,
+        SocketClient(broker.stomp_address) as client,
+    ):
+        api = Management(int(broker.management_url.rpartition(":")[2]))
+        client.ask(connect_frame(client_id="till 3"))
+        client.ask(frame("SUBSCRIBE", destination="q", id="s", prefetch_count=7, receipt=1))
+        [connection], [consumer] = api.get("connections"), api.get("consumers")
+        assert (connection["protocol"], connection["user_provided_name"]) == ("STOMP 1.2", "till 3")
+        assert (consumer["consumer_tag"], consumer["prefetch_count"]) == ("T_s", 7)
+        assert api.get("health/checks/protocol-listener/stomp")["status"] == "ok"
+        api.delete("connections/username/guest")
+        assert client.next().command == "ERROR"
+        eventually(lambda: api.get("connections") == [], "its end")
+
+
+@pytest.mark.parametrize(("is_allowed", "answer"), [(True, "CONNECTED"), (False, "ERROR")])
+def test_a_certificate_logs_in_only_if_that_is_asked_for(tmp_path, is_allowed, answer):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "c")
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+    authority.configure_trust(context)
+    authority.issue_cert("a", common_name="guest").configure_cert(context)
+    tls = {"tls_cert": tmp_path / "c", "tls_ca": tmp_path / "ca", "tls_login_from": "common_name"}
+    with (
+        Broker(stomp_tls_port=0, stomp_cert_login=is_allowed, **tls) as broker,
+        SocketClient(broker.stomp_address, context) as client,
+    ):
+        assert client.ask(frame("CONNECT")).command == answer
+
+
+def test_frames_wait_in_order_for_a_backend():
+    with (
+        AuthService() as service,
+        Broker(stomp_port=0, **service.settings()) as broker,
+        SocketClient(broker.stomp_address) as client,
+    ):
+        client.socket.sendall(
+            connect_frame(login="ann", passcode="ann")
+            + frame("SUBSCRIBE", destination="/topic/t", id=1)
+            + frame("SEND", b"1", destination="/topic/t", reply_to="/temp-queue/r")
+            + frame("SEND", b"2", destination="/topic/t")
+        )
+        assert [client.next().body for _ in range(3)] == [b"", b"1", b"2"]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(("body", "kind"), [("é".encode(), str), (b"\xff", bytes)])
+async def test_a_websocket_carries_text_where_it_can(web_stomp_url, body, kind):
+    async with (
+        aiohttp.ClientSession() as http,
+        http.ws_connect(web_stomp_url, protocols=["v11.stomp", "v12.stomp"]) as web,
+    ):
+        await web.send_str(connect_frame().decode())
+        assert (web.protocol, (await web.receive_str())[:9]) == ("v12.stomp", "CONNECTED")
+        await web.send_bytes(
+            frame("SUBSCRIBE", destination="q") + frame("SEND", body, destination="q")
+        )
+        data = (await web.receive()).data
+    [message] = take_frames(bytearray(data.encode() if kind is str else data))
+    assert (type(data), message.body) == (kind, body)
+
+
+@pytest.mark.asyncio
+async def test_a_page_from_elsewhere_cannot_be_the_built_in_guest(make_daemon):
+    daemon = make_daemon("--web-stomp-port", "0").start()
+    url = f"ws://127.0.0.1:{daemon.port_of('Web STOMP')}/ws"
+    for origin, answer in (("http://localhost:3000", "CONNECTED"), ("https://a.example", "ERROR")):
+        async with aiohttp.ClientSession() as http, http.ws_connect(url, origin=origin) as web:
+            await web.send_str(connect_frame().decode())
+            assert (await web.receive_str()).startswith(answer)

@@ -54,14 +54,17 @@ def _compare(bench, name, client, options, copies, target):
         if bench.interpreted_program:
             interpreted = daemons.enter_context(bench.leveret(bench.interpreted_program))
             ports["interpreted"] = interpreted.start().port
-        counts = {
-            who: warm_up(client, port, options, bench.seconds, copies)
-            for who, port in ports.items()
-        }
-        rounds = [
-            {who: client.run(port, f"-n {counts[who]} {options}") for who, port in ports.items()}
-            for _ in range(bench.rounds)
-        ]
+        return take_turns(bench, name, client, ports, options, target, copies)
+
+
+def take_turns(bench, name, client, ports, options, target, copies=1):
+    counts = {
+        who: warm_up(client, port, options, bench.seconds, copies) for who, port in ports.items()
+    }
+    rounds = [
+        {who: client.run(port, f"-n {counts[who]} {options}") for who, port in ports.items()}
+        for _ in range(bench.rounds)
+    ]
     ratio = median(run["Leveret"]["per_second"] / run["RabbitMQ"]["per_second"] for run in rounds)
     details = {f"{who}/s": median(run[who]["per_second"] for run in rounds) for who in ports}
     # Near 100, the figure is the client's limit and not Leveret's.

@@ -1,18 +1,7 @@
 // Just enough AMQP 0-9-1 for the benchmark's clients: raw sockets to 127.0.0.1, one channel each.
 // Any broker error, or 30 s of silence, ends the program with exit code 1.
-#define _GNU_SOURCE
-#include <arpa/inet.h>
-#include <errno.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-#include <unistd.h>
+#include "link.h"
 
-enum { BUFFER = 1 << 20 };
 enum { METHOD = 1, HEADER = 2, BODY = 3 };
 #define ID(class_id, method_id) ((uint32_t)(class_id) << 16 | (method_id))
 enum {
@@ -27,19 +16,7 @@ enum {
 enum { PASSIVE = 1, DURABLE = 2, EXCLUSIVE = 4 };  // Flags of queue.declare
 enum { NO_ACK = 2, NO_WAIT = 8 };                  // Flags of basic.consume
 
-typedef struct { size_t start, end; uint8_t data[BUFFER]; } Buffer;
-typedef struct { int fd; Buffer in, out; } Link;
 typedef struct { int type; uint8_t *payload; size_t size; } Frame;
-
-static long port;
-
-static _Noreturn void fail(const char *why) { fprintf(stderr, "%s\n", why); exit(1); }
-static uint64_t nanoseconds(clockid_t clock) {
-    struct timespec t;
-    if (clock_gettime(clock, &t)) fail("cannot read a clock");
-    return t.tv_sec * 1000000000ull + t.tv_nsec;
-}
-static uint64_t now(void) { return nanoseconds(CLOCK_MONOTONIC); }
 
 // Encoding
 
@@ -53,7 +30,6 @@ static void number(Buffer *b, uint64_t value, int bytes) {
     memcpy(b->data + b->end, &wire, 8);
     b->end += bytes;
 }
-static void raw(Buffer *b, const void *p, size_t n) { memcpy(b->data + b->end, p, n); b->end += n; }
 static void text(Buffer *b, const char *s) { number(b, strlen(s), 1); raw(b, s, strlen(s)); }
 static size_t open_sized(Buffer *b) { return b->end += 4; }
 static void close_sized(Buffer *b, size_t at) {
@@ -85,24 +61,6 @@ static void method(Link *l, uint32_t id, const char *layout, const long *values)
 
 // Transport
 
-static void flush(Link *l, int flags) {
-    Buffer *b = &l->out;
-    while (b->start < b->end) {
-        ssize_t n = send(l->fd, b->data + b->start, b->end - b->start, flags | MSG_NOSIGNAL);
-        if (n < 0 && errno == EAGAIN && flags) return;
-        if (n < 0) fail("the broker stopped reading");
-        b->start += n;
-    }
-    b->start = b->end = 0;
-}
-static void receive(Link *l) {
-    Buffer *b = &l->in;
-    memmove(b->data, b->data + b->start, b->end - b->start);
-    b->end -= b->start; b->start = 0;
-    ssize_t n = recv(l->fd, b->data + b->end, BUFFER - b->end, 0);
-    if (n <= 0) fail("the broker closed the connection or fell silent");
-    b->end += n;
-}
 static int next_frame(Link *l, Frame *f) {
     Buffer *b = &l->in;
     uint8_t *p = b->data + b->start;
@@ -126,14 +84,7 @@ static void await(Link *l, uint32_t id) {
 #define CALL(link, id, ...) (SEND(link, id, __VA_ARGS__), await(link, (id) + 1))
 
 static void dial(Link *l) {
-    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
-    struct timeval patience = {30, 0};
-    l->in.start = l->in.end = 0;
-    l->fd = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(l->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    setsockopt(l->fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(l->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    if (connect(l->fd, (void *)&address, sizeof address)) fail("cannot connect");
+    open_socket(l);
     raw(&l->out, "AMQP\0\0\11\1", 8);
     await(l, CONNECTION_START);
     size_t at = open_frame(&l->out, METHOD, 0);

@@ -67,12 +67,8 @@ def subscription_name(destination: Destination, frame: Frame, session_id: bytes)
         return to_text(name)
     if is_durable(frame):
         return _hashed_name(to_bytes(destination.key), frame.require(b"id"))
-    return private_name(session_id, frame.headers.get(b"id", b"") + b"\n" + destination.text)
-
-
-def private_name(session_id: bytes, purpose: bytes) -> str:
-    """The same each time, as a backend may be being asked about it."""
-    return _hashed_name(session_id, hashlib.sha256(purpose).digest())
+    # The same each time, as a backend may be being asked about it.
+    return _hashed_name(session_id, frame.headers.get(b"id", b"") + b"\n" + destination.text)
 
 
 def _hashed_name(first: bytes, second: bytes) -> str:

@@ -26,6 +26,7 @@ class Sender:
         self._vhost = channel.session.vhost
         self._summary = Summary()
         self._last: Destination | None = None
+        self._unread: str | None = None  # A queue for replies, while a backend is asked about it.
 
     def send(self, frame: Frame) -> None:
         """If it raises Unanswered, the same frame can be sent again."""
@@ -62,9 +63,11 @@ class Sender:
         channel, session = self._channel, self._channel.session
         consumer = channel.deliveries.consumers.get(tag_for(temp_queue))
         if consumer is None:
-            name = declaring.private_name(channel.stomp.handshake.session_id, temp_queue)
-            session.declare_queue(name, {}, durable=False, exclusive=True, auto_delete=True)
-            consumer = Subscription(channel, session.queue_to_read(name), temp_queue, None, {})
+            if self._unread is None:
+                flags = {"durable": False, "exclusive": True, "auto_delete": True}
+                self._unread = session.declare_queue("", {}, **flags).value.name
+            queue, self._unread = session.queue_to_read(self._unread), None
+            consumer = Subscription(channel, queue, temp_queue, None, {})
             consumer.no_ack = True
             channel.deliveries.subscribe(consumer)
         return to_bytes(consumer.queue.name)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from leveret.broker.stomp.channel import Channel
 
 _ACK_MODES: Final = (b"auto", b"client", b"client-individual")
-_MAX_ID_BYTES: Final = 253
 _OFFSET: Final = b"x-stream-offset"
 
 
@@ -61,8 +60,8 @@ def _tag(frame: Frame) -> str:
     name = frame.headers.get(b"id")
     if name is None:
         return tag_for(None, frame.require(b"destination"))
-    if name.startswith(TEMP_QUEUE) or len(name) > _MAX_ID_BYTES:
-        raise invalid(f"an id may not begin with /temp-queue/, or be over {_MAX_ID_BYTES} bytes")
+    if name.startswith(TEMP_QUEUE):
+        raise invalid("an id may not begin with /temp-queue/")
     return tag_for(name)
 
 

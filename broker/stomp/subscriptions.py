@@ -11,7 +11,7 @@ from leveret.broker.engine.queues import delivery as outcomes
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.hub.consumer import ClientConsumer
-from leveret.protocol.content.strings import to_text
+from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_text
 from leveret.protocol.content.tables import Table
 from leveret.protocol.stomp.destinations import Destination, destination_of
 from leveret.protocol.stomp.frames import ACK, Frame, invalid, quoted
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 def tag_for(name: bytes | None, destination: bytes = b"") -> str:
     """The consumer tag that RabbitMQ would show. In version 1.0 a subscription needs no id."""
-    return to_text(b"Q_" + destination if name is None else b"T_" + name)
+    tag = b"Q_" + destination if name is None else b"T_" + name
+    if len(tag) > MAX_SHORT_BYTES:
+        raise invalid(f"a subscription's id may have at most {MAX_SHORT_BYTES - 2} bytes")
+    return to_text(tag)
 
 
 @final

@@ -90,8 +90,9 @@ def test_line_breaks_keep_it_alive(broker):
         (frame("BEGIN", transaction=1) * 2, "already open"),
         (b"".join(frame("BEGIN", transaction=n) for n in range(17)), "at most 16"),
         (connect_frame(), "already open"),
+        (frame("SEND", destination="q", reply_to="/temp-queue/" + "x" * 250), "at most 253"),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_a_bad_frame_ends_only_its_own_connection(broker, client, data, cause):
     other = StompClient(broker).connect()

@@ -84,15 +84,15 @@ def widest_fanout(bench):
     """About as many queues as the limit has room for, with a page in each for every message."""
     with besieged(bench, 60) as siege:
         with siege.phase("declare"):
-            siege.declare(names(40_000), exchange="amq.fanout")
+            siege.declare(names(35_000), exchange="amq.fanout")
             siege.declare(["work"], TO_FANOUT | {"x-message-ttl": 0})
         with siege.phase("publish"):
             fill(siege, "", 4, 1000, "amq.fanout", delivery_mode=2)
         with siege.phase("dead-letter"):
             fill(siege, "work", 4, 1000, delivery_mode=2)
-            last = "queues/siege/q39999"
+            last = "queues/siege/q34999"
             assert siege.client().wait(lambda: siege.api.get(last)["messages"] == 8)
-        yield from siege.figures("publishes and dead letters to 40,000 queues")
+        yield from siege.figures("publishes and dead letters to 35,000 queues")
 
 
 def wild_topics(bench):

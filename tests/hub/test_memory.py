@@ -312,3 +312,23 @@ def test_a_worker_that_publishes_first_passes_an_alarm_while_it_acknowledges(bro
             client.send(1, "basic.ack", delivery_tag=tag)
         client.send(1, "tx.commit")
     assert (client.names().count("tx.commit-ok"), broker.ready("results")) == (commits, commits)
+
+
+def test_priorities_are_counted_once_used_and_have_room_kept_for_them(broker, memory):
+    client, before = broker.connect(), memory.lane_bytes()
+    client.send(1, "queue.declare", queue="q0", arguments={"x-max-priority": 255})
+    client.write(b"".join(publish_frames(1, "q0", priority=each) for each in range(256)))
+    client.send(1, "queue.purge", queue="q0")
+    full_bytes = memory.lane_bytes() - before
+    assert memory.used_bytes() > full_bytes > 100_000
+
+    for number in range(1, 200):
+        client.send(1, "queue.declare", queue=f"q{number}", arguments={"x-max-priority": 255})
+    assert "channel.close" in client.names()
+    queues = list(broker.node.vhosts["/"].queues)
+    assert LIMIT * 0.48 < len(queues) * full_bytes < LIMIT * 0.52
+
+    other = broker.connect()
+    for name in queues:
+        other.send(1, "queue.delete", queue=name)
+    assert (memory.possible_lanes, memory.lane_bytes()) == (0, before)

@@ -101,8 +101,9 @@ def _drain(client):
     memory = machine.node.memory
     unrouted = [each for vhost in machine.node.vhosts.values() for each in vhost.routes.unrouted]
     noted_bytes = memory.route_bytes + sum(each.kept_bytes() for each in unrouted)
+    defined_bytes = memory.definition_bytes + memory.lane_bytes()
     client_bytes = memory.client_bytes + memory.right_bytes
-    assert memory.used_bytes() == memory.definition_bytes + client_bytes + noted_bytes
+    assert memory.used_bytes() == defined_bytes + client_bytes + noted_bytes
     assert not machine.hub.alarms.reason
 
     disk, sizes = machine.disk, machine.sizes

@@ -27,6 +27,8 @@ from leveret.storage.store import Store
 
 # What the objects take, as measured.
 QUEUE_BYTES: Final = 1500
+LANE_BYTES: Final = 700
+"""With its entry in the checkpoint. A queue has one for each priority that it has been sent."""
 EXCHANGE_BYTES: Final = 1100
 BINDING_BYTES: Final = 700
 INDEX_NODE_BYTES: Final = 300
@@ -62,6 +64,8 @@ class Memory:
     def __init__(self, store: Store) -> None:
         self.limit_bytes: int = NEVER
         self.definition_bytes = 0
+        self.possible_lanes = 0
+        """Those that the queues could come to have. Room is kept, as no purge gives one back."""
         self.client_bytes = 0
         self.delivery_bytes = 0
         self.held_bytes = 0
@@ -70,6 +74,8 @@ class Memory:
         self.unrouted_bytes = 0
         self.right_bytes = 0
         self.rate_bytes = 0
+        self.sample_bytes = 0
+        """The last counts of all that has any, from which the next rates are worked out."""
         self.hash_bytes = 0
         self.input_bytes = 0
         self.index_bytes = 0
@@ -86,21 +92,25 @@ class Memory:
     def used_bytes(self) -> int:
         objects = self.definition_bytes + self.client_bytes + self.route_bytes + self.index_bytes
         traffic = self.delivery_bytes + self.held_bytes + self.input_bytes + self.output_bytes
-        kept = self.unrouted_bytes + self.right_bytes + self.rate_bytes
-        return self._store.memory_bytes() + objects + traffic + kept + self.hash_bytes
+        kept = self.unrouted_bytes + self.right_bytes + self.rate_bytes + self.sample_bytes
+        stored = self._store.memory_bytes() + self.lane_bytes()
+        return stored + objects + traffic + kept + self.hash_bytes
+
+    def lane_bytes(self) -> int:
+        return LANE_BYTES * len(self._store.contents.lanes)
 
     def object_bytes(self) -> int:
         """The part that is many small objects, all in use."""
         kept = self.definition_bytes + self.client_bytes + self.delivery_bytes
-        return kept + self._store.pager.index_bytes()
+        return kept + self.lane_bytes() + self._store.pager.index_bytes()
 
     def check_definition(self, what: str) -> None:
-        if self.definition_bytes > 2 * self.quarter_bytes:
+        if self.definition_bytes + LANE_BYTES * self.possible_lanes > 2 * self.quarter_bytes:
             problem = "queues, exchanges and bindings have used their half of memory_limit"
             raise precondition_failed(f"cannot add {what}: {problem}")
 
     def check_client(self, what: str) -> None:
-        if self.definition_bytes + self.client_bytes > 3 * self.quarter_bytes:
+        if self.definition_bytes + self.lane_bytes() + self.client_bytes > 3 * self.quarter_bytes:
             problem = "definitions and clients have used their three quarters of memory_limit"
             raise ConnectionFault(Reply.RESOURCE_ERROR, f"cannot add {what}: {problem}")
 

@@ -104,6 +104,9 @@ class BaseQueue(Resource):
             size += lane.ready_bytes
         return size
 
+    def priorities(self) -> int:
+        return len(self._numbered)
+
     def lane(self, number: int) -> Lane:
         lane = self._numbered[number]
         if lane is None:

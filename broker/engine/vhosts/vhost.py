@@ -143,7 +143,7 @@ class VirtualHost(QueueHost):
         else:
             queue = Queue(self, declaration, number, options, owner)
         self.queues[queue.name] = queue
-        self._count(_resource_bytes(queue))
+        self._count_queue(queue, 1)
         if owner is not None:
             owner.queues[queue] = None
         self.shared.churn.queue_created += 1
@@ -160,7 +160,7 @@ class VirtualHost(QueueHost):
         declaration = Declaration(name, {}, auto_delete=True)
         queue = Queue(self, declaration, self.shared.new_id(), QueueOptions({}))
         self.reply_queues[name] = queue
-        self._count(_resource_bytes(queue))
+        self._count_queue(queue, 1)
         self.routes.forget()
         return queue
 
@@ -212,7 +212,7 @@ class VirtualHost(QueueHost):
             queue_deleted(queue)
         if queue.owner is not None:
             del queue.owner.queues[queue]
-        self._count(-_resource_bytes(queue))
+        self._count_queue(queue, -1)
         records.forget_resource(queue)
         queue.destroy()
         self.announce(queue)
@@ -282,6 +282,10 @@ class VirtualHost(QueueHost):
 
     def forget_deletion(self, deletion: Deletion) -> None:
         records.forget_deletion(deletion)
+
+    def _count_queue(self, queue: Queue, change: int) -> None:
+        self.memory.possible_lanes += change * queue.priorities()
+        self._count(change * _resource_bytes(queue))
 
     def _count(self, size_bytes: int) -> None:
         self.memory.definition_bytes += size_bytes

@@ -160,8 +160,8 @@ def _uses(node: Node) -> dict[str, int]:
         "connection_channels": memory.delivery_bytes,
         "connection_other": memory.client_bytes,
         "metadata_store": memory.definition_bytes,
-        "mgmt_db": memory.rate_bytes,
-        "msg_index": memory.index_bytes,
+        "mgmt_db": memory.rate_bytes + memory.sample_bytes,
+        "msg_index": memory.index_bytes + memory.lane_bytes(),
         "other_ets": memory.route_bytes + memory.unrouted_bytes + memory.right_bytes,
         "other_proc": memory.hash_bytes,
     }

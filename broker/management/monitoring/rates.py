@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ from leveret.storage.sizes import NEVER
 INTERVAL_S = 2.0
 _OUTAGE_MS = 7000
 _MOST_OUTAGES = 64
+_SAMPLE_BYTES = 200
 
 N = TypeVar("N", int, float)
 Counts = tuple[int, ...]
@@ -68,6 +70,11 @@ def total(parts: Iterable[Sequence[N]], width: int) -> tuple[N, ...]:
     return tuple(map(sum, zip((0,) * width, *parts, strict=True)))
 
 
+@cache
+def _zeros(width: int) -> Counts:
+    return (0,) * width
+
+
 def node_traffic(node: Node) -> Counts:
     parts = [node.past_traffic, *(vhost.traffic for vhost in node.vhosts.values())]
     return total([traffic_counts(part) for part in parts], len(TRAFFIC))
@@ -92,12 +99,17 @@ class Rates:
         self._activity: object = None
         self._usages: dict[object, Counts] = {}
         self._counts: dict[object, Counts] = {}
-        self._rates: dict[object, tuple[float, ...]] = {}
+        self._earlier: dict[object, Counts] = {}  # Of those that changed in the last interval.
+        self._elapsed_s = INTERVAL_S
         self._changed_ms: dict[object, int] = {}
 
     def of(self, holder: object, width: int) -> tuple[float, ...]:
         """The changes a second in each of its counts."""
-        return self._rates.get(holder) or (0.0,) * width
+        if holder not in self._earlier:
+            return (0.0,) * width
+        earlier = self._earlier[holder]
+        changes = zip(self._counts.get(holder) or _zeros(len(earlier)), earlier, strict=True)
+        return tuple((new - was) / self._elapsed_s for new, was in changes)
 
     def has_sampled(self, holder: object) -> bool:
         return holder in self._changed_ms
@@ -108,7 +120,7 @@ class Rates:
 
     def reset(self) -> None:
         """Forget the past. Every rate is zero until the next sample."""
-        self._rates = {}
+        self._earlier = {}
         self.history.clear()
         self.started_ms = self.sampled_ms
 
@@ -136,9 +148,10 @@ class Rates:
         elif self._activity != before:
             await self._sample_all(now_ms)
         else:
-            self._rates = {}
+            self._earlier = {}
             self._sample_usage(now_ms)
         self.sampled_ms = now_ms
+        node.memory.sample_bytes = _SAMPLE_BYTES * (len(self._counts) + len(self._earlier))
 
     async def _start(self, now_ms: int) -> None:
         """What a queue holds at the start is no change."""
@@ -150,20 +163,18 @@ class Rates:
         self.reset()
 
     async def _sample_all(self, now_ms: int) -> None:
-        latest, rates, changed_ms = {}, {}, {}
-        elapsed_s = (now_ms - self.sampled_ms) / 1000
+        latest, earlier, changed_ms = {}, {}, {}
         async for holder, rank, counts in paced(self._readings()):
-            old = self._counts.get(holder) or (0,) * len(counts)
+            old = self._counts.get(holder) or _zeros(len(counts))
             if counts != old:
-                changes = zip(counts, old, strict=True)
-                rates[holder] = tuple((new - was) / elapsed_s for new, was in changes)
-                changed_ms[holder] = now_ms
+                earlier[holder], changed_ms[holder] = old, now_ms
                 self._record(holder, rank, now_ms, counts)
             elif holder in self._changed_ms:
                 changed_ms[holder] = self._changed_ms[holder]
             if any(counts):
-                latest[holder] = counts
-        self._counts, self._rates, self._changed_ms = latest, rates, changed_ms
+                latest[holder] = counts if holder in earlier else old
+        self._counts, self._earlier, self._changed_ms = latest, earlier, changed_ms
+        self._elapsed_s = (now_ms - self.sampled_ms) / 1000
         await self.history.tidy(changed_ms, now_ms)
 
     def _sample_usage(self, now_ms: int) -> None:

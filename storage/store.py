@@ -55,6 +55,8 @@ class Store:
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
         self.is_index_full = False
         """Set by the owner while there is no memory for more pages on disk."""
+        self.has_unlogged_settlements = checkpoint.unlisted_at > recovery.position
+        """Whether a crash on a full disk left packs unlisted, and the log silent about why."""
         self.is_closed = False
         self._ticks = 0
         self._is_retry_due = False

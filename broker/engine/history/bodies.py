@@ -14,7 +14,7 @@ from leveret.broker.engine.core.scope import Scope
 from leveret.broker.engine.history.events import SEQ_BITS, SEQ_MASK
 from leveret.broker.engine.history.reading import Stepper, Steps
 from leveret.storage.formats.message import Message
-from leveret.storage.formats.states import DURABLE
+from leveret.storage.formats.states import DURABLE, SETTLED
 from leveret.storage.lanes.cursor import LaneCursor
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
@@ -129,6 +129,28 @@ class Bodies(Stepper):
         lane = self._lanes[key >> SEQ_BITS]
         if lane is not None:
             lane.settle_run(key & SEQ_MASK, count)
+
+    def drop_orphans(self, departed: list[tuple[int, int]]) -> None:
+        """Those that are neither queued nor in these runs of keys, as nothing else would."""
+        kept = departed
+        for source in self.queue_lanes():
+            first_key = (source.id - self._first_lane_id) << SEQ_BITS
+            for page in source.pages:
+                key, states = first_key + page.first_seq, page.copy_states()
+                if SETTLED in states:
+                    kept += [
+                        (key + slot, 1) for slot, state in enumerate(states) if state != SETTLED
+                    ]
+                else:
+                    kept.append((key, len(states)))
+        kept.sort()
+        for lane in self.lanes():
+            start = self.priority_of(lane) << SEQ_BITS
+            end = start + lane.next_seq
+            for key, count in [*[run for run in kept if start <= run[0] < end], (end, 0)]:
+                if key > start:
+                    self.drop(start, key - start)
+                start = max(start, key + count)
 
     def stop_copying(self) -> None:
         self.is_copying, self.when_copied = False, _nothing

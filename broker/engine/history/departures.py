@@ -78,6 +78,16 @@ class Departures:
             self.size_bytes = self._stored_bytes - _HEAD.unpack_from(ends[0].body)[2]
             self.oldest_ms = ends[0].time_ms
 
+    def load_runs(self) -> list[tuple[int, int]]:
+        """All of them, waiting for the disk. Only for use before clients are served."""
+        runs: list[tuple[int, int]] = []
+        for page in self.lane.pages:
+            self._store.pager.load_now(page)
+            runs += [
+                run for record in page.messages if record is not None for run in runs_of(record)
+            ]
+        return runs
+
     def add(self, key: int, count: int, body_bytes: int, mask: bytes, *, durable: bool) -> None:
         """So many keys from this one on, or else those in the mask."""
         draft = self._stored if durable else self._transient

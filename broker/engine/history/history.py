@@ -152,6 +152,8 @@ class History(Stepper):
         self.lost_bodies = Loss(entry["lost_bodies"][0], entry["lost_bodies"][1])
         self.events.load()
         self.departures.load()
+        if self.store.has_unlogged_settlements:
+            self.bodies.drop_orphans(self.departures.load_runs())
         self._sweeper.plan(self.age_ms)
         self.wake()
 

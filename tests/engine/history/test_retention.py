@@ -280,3 +280,16 @@ def test_a_start_with_nothing_left_to_index_loses_none_of_the_index(rig, restart
         rig.settle()
     found = [rig.look_up(message_id=str(number)).events() for number in range(8)]
     assert [len(events) for events in found] == [1] * 8
+
+
+def test_bodies_whose_departure_is_not_on_record_can_be_dropped_alone(rig):
+    rig.declare("q", KEEP)
+    rig.publish("q", range(6))
+    held, history = rig.get("q", 5), rig.vhost.queues["q"].history
+    rig.resolve([held[0], held[2]], ACK)
+    history.flush()
+    history.departures.clear()
+    rig.resolve([held[3]], ACK)
+    history.flush()
+    history.bodies.drop_orphans(history.departures.load_runs())
+    assert [key for key in range(6) if history.bodies.holds(key)] == [1, 3, 4, 5]

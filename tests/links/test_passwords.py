@@ -249,8 +249,13 @@ def test_whoever_replaces_a_shovel_does_not_empty_its_queue_with_anothers_login(
     [queue] = far.queues()
 
     near.shovel(src_queue="in", dest_queue="bobs", api=bob)
-    [former] = near.await_link(state="running")["former_queues"]
-    assert "reached with another user's login" in former["error"]
+
+    def errors():
+        return [each["error"] for each in near.await_link(state="running")["former_queues"]]
+
+    eventually(lambda: any(errors()), "the former queue's error")
+    [error] = errors()
+    assert "reached with another user's login" in error
     assert not far.is_bound("amq.fanout", "")
     assert (near.channel().count("bobs"), far.channel().count(queue)) == (0, 3)
 

@@ -14,6 +14,7 @@ from leveret.broker.cli.rabbitmq.entries import (
     one_of,
     take,
     take_settings,
+    verifies_peer,
 )
 from leveret.broker.cli.rabbitmq.unsupported import unsupported
 from leveret.broker.server.backend_settings.chain import BACKENDS, Step
@@ -24,7 +25,6 @@ log = logging.getLogger("leveret.server")
 
 _CACHE = "cache"
 _STEP_KEY = re.compile(r"auth_backends\.(\d+)(\.auth[nz])?")
-_VERIFY = one_of({"verify_peer": True, "verify_none": False})
 _SERVER_NAME = "auth_http_tls_server_name", alias({"none": None, "disable": None})
 _KEYS: Keys = {
     "auth_cache.cache_ttl": ("auth_cache_ttl", str),
@@ -37,7 +37,7 @@ _KEYS: Keys = {
     "auth_http.ssl_options.certfile": ("auth_http_tls_cert", str),
     "auth_http.ssl_options.keyfile": ("auth_http_tls_key", str),
     "auth_http.ssl_options.password": ("auth_http_tls_key_password", str),
-    "auth_http.ssl_options.verify": ("auth_http_tls_verify", _VERIFY),
+    "auth_http.ssl_options.verify": ("auth_http_tls_verify", verifies_peer),
     "auth_http.ssl_options.sni": _SERVER_NAME,
     "auth_http.ssl_options.server_name_indication": _SERVER_NAME,
 }

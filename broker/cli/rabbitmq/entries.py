@@ -62,3 +62,6 @@ def alias(meanings: Mapping[str, object]) -> Callable[[str], object]:
 
 def boolean(value: str) -> bool:
     return one_of({"true": True, "false": False})(value.lower())
+
+
+verifies_peer = one_of({"verify_peer": True, "verify_none": False})

@@ -11,6 +11,7 @@ from leveret.broker.cli.rabbitmq.entries import (
     one_of,
     take,
     take_settings,
+    verifies_peer,
 )
 from leveret.broker.server.backend_settings.ldap import AS_USER
 
@@ -31,7 +32,7 @@ _KEYS: Keys = {
     "ssl_options.certfile": ("tls_cert", str),
     "ssl_options.keyfile": ("tls_key", str),
     "ssl_options.password": ("tls_key_password", str),
-    "ssl_options.verify": ("tls_verify", one_of({"verify_peer": True, "verify_none": False})),
+    "ssl_options.verify": ("tls_verify", verifies_peer),
     "ssl_options.sni": ("tls_name", _server_name),
     "ssl_options.server_name_indication": ("tls_name", _server_name),
     "user_dn_pattern": ("user_dn", str),

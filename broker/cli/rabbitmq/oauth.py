@@ -8,7 +8,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from leveret.broker.cli.rabbitmq.entries import Entries, Keys, boolean, one_of, take, take_settings
+from leveret.broker.cli.rabbitmq.entries import (
+    Entries,
+    Keys,
+    boolean,
+    take,
+    take_settings,
+    verifies_peer,
+)
 from leveret.broker.cli.rabbitmq.unsupported import unsupported
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import check_setting
@@ -22,7 +29,6 @@ _ROOT = "auth_oauth2."
 _UI = "management."
 _SEGMENT = re.compile(r"(?:\\\.|[^.])+")
 
-_verify = one_of({"verify_peer": True, "verify_none": False})
 _PROVIDER: Keys = {
     **{key: (key, str) for key in ("issuer", "default_key", "authorization_endpoint")},
     **{key: (key, str) for key in ("token_endpoint", "end_session_endpoint")},
@@ -30,8 +36,8 @@ _PROVIDER: Keys = {
     "jwks_uri": ("jwks_uri", str),
     "discovery_endpoint_path": ("discovery_path", str),
     "https.cacertfile": ("tls_ca", str),
-    "https.peer_verification": ("tls_verify", _verify),
-    "https.verify": ("tls_verify", _verify),
+    "https.peer_verification": ("tls_verify", verifies_peer),
+    "https.verify": ("tls_verify", verifies_peer),
 }
 _RESOURCE: Keys = {
     **{key: (key, str) for key in ("scope_prefix", "additional_scopes_key")},

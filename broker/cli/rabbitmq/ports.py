@@ -11,6 +11,7 @@ from leveret.broker.cli.rabbitmq.entries import (
     one_of,
     take,
     take_settings,
+    verifies_peer,
 )
 from leveret.broker.cli.rabbitmq.unsupported import unsupported
 from leveret.broker.server.setting_types import SettingsError
@@ -46,7 +47,7 @@ _TLS_KEYS: Keys = {
     "keyfile": ("key", str),
     "password": ("key_password", str),
     "cacertfile": ("ca", str),
-    "verify": ("verify", one_of({"verify_peer": True, "verify_none": False})),
+    "verify": ("verify", verifies_peer),
     "fail_if_no_peer_cert": ("require_cert", str),
 }
 

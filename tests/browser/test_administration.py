@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from support.web_ui import AWKWARD, needs_chromium
+from support.web_ui import AWKWARD
 
 pytestmark = pytest.mark.browser
 
@@ -130,16 +130,13 @@ def test_a_policy_is_set_edited_and_deleted(ui, channel):
     expect(ui.page.get_by_text("No policies yet")).to_be_visible()
 
 
-@needs_chromium
-def test_exported_definitions_bring_a_queue_back(ui, channel, tmp_path):
+def test_exported_definitions_bring_a_queue_back(ui, channel, download):
     channel.queue(name=AWKWARD, durable=True)
     ui.open("definitions")
-    with ui.page.expect_download() as download:
-        ui.click("Download")
-    download.value.save_as(tmp_path / "definitions.json")
+    file = download(ui, "Download")
     channel.call("queue.delete", queue=AWKWARD)
 
-    ui.page.get_by_label("Definitions file").set_input_files(tmp_path / "definitions.json")
+    ui.page.get_by_label("Definitions file").set_input_files(file)
     ui.click("Import")
     expect(ui.dialog).to_contain_text("queues: 1")
     ui.submit("Import")

@@ -7,13 +7,12 @@ from playwright.sync_api import expect
 
 from support.daemon import LEVERET
 from support.management import Management
-from support.web_ui import AWKWARD, needs_chromium
+from support.web_ui import AWKWARD
 
 pytestmark = pytest.mark.browser
 
 
-@needs_chromium
-def test_a_download_restores_with_its_links_paused(make_ui):
+def test_a_download_restores_with_its_links_paused(make_ui, download):
     ui = make_ui(prefix="/under").log_in()
     daemon, api = ui.daemon, Management(ui.daemon.management_port)
     channel = daemon.connect().channel(confirm=True)
@@ -25,10 +24,8 @@ def test_a_download_restores_with_its_links_paused(make_ui):
     ]
     api.post("/under/api/definitions", {"parameters": shovels})
     ui.open("backup")
-    with ui.page.expect_download() as download:
-        ui.click("Download")
-    assert download.value.suggested_filename.endswith(".backup")
-    file = download.value.path()
+    file = download(ui, "Download")
+    assert file.suffix == ".backup"
     expect(ui.card("Recent backups").get_by_role("row").last).to_contain_text("done")
 
     ui.page.goto("about:blank")

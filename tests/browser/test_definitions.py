@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.management import Management
-from support.web_ui import AWKWARD, needs_chromium
+from support.web_ui import AWKWARD
 
 pytestmark = pytest.mark.browser
 
@@ -67,13 +67,10 @@ def test_a_file_in_another_encoding_is_refused(ui, tmp_path):
     expect(ui.card("Import").get_by_role("alert")).to_contain_text("not JSON in UTF-8")
 
 
-@needs_chromium
-def test_an_export_can_leave_its_secrets_out(ui):
+def test_an_export_can_leave_its_secrets_out(ui, download):
     ui.open("definitions")
     expect(ui.card("Export")).to_contain_text("it has users’ password hashes and links’ passwords")
     for leaves_out in (False, True):
         ui.page.get_by_label("Leave out secrets").set_checked(leaves_out)
-        with ui.page.expect_download() as download:
-            ui.click("Download")
-        [user] = json.loads(download.value.path().read_bytes())["users"]
+        [user] = json.loads(download(ui, "Download").read_bytes())["users"]
         assert ("password_hash" not in user) == leaves_out

@@ -147,7 +147,7 @@ def test_each_failure_says_why_and_leaves_a_way_on(make_sso):
         ("nonce", "the ID token is from another login"),
         ("verifier", "the provider said 'grant request is invalid'"),
     ]:
-        spoil = """field => addEventListener("pagehide", () => {
+        spoil = """field => addEventListener("beforeunload", () => {
             const attempt = JSON.parse(sessionStorage.attempt);
             sessionStorage.attempt = JSON.stringify({ ...attempt, [field]: "x".repeat(43) });
         })"""

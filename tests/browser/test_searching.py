@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.amqp_wire import Field
-from support.web_ui import AWKWARD, needs_chromium
+from support.web_ui import AWKWARD
 
 pytestmark = pytest.mark.browser
 
@@ -17,14 +17,7 @@ def search(ui, text):
     return ui.card("Messages")
 
 
-def saved(ui, button):
-    with ui.page.expect_download() as download:
-        ui.click(button)
-    return download.value.path()
-
-
-@needs_chromium
-def test_a_message_is_found_downloaded_and_deleted(ui, channel):
+def test_a_message_is_found_downloaded_and_deleted(ui, channel, download):
     queue, needle = channel.queue(name=AWKWARD), b"order 4711 \xff" * 20_000
     channel.put(queue, *map(str, range(300)), needle, "last")
     channel.assert_count(queue, 302)
@@ -34,7 +27,7 @@ def test_a_message_is_found_downloaded_and_deleted(ui, channel):
     expect(search(ui, "order 4711")).to_contain_text("Found 1 message in all 302.")
     ui.page.reload()
     expect(ui.card("Messages")).to_contain_text("Found 1 message in all 302.")
-    assert saved(ui, "Download body").read_bytes() == needle
+    assert download(ui, "Download body").read_bytes() == needle
 
     ui.tolerate("404")  # It is looked up again.
     ui.click("Delete message")
@@ -43,8 +36,7 @@ def test_a_message_is_found_downloaded_and_deleted(ui, channel):
     assert channel.drain(queue)[-2:] == ["299", "last"]
 
 
-@needs_chromium
-def test_exported_matches_include_those_that_are_delayed(ui, channel):
+def test_exported_matches_include_those_that_are_delayed(ui, channel, download):
     later = channel.exchange("x-delayed-message", arguments={"x-delayed-type": "fanout"})
     queue = channel.bound_queue(later)
     channel.publish(later, "", "order 2", headers={"x-delay": 600_000})
@@ -52,7 +44,7 @@ def test_exported_matches_include_those_that_are_delayed(ui, channel):
     channel.assert_count(queue, 2)
     ui.open("queues", "/", queue)
     expect(search(ui, "order")).to_contain_text("Found 2 messages")
-    lines = saved(ui, "Export matches").read_text().splitlines()
+    lines = download(ui, "Export matches").read_text().splitlines()
     assert [json.loads(line)["state"] for line in lines] == ["ready", "delayed"]
 
 
@@ -106,14 +98,13 @@ def test_holders_are_named_and_headers_keep_their_types_and_lines(ui, channel):
     ]
 
 
-@needs_chromium
-def test_an_export_is_imported_and_goes_on_from_where_it_stopped(ui, channel):
+def test_an_export_is_imported_and_goes_on_from_where_it_stopped(ui, channel, download):
     source, small = channel.queue(), channel.queue({"x-max-length": 3})
     bodies = ["a" * 700_000, "b" * 1_500_000, "c", "d", "e"]
     channel.put(source, *bodies)
     channel.assert_count(source, 5)
     ui.open("queues", "/", source)
-    file = saved(ui, "Export")
+    file = download(ui, "Export")
     assert json.loads(file.read_text().splitlines()[2])["payload"] == "c"
 
     ui.open("queues", "/", small)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.cluster import patiently
-from support.web_ui import AWKWARD, needs_chromium
+from support.web_ui import AWKWARD
 
 pytestmark = pytest.mark.browser
 
@@ -107,12 +107,11 @@ def test_the_keyboard_alone_reaches_a_queue(ui, channel):
     expect(ui.page.get_by_role("heading", level=1)).to_have_text("better")
 
 
-@needs_chromium
-def test_the_theme_follows_the_system_until_it_is_switched(ui):
+def test_the_theme_follows_the_system_until_it_is_switched(ui, on_a_dark_system):
     light, dark = "rgb(247, 246, 243)", "rgb(18, 20, 19)"
+    expect(ui.page.locator("body")).to_have_css("background-color", light)
+    ui = on_a_dark_system(ui)
     body = ui.page.locator("body")
-    expect(body).to_have_css("background-color", light)
-    ui.page.emulate_media(color_scheme="dark")
     expect(body).to_have_css("background-color", dark)
     ui.click("Switch theme")
     ui.page.reload()

@@ -22,7 +22,8 @@ const page = (form) => `<!doctype html><link rel="icon" href="data:,"><h1>Provid
 
 const provider = new Provider(issuer, {
   jwks: { keys: [JSON.parse(jwk)] },
-  cookies: { keys: ["for tests"] },
+  // The default, "none", needs HTTPS.
+  cookies: { keys: ["for tests"], long: { sameSite: "lax" } },
   pkce: { required: () => true },
   findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
   extraTokenClaims: (_, { accountId }) => ({ roles: accountId.startsWith("admin") ? ["ops"] : [] }),

@@ -1,18 +1,10 @@
 """A browser tab on a daemon's web UI, driven by what a user sees: roles, labels and text."""
 
-import os
 import re
 from urllib.parse import quote
 
-import pytest
-
 # A name that would show, or fetch from elsewhere, if it were ever taken for markup or a path.
 AWKWARD = '订单 <img src="//img.invalid/x"> &amp; a/b?c#d%20'
-
-FIREFOX = os.environ.get("FIREFOX")
-needs_chromium = pytest.mark.skipif(
-    bool(FIREFOX), reason="in Firefox, Playwright sees no download and emulates no colour scheme"
-)
 
 
 class WebUI:

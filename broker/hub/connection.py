@@ -151,6 +151,10 @@ class ClientConnection(Client):
     def write_blocked(self, reason: str) -> None:
         """Tell of an alarm, or with no reason of its end, if the protocol can."""
 
+    def reads_ahead(self) -> bool:
+        """Whether to read on while frames wait. An end of input that is met then voids them."""
+        return True
+
     # What the shell calls.
 
     def receive(self, data: bytes) -> None:
@@ -394,6 +398,7 @@ class ClientConnection(Client):
 
     def hang_up(self) -> None:
         """Close the socket once what is written has gone."""
+        self._leave_engine()
         self._stop_talking()
         self.transport.close()
 
@@ -455,6 +460,8 @@ class ClientConnection(Client):
 
     def _may_hold_more(self) -> bool:
         """One that has deliveries is read further, as its acknowledgements may clear an alarm."""
+        if self.backlog_bytes and not self.reads_ahead():
+            return False
         if self.backlog_bytes < SMALL_WRITE_BYTES:
             return True
         room = self.memory.room_to_hold()

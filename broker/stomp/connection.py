@@ -37,6 +37,7 @@ _STRANGERS_BODY_BYTES: Final = 64 * 1024
 class Connection(ClientConnection):
     def __init__(self, options: Options, hub: Hub, transport: Transport, peer: Peer) -> None:
         self.writer = FrameWriter()
+        self.writer.marks_ends = peer.is_websocket  # Many clients read one frame from a message.
         super().__init__(hub, transport, peer, self.writer)
         self.options = options
         self.handshake = Handshake(self, options)
@@ -94,6 +95,10 @@ class Connection(ClientConnection):
 
     def partial_bytes(self) -> int:
         return self._reader.partial_bytes()
+
+    def reads_ahead(self) -> bool:
+        """A client may send and close, awaiting nothing. Only its ACKs in an alarm are urgent."""
+        return self.state == RUNNING and self._channel is not None and self._channel.is_blocked()
 
     def discard_input(self) -> None:
         self._reader = FrameReader(0)

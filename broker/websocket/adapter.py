@@ -5,13 +5,13 @@ too. Payloads pass through as they arrive, and no frame is ever gathered here. S
 on size are the protocol's own, and the most that this holds is one read.
 """
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from wsproto.connection import Connection, ConnectionType
-from wsproto.events import BytesMessage, CloseConnection, Message, Ping, TextMessage
+from wsproto.events import CloseConnection, Message, Ping
 from wsproto.frame_protocol import CloseReason
 
 from leveret.broker.auth.login import Peer
@@ -21,6 +21,7 @@ from leveret.broker.engine.core.timers import Timer
 from leveret.broker.hub.connection import ClientConnection
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.outbox import Transport
+from leveret.broker.websocket.framer import Framer
 from leveret.broker.websocket.upgrade import Endpoint, Refusal, accept, request_size
 
 log = logging.getLogger("leveret.connection")
@@ -51,6 +52,7 @@ class WebSocket:
         self._next_slice = Timer(hub.timers, self._unwrap)
         hub.node.memory.client_bytes += WEBSOCKET_BYTES
         self.connection = connection_type(hub, self, peer._replace(is_websocket=True))
+        self._framer = Framer(self.connection.outbox.buffer, prefers_text=endpoint.prefers_text)
 
     # What the shell calls.
 
@@ -85,7 +87,7 @@ class WebSocket:
 
     def writelines(self, chunks: Iterable[bytes | memoryview], /) -> None:
         if self._frames is not None:
-            self._socket.writelines([self._frames.send(self._message(b"".join(chunks)))])
+            self._socket.writelines(self._framer.wrap(chunks))
 
     def pause_reading(self) -> None:
         self._is_wanted = False
@@ -107,11 +109,8 @@ class WebSocket:
     def abort(self) -> None:
         self._socket.abort()
 
-    def _message(self, payload: bytes) -> Message[Any]:
-        if self._endpoint.prefers_text:
-            with suppress(UnicodeDecodeError):
-                return TextMessage(payload.decode())
-        return BytesMessage(payload)
+    def get_extra_info(self, name: str) -> Any:
+        return cast("asyncio.Transport", self._socket).get_extra_info(name)
 
     def _upgrade(self, data: bytes) -> None:
         request = self._request

@@ -61,7 +61,7 @@ def accept(endpoint: Endpoint, head: bytes, peer: Peer) -> tuple[bytes, Peer]:
         handshake.receive_data(head)
         [request] = handshake.events()
         assert isinstance(request, Request)
-        if request.target.partition("?")[0] != endpoint.path:
+        if request.target.partition("?")[0].rstrip("/") != endpoint.path.rstrip("/"):
             raise Refusal(HTTPStatus.NOT_FOUND, f"the WebSocket is at {endpoint.path}")
         response = handshake.send(AcceptConnection(_subprotocol(endpoint, request)))
         return response, _as_seen(peer, request)

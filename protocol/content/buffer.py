@@ -12,6 +12,8 @@ class OutputBuffer:
         self._chunk_bytes = 0
         self.bodies: list[bytes] = []
         """What `attach` has been given parts of, since the last `take`."""
+        self.marks_ends = False
+        """If so, an empty chunk follows each frame, for a transport that must keep them apart."""
 
     def size(self) -> int:
         return self._chunk_bytes + len(self._buffer)
@@ -30,11 +32,17 @@ class OutputBuffer:
         """The first chunks, up to the one that reaches this size."""
         self._seal()
         count, left_bytes = 0, self._chunk_bytes - size_bytes
-        while count < len(self._chunks) and self._chunk_bytes > left_bytes:
+        while count < len(self._chunks) and (
+            self._chunk_bytes > left_bytes or not len(self._chunks[count])
+        ):
             self._chunk_bytes -= len(self._chunks[count])
             count += 1
         chunks, self._chunks = self._chunks[:count], self._chunks[count:]
         return chunks
+
+    def rest_of_frame(self) -> list[bytes | memoryview]:
+        """If it `marks_ends`, what `take_front` has left of the frame that it cut."""
+        return self._chunks[: self._chunks.index(b"")]
 
     def raw(self, data: bytes) -> None:
         self._buffer.write(data)

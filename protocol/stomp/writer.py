@@ -31,6 +31,7 @@ class FrameWriter(OutputBuffer):
 
     def heartbeat(self) -> None:
         self._buffer.write(b"\n")
+        self._mark_end()
 
     def frame(self, command: bytes, headers: Headers, body: bytes = b"") -> None:
         self.begin(command)
@@ -66,3 +67,8 @@ class FrameWriter(OutputBuffer):
         else:
             self._buffer.write(body)
         self._buffer.write(b"\0\n")
+        self._mark_end()
+
+    def _mark_end(self) -> None:
+        if self.marks_ends:
+            self.attach(b"")

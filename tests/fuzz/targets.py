@@ -170,10 +170,11 @@ _STOMP = (
     + frame("NACK", id="x-1")
 )
 # Masked with zeros, so that a mutation of the payload is one of the frames inside.
-_UPGRADED = upgrade_request() + b"".join(
+_WRAPPED = b"".join(
     b"\x82\xfe" + len(part).to_bytes(2, "big") + bytes(4) + part + b"\x89\x80" + bytes(4)
     for part in (connect_frame() + _STOMP[:100], _STOMP[100:])
 )
+_UPGRADED = upgrade_request() + _WRAPPED + b"\x88\x80" + bytes(4)
 
 SEEDS = {
     frames: _SESSION,

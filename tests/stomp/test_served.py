@@ -88,6 +88,16 @@ def test_frames_wait_in_order_for_a_backend():
         assert [client.next().body for _ in range(3)] == [b"", b"1", b"2"]
 
 
+def test_what_waits_for_a_backend_outlasts_a_client_that_sends_and_leaves():
+    with AuthService() as service, Broker(stomp_port=0, **service.settings()) as broker:
+        with SocketClient(broker.stomp_address) as client:
+            client.ask(connect_frame(login="ann", passcode="ann"))
+            client.socket.sendall(frame("SEND", b"kept", destination="q"))
+        with SocketClient(broker.stomp_address) as client:
+            client.ask(connect_frame())
+            assert client.ask(frame("SUBSCRIBE", destination="q")).body == b"kept"
+
+
 @pytest.mark.asyncio
 @pytest.mark.parametrize(("body", "kind"), [("é".encode(), str), (b"\xff", bytes)])
 async def test_a_websocket_carries_text_where_it_can(web_stomp_url, body, kind):
@@ -103,6 +113,19 @@ async def test_a_websocket_carries_text_where_it_can(web_stomp_url, body, kind):
         data = (await web.receive()).data
     [message] = take_frames(bytearray(data.encode() if kind is str else data))
     assert (type(data), message.body) == (kind, body)
+
+
+@pytest.mark.asyncio
+async def test_the_api_and_a_tests_faults_reach_a_websocket():
+    with Broker(web_stomp_port=0, management=True) as broker:
+        api = Management(int(broker.management_url.rpartition(":")[2]))
+        async with aiohttp.ClientSession() as http, http.ws_connect(broker.web_stomp_url) as web:
+            await web.send_str(connect_frame().decode())
+            await web.receive_str()
+            assert [each["protocol"] for each in api.get("connections")] == ["Web STOMP 1.2"]
+            broker.drop_connections(reset=True)
+            await web.receive()
+            assert web.close_code == 1006
 
 
 @pytest.mark.asyncio

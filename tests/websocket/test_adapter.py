@@ -76,7 +76,7 @@ def test_other_requests_are_refused(broker, request_, status):
 
 
 def test_the_best_subprotocol_is_chosen():
-    request = upgrade_request("/ws?token=1", Sec_WebSocket_Protocol="chat, old, new")
+    request = upgrade_request("/ws/?token=1", Sec_WebSocket_Protocol="chat, old, new")
     assert b"Sec-WebSocket-Protocol: new\r\n" in accept(ENDPOINT, request, Peer("", True))[0]
 
 
@@ -114,6 +114,13 @@ def test_many_frames_take_many_turns_and_all_come_before_the_close(broker):
     assert broker.ready("q") == 1000
     assert events_in(client.unread) == [CloseConnection(1000, "")]
     assert client.is_gone
+
+
+def test_answers_that_are_due_come_before_that_to_a_close(broker):
+    client = dial(broker)
+    client.write(upgrade_request() + frames(BytesMessage(OPENING[:8]), CloseConnection(1000)))
+    events = events_in(client.unread.partition(b"\r\n\r\n")[2])
+    assert [type(each) for each in events] == [BytesMessage, CloseConnection]
 
 
 def test_pongs_do_not_gather_for_a_client_that_does_not_read(broker):

@@ -47,12 +47,21 @@ def test_keys(read, text, name, value):
         "web_stomp.use_http_auth = true",
         "web_stomp.allow_origins.1 = https://a.example",
         "stomp.proxy_protocol = true",
+        "web_stomp.tcp.max_connections = 5",
+        "web_stomp.ws_opts.max_frame_size = 4096",
+        TLS + "web_stomp.ssl.port = 9\nssl_options.fail_if_no_peer_cert = true",
         TLS + "web_stomp.ssl.certfile = /other.pem",
     ],
 )
 def test_keys_that_cannot_be_honoured_stop_the_start(read, text):
     with pytest.raises(SettingsError, match=r"does not support .*stomp"):
         read(text, **BOTH)
+
+
+def test_a_limit_on_who_may_name_users_is_not_lifted(read):
+    assert not read("stomp.ssl_cert_login = false\nssl_options.depth = 1", **BOTH).stomp.cert_login
+    with pytest.raises(SettingsError, match=r"ssl_options\.depth"):
+        read("stomp.ssl_cert_login = true\nssl_options.depth = 1", **BOTH)
 
 
 def test_the_images_command_enables_them_beside_the_usual_plugins(read, tmp_path):

@@ -136,7 +136,7 @@ def rabbitmq_settings(
     values |= take_ldap(entries, own)
     values |= take_oauth(entries)
     values |= take_settings(entries, _KEYS)
-    values = _users(entries) | _logins(entries, has_authority="tls_ca" in values) | values
+    values = _users(entries) | _logins(entries, values) | values
     values |= take_backends(entries, plugins[0] if plugins else None, own)
     for entry in entries.values():
         pass_over(entry, own)
@@ -206,20 +206,21 @@ def _users(entries: Entries) -> dict[str, Any]:
     return values | {"loopback_users": ",".join(held)}
 
 
-def _logins(entries: Entries, *, has_authority: bool) -> dict[str, Any]:
+def _logins(entries: Entries, taken: Mapping[str, Any]) -> dict[str, Any]:
     """As in RabbitMQ, trusting an authority does not by itself let its certificates log in."""
     values = _certified_name(entries)
     known = one_of({name: name for name in MECHANISMS})
     chosen = [entry.read(known) for entry in take(entries, "auth_mechanisms.")]
     depth = entries.pop("ssl_options.depth", None)  # Testcontainers always sets it.
-    if depth and EXTERNAL in chosen and depth.read(int) < _DEFAULT_CHAIN_DEPTH:
+    certifies = EXTERNAL in chosen or any(v for k, v in taken.items() if k.endswith("_cert_login"))
+    if depth and certifies and depth.read(int) < _DEFAULT_CHAIN_DEPTH:
         raise unsupported(
-            f"{depth.origin} with EXTERNAL",
+            f"{depth.origin} with EXTERNAL or ssl_cert_login",
             "remove it if every authority under ssl_options.cacertfile may name users",
         )
     if ANONYMOUS in chosen:
         values["anonymous_user"] = GUEST
-    if chosen or has_authority:
+    if chosen or "tls_ca" in taken:
         usual = [name for name in MECHANISMS if name != EXTERNAL]
         values["auth_mechanisms"] = ",".join(chosen or usual)
     return values

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from leveret.broker.cli.rabbitmq.entries import Entries, Keys, one_of, take, take_settings
+from leveret.broker.cli.rabbitmq.entries import Entries, Keys, boolean, one_of, take, take_settings
 from leveret.broker.cli.rabbitmq.ports import all_or, take_listener
 from leveret.broker.cli.rabbitmq.unsupported import unsupported
 
@@ -47,9 +47,20 @@ def take_stomp(entries: Entries, plugins: Collection[str]) -> dict[str, Any]:
     values |= take_settings(entries, _KEYS)
     if WEB_STOMP in plugins:  # It depends on the other, which is then on too.
         _take_same_certificate(entries)
-        return values | {"web_stomp_port": 15674} | take_settings(entries, _WEB_KEYS)
+        values |= {"web_stomp_port": 15674} | take_settings(entries, _WEB_KEYS)
+        if values.get("web_stomp_tls_port") is not None:
+            _refuse_required_certificates(entries)
+        return values
     take(entries, "web_stomp.")
     return values if STOMP in plugins else {}
+
+
+def _refuse_required_certificates(entries: Entries) -> None:
+    """RabbitMQ asks browsers for none, whatever it asks of other clients."""
+    entry = entries.get("ssl_options.fail_if_no_peer_cert")
+    if entry is not None and entry.read(boolean):
+        advice = "set web_stomp_tls_port in its place if browsers too must show a certificate"
+        raise unsupported(f"web_stomp.ssl.port with {entry.origin}", advice)
 
 
 def _take_same_certificate(entries: Entries) -> None:

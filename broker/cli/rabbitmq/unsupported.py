@@ -122,6 +122,7 @@ _ONE_FOLDER = "Leveret keeps all its data in one folder, so set data_dir", "data
 _HARMFUL: dict[str, tuple[str, str]] = {
     "cluster_formation.*": ("each node would run alone; set etcd to form a cluster", "etcd"),
     "*proxy_protocol": ("name the proxies in proxy_from", "proxy_from"),
+    "web_stomp*.max_connections": ("set max_connections, which counts all protocols", ""),
     "*.data_dir": _ONE_FOLDER,
     "RABBITMQ_QUORUM_DIR": _ONE_FOLDER,
     "RABBITMQ_STREAM_DIR": _ONE_FOLDER,

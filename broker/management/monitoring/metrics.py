@@ -1,5 +1,6 @@
 """The metrics of the node as a whole, under RabbitMQ's names."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import accumulate
 from operator import attrgetter
@@ -33,8 +34,8 @@ _OF_THE_NODE = {
     "process_max_fds": ("fd_total", "The limit on file descriptors"),
     "erlang_gc_runs_total": ("gc_num", "Garbage collections"),
     "erlang_scheduler_run_queue": ("run_queue", "Tasks that are waiting to run"),
-    "process_open_tcp_sockets": ("sockets_used", "Open AMQP sockets"),
-    "process_max_tcp_sockets": ("sockets_total", "The limit on AMQP sockets"),
+    "process_open_tcp_sockets": ("sockets_used", "Open sockets of clients"),
+    "process_max_tcp_sockets": ("sockets_total", "The limit on sockets of clients"),
     "alarms_memory_used_watermark": ("mem_alarm", "1 during a memory alarm"),
     "alarms_free_disk_space_watermark": ("disk_free_alarm", "1 during a disk alarm"),
 }
@@ -127,6 +128,9 @@ def _clients(monitor: Monitor) -> Iterator[Metric]:
     consumers = sum(len(channel.deliveries.consumers) for channel in channels)
     publishers = sum(channel.traffic.publish > 0 for channel in channels)
     yield one("connections", "Open connections", len(hub.connections))
+    spoken = Counter(each.describe().protocol for each in hub.connections if each.session)
+    samples = [Sample(count, {"protocol": name}) for name, count in sorted(spoken.items())]
+    yield Metric("protocol_connections", "Connections that have logged in", samples)
     yield one("channels", "Open channels", len(channels))
     yield one("consumers", "Consumers", consumers)
     yield one("global_consumers", "Consumers", consumers)

@@ -58,6 +58,7 @@ function draw([connection, channels]) {
     ["Backend", connection.auth_backend],
     ["Virtual host", connection.vhost],
     ["Since", time(connection.connected_at)],
+    ["Protocol", connection.protocol],
     ["TLS", connection.ssl ? (connection.ssl_protocol ?? "on") : "off"],
     ["Heartbeat", connection.timeout ? `${connection.timeout} s` : "off"],
     ["Traffic", `${bytes(connection.recv_oct)} received, ${bytes(connection.send_oct)} sent`],

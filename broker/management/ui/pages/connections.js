@@ -14,6 +14,7 @@ const COLUMNS = [
   { title: "Name", sort: "name", cell: name },
   vhostColumn,
   { title: "User", sort: "user", cell: ({ user }) => user },
+  { title: "Protocol", sort: "protocol", cell: ({ protocol }) => protocol },
   { title: "State", cell: ({ state, ssl }) => [stateBadge(state), ssl && badge("TLS")] },
   countColumn("Channels", "channels"),
   { title: "Received", numeric: true, sort: "recv_oct", cell: ({ recv_oct }) => bytes(recv_oct) },
@@ -39,7 +40,7 @@ export default {
       ),
       columns: COLUMNS,
       advice: session.may("monitoring")
-        ? "Clients appear here as soon as they connect over AMQP."
+        ? "Clients appear here as soon as they connect."
         : "You see only connections of your own. The monitoring tag shows everyone’s.",
     }),
   ],

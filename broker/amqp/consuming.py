@@ -15,7 +15,6 @@ from leveret.protocol.content.errors import (
     ChannelError,
     ConnectionFault,
     Reply,
-    precondition_failed,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +45,10 @@ def consume(channel: Channel, method: Basic.Consume) -> None:
     if tag in deliveries.consumers:
         raise ConnectionFault(Reply.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
     is_for_replies = method.queue == REPLY_TO
-    queue = _reply_queue(channel, method) if is_for_replies else _consumed_queue(channel, method)
+    if is_for_replies:
+        queue = deliveries.add_reply_queue(no_ack=method.no_ack)
+    else:
+        queue = _consumed_queue(channel, method)
     consumer = Subscription(channel, queue, tag, dict(method.arguments))
     consumer.no_ack = method.no_ack
     consumer.exclusive = method.exclusive
@@ -65,14 +67,6 @@ def _consumed_queue(channel: Channel, method: Basic.Consume) -> Queue:
             Reply.NOT_IMPLEMENTED, f"{queue.describe()} does not support global qos"
         )
     return queue
-
-
-def _reply_queue(channel: Channel, method: Basic.Consume) -> Queue:
-    if channel.deliveries.reply_consumer is not None:
-        raise precondition_failed("reply consumer already set")
-    if not method.no_ack:
-        raise precondition_failed("reply consumer cannot acknowledge")
-    return channel.session.add_reply_queue()
 
 
 def cancel(channel: Channel, method: Basic.Cancel) -> None:

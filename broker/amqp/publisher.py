@@ -159,11 +159,8 @@ class Publisher:
         self._properties = b""
 
     def _address_replies(self, message: Message) -> None:
-        consumer = self._channel.deliveries.reply_consumer
-        if consumer is None:
-            raise precondition_failed("fast reply consumer does not exist")
         properties = Properties(message.properties)
-        properties.put("reply_to", consumer.queue.name)
+        properties.put("reply_to", self._channel.deliveries.reply_queue_name())
         message.properties = properties.encode()
 
     def _drop_body(self) -> None:

@@ -56,6 +56,19 @@ class Deliveries:
         self._memory.client_bytes += CONSUMER_BYTES + table_bytes(consumer.arguments)
         consumer_event("consumer.created", consumer)
 
+    def add_reply_queue(self, *, no_ack: bool) -> Queue:
+        """For direct reply-to. Whoever subscribes to it is to be the `reply_consumer`."""
+        if self.reply_consumer is not None:
+            raise precondition_failed("reply consumer already set")
+        if not no_ack:
+            raise precondition_failed("reply consumer cannot acknowledge")
+        return self._channel.session.add_reply_queue()
+
+    def reply_queue_name(self) -> str:
+        if self.reply_consumer is None:
+            raise precondition_failed("fast reply consumer does not exist")
+        return self.reply_consumer.queue.name
+
     def cancel(self, consumer: ClientConsumer) -> None:
         self.forget(consumer)
         consumer.queue.unsubscribe(consumer)

@@ -13,6 +13,7 @@ from leveret.broker.hub import backlog
 from leveret.broker.hub.backlog import FLOWING, Waiting
 from leveret.broker.hub.channel import ClientChannel
 from leveret.broker.stomp import subscribing
+from leveret.broker.stomp.declaring import NamedQueues
 from leveret.broker.stomp.receipts import Receipts
 from leveret.broker.stomp.sender import Sender
 from leveret.broker.stomp.subscriptions import Subscription, resolve
@@ -45,9 +46,11 @@ class Channel(ClientChannel):
         super().__init__(connection, 1, session)
         self.stomp = connection
         """Its `connection`, with all that is particular to this protocol."""
+        self.named_queues = NamedQueues(session)
+        self.receipts = Receipts(self)
         self._sender = Sender(self)
         self._transactions: dict[bytes, Transaction] = {}
-        self._receipts = Receipts(self)
+        self._follows_outcomes = True  # As in a `Transaction`, each of which here commits once.
 
     def open_transactions(self) -> list[Transaction]:
         return list(self._transactions.values())
@@ -57,7 +60,7 @@ class Channel(ClientChannel):
 
     def shut(self) -> None:
         super().shut()
-        self._receipts.forget()
+        self.receipts.forget()
 
     # Input.
 
@@ -100,24 +103,24 @@ class Channel(ClientChannel):
         elif receipt is None or transaction is not None:
             self.transaction = transaction
             self._sender.send(frame)
-            if receipt is not None:
-                self._receipts.give(receipt, 0)
+            if receipt is not None and transaction is not None:
+                self.receipts.await_commit(receipt, transaction)
         else:
             self.start_confirms()
             assert self.confirms is not None
             tag = self.confirms.published + 1
             self._sender.send(frame)
-            self._receipts.await_confirm(receipt, tag)
+            self.receipts.await_confirm(receipt, tag)
 
     def _resolve(self, frame: Frame, receipt: bytes | None) -> None:
         if not resolve(self, frame, partial(self._end_resolving, receipt)):
             self.hold()
         elif receipt is not None:
-            self._receipts.give(receipt, 0 if self.transaction else self._barrier())
+            self.receipts.give(receipt, 0 if self.transaction else self._barrier())
 
     def _end_resolving(self, receipt: bytes | None) -> None:
         if receipt is not None and self.is_open:
-            self._receipts.give(receipt, self._barrier())
+            self.receipts.give(receipt, self._barrier())
         self.release()
 
     def _request(self, frame: Frame, receipt: bytes | None) -> None:
@@ -133,7 +136,7 @@ class Channel(ClientChannel):
         if position is None:
             self.backlog.retry(_waiting(frame))
         elif receipt is not None:
-            self._receipts.give(receipt, position, holds=True)
+            self.receipts.give(receipt, position, holds=True)
 
     def _dispatch(self, frame: Frame) -> int | None:
         """The log position that its receipt waits for, or None if the frame itself must wait."""
@@ -166,12 +169,16 @@ class Channel(ClientChannel):
         if len(self._transactions) == _MAX_TRANSACTIONS:
             raise invalid(f"a connection may have at most {_MAX_TRANSACTIONS} open transactions")
         self._transactions[name] = Transaction(self.session)
+        self._transactions[name].follows_outcomes = self._follows_outcomes
         return 0
 
     def _end(self, name: bytes, *, commits: bool) -> int | None:
         transaction = self._find_transaction(name)
         position = self.commit(transaction) if commits else 0
         if position is not None:
+            if commits:
+                self._follows_outcomes = transaction.follows_outcomes
+            self.receipts.end_transaction(transaction, position if commits else None)
             Subscription.note_unacknowledged(self.roll_back(self._transactions.pop(name)))
         return position
 
@@ -180,7 +187,7 @@ class Channel(ClientChannel):
     def write_confirm(self, tag: int, *, accepted: bool, multiple: bool) -> None:
         assert self.confirms is not None
         for each in range(self.confirms.answered + 1 if multiple else tag, tag + 1):
-            self._receipts.confirm(each, accepted=accepted)
+            self.receipts.confirm(each, accepted=accepted)
 
     def _barrier(self) -> int:
         if self.confirms is not None:
@@ -189,8 +196,12 @@ class Channel(ClientChannel):
 
 
 def _waiting(frame: Frame) -> Waiting:
-    role = backlog.PUBLISH if frame.command == SEND else backlog.OTHER
-    if frame.command in (ACK, NACK) and b"transaction" not in frame.headers:
+    """An ACK may pass only SENDs, as nothing else is made up for if the connection ends."""
+    if frame.command == SEND:
+        role = backlog.PUBLISH
+    elif frame.command in (ACK, NACK) and b"transaction" not in frame.headers:
         role = backlog.ACKNOWLEDGEMENT
+    else:
+        role = backlog.TRANSACTION_START
     size_bytes = frame.head_bytes + _HEADER_BYTES * (2 + frame.header_count) + len(frame.body)
     return Waiting(frame, size_bytes, role)

@@ -94,7 +94,8 @@ class Connection(ClientConnection):
         self._reader.feed(chunk)
 
     def partial_bytes(self) -> int:
-        return self._reader.partial_bytes()
+        kept_bytes = 0 if self._channel is None else self._channel.receipts.uncommitted_bytes
+        return self._reader.partial_bytes() + kept_bytes
 
     def reads_ahead(self) -> bool:
         """A client may send and close, awaiting nothing. Only its ACKs in an alarm are urgent."""

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from base64 import urlsafe_b64encode
-from typing import Final
+from typing import Final, final
 
 from leveret.broker.engine.arguments.rules import QUEUE_RULES, Rule
 from leveret.broker.engine.operations.session import Pending, Session
@@ -11,16 +11,41 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.content.strings import short_string, to_bytes, to_text
 from leveret.protocol.content.tables import Table
 from leveret.protocol.stomp.destinations import EXCHANGE, Destination
-from leveret.protocol.stomp.frames import Frame
+from leveret.protocol.stomp.frames import Frame, invalid, quoted
 
 _DESCRIBING: Final = frozenset(
     (b"durable", b"exclusive", b"auto-delete", *(name.encode() for name in QUEUE_RULES))
 )
 _NUMBER: Final = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
+_MOST_REMEMBERED: Final = 100
 
 
-def describes_queue(frame: Frame) -> bool:
-    return not _DESCRIBING.isdisjoint(frame.headers)
+@final
+class NamedQueues:
+    """Those under /queue. As in RabbitMQ, only a connection's first description of each counts."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._declared: set[str] = set()
+
+    def needs_declaring(self, name: str, frame: Frame) -> bool:
+        if name not in self._session.vhost.queues:
+            return True
+        return name not in self._declared and not _DESCRIBING.isdisjoint(frame.headers)
+
+    def declare(self, name: str, frame: Frame) -> Pending[Queue]:
+        durable = frame.flag(b"durable", default=True)
+        declared = self._session.declare_queue(
+            _checked(name),
+            read_arguments(frame, QUEUE_RULES),
+            durable=durable,
+            exclusive=frame.flag(b"exclusive", default=not durable),
+            auto_delete=frame.flag(b"auto-delete", default=not durable),
+        )
+        if len(self._declared) == _MOST_REMEMBERED:
+            self._declared.pop()
+        self._declared.add(name)
+        return declared
 
 
 def is_durable(frame: Frame) -> bool:
@@ -32,18 +57,6 @@ def read_arguments(frame: Frame, rules: dict[str, Rule]) -> Table:
     """Headers are text, so each is read as whatever its rule allows."""
     given = {to_text(name): to_text(value).strip() for name, value in frame.headers.items()}
     return {name: _typed(text, rules[name]) for name, text in given.items() if name in rules}
-
-
-def declare_named(session: Session, name: str, frame: Frame) -> Pending[Queue]:
-    short_string(name)
-    durable = frame.flag(b"durable", default=True)
-    return session.declare_queue(
-        name,
-        read_arguments(frame, QUEUE_RULES),
-        durable=durable,
-        exclusive=frame.flag(b"exclusive", default=not durable),
-        auto_delete=frame.flag(b"auto-delete", default=not durable),
-    )
 
 
 def declare_for_subscription(
@@ -63,12 +76,19 @@ def declare_for_subscription(
 
 def subscription_name(destination: Destination, frame: Frame, session_id: bytes) -> str:
     if name := frame.headers.get(b"x-queue-name"):
-        short_string(to_text(name))
-        return to_text(name)
+        return _checked(to_text(name))
     if is_durable(frame):
         return _hashed_name(to_bytes(destination.key), frame.require(b"id"))
     # The same each time, as a backend may be being asked about it.
     return _hashed_name(session_id, frame.headers.get(b"id", b"") + b"\n" + destination.text)
+
+
+def _checked(name: str) -> str:
+    """A declare would drop its line breaks, and messages would then miss the queue."""
+    short_string(name)
+    if "\n" in name or "\r" in name:
+        raise invalid(f"the queue's name {quoted(to_bytes(name))} has a line break")
+    return name
 
 
 def _hashed_name(first: bytes, second: bytes) -> str:

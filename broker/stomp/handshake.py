@@ -57,10 +57,11 @@ class Handshake:
 
     def _login(self, headers: Headers) -> Login:
         peer, options = self._connection.peer, self._options
-        if name := headers.get(b"login"):
-            login = Login(peer, "PLAIN", to_text(name), to_text(headers.get(b"passcode", b"")))
-        elif options.cert_login and peer.certificate_name is not None:
+        name, secret = to_text(headers.get(b"login", b"")), to_text(headers.get(b"passcode", b""))
+        if not name and options.cert_login and peer.certificate_name is not None:
             login = Login(peer, EXTERNAL, peer.certificate_name, None)
+        elif name or secret:  # A token needs no name.
+            login = Login(peer, "PLAIN", name or options.default_user or "", secret)
         elif options.default_user is not None:
             login = Login(peer, ANONYMOUS, options.default_user, options.default_pass)
         else:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import BROKER
-from leveret.broker.stomp import declaring
+from leveret.broker.engine.operations.session import REPLY_TO
 from leveret.broker.stomp.subscriptions import Subscription, tag_for
 from leveret.protocol.content.properties import Summary
 from leveret.protocol.content.strings import to_bytes
@@ -17,6 +17,8 @@ from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
     from leveret.broker.stomp.channel import Channel
+
+_REPLY_TO: Final = REPLY_TO.encode()
 
 
 @final
@@ -36,10 +38,11 @@ class Sender:
         if destination is None or destination.text != text:
             self._channel.scheduler.budget -= costs.STOMP_FRAME
             destination = self._last = Destination(text, self._channel.stomp.options.topic_exchange)
-        declares = destination.kind == QUEUE and (
-            destination.key not in self._vhost.queues or declaring.describes_queue(frame)
-        )
-        wants_replies = frame.headers.get(b"reply-to", b"").startswith(TEMP_QUEUE)
+        queues, reply_to = self._channel.named_queues, frame.headers.get(b"reply-to", b"")
+        declares = destination.kind == QUEUE and queues.needs_declaring(destination.key, frame)
+        wants_replies = reply_to.startswith(TEMP_QUEUE)
+        if reply_to == _REPLY_TO:
+            frame.headers[b"reply-to"] = self._channel.deliveries.reply_queue_name().encode()
         if declares or wants_replies:
             self._declare(frame, destination if declares else None, wants_replies=wants_replies)
         properties = to_properties(frame.headers)
@@ -53,7 +56,7 @@ class Sender:
         self._channel.scheduler.budget -= costs.METHOD
         try:
             if queue is not None:
-                declaring.declare_named(self._channel.session, queue.key, frame)
+                self._channel.named_queues.declare(queue.key, frame)
             if wants_replies:
                 frame.headers[b"reply-to"] = self._reply_queue(frame.headers[b"reply-to"])
         finally:

@@ -91,8 +91,11 @@ def test_line_breaks_keep_it_alive(broker):
         (b"".join(frame("BEGIN", transaction=n) for n in range(17)), "at most 16"),
         (connect_frame(), "already open"),
         (frame("SEND", destination="q", reply_to="/temp-queue/" + "x" * 250), "at most 253"),
+        (frame("SEND", destination=r"/queue/a\nb"), "line break"),
+        (frame("SUBSCRIBE", destination="/topic/a", x_queue_name=r"\n"), "line break"),
+        (frame("SEND", destination="q", reply_to="amq.rabbitmq.reply-to"), "reply consumer"),
     ],
-    ids=range(22),
+    ids=range(25),
 )
 def test_a_bad_frame_ends_only_its_own_connection(broker, client, data, cause):
     other = StompClient(broker).connect()
@@ -108,6 +111,12 @@ def test_an_error_names_the_receipt_of_its_frame_and_voids_the_rest(broker, clie
     client.send("SEND", destination="q")
     broker.wait(2100)
     assert (client.socket.is_gone, queues) == (True, {})
+
+
+def test_a_subscription_with_a_bad_argument_leaves_no_queue(client, queues):
+    client.send("SUBSCRIBE", destination="/topic/a", x_queue_name="n", x_stream_offset="first")
+    assert "x-stream-offset" in client.error()
+    assert queues == {}
 
 
 def test_a_refused_subscription_leaves_no_queue(broker, client, queues):

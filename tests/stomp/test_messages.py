@@ -112,12 +112,32 @@ def test_other_subscriptions_take_their_queues_with_them(client, queues):
     assert queues == {}
 
 
-def test_headers_give_a_queue_its_arguments(client, queues):
+def test_a_named_queue_is_removed_only_by_its_name(client, queues):
+    durable = {"destination": "/topic/t", "id": "d", "durable": "true", "auto_delete": "false"}
+    for named, left in (({}, ["n"]), ({"x_queue_name": "n"}, [])):
+        client.send("SUBSCRIBE", x_queue_name="n", **durable)
+        client.send("UNSUBSCRIBE", **named, **durable)
+        assert list(queues) == left
+
+
+def test_direct_replies_need_no_queue(broker, client, queues):
+    server = StompClient(broker).connect()
+    server.send("SUBSCRIBE", destination="work")
+    client.send("SUBSCRIBE", destination="/amq/queue/amq.rabbitmq.reply-to", id="r")
+    client.send("SEND", destination="work", reply_to="amq.rabbitmq.reply-to")
+    server.send("SEND", b"done", destination=server.read()[0].headers["reply-to"])
+    assert (client.bodies(), list(queues)) == ([b"done"], ["work"])
+
+
+def test_headers_give_a_queue_its_arguments_once_for_each_connection(broker, client, queues):
     client.send("SEND", destination="q", x_max_length=2, x_dead_letter_exchange=7, x_other=1)
     assert queues["q"].arguments == {"x-max-length": 2, "x-dead-letter-exchange": "7"}
-    client.send("SEND", destination="q")
-    client.send("SEND", destination="q", x_max_length=3, x_dead_letter_exchange=7)
-    assert "inequivalent arg 'x-max-length'" in client.error()
+    client.send("SEND", destination="q", x_max_length=2)
+    other = StompClient(broker).connect()
+    other.send("SEND", destination="q")
+    other.send("SEND", destination="q", x_max_length=3, x_dead_letter_exchange=7)
+    assert "inequivalent arg 'x-max-length'" in other.error()
+    assert client.read() == []
 
 
 def test_a_deleted_queue_ends_its_subscription_and_is_declared_again(broker, client):

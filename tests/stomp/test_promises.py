@@ -27,6 +27,11 @@ def test_older_versions_acknowledge_by_message_id_within_the_prefetch(broker):
     assert client.bodies() == [b"1"]
 
 
+def test_a_prefetch_count_holds_for_later_subscriptions(client):
+    delivered(client, "first", 0, "client", prefetch_count=2)
+    assert len(delivered(client, "q", 3, "client")) == 2
+
+
 def test_a_nack_requeues_unless_it_says_not_to(broker, client):
     client.send("SUBSCRIBE", destination="dead", id="dead")
     dead_letters = {"x_dead_letter_exchange": "", "x_dead_letter_routing_key": "dead"}
@@ -85,9 +90,12 @@ SEND = {"destination": "q", "persistent": "true"}
         frame("BEGIN", transaction="t")
         + frame("SEND", transaction="t", **SEND)
         + frame("COMMIT", transaction="t", receipt="r"),
+        frame("BEGIN", transaction="t")
+        + frame("SEND", transaction="t", receipt="r", **SEND)
+        + frame("COMMIT", transaction="t"),
         frame("SUBSCRIBE", destination="/topic/t", id=1, durable="true", receipt="r"),
     ],
-    ids=["send", "disconnect", "commit", "subscribe"],
+    ids=["send", "disconnect", "commit", "committed send", "subscribe"],
 )
 def test_a_receipt_waits_for_the_disk(broker, client, data):
     client.send("SEND", **SEND)
@@ -97,6 +105,16 @@ def test_a_receipt_waits_for_the_disk(broker, client, data):
     assert client.read() == []
     broker.free_disk()
     assert [each.headers for each in client.read()] == [{"receipt-id": "r"}]
+
+
+def test_an_aborted_send_has_no_receipt_and_those_that_wait_are_bounded(broker, client):
+    send = frame("SEND", transaction="t", receipt="r" * 60_000, **SEND)
+    client.socket.write(frame("BEGIN", transaction="t") + send)
+    assert broker.node.memory.input_bytes > 60_000
+    client.send("ABORT", transaction="t")
+    assert (client.read(), broker.node.memory.input_bytes) == ([], 0)
+    client.socket.write(frame("BEGIN", transaction="t") + send * 500)
+    assert "await a COMMIT" in client.error()
 
 
 def test_so_does_that_of_an_ack(broker, client):
@@ -150,3 +168,39 @@ def test_a_send_that_an_ack_has_passed_outlasts_the_connection(broker, client):
     client.socket.abort()
     broker.settle()
     assert (broker.ready("q"), broker.ready("out")) == (0, 1)
+
+
+def transaction(**headers):
+    begin, commit = (frame(command, transaction="t") for command in ("BEGIN", "COMMIT"))
+    return begin + frame("SEND", transaction="t", **headers) + commit
+
+
+@pytest.mark.parametrize(
+    "work",
+    [transaction(destination="out"), frame("SUBSCRIBE", destination="a") + frame("SEND", **SEND)],
+    ids=["transaction", "subscription"],
+)
+def test_an_ack_passes_no_work_that_would_be_lost(broker, client, work):
+    [only] = delivered(client, "in", 1, "client")
+    broker.raise_alarm()
+    client.socket.write(frame("SEND", destination="out") + work + frame("ACK", id=only))
+    client.socket.abort()
+    broker.settle()
+    assert broker.ready("in") == 1
+
+
+def test_transactions_that_acknowledge_nothing_do_not_go_on_through_an_alarm(broker, client):
+    delivered(client, "in", 1, "client")
+    client.send("SEND", destination="out")
+    broker.raise_alarm()
+    client.socket.write(transaction(destination="out") * 5)
+    assert broker.ready("out") == 2
+
+
+def test_a_client_that_disconnects_in_an_alarm_is_read_no_further(broker, client):
+    broker.raise_alarm()
+    client.socket.write(frame("SEND", destination="q") + frame("DISCONNECT"))
+    client.socket.write(b"\n")  # A socket's end would wait in the same way.
+    assert len(client.socket.unsent) == 1
+    broker.clear_alarm()
+    assert broker.ready("q") == 1

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 import aiohttp
 import pytest
@@ -14,6 +15,8 @@ from leveret.broker import Broker
 from support.amqp_client import eventually
 from support.auth_service import AuthService
 from support.management import Management
+from support.oauth import private_key, public_pem, sign
+from support.ports import free_ports
 from support.stomp import SocketClient, connect_frame, frame, take_frames
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/python/jobs_by_stomp.py"
@@ -42,8 +45,9 @@ def test_a_message_with_a_receipt_outlasts_a_restart_on_the_same_port(amqp_broke
 
 
 def test_the_api_shows_and_closes_a_connection():
+    port = free_ports(1)
     with (
-        Broker(stomp_port=0, management=True) as broker,
+        Broker(stomp_port=0, management=True, metrics_port=port) as broker,
         SocketClient(broker.stomp_address) as client,
     ):
         api = Management(int(broker.management_url.rpartition(":")[2]))
@@ -52,6 +56,9 @@ def test_the_api_shows_and_closes_a_connection():
         [connection], [consumer] = api.get("connections"), api.get("consumers")
         assert (connection["protocol"], connection["user_provided_name"]) == ("STOMP 1.2", "till 3")
         assert (consumer["consumer_tag"], consumer["prefetch_count"]) == ("T_s", 7)
+        with urlopen(f"http://127.0.0.1:{port}/metrics") as answer:
+            metrics = answer.read().decode()
+        assert 'rabbitmq_protocol_connections{protocol="STOMP 1.2"} 1' in metrics
         assert api.get("health/checks/protocol-listener/stomp")["status"] == "ok"
         api.delete("connections/username/guest")
         assert client.next().command == "ERROR"
@@ -71,6 +78,24 @@ def test_a_certificate_logs_in_only_if_that_is_asked_for(tmp_path, is_allowed, a
         SocketClient(broker.stomp_address, context) as client,
     ):
         assert client.ask(frame("CONNECT")).command == answer
+
+
+def test_a_token_needs_no_login(tmp_path):
+    (key := tmp_path / "one.pem").write_bytes(public_pem(private_key("one")))
+    oauth = {"oauth_resource_server_id": "rabbitmq", "oauth_signing_keys": {"one": key}}
+    with (
+        Broker(stomp_port=0, auth_backends="internal,oauth", **oauth) as broker,
+        SocketClient(broker.stomp_address) as client,
+    ):
+        assert client.ask(connect_frame(login="", passcode=sign())).command == "CONNECTED"
+
+
+def test_a_proxy_says_who_its_client_is():
+    with Broker(stomp_port=0, proxy_from="127.0.0.1") as broker:
+        for source, answer in (("127.0.0.1", "CONNECTED"), ("192.0.2.7", "ERROR")):
+            with SocketClient(broker.stomp_address) as client:
+                header = f"PROXY TCP4 {source} 127.0.0.1 1 2\r\n".encode()
+                assert client.ask(header + connect_frame()).command == answer
 
 
 def test_frames_wait_in_order_for_a_backend():

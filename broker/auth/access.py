@@ -17,6 +17,7 @@ class Access:
     def __init__(self, user: Principal, vhost: str) -> None:
         self.user = user
         self.vhost = vhost
+        self.client_id = ""
 
     def check(self, right: str, kind: str, name: str) -> None:
         """Require the right to configure, write to or read from a "queue" or an "exchange"."""
@@ -33,7 +34,7 @@ class Access:
         self.check(WRITE, "exchange", exchange)
 
     def check_topic(self, right: str, exchange: str, routing_key: str) -> None:
-        if not self.user.may_use_topic(self.vhost, right, exchange, routing_key):
+        if not self._may_use_topic(right, exchange, routing_key):
             raise self._refusal(right, f"topic '{routing_key}' in exchange '{exchange}'")
 
     def check_topics(self, right: str, exchange: str, routing_keys: list[str]) -> None:
@@ -42,7 +43,7 @@ class Access:
             if len(routing_keys) > _MOST_ASKED_KEYS:
                 problem = f"a backend is asked about at most {_MOST_ASKED_KEYS} keys of a message"
                 raise precondition_failed(problem)
-            allowed(routing_keys, partial(self.user.may_use_topic, self.vhost, right, exchange))
+            allowed(routing_keys, partial(self._may_use_topic, right, exchange))
         for key in routing_keys:
             self.check_topic(right, exchange, key)
 
@@ -55,6 +56,9 @@ class Access:
 
     def has(self, right: str, kind: str, name: str) -> bool:
         return self.user.may(self.vhost, right, kind, name)
+
+    def _may_use_topic(self, right: str, exchange: str, routing_key: str) -> bool:
+        return self.user.may_use_topic(self.vhost, right, exchange, routing_key, self.client_id)
 
     def _refusal(self, right: str, subject: str) -> ChannelError:
         return self.user.authority().refusal(f"{right} access to {subject} in vhost '{self.vhost}'")

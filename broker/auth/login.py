@@ -43,6 +43,8 @@ class Peer(NamedTuple):
     only_queue: str | None = None
     """Where all that it publishes goes, if it is a link that fills one queue."""
     is_websocket: bool = False
+    client_id: str = ""
+    """What it calls itself, if it speaks MQTT."""
 
     def host(self) -> str:
         remote, arrow, _ = self.name.partition(" -> ")

@@ -47,10 +47,12 @@ class Principal:
         """Whether it may configure, write to or read from a "queue" or an "exchange"."""
         raise NotImplementedError
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
         raise NotImplementedError
 
-    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+    def topic_prefixes(self, vhost: str, exchange: str, client_id: str = "") -> tuple[str, ...]:
         """It may publish with any key that begins with one, so those need no check of their own."""
         return ()
 
@@ -110,11 +112,13 @@ class Combined(Principal):
     def may(self, vhost: str, right: str, kind: str, name: str) -> bool:
         return not self._proof.is_deleted and self._rights.may(vhost, right, kind, name)
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
-        return self._rights.may_use_topic(vhost, right, exchange, routing_key)
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
+        return self._rights.may_use_topic(vhost, right, exchange, routing_key, client_id)
 
-    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
-        return self._rights.topic_prefixes(vhost, exchange)
+    def topic_prefixes(self, vhost: str, exchange: str, client_id: str = "") -> tuple[str, ...]:
+        return self._rights.topic_prefixes(vhost, exchange, client_id)
 
     def stored(self) -> Principal | None:
         stored = self._rights.stored()

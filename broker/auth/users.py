@@ -22,9 +22,11 @@ class Permissions:
         self.compiled = {right: compile_permission(each) for right, each in patterns.items()}
         self.writes_anywhere = patterns[WRITE] in (".*", "^.*")
 
-    def for_keys(self, right: str, user: str, vhost: str) -> Pattern:
-        """With the values of a topic permission's variables in it."""
+    def for_keys(self, right: str, user: str, vhost: str, client_id: str) -> Pattern:
+        """With the values of its variables in it. A client id may not stand for a wildcard."""
         pattern = self.patterns[right].replace("{username}", re.escape(user))
+        if client_id and "#" not in client_id and "*" not in client_id:
+            pattern = pattern.replace("{client_id}", re.escape(client_id))
         return compile_permission(pattern.replace("{vhost}", re.escape(vhost)))
 
 
@@ -58,18 +60,26 @@ class User(Principal):
             right
         ].search(name)
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
-        pattern = self._topic_pattern(vhost, right, exchange)
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
+        pattern = self._topic_pattern(vhost, right, exchange, client_id)
         return pattern is None or pattern.search(routing_key)
 
-    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
-        pattern = self._topic_pattern(vhost, WRITE, exchange)
+    def topic_prefixes(self, vhost: str, exchange: str, client_id: str = "") -> tuple[str, ...]:
+        pattern = self._topic_pattern(vhost, WRITE, exchange, client_id)
         return ANY_KEY if pattern is None else pattern.prefixes()
 
-    def _topic_pattern(self, vhost: str, right: str, exchange: str) -> Pattern | None:
+    def _topic_pattern(
+        self, vhost: str, right: str, exchange: str, client_id: str
+    ) -> Pattern | None:
         """Where it has no topic permissions for an exchange, every key is allowed."""
         permissions = self.topic_permissions.get(vhost, {}).get(exchange)
-        return None if permissions is None else permissions.for_keys(right, self.name, vhost)
+        return (
+            None
+            if permissions is None
+            else permissions.for_keys(right, self.name, vhost, client_id)
+        )
 
 
 def administrator(name: str, password: Password, vhost: str, *, loopback_only: bool) -> User:

@@ -39,6 +39,10 @@ class Confirms(Task):
         if outcome != FANNING_OUT:
             self.add(outcome)
 
+    def note_logged(self) -> None:
+        """The publish that is about to be added has had more written for it than its message."""
+        self._logged = True
+
     def add(self, flags: int) -> None:
         """Count a publish, given what enqueueing it returned."""
         accepted = not flags & REFUSED

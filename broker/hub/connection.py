@@ -148,6 +148,13 @@ class ClientConnection(Client):
     def write_heartbeat(self) -> None:
         """Unless the protocol leaves heartbeats to the client."""
 
+    def silence_limit_ms(self, beat_s: int) -> int:
+        """How long a client that has promised such a beat may stay silent."""
+        return 2000 * beat_s
+
+    def write_silence_notice(self, problem: str) -> None:
+        """It is about to be dropped for that."""
+
     def write_blocked(self, reason: str) -> None:
         """Tell of an alarm, or with no reason of its end, if the protocol can."""
 
@@ -320,6 +327,7 @@ class ClientConnection(Client):
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
         self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
+        session.access.client_id = self.peer.client_id
         session.producer.party = make_party(user.name, self.peer.name, self.client_name())
         session.producer.only_queue = self.peer.only_queue
         session.producer.grants.are_kept = True

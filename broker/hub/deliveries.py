@@ -114,8 +114,14 @@ class Deliveries:
         self._memory.delivery_bytes += DELIVERY_BYTES
         self._ack_timer.fire_by(delivery.deadline_ms)
 
+    def take(self, tag: int) -> Delivery | None:
+        delivery = self.unacked.pop(tag, None)
+        if delivery is not None:
+            self._memory.delivery_bytes -= DELIVERY_BYTES
+        return delivery
+
     def resolve(self, tag: int, outcome: int) -> None:
-        delivery = self._take(tag)
+        delivery = self.take(tag)
         if delivery is None:
             raise _unknown(tag)
         self._channel.resolve(tag, delivery, outcome)
@@ -167,12 +173,6 @@ class Deliveries:
                 self.cancel(consumer)
         yield from resolve_each(self._scheduler, self._take_each(sorted(self.unacked)), outcome)
 
-    def _take(self, tag: int) -> Delivery | None:
-        delivery = self.unacked.pop(tag, None)
-        if delivery is not None:
-            self._memory.delivery_bytes -= DELIVERY_BYTES
-        return delivery
-
     def _tags_through(self, last_tag: int) -> Iterable[int]:
         """Tags that include every unacknowledged one up to `last_tag`, and not many more."""
         oldest, self._oldest_tag = self._oldest_tag, last_tag + 1
@@ -184,7 +184,7 @@ class Deliveries:
 
     def _take_each(self, tags: Iterable[int]) -> Iterator[Delivery]:
         for tag in tags:
-            delivery = self._take(tag)
+            delivery = self.take(tag)
             if delivery is not None:
                 yield delivery
 

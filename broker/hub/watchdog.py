@@ -40,7 +40,8 @@ class Watchdog:
         self._deadline.cancel()
         self._client_beat_s, self._writes_beats = client_beat_s, own_beat_s > 0
         if client_beat_s or own_beat_s:
-            self._pulse_ms = 500 * min(client_beat_s or own_beat_s, own_beat_s or client_beat_s)
+            shorter_s = min(client_beat_s or own_beat_s, own_beat_s)
+            self._pulse_ms = 500 * shorter_s or 125 * client_beat_s
             self._pulse.fire_by(self._hub.now_ms + self._pulse_ms)
 
     def closing(self) -> None:
@@ -58,12 +59,14 @@ class Watchdog:
     def _beat(self) -> None:
         connection, now_ms = self._connection, self._hub.now_ms
         self.silent_beats += 1
+        limit_ms = connection.silence_limit_ms(self._client_beat_s)
         # Its heartbeats may be in the socket, unread, or it may be stuck in a blocked publish.
         if connection.is_held_back() or connection in self._hub.blocked:
             self.silent_beats = 0
-        elif 0 < 2000 * self._client_beat_s <= (self.silent_beats - 1) * self._pulse_ms:
+        elif 0 < limit_ms <= (self.silent_beats - 1) * self._pulse_ms:
             problem = f"missed heartbeats from client, timeout: {self._client_beat_s}s"
             self._hub.note_error(connection.peer.name, 0, problem)
+            connection.write_silence_notice(problem)
             connection.drop(problem)
             return
         outbox = connection.outbox

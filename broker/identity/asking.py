@@ -50,7 +50,9 @@ class AskedPrincipal(Principal):
     def may(self, vhost: str, right: str, kind: str, name: str) -> bool:
         return self._recall(Question(vhost, kind, name, right))
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
         return self._recall(Question(vhost, "topic", exchange, right, routing_key))
 
     def refusal(self, what: str) -> ChannelError:

@@ -44,7 +44,7 @@ class HttpBackend(Backend):
 
     async def authenticate(self, user: str, password: str | None, peer: Peer) -> Principal | None:
         fields = {"username": user} | ({} if password is None else {"password": password})
-        tags = await self._ask("user_path", fields) if user else None
+        tags = await self._ask("user_path", fields | _client_fields(peer)) if user else None
         if tags is None:
             return None
         principal = AskedPrincipal(user, self.name)
@@ -65,6 +65,7 @@ class HttpBackend(Backend):
             fields |= {"resource": question.kind, "name": question.name}
             fields["permission"] = question.right
         fields["tags"] = " ".join(principal.proven_tags + principal.tags)
+        fields |= _client_fields(peer, "variable_map." if question.kind == "topic" else "")
         if question.kind == "topic":
             fields["routing_key"] = question.routing_key
             fields["variable_map.username"] = principal.name
@@ -147,3 +148,7 @@ def _client_context(own: HttpBackendSettings, files: TlsFiles) -> ssl.SSLContext
     if not own.tls_verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
+
+
+def _client_fields(peer: Peer, prefix: str = "") -> dict[str, str]:
+    return {f"{prefix}client_id": peer.client_id} if peer.client_id else {}

@@ -52,6 +52,7 @@ class _Key(NamedTuple):
     is_proven: bool
     host: str
     """A backend may let a user into a virtual host only from some addresses."""
+    client_id: str
     name: bytes
     password: bytes | None
 
@@ -76,7 +77,7 @@ class Member:
         if not self._login_s:
             return await self._ask(name, password, peer, is_proven)
         secret = None if password is None else fingerprint(password)
-        key = _Key(is_proven, peer.host(), fingerprint(name), secret)
+        key = _Key(is_proven, peer.host(), peer.client_id, fingerprint(name), secret)
         end_s, principal = self._logins.get(key, (0, None))
         if time.monotonic() < end_s:
             return principal

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from leveret.broker.amqp.connection import Connection
 from leveret.broker.auth.login import Peer
@@ -15,6 +15,7 @@ from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.outbox import Transport
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import ConnectionType
+from leveret.broker.server.port_settings import Ports
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import GUEST, Settings
@@ -50,13 +51,32 @@ def _amqp(_: Settings) -> ConnectionType:
     return AMQP_CONNECTION
 
 
+def _mqtt(settings: Settings) -> Callable[[Hub, Transport, Peer], ClientConnection]:
+    from leveret.broker.mqtt.connection import Connection
+    from leveret.broker.mqtt.options import Options
+
+    return partial(Connection, Options(**_options(settings.mqtt, Options._fields)))
+
+
 def _stomp(settings: Settings) -> Callable[[Hub, Transport, Peer], ClientConnection]:
     from leveret.broker.stomp.connection import Connection
     from leveret.broker.stomp.options import Options
 
-    values = {name: getattr(settings.stomp, name) for name in Options._fields}
-    values["default_pass"] = settings.stomp.default_pass or GUEST
-    return partial(Connection, Options(**values))
+    return partial(Connection, Options(**_options(settings.stomp, Options._fields)))
+
+
+def _options(group: Ports, names: tuple[str, ...]) -> dict[str, Any]:
+    values = {name: getattr(group, name) for name in names}
+    return values | {"default_pass": values["default_pass"] or GUEST}
+
+
+def _web_mqtt(settings: Settings) -> ConnectionType:
+    from leveret.broker.websocket.adapter import WebSocket
+    from leveret.broker.websocket.upgrade import Endpoint
+
+    return partial(
+        WebSocket, Endpoint(settings.web_mqtt.path, ("mqtt", "mqttv3.1")), _mqtt(settings)
+    )
 
 
 def _web_stomp(settings: Settings) -> ConnectionType:
@@ -116,9 +136,11 @@ PROMETHEUS_TLS = PROMETHEUS._replace(
     is_tls=True,
 )
 SCRAPED = PROMETHEUS, PROMETHEUS_TLS
+MQTT = _optional("mqtt", ("mqtt", "mqtt/ssl"), "MQTT", _mqtt)
+WEB_MQTT = _optional("web_mqtt", ("http/web-mqtt", "https/web-mqtt"), "Web MQTT", _web_mqtt)
 STOMP = _optional("stomp", ("stomp", "stomp/ssl"), "STOMP", _stomp)
 WEB_STOMP = _optional("web_stomp", ("http/web-stomp", "https/web-stomp"), "Web STOMP", _web_stomp)
-LISTENERS = AMQP, AMQPS, HTTP, HTTPS, *SCRAPED, *STOMP, *WEB_STOMP
+LISTENERS = AMQP, AMQPS, HTTP, HTTPS, *SCRAPED, *MQTT, *WEB_MQTT, *STOMP, *WEB_STOMP
 
 
 def client_listener(settings: Settings) -> Listener:

@@ -17,6 +17,8 @@ from leveret.broker.server.backend_settings.chain import ChainSettings
 from leveret.broker.server.backend_settings.http import HttpBackendSettings
 from leveret.broker.server.backend_settings.ldap import LdapSettings
 from leveret.broker.server.backend_settings.oauth import OAUTH, OAuthSettings
+from leveret.broker.server.mqtt_settings import MqttSettings
+from leveret.broker.server.port_settings import WebPorts
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import (
     Addresses,
@@ -117,6 +119,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     oauth: OAuthSettings = OAuthSettings()
     auth_http: HttpBackendSettings = HttpBackendSettings()
     ldap: LdapSettings = LdapSettings()
+    mqtt: MqttSettings = MqttSettings()
+    web_mqtt: WebPorts = WebPorts()
     stomp: StompSettings = StompSettings()
     web_stomp: WebStompSettings = WebStompSettings()
 
@@ -362,7 +366,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("tls_login_index needs a tls_login_from such as san_dns")
         if not self.plain and self.tls_cert is None:
             raise SettingsError("turning plain off needs tls_cert")
-        for name in ("stomp_tls_port", "web_stomp_tls_port"):
+        for name in ("mqtt_tls_port", "web_mqtt_tls_port", "stomp_tls_port", "web_stomp_tls_port"):
             if self.value(name) is not None and self.tls_cert is None:
                 raise SettingsError(f"{name} needs tls_cert")
         if self.metrics_tls_port is not None and self.http_tls().cert is None:

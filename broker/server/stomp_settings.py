@@ -2,25 +2,12 @@
 
 from typing import Annotated, Literal
 
-import msgspec
-
+from leveret.broker.server.port_settings import Ports, WebPorts
 from leveret.broker.server.setting_types import (
-    Addresses,
     Name,
-    Port,
     SettingsError,
-    UrlPath,
     about,
 )
-
-
-class Ports(msgspec.Struct, frozen=True, kw_only=True):
-    """Those of a protocol that is off until it is given one."""
-
-    port: Annotated[Port | None, about("A port for this protocol, which is otherwise off.")] = None
-    tls_port: Annotated[Port | None, about("The same under TLS.")] = None
-    bind: Annotated[Addresses | None, about("Its addresses, if not bind's.")] = None
-    tls_bind: Annotated[Addresses | None, about("Its addresses under TLS.")] = None
 
 
 class StompSettings(Ports, frozen=True, kw_only=True):
@@ -41,8 +28,7 @@ class StompSettings(Ports, frozen=True, kw_only=True):
         return "StompSettings(...)"  # They may hold a secret.
 
 
-class WebStompSettings(Ports, frozen=True, kw_only=True):
-    path: Annotated[UrlPath, about("The path of its WebSocket.")] = "/ws"
+class WebStompSettings(WebPorts, frozen=True, kw_only=True):
     frames: Annotated[Literal["text", "binary"], about("Send text where possible, or binary.")] = (
         "text"
     )

@@ -136,6 +136,16 @@ class Broker:
         return management_address(self._parts()[1].settings)
 
     @property
+    def mqtt_address(self) -> tuple[str, int]:
+        """The host and the port for MQTT, given `mqtt_port` or else `mqtt_tls_port`."""
+        return self._address(self._first_on(listeners.MQTT))
+
+    @property
+    def web_mqtt_url(self) -> str:
+        """The WebSocket for MQTT, given `web_mqtt_port` or else `web_mqtt_tls_port`."""
+        return self._websocket(self._first_on(listeners.WEB_MQTT), self._settings.web_mqtt.path)
+
+    @property
     def stomp_address(self) -> tuple[str, int]:
         """The host and the port for STOMP, given `stomp_port` or else `stomp_tls_port`."""
         return self._address(self._first_on(listeners.STOMP))
@@ -143,9 +153,7 @@ class Broker:
     @property
     def web_stomp_url(self) -> str:
         """The WebSocket for STOMP, given `web_stomp_port` or else `web_stomp_tls_port`."""
-        listener = self._first_on(listeners.WEB_STOMP)
-        address, path = format_address(self._address(listener)), self._settings.web_stomp.path
-        return f"{'wss' if listener.is_tls else 'ws'}://{address}{path}"
+        return self._websocket(self._first_on(listeners.WEB_STOMP), self._settings.web_stomp.path)
 
     def advance(self, seconds: float) -> None:
         """Move the clock by which messages and queues age, firing in order all that falls due."""
@@ -268,6 +276,9 @@ class Broker:
             if listener.is_on(self._settings):
                 return listener
         raise LookupError(f"{twins[0].title} is off: give the broker {twins[0].port_setting}=0")
+
+    def _websocket(self, listener: listeners.Listener, path: str) -> str:
+        return f"{'wss' if listener.is_tls else 'ws'}://{format_address(self._address(listener))}{path}"
 
     def _address(self, listener: Listener) -> tuple[str, int]:
         settings = self._parts()[1].settings

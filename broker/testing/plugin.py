@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from leveret.broker.testing.embedded import Broker
 
 _BROKER: pytest.StashKey[Broker] = pytest.StashKey()
-_PORTS = {"stomp_address": "stomp_port", "web_stomp_url": "web_stomp_port"}
+_PORTS = {
+    "mqtt_address": "mqtt_port",
+    "web_mqtt_url": "web_mqtt_port",
+    "stomp_address": "stomp_port",
+    "web_stomp_url": "web_stomp_port",
+}
 """A test that asks for one of these fixtures gets a broker with that listener on."""
 
 
@@ -40,6 +45,18 @@ def amqp_broker(
 def amqp_url(amqp_broker: Broker) -> str:
     """The URL of `amqp_broker`."""
     return amqp_broker.url
+
+
+@pytest.fixture
+def mqtt_address(amqp_broker: Broker) -> tuple[str, int]:
+    """The host and the port at which `amqp_broker` speaks MQTT."""
+    return amqp_broker.mqtt_address
+
+
+@pytest.fixture
+def web_mqtt_url(amqp_broker: Broker) -> str:
+    """The WebSocket at which `amqp_broker` speaks MQTT."""
+    return amqp_broker.web_mqtt_url
 
 
 @pytest.fixture

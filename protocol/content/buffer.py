@@ -1,6 +1,12 @@
 """Output that gathers during a turn, and leaves in one write."""
 
+from typing import Final
+
 from librt.strings import BytesWriter
+
+COPY_LIMIT_BYTES: Final = 8192
+"""A larger body goes to the socket as it is, and is not copied into the buffer."""
+_SLICE_BYTES: Final = 128 * 1024
 
 
 class OutputBuffer:
@@ -52,6 +58,20 @@ class OutputBuffer:
         self._seal()
         self._chunks.append(data)
         self._chunk_bytes += len(data)
+
+    def body(self, body: bytes) -> None:
+        """For a protocol that does not cut one into frames."""
+        if len(body) > COPY_LIMIT_BYTES:
+            self.bodies.append(body)
+            for start in range(0, len(body), _SLICE_BYTES):
+                self.attach(memoryview(body)[start : start + _SLICE_BYTES])
+        else:
+            self._buffer.write(body)
+
+    def move_to(self, other: "OutputBuffer") -> None:
+        other.bodies += self.bodies
+        for chunk in self.take():
+            other.attach(chunk)
 
     def _seal(self) -> None:
         if len(self._buffer):

@@ -44,6 +44,7 @@ class _Load:
     def __init__(self) -> None:
         self.waiters: list[Callable[[], None]] = []
         self.is_whole = False
+        self.is_alone = False
 
 
 @final
@@ -195,12 +196,12 @@ class Pager:
         pack.attach(page, index)
         self.written_pages += 1
 
-    def load(self, page: Page, loaded: Callable[[], None]) -> None:
-        """Make a page resident, with those after it if the cache has room, then call `loaded`."""
+    def load(self, page: Page, loaded: Callable[[], None], *, is_alone: bool = False) -> None:
+        """Make a page resident, then call `loaded`. Unless it `is_alone`, read ahead too."""
         if self.decode(page):
             loaded()
         else:
-            self._ask(page, loaded).is_whole = True
+            self._ask(page, loaded, is_alone=is_alone).is_whole = True
 
     def load_front(self, page: Page, loaded: Callable[[], None]) -> None:
         """Like `load`, for whoever needs only its first ready message. It may not be retired."""
@@ -244,10 +245,11 @@ class Pager:
         growth = min(self._cache_growth_bytes, self._lane_bytes * len(self._cached_lanes))
         return self._cache_bytes + growth
 
-    def _ask(self, page: Page, loaded: Callable[[], None]) -> _Load:
+    def _ask(self, page: Page, loaded: Callable[[], None], *, is_alone: bool = False) -> _Load:
         load = self._loads.get(page)
         if load is None:
             load = self._loads[page] = _Load()
+            load.is_alone = is_alone
             self._unstarted.append(page)
             if len(self._unstarted) == 1:
                 self._start_reads()
@@ -274,6 +276,8 @@ class Pager:
     def _with_following(self, page: Page) -> list[Page]:
         room = self._cache_bytes // 4 // (len(self._cached_lanes) + len(self._loads))
         pages = [page]
+        if self._loads[page].is_alone:
+            return pages
         index = page.lane.find(page.first_seq)
         for following in page.lane.pages[index + 1 : index + READ_AHEAD_PAGES]:
             room -= _loaded_bytes(following)

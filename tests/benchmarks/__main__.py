@@ -19,6 +19,7 @@ from support.daemon import LEVERET
 
 SECTIONS = (
     "rates",
+    "mqtt",
     "stomp",
     "instructions",
     "growth",

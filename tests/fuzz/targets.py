@@ -18,6 +18,7 @@ from leveret.storage.formats.journal import Journal, replay
 from leveret.storage.formats.log import LogWriter, Segment, begin_log
 from leveret.storage.formats.message import Message
 from support import amqp_wire as wire
+from support.mqtt import Codec, MqttClient
 from support.sockless import SocklessBroker, publish_frames
 from support.stomp import StompClient, connect_frame, frame
 from support.websocket import upgrade_request
@@ -106,17 +107,30 @@ def _converse(broker, client, data):
     assert broker.node.memory.input_bytes == 0
 
 
+def mqtt(data):
+    broker = SocklessBroker()
+    _converse(broker, MqttClient(broker).socket, data)
+
+
+def mqtt_session(data):
+    """It comes back to whatever it has left, after a crash."""
+    broker = SocklessBroker()
+    _converse(broker, MqttClient(broker).resume("id").socket, data)
+    broker.crash()
+    _converse(broker, MqttClient(broker).resume("id").socket, data)
+
+
 def stomp(data):
     broker = SocklessBroker()
-    _converse_in_stomp(broker, StompClient(broker).connect().socket, data)
+    _converse(broker, StompClient(broker).connect().socket, data)
 
 
 def websocket(data):
     broker, kind = SocklessBroker(), partial(Connection, Options())
-    _converse_in_stomp(broker, broker.dial(partial(WebSocket, Endpoint("/ws", ()), kind)), data)
+    _converse(broker, broker.dial(partial(WebSocket, Endpoint("/ws", ()), kind)), data)
 
 
-def _converse_in_stomp(broker, client, data):
+def _converse(broker, client, data):
     client.write(data[: len(data) // 2])
     client.write(data[len(data) // 2 :])
     broker.wait(3000, step_ms=1000)
@@ -159,6 +173,24 @@ _SESSION = (
     + wire.method_frame(1, "basic.get")
     + wire.method_frame(1, "channel.close")
 )
+_MESSAGE = {"user": [("k", "v"), ("k", "w")], "response_topic": "r.1", "message_expiry": 2}
+
+
+def _mqtt(codec):
+    return (
+        codec.subscribe(["a/+", "$share/g/#"], 2, subscription_ids=[1])
+        + codec.publish("a/b.c", b"one", 2, retain=True, topic_alias=1, **_MESSAGE)
+        + codec.answer("PUBREL", 1)
+        + codec.subscribe(["#"], 1)
+        + codec.publish("a/b", b"two", 1, correlation_data=b"\xff", payload_format=1)
+        + b"".join(codec.answer(kind, 3073) for kind in ("PUBREC", "PUBCOMP", "PUBACK"))
+        + codec.unsubscribe(["a/+", "$share/g/#"])
+        + codec.disconnect(code=4, session_expiry=9)
+    )
+
+
+_WILL = {"topic": "w", "payload": "x", "qos": 1, "retain": True, "will_delay": 1} | _MESSAGE
+_CONNECT = Codec().connect("id", will=_WILL, session_expiry=2, keep_alive=1, receive_maximum=1)
 _STOMP = (
     frame("SUBSCRIBE", destination="/topic/a.*", id=1, ack="client", durable="true", receipt=1)
     + frame("SUBSCRIBE", destination="/queue/q", x_max_length=1, prefetch_count=1)
@@ -185,6 +217,8 @@ SEEDS = {
     segment: b"\x30BTCH",
     handshake: _OPENING,
     connection: _SESSION,
+    mqtt: _CONNECT + _mqtt(Codec()),
+    mqtt_session: _mqtt(Codec()),
     stomp: _STOMP,
     websocket: _UPGRADED,
 }

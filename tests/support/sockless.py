@@ -38,6 +38,22 @@ class SocklessBroker:
         add_guest(self.node)
         self.hub = Hub(self.node, Limits(**limits), {}, 1)
 
+    def crash(self, down_ms=0):
+        """Start again from what the disk has been given. The clients are left as they are."""
+        self.clients, self._worker, self._is_disk_stalled = [], ManualWorker(), False
+        now_ms = self.hub.now_ms + down_ms
+        self.node = idle_node(self.node.store.disk, self._worker, now_ms=now_ms)
+        self.hub = Hub(self.node, self.hub.limits, {}, now_ms)
+        self.settle()
+
+    def spill(self):
+        """Put every stored message out of memory."""
+        store = self.node.store
+        store.maintenance.request_checkpoint(store.barrier())
+        self.settle()
+        for _ in range(2):
+            store.pager.sweep()
+
     def dial(self, connection_type=Connection):
         self.clients.append(Client(self, connection_type))
         return self.clients[-1]

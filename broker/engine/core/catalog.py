@@ -31,6 +31,9 @@ JOB: Final = "job"
 HISTORY: Final = "message_history"
 """A cluster has the kind "history", for its epochs."""
 HISTORY_GAPS: Final = "history_gaps"
+MQTT_SESSION: Final = "mqtt_session"
+PACKET_ID: Final = "packet_id"
+RETAINED: Final = "retained_messages"
 
 
 def make_key(*names: str) -> bytes:

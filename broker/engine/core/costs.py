@@ -25,7 +25,10 @@ DELAYED_MESSAGE: Final = 8
 EVENT: Final = 32
 METHOD: Final = 24
 MOVED_MESSAGE: Final = 8
+MQTT_PACKET: Final = 1
+PACKET_ID: Final = 6
 PATTERN: Final = 4
+RETAINED: Final = 16
 RETRY: Final = 2
 SOCKET_WRITE: Final = 12
 STOMP_FRAME: Final = 3
@@ -36,6 +39,8 @@ WEBSOCKET_FRAME: Final = 24
 
 COPIED_BYTES_PER_UNIT: Final = 1024
 EVENT_BYTES_PER_UNIT: Final = 128
+MQTT_BYTES_PER_UNIT: Final = 4
+"""Of properties and topic filters."""
 PARSED_BYTES_PER_UNIT: Final = 16
 SOCKET_BYTES_PER_UNIT: Final = 256
 ROUTING_STEPS_PER_UNIT: Final = 8

@@ -50,6 +50,10 @@ class Events:
         self.actor: Actor = BROKER
         """Whose request is being handled just now."""
 
+    def by(self, actor: Actor) -> "Acting":
+        """For a `with` block that handles one request."""
+        return Acting(self, actor)
+
     def acting(self) -> bytes:
         """The actor, as a history names one."""
         return NOBODY if self.actor is BROKER else make_party(self.actor.user)
@@ -68,3 +72,17 @@ class Events:
         """
         if self.auditor is not None:
             self.auditor(actor or self.actor, action, fields)
+
+
+@final
+class Acting:
+    def __init__(self, events: Events, actor: Actor) -> None:
+        self._events = events
+        self._actor = actor
+        self._before = events.actor
+
+    def __enter__(self) -> None:
+        self._events.actor = self._actor
+
+    def __exit__(self, *_: object) -> None:
+        self._events.actor = self._before

@@ -3,11 +3,12 @@
 Each kind has a share of the limit, and its own answer to having used that up:
 
     Kind         What                                   Share   Past it
-    definitions  queues, exchanges, bindings            1/2     more are refused
+    definitions  queues, exchanges, bindings, sessions  1/2     more are refused
     clients      connections, channels, consumers       3/4     more are refused (with the above)
     deliveries   unacknowledged, retrying or dead       1/4     whoever has many gets no more
     held         input that waits in a backlog          1/4     it is read no further
     output       what clients have yet to read          1/4     less is written, or read from disk
+    retained     the topics of retained messages        1/4     more topics are refused
     routes       the route caches                       1/16    they are emptied
     unrouted     the properties of unroutable publishes 1/16    more are not kept
     rights       grants, and backends' answers          1/16    they are checked or asked anew
@@ -70,6 +71,7 @@ class Memory:
         self.delivery_bytes = 0
         self.held_bytes = 0
         self.output_bytes = 0
+        self.retained_bytes = 0
         self.route_bytes = 0
         self.unrouted_bytes = 0
         self.right_bytes = 0
@@ -93,7 +95,7 @@ class Memory:
         objects = self.definition_bytes + self.client_bytes + self.route_bytes + self.index_bytes
         traffic = self.delivery_bytes + self.held_bytes + self.input_bytes + self.output_bytes
         kept = self.unrouted_bytes + self.right_bytes + self.rate_bytes + self.sample_bytes
-        stored = self._store.memory_bytes() + self.lane_bytes()
+        stored = self._store.memory_bytes() + self.lane_bytes() + self.retained_bytes
         return stored + objects + traffic + kept + self.hash_bytes
 
     def lane_bytes(self) -> int:
@@ -104,8 +106,11 @@ class Memory:
         kept = self.definition_bytes + self.client_bytes + self.delivery_bytes
         return kept + self.lane_bytes() + self._store.pager.index_bytes()
 
+    def may_define(self) -> bool:
+        return self.definition_bytes + LANE_BYTES * self.possible_lanes <= 2 * self.quarter_bytes
+
     def check_definition(self, what: str) -> None:
-        if self.definition_bytes + LANE_BYTES * self.possible_lanes > 2 * self.quarter_bytes:
+        if not self.may_define():
             problem = "queues, exchanges and bindings have used their half of memory_limit"
             raise precondition_failed(f"cannot add {what}: {problem}")
 
@@ -121,6 +126,10 @@ class Memory:
     def may_line_up(self, waiting: int) -> bool:
         """For a delayed exchange that has this many messages waiting for full queues."""
         return 2 * waiting * IN_LINE_BYTES < self.quarter_bytes
+
+    def may_retain(self) -> bool:
+        """A message under a new topic."""
+        return self.retained_bytes < self.quarter_bytes
 
     def may_keep_unrouted(self, size_bytes: int) -> bool:
         return self.unrouted_bytes + size_bytes <= self.quarter_bytes // 4

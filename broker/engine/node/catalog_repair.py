@@ -59,10 +59,10 @@ class CatalogRepair:
         self._add_missing_vhosts()
 
     def queue_names(self) -> dict[int, str]:
-        """Descriptions of the queues, and of the exchanges that hold messages, by id."""
+        """Descriptions of the queues, and of all else that holds messages, by id."""
         return {
             entry["id"]: describe(kind.replace("_", " "), entry["name"], entry["vhost"])
-            for kind in (catalog.EXCHANGE, catalog.QUEUE, catalog.DELETED_QUEUE)
+            for kind in (catalog.EXCHANGE, catalog.QUEUE, catalog.DELETED_QUEUE, catalog.RETAINED)
             for entry in self._entries(kind).values()
             if "id" in entry
         }

@@ -12,6 +12,7 @@ from leveret.broker.engine.core.counters import Traffic
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.core.scope import NodeScope
 from leveret.broker.engine.history.histories import Histories
+from leveret.broker.engine.mqtt.host import MqttHosts
 from leveret.broker.engine.node.audit_log import AuditLog
 from leveret.broker.engine.node.clients import Clients
 from leveret.broker.engine.node.event_exchange import EventExchange
@@ -41,6 +42,7 @@ class Node(NodeScope):
         """One that is added later finds its restored parameters in each virtual host."""
         self.resource_watchers: list[Callable[[Resource], None]] = []
         """Each hears of a queue or an exchange that comes, goes, or may have a new policy."""
+        self.mqtt = MqttHosts(self.resource_watchers)
         self.default_queue_type: str = CLASSIC
         """What a new virtual host starts with."""
         self.on_new_vhost: Callable[[Node, VirtualHost], None] = _give_nothing

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import Entry
 from leveret.broker.engine.history.history import HISTORY_LANES
+from leveret.broker.engine.mqtt.sessions import MqttSession
 from leveret.broker.engine.node.audit_log import AUDIT_ID
 from leveret.broker.engine.node.user_records import read_user
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE, BaseQueue
@@ -72,6 +73,7 @@ def restore(node: Node) -> Iterator[None]:
             if queue.ttl_history is not None:
                 queue.ttl_history.trim()
             yield
+    yield from _restore_mqtt(node, stored, needless)
     yield from _restore_fanouts(node, [decode_table(value) for value in stored[catalog.FANOUT]])
     for entry in commits:
         vhost = node.add_vhost(entry["vhost"])
@@ -139,6 +141,28 @@ def _restore_history(node: Node, entry: Entry) -> None:
     node.histories.restore(node.add_vhost(entry["vhost"]), entry)
 
 
+def _restore_mqtt(node: Node, stored: dict[str, list[bytes]], void: list[bytes]) -> Iterator[None]:
+    """A crash may have left some packet identifiers of a session that has ended."""
+    sessions: dict[int, MqttSession] = {}
+    for value in stored[catalog.MQTT_SESSION]:
+        entry: Entry = decode_table(value)
+        sessions[entry["id"]] = node.mqtt.restore_session(node.add_vhost(entry["vhost"]), entry)
+        yield
+    if stored[catalog.PACKET_ID]:
+        queues = {each.id: each for vhost in node.mqtt.all for each in vhost.queues.values()}
+        for key, value in node.store.contents.definitions.items():
+            if catalog.kind_of(key) == catalog.PACKET_ID:
+                entry = decode_table(value)
+                if entry["session"] in sessions:
+                    sessions[entry["session"]].open_packet_ids().restore(entry, queues)
+                else:
+                    void.append(key)
+            yield
+    for value in stored[catalog.RETAINED]:
+        kept: Entry = decode_table(value)
+        yield from node.mqtt.restore_retained(node.add_vhost(kept["vhost"]), kept)
+
+
 def _restore_fanouts(node: Node, entries: list[Entry]) -> Iterator[None]:
     queues: dict[int, BaseQueue] = {}
     for name in {entry["vhost"] for entry in entries}:
@@ -158,7 +182,7 @@ def _forget_waits(node: Node, commit: Entry) -> None:
 
 def _drop_unowned_lanes(node: Node) -> Iterator[None]:
     """Such as the spools of transactions that were still open."""
-    owners = {AUDIT_ID}
+    owners = {AUDIT_ID, *[each.retained.id for each in node.mqtt.all.values() if each.retained]}
     for vhost in node.vhosts.values():
         owners.update([queue.id for queue in [*vhost.all_queues(), *vhost.deleted_queues]])
         owners.update([each.spool.id // LANES_PER_QUEUE for each in vhost.commits if each.spool])

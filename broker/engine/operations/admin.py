@@ -225,6 +225,7 @@ def _shut_out(node: Node, vhost: VirtualHost) -> None:
 
 def _remove_vhost(node: Node, vhost: VirtualHost) -> Iterator[None]:
     """It goes last, so a crash leaves no queue without one. Whatever comes meanwhile goes too."""
+    yield from node.mqtt.discard(vhost)
     yield from vhost.clear()
     while vhost.queues or vhost.exchanges or vhost.parameters.is_held():
         yield

@@ -61,7 +61,7 @@ class Grants:
     def _check_exchange(self, name: str) -> tuple[str, ...]:
         access = self._access
         access.check_publish(name)
-        prefixes = access.user.topic_prefixes(access.vhost, name)
+        prefixes = access.user.topic_prefixes(access.vhost, name, access.client_id)
         prefix_bytes = sum([_PREFIX_BYTES + len(each) for each in prefixes if each])
         if self._make_room(len(name) + prefix_bytes):
             self._exchanges[name] = prefixes

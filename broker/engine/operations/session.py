@@ -225,13 +225,15 @@ class Session:
         key: str,
         arguments: Table,
         retry: Callable[[], None] | None = None,
+        claimed_key: str | None = None,
     ) -> Pending[Binding]:
         """Bind a destination of this kind, "queue" or "exchange", to a source exchange.
 
         Unless the result `is_bound`, it has to wait, and `retry` is called afterwards.
+        A `claimed_key` stands in for the key where rights are checked.
         """
         source, destination = self._tidy("exchange", source), self._tidy(kind, destination)
-        self.check_binding(source, kind, destination, key)
+        self.check_binding(source, kind, destination, claimed_key or key)
         binding = self._binding(source, kind, destination, key, arguments)
         if not binding.is_bound():
             self.vhost.memory.check_definition("a binding")

@@ -41,6 +41,10 @@ _SEQ_MASK: Final = 0xFFFFFFFF
 _PLACE: Final = struct.Struct("<BQQ")  # its message's priority, number and deadline
 
 
+def make_token(body: bytes, time_ms: int) -> Message:
+    return Message(_NO_ADDRESS, NO_PROPERTIES, body, time_ms)
+
+
 def is_token(message: Message) -> bool:
     """Whether this stands for a key. With no address, a real message needs a CC or BCC."""
     is_bare = message.properties == NO_PROPERTIES and not message.blind_keys
@@ -137,7 +141,7 @@ class _WindowKeys(Keys):
         return bool(stamp & 1) or not self.queue.keeps(message)
 
     def add(self, digest: bytes, message: Message) -> None:
-        token = Message(_NO_ADDRESS, NO_PROPERTIES, digest, self.scheduler.now_ms)
+        token = make_token(digest, self.scheduler.now_ms)
         self.append(token, durable=self.queue.keeps(message))
         self.queue.vhost.store.note_lingering(token)
         if self.lane.ready == 1 or self.lane.ready > self.queue.options.cache_size:
@@ -179,7 +183,7 @@ class _QueuedKeys(Keys):
         options = self.queue.options
         deadline_ms = options.deadline_ms(message.time_ms, message.ttl_ms, options.ttl_ms)
         place = _PLACE.pack(priority, self.queue.lane(priority).next_seq - 1, deadline_ms)
-        token = Message(_NO_ADDRESS, NO_PROPERTIES, digest + place, self.scheduler.now_ms)
+        token = make_token(digest + place, self.scheduler.now_ms)
         self.append(token, durable=self.queue.keeps(message))
 
     def value_of(self, token: Message, seq: int, *, durable: bool) -> bytes:

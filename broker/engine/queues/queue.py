@@ -27,7 +27,14 @@ from leveret.broker.engine.queues.consumers import Consumer, Consumers
 from leveret.broker.engine.queues.dead_letters import DeadLetters
 from leveret.broker.engine.queues.deduplication import KEY_LANES, Deduplicator
 from leveret.broker.engine.queues.deletion import Deletion
-from leveret.broker.engine.queues.delivery import ACK, RECALL, REJECT, Delivery, take_out
+from leveret.broker.engine.queues.delivery import (
+    ACK,
+    RECALL,
+    REJECT,
+    Delivery,
+    take_listed,
+    take_out,
+)
 from leveret.broker.engine.queues.feature import Feature
 from leveret.broker.engine.queues.host import ExclusiveOwner, QueueHost
 from leveret.broker.engine.queues.idle_expiry import IdleExpiry
@@ -373,6 +380,15 @@ class Queue(BaseQueue):
                 self.deduplicator.note_departures()
             if self._waiters:
                 self._call_waiters()
+
+    def take_unacknowledged(self, lane_id: int, seq: int, body_bytes: int) -> Delivery | None:
+        """After a restart, for a client that may have this message already, if it is still here."""
+        lane = next((each for each in self.lanes if each.id == lane_id), None)
+        delivery = None if lane is None else take_listed(self, lane, seq, body_bytes)
+        if delivery is not None:
+            self.unacked += 1
+            self.unacked_bytes += body_bytes
+        return delivery
 
     def resolve(self, delivery: Delivery, outcome: int) -> None:
         """Act on the outcome of a delivery that a consumer had."""

@@ -53,10 +53,12 @@ class QueriedUser(AskedPrincipal):
             self.may_enter(vhost) if kind in self._free else super().may(vhost, right, kind, name)
         )
 
-    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+    def topic_prefixes(self, vhost: str, exchange: str, client_id: str = "") -> tuple[str, ...]:
         return ANY_KEY if "topic" in self._free else ()
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
         return "topic" in self._free or super().may_use_topic(vhost, right, exchange, routing_key)
 
 

@@ -44,20 +44,26 @@ class GroupMember(Principal):
     def may(self, vhost: str, right: str, kind: str, name: str) -> bool:
         return any(role.allows(vhost, right, name) for role in self._roles)
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
-        patterns = self._topic_patterns(vhost, right, exchange)
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
+        patterns = self._topic_patterns(vhost, right, exchange, client_id)
         return patterns is None or any(pattern.search(routing_key) for pattern in patterns)
 
-    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
-        patterns = self._topic_patterns(vhost, WRITE, exchange)
+    def topic_prefixes(self, vhost: str, exchange: str, client_id: str = "") -> tuple[str, ...]:
+        patterns = self._topic_patterns(vhost, WRITE, exchange, client_id)
         if patterns is None:
             return ANY_KEY
         return tuple(prefix for pattern in patterns for prefix in pattern.prefixes())
 
-    def _topic_patterns(self, vhost: str, right: str, exchange: str) -> list[Pattern] | None:
+    def _topic_patterns(
+        self, vhost: str, right: str, exchange: str, client_id: str
+    ) -> list[Pattern] | None:
         """None for any key. A role with no right to the exchange does not lift another's limit."""
         is_limited = any(exchange in role.topics and role.covers(vhost) for role in self._roles)
         roles = [role for role in self._roles if role.allows(vhost, right, exchange)]
         if not is_limited or any(exchange not in role.topics for role in roles):
             return None
-        return [role.topics[exchange].for_keys(right, self.name, vhost) for role in roles]
+        return [
+            role.topics[exchange].for_keys(right, self.name, vhost, client_id) for role in roles
+        ]

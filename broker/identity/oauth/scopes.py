@@ -103,7 +103,9 @@ class TokenUser(Principal):
     def may(self, vhost: str, right: str, kind: str, name: str) -> bool:
         return any(grant.covers(vhost, name) for grant in self._grants[right])
 
-    def may_use_topic(self, vhost: str, right: str, exchange: str, routing_key: str) -> bool:
+    def may_use_topic(
+        self, vhost: str, right: str, exchange: str, routing_key: str, client_id: str = ""
+    ) -> bool:
         """As in RabbitMQ, a scope with no routing key allows none."""
         return any(
             grant.routing_key is not None
@@ -112,7 +114,7 @@ class TokenUser(Principal):
             for grant in self._grants[right]
         )
 
-    def topic_prefixes(self, vhost: str, exchange: str) -> tuple[str, ...]:
+    def topic_prefixes(self, vhost: str, exchange: str, client_id: str = "") -> tuple[str, ...]:
         return tuple(
             prefix
             for grant in self._grants[WRITE]

@@ -1,0 +1,22 @@
+"""What the settings say of MQTT."""
+
+from typing import NamedTuple
+
+
+class Options(NamedTuple):
+    default_vhost: str = "/"
+    default_user: str | None = None
+    """Whom a client that gives no name acts as. Without one, it is refused."""
+    default_pass: str = ""
+    cert_login: bool = False
+    exchange: str = "amq.topic"
+    prefetch: int = 128
+    topic_alias_maximum: int = 16
+    max_packet_size: int | None = None
+    max_session_expiry: int | None = None
+    max_keep_alive: int | None = None
+
+    def session_expiry(self, wanted_s: int) -> int:
+        return (
+            wanted_s if self.max_session_expiry is None else min(wanted_s, self.max_session_expiry)
+        )

@@ -1,9 +1,10 @@
 """Fuzz every target under atheris. From tests/: python -m fuzz CORPUS_DIR [libFuzzer options]
 
-An input's first byte picks its target.
+An input's first byte picks its target. TARGETS=stomp,websocket leaves the others out.
 """
 
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import atheris
 with atheris.instrument_imports(include=["leveret"]):
     from fuzz.targets import SEEDS
 
-TARGETS = list(SEEDS)
+BY_NAME = {target.__name__: target for target in SEEDS}
+TARGETS = [BY_NAME[name] for name in os.environ.get("TARGETS", ",".join(BY_NAME)).split(",")]
 
 
 def run_one(data):
@@ -22,8 +24,8 @@ def run_one(data):
 
 corpus = Path(sys.argv[1])
 corpus.mkdir(parents=True, exist_ok=True)
-for index, (target, seed) in enumerate(SEEDS.items()):
-    (corpus / target.__name__).write_bytes(bytes([index]) + seed)
+for index, target in enumerate(TARGETS):
+    (corpus / target.__name__).write_bytes(bytes([index]) + SEEDS[target])
 logging.getLogger("leveret").setLevel(logging.ERROR)
 atheris.Setup(sys.argv, run_one)
 atheris.Fuzz()

@@ -7,11 +7,10 @@ from typing import final
 from leveret.broker.auth.login import LoginRefused, Peer
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
-from leveret.broker.hub.body_deadline import BodyDeadline
 from leveret.broker.hub.channel import ClientChannel
-from leveret.broker.hub.connection import DRAINING, RUNNING, ClientConnection, Negotiated
+from leveret.broker.hub.connection import DRAINING, RUNNING, Negotiated
 from leveret.broker.hub.hub import Hub
-from leveret.broker.hub.limits import LARGE_BODY_BYTES
+from leveret.broker.hub.one_channel import OneChannelConnection
 from leveret.broker.hub.outbox import Transport
 from leveret.broker.mqtt.channel import Channel
 from leveret.broker.mqtt.handshake import Handshake
@@ -36,7 +35,7 @@ from leveret.protocol.mqtt.writer import PacketWriter
 
 
 @final
-class Connection(ClientConnection):
+class Connection(OneChannelConnection):
     def __init__(self, options: Options, hub: Hub, transport: Transport, peer: Peer) -> None:
         self.writer = PacketWriter()
         super().__init__(hub, transport, peer, self.writer)
@@ -50,8 +49,6 @@ class Connection(ClientConnection):
         """The largest packet that the client takes."""
         self._reader = PacketReader(self.max_packet_bytes())
         self._handshake: Handshake | None = None  # While it waits for a backend.
-        self._expected_bytes = 0  # The size of the packet that is arriving, if that is large.
-        self._deadline: BodyDeadline | None = None
 
     def max_packet_bytes(self) -> int:
         return min(self.options.max_packet_size or MAX_VARIABLE, self.hub.limits.max_message_bytes)
@@ -65,22 +62,16 @@ class Connection(ClientConnection):
     def protocol_name(self) -> str:
         return "mqtt"
 
-    def list_channels(self) -> list[ClientChannel]:
-        return [] if self.channel is None else [self.channel]
+    def only_channel(self) -> ClientChannel | None:
+        return self.channel
 
-    def count_channels(self) -> int:
-        return 0 if self.channel is None else 1
+    def forget_channel(self) -> None:
+        self.channel = self._handshake = None
 
     def review(self) -> None:
         """Its subscriptions end with the connection, and are never unbound behind its back."""
         if self.channel is not None:
             self.channel.review()
-
-    def abandon_channels(self) -> None:
-        channel, self.channel, self._handshake = self.channel, None, None
-        if channel is not None:
-            channel.abandon()
-        self._end_packet()
 
     # Its end.
 
@@ -130,9 +121,6 @@ class Connection(ClientConnection):
     def feed(self, chunk: bytes) -> None:
         self._reader.feed(chunk)
 
-    def reads_ahead(self) -> bool:
-        return self.state == RUNNING and self.channel is not None and self.channel.is_blocked()
-
     def partial_bytes(self) -> int:
         return self._reader.partial_bytes()
 
@@ -148,10 +136,11 @@ class Connection(ClientConnection):
         while self.state <= RUNNING and self.may_handle():
             packet = self._reader.advance()
             if packet is None:
-                self._await_rest()
+                if self._reader.is_in_packet():
+                    self.await_rest(self._reader.remaining_bytes)
                 return True
-            if self._deadline is not None:
-                self._end_packet()
+            if self.is_in_frame:
+                self.end_frame()
             parsed_bytes = packet.properties.size_bytes
             self.scheduler.budget -= costs.MQTT_PACKET + parsed_bytes // costs.MQTT_BYTES_PER_UNIT
             if self.channel is not None:
@@ -180,20 +169,3 @@ class Connection(ClientConnection):
         except Unanswered as unanswered:
             self.start_authenticating()
             unanswered.then(self.end_authenticating)
-
-    def _await_rest(self) -> None:
-        size_bytes = self._reader.remaining_bytes
-        if self._reader.is_in_packet():
-            self._deadline = self._deadline or BodyDeadline(self, self.close)
-            self._deadline.await_more()
-            if size_bytes > LARGE_BODY_BYTES and not self._expected_bytes:
-                self._expected_bytes = size_bytes
-                self.expect_body(size_bytes)
-
-    def _end_packet(self) -> None:
-        if self._deadline is not None:
-            self._deadline.stop()
-            self._deadline = None
-        if self._expected_bytes:
-            self.end_body(self._expected_bytes)
-            self._expected_bytes = 0

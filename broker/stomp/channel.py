@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.auth.questions import Unanswered
-from leveret.broker.engine.core.events import BROKER
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.operations.transaction import Transaction
 from leveret.broker.hub import backlog
@@ -127,12 +126,8 @@ class Channel(ClientChannel):
         if frame.command == DISCONNECT:
             self.deliveries.flowing = False
         self.begin_request(frame.head_bytes)
-        events = self.session.vhost.shared.events
-        events.actor = self.connection.actor
-        try:
+        with self.session.vhost.shared.events.by(self.connection.actor):
             position = self._dispatch(frame)
-        finally:
-            events.actor = BROKER
         if position is None:
             self.backlog.retry(_waiting(frame))
         elif receipt is not None:

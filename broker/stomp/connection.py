@@ -6,11 +6,11 @@ from typing import Final, final
 
 from leveret.broker.auth.login import Peer
 from leveret.broker.engine.core import costs
-from leveret.broker.hub.body_deadline import BodyDeadline
 from leveret.broker.hub.channel import ClientChannel
-from leveret.broker.hub.connection import DRAINING, OPENING, RUNNING, ClientConnection, Negotiated
+from leveret.broker.hub.connection import DRAINING, OPENING, RUNNING, Negotiated
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
+from leveret.broker.hub.one_channel import OneChannelConnection
 from leveret.broker.hub.outbox import Transport
 from leveret.broker.stomp.channel import Channel
 from leveret.broker.stomp.handshake import Handshake
@@ -34,7 +34,7 @@ _STRANGERS_BODY_BYTES: Final = 64 * 1024
 
 
 @final
-class Connection(ClientConnection):
+class Connection(OneChannelConnection):
     def __init__(self, options: Options, hub: Hub, transport: Transport, peer: Peer) -> None:
         self.writer = FrameWriter()
         self.writer.marks_ends = peer.is_websocket  # Many clients read one frame from a message.
@@ -46,8 +46,6 @@ class Connection(ClientConnection):
         self._channel: Channel | None = None
         self._reader = FrameReader(min(_STRANGERS_BODY_BYTES, hub.limits.max_message_bytes))
         self._unfinished: Frame | None = None  # It had to wait for a backend.
-        self._expected_bytes = 0  # The size of the body that is arriving, if that is large.
-        self._deadline = BodyDeadline(self, self.close)
 
     def describe(self) -> Negotiated:
         return self.handshake.negotiated()
@@ -55,18 +53,11 @@ class Connection(ClientConnection):
     def protocol_name(self) -> str:
         return "stomp"
 
-    def list_channels(self) -> list[ClientChannel]:
-        return [] if self._channel is None else [self._channel]
+    def only_channel(self) -> ClientChannel | None:
+        return self._channel
 
-    def count_channels(self) -> int:
-        return 0 if self._channel is None else 1
-
-    def abandon_channels(self) -> None:
-        channel, self._channel = self._channel, None
-        if channel is not None:
-            channel.abandon()
-        self._end_body()
-        self._deadline.stop()
+    def forget_channel(self) -> None:
+        self._channel = None
 
     # Output.
 
@@ -97,10 +88,6 @@ class Connection(ClientConnection):
         kept_bytes = 0 if self._channel is None else self._channel.receipts.uncommitted_bytes
         return self._reader.partial_bytes() + kept_bytes
 
-    def reads_ahead(self) -> bool:
-        """A client may send and close, awaiting nothing. Only its ACKs in an alarm are urgent."""
-        return self.state == RUNNING and self._channel is not None and self._channel.is_blocked()
-
     def discard_input(self) -> None:
         self._reader = FrameReader(0)
 
@@ -113,10 +100,11 @@ class Connection(ClientConnection):
         while self.state <= RUNNING and self.may_handle():
             frame = self._reader.advance()
             if frame is None:
-                self._await_rest()
+                if self._reader.is_in_body():
+                    self.await_rest(self._most_body_bytes())
                 return True
-            if self._deadline.is_running:
-                self._end_body()
+            if self.is_in_frame:
+                self.end_frame()
             self.scheduler.budget -= costs.STOMP_FRAME + frame.header_count
             self.scheduler.budget -= frame.head_bytes // costs.SOCKET_BYTES_PER_UNIT
             if self._channel is None:
@@ -150,21 +138,9 @@ class Connection(ClientConnection):
         if not is_explicit:
             self._route(self._channel, frame)
 
-    def _await_rest(self) -> None:
+    def _most_body_bytes(self) -> int:
         """A large body that does not say how large may be as large as any."""
         reader = self._reader
-        if not reader.is_in_body():
-            return
-        self._deadline.await_more()
-        size_bytes = reader.body_bytes
-        if size_bytes == UNANNOUNCED and reader.partial_bytes() > LARGE_BODY_BYTES:
-            size_bytes = reader.max_body_bytes
-        if size_bytes > LARGE_BODY_BYTES and not self._expected_bytes:
-            self._expected_bytes = size_bytes
-            self.expect_body(size_bytes)
-
-    def _end_body(self) -> None:
-        self._deadline.is_running = False
-        if self._expected_bytes:
-            self.end_body(self._expected_bytes)
-            self._expected_bytes = 0
+        if reader.body_bytes == UNANNOUNCED and reader.partial_bytes() > LARGE_BODY_BYTES:
+            return reader.max_body_bytes
+        return reader.body_bytes

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.core import costs
-from leveret.broker.engine.core.events import BROKER
 from leveret.broker.engine.operations.session import REPLY_TO
 from leveret.broker.stomp.subscriptions import Subscription, tag_for
 from leveret.protocol.content.properties import Summary
@@ -51,16 +50,12 @@ class Sender:
         self._channel.publish(message, self._summary, mandatory=False)
 
     def _declare(self, frame: Frame, queue: Destination | None, *, wants_replies: bool) -> None:
-        events = self._vhost.shared.events
-        events.actor = self._channel.connection.actor
         self._channel.scheduler.budget -= costs.METHOD
-        try:
+        with self._vhost.shared.events.by(self._channel.connection.actor):
             if queue is not None:
                 self._channel.named_queues.declare(queue.key, frame)
             if wants_replies:
                 frame.headers[b"reply-to"] = self._reply_queue(frame.headers[b"reply-to"])
-        finally:
-            events.actor = BROKER
 
     def _reply_queue(self, temp_queue: bytes) -> bytes:
         channel, session = self._channel, self._channel.session

@@ -1,6 +1,6 @@
 """Writing frames into a buffer that leaves in one write."""
 
-from typing import Final, final
+from typing import final
 
 from librt.strings import BytesWriter, write_u16_be, write_u32_be, write_u64_be
 
@@ -15,10 +15,7 @@ from leveret.protocol.amqp.frames import (
     OVERHEAD_BYTES,
 )
 from leveret.protocol.amqp.methods import BASIC_ACK, BASIC_DELIVER, BASIC_NACK
-from leveret.protocol.content.buffer import OutputBuffer
-
-_COPY_LIMIT_BYTES: Final = 8192
-"""A larger body goes to the socket as it is, and is not copied into the buffer."""
+from leveret.protocol.content.buffer import COPY_LIMIT_BYTES, OutputBuffer
 
 
 @final
@@ -64,7 +61,7 @@ class FrameWriter(OutputBuffer):
         buffer.append(FRAME_END)
 
         room = self.frame_max - OVERHEAD_BYTES
-        if len(body) > min(room, _COPY_LIMIT_BYTES):
+        if len(body) > min(room, COPY_LIMIT_BYTES):
             self._long_body(channel, body, room)
         elif body:
             self._begin(BODY, channel, len(body)).write(body)

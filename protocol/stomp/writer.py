@@ -8,9 +8,6 @@ from leveret.protocol.stomp.frames import Headers
 
 VERSIONS: Final = (b"1.0", b"1.1", b"1.2")
 
-_COPY_LIMIT_BYTES: Final = 8192
-"""A larger body goes to the socket as it is, and is not copied into the buffer."""
-_SLICE_BYTES: Final = 128 * 1024
 _SPECIAL: Final = re.compile(rb"[\\\n\r:\0]")
 _NUL: Final = (b"\0", "\N{REPLACEMENT CHARACTER}".encode())
 _ESCAPES: Final[dict[bytes, list[tuple[bytes, bytes]]]] = {
@@ -60,12 +57,7 @@ class FrameWriter(OutputBuffer):
             self._buffer.write(str(len(body)).encode())
             self._buffer.write(b"\n")
         self._buffer.write(b"\n")
-        if len(body) > _COPY_LIMIT_BYTES:
-            self.bodies.append(body)
-            for start in range(0, len(body), _SLICE_BYTES):
-                self.attach(memoryview(body)[start : start + _SLICE_BYTES])
-        else:
-            self._buffer.write(body)
+        self.body(body)
         self._buffer.write(b"\0\n")
         self._mark_end()
 

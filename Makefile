@@ -10,7 +10,9 @@ TOOLS := $(CURDIR)/build/tools
 RABBITMQ := $(HOME)/.cache/rabbitmq-4.2
 COMPOSE := $(HOME)/.cache/docker-compose
 OIDC_PROVIDER := $(HOME)/.cache/oidc-provider-8
+MQTT_JS := $(HOME)/.cache/mqttjs-5
 STOMP_JS := $(HOME)/.cache/stompjs-7
+FROM_NPM := $(addsuffix /package.json,$(OIDC_PROVIDER) $(MQTT_JS) $(STOMP_JS))
 FOLDERS := broker protocol storage
 # Folders are listed too, so that deleting a module counts as a change.
 SOURCES := $(shell find $(FOLDERS) -name __pycache__ -prune -o -print)
@@ -57,13 +59,13 @@ compiled: $(COMPILED)/.installed ## Build the compiled wheel and install it in b
 test-compiled: compiled ## Run the tests on the compiled build
 	$(COMPILED)/bin/python $(PYTEST) $(ARGS)
 
-test-browser: compiled $(OIDC_PROVIDER)/package.json $(STOMP_JS)/package.json ## Drive the web UI (needs chromium, npm, etcd and HAProxy)
+test-browser: compiled $(FROM_NPM) ## Drive the web UI (needs chromium, npm, etcd and HAProxy)
 	$(COMPILED)/bin/python $(PIP) install --quiet "$$(echo build/wheel/*.whl)[browser]"
 	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 
 test-firefox: export FIREFOX ?= /usr/bin/firefox-esr
 test-firefox: export PYTHONPATH = $(TOOLS)/playwright
-test-firefox: compiled $(OIDC_PROVIDER)/package.json $(STOMP_JS)/package.json $(TOOLS)/playwright ## The same in Firefox, whose path FIREFOX may give
+test-firefox: compiled $(FROM_NPM) $(TOOLS)/playwright ## The same in Firefox, whose path FIREFOX may give
 	$(COMPILED)/bin/python $(PYTEST) -m browser tests/browser $(ARGS)
 
 rabbitmq: $(RABBITMQ)/bin/rabbitmq-server ## Install RabbitMQ 4.2, to compare with (needs micromamba)
@@ -92,9 +94,9 @@ test-links: compiled rabbitmq ## Kill brokers and cut links amid 100,000 message
 	LINK_MESSAGES=100000 $(COMPILED)/bin/python -m pytest -m '' -s tests/links/test_outages.py $(ARGS)
 
 test-java: compiled ## Run the Java examples, and fail over under Java (needs a JDK, Maven, etcd, HAProxy)
-	$(COMPILED)/bin/python -m pytest -m java tests/examples tests/stomp tests/cluster $(ARGS)
+	$(COMPILED)/bin/python -m pytest -m java tests/examples tests/mqtt tests/stomp tests/cluster $(ARGS)
 
-test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites
+test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites, and Mosquitto's clients (needs mosquitto-clients)
 	$(COMPILED)/bin/python $(PYTEST) -m clients -rP tests/clients $(ARGS)
 
 test-windows: $(VENV)/.installed ## Test the embedded broker on Python for Windows (needs wine64 and micromamba)
@@ -119,7 +121,7 @@ fuzz: $(VENV)/.installed ## Fuzz the parsers with atheris for ten minutes, or AR
 		-timeout=10 -max_total_time=600 $(ARGS)
 
 clean: ## Remove builds and caches, but keep .venv
-	rm -rf build dist docs/examples/*/target tests/shipping/java/target tests/stomp/relay/target *.egg-info
+	rm -rf build dist docs/examples/*/target tests/*/*/target *.egg-info
 	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find $(FOLDERS) docs tests -name __pycache__ -prune -exec rm -rf {} +
 
@@ -148,6 +150,9 @@ $(OIDC_PROVIDER)/package.json:
 # Playwright 1.66 sends an ordinary Firefox a command that it does not know.
 $(TOOLS)/playwright: | $(COMPILED)/bin/python
 	$(COMPILED)/bin/python $(PIP) install --quiet --target $@ playwright==1.60.0
+
+$(MQTT_JS)/package.json:
+	npm install --no-audit --no-fund --ignore-scripts --prefix $(@D) mqtt@5.14.1
 
 $(STOMP_JS)/package.json:
 	npm install --no-audit --no-fund --ignore-scripts --prefix $(@D) @stomp/stompjs@7.2.1

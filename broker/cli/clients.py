@@ -1,10 +1,10 @@
-"""`leveret connections`, `channels` and `consumers`."""
+"""`leveret connections`, `channels`, `consumers` and `mqtt-sessions`."""
 
 import click
 
 from leveret.broker.cli.api import Api
 from leveret.broker.cli.changes import destroy
-from leveret.broker.cli.output import report_list
+from leveret.broker.cli.output import age, report_list
 from leveret.broker.cli.remote import remote, yes_option
 
 
@@ -70,3 +70,29 @@ def consumers(api: Api) -> None:
         },
         empty="No consumers.",
     )
+
+
+@click.group("mqtt-sessions", invoke_without_command=True)
+@remote
+def mqtt_sessions(api: Api) -> None:
+    """List MQTT sessions, or end one."""
+    report_list(
+        api.listing("mqtt-sessions"),
+        {
+            **{field: field for field in ("vhost", "client_id", "state", "messages")},
+            "bytes": "message_bytes",
+            "oldest": lambda each: age(each["oldest_message_age_ms"]),
+            "away": lambda each: age(each["offline_ms"]),
+        },
+        empty="No MQTT sessions.",
+    )
+
+
+@mqtt_sessions.command("end")
+@click.argument("client_id")
+@yes_option
+@remote
+def end_mqtt_session(api: Api, client_id: str, yes: bool) -> None:
+    """End the session of a client that is away, with its subscriptions and messages."""
+    subject, path = f"MQTT session '{client_id}'", ("mqtt-sessions", api.vhost, client_id)
+    destroy(api, *path, action=f"end {subject}", done=f"Ended {subject}.", yes=yes)

@@ -13,7 +13,7 @@ COMMANDS = {
     "access": ("permissions", "topic-permissions", "users", "vhosts"),
     "audit": ("audit",),
     "backup": ("backup", "links"),
-    "clients": ("channels", "connections", "consumers"),
+    "clients": ("channels", "connections", "consumers", "mqtt-sessions"),
     "data": ("data",),
     "dead_letters": ("dead-letters",),
     "definitions": ("definitions",),

@@ -27,6 +27,7 @@ from leveret.broker.management.api import (
     logins,
     messages,
     metrics,
+    mqtt,
     nodes,
     oauth,
     overview,
@@ -48,7 +49,7 @@ _MODULES = (
     *(audit, backups, dead_letters, history, holders, transfers),
     *(bindings, browsing, connections, definitions, exchanges, explaining, features, health, jobs),
     *(links, logins, messages, metrics, nodes, overview, parameters, queues, users, vhosts),
-    status,
+    *(mqtt, status),
 )
 ROUTES: list[ApiRoute] = [route for module in _MODULES for route in module.routes]
 

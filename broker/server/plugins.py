@@ -12,11 +12,13 @@ BUILT_IN_PLUGINS = (
     "rabbitmq_federation_management",
     "rabbitmq_management",
     "rabbitmq_management_agent",
+    "rabbitmq_mqtt",
     "rabbitmq_prometheus",
     "rabbitmq_random_exchange",
     "rabbitmq_recent_history_exchange",
     "rabbitmq_shovel",
     "rabbitmq_shovel_management",
     "rabbitmq_stomp",
+    "rabbitmq_web_mqtt",
     "rabbitmq_web_stomp",
 )

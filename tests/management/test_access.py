@@ -54,11 +54,11 @@ RULES = {
     r"GET /api/dead-letter-routes$": TAGGED,
     r"GET /api/history/{vhost}": MEMBERS,
     r"POST /api/exchanges/{vhost}/{exchange}/explain": MEMBERS | ADMINS,
-    r"(PUT|POST|DELETE) /api/(queues|exchanges|bindings)/{vhost}": MEMBERS,
+    r"(PUT|POST|DELETE) /api/(queues|exchanges|bindings|mqtt-sessions)/{vhost}": MEMBERS,
     r"GET /api/.*{vhost}": MEMBERS | MONITORS,
     r"DELETE /api/(connections|jobs)/": TAGGED,
     r"GET /api/(overview|whoami|cluster-name|health|vhost|connections|channels|consumers)": TAGGED,
-    r"GET /api/(queues|exchanges|bindings|jobs|unroutable|status)": TAGGED,
+    r"GET /api/(queues|exchanges|bindings|mqtt-sessions|jobs|unroutable|status)": TAGGED,
 }
 
 

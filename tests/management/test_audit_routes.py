@@ -61,6 +61,15 @@ def stalled_job(scene):
     return scene.api.post("queues/v/q/move", {"destination": "other"})["id"]
 
 
+def offline_session(scene):
+    def leave_one(runtime):
+        host = runtime.node.mqtt.of(runtime.node.vhosts["v"])
+        host.add_session("device", is_persistent=True).detach()
+
+    scene.broker._apply(leave_one)
+    return "device"
+
+
 def restored_vhost(scene):
     def ask_for_pauses(runtime):
         for key, value in PAUSE_AT_START.items():
@@ -121,6 +130,9 @@ CHANGES = {
         "connection.closed", None, {"connection": connection}
     ),
     "DELETE connections/username/{user}": Change("connection.closed"),
+    "DELETE mqtt-sessions/{vhost}/{client_id}": Change(
+        "mqtt_session.ended", None, {"client_id": offline_session}
+    ),
     "DELETE shovels/vhost/{vhost}/{name}": Change("parameter.cleared"),
     "DELETE shovels/vhost/{vhost}/{name}/restart": Change("link.restarted"),
     "DELETE federation-links/vhost/{vhost}/{id}/{node}/restart": Change(

@@ -72,7 +72,7 @@ def test_ping_finds_a_broker_that_speaks_only_tls(make_daemon, tmp_path):
     "command",
     [
         "rabbitmqctl join_cluster ping",
-        "rabbitmq-plugins enable rabbitmq_management rabbitmq_mqtt",
+        "rabbitmq-plugins enable rabbitmq_management rabbitmq_stream",
         "rabbitmq-plugins disable rabbitmq_management",
     ],
 )

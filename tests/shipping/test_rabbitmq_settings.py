@@ -171,7 +171,7 @@ def test_what_is_ignored_is_named_without_its_value(read, caplog):
         ("management.cors.allow_origins.1 = ops.example/ui", "likes of https://ops.example"),
         ("management.hsts.policy = max-age=é", "ASCII"),
         ("management.restrictions.operator_policy_changes.disabled = true", "restrictions"),
-        ("mqtt.listeners.tcp.1 = 1883", "mqtt"),
+        ("stream.listeners.tcp.1 = 5552", "stream"),
         ("hearbeat = 5", "hearbeat in"),
         ("listeners.tcp = 5673", "Expected none"),
         ("loopback_users.admin = yes", "loopback_users.admin in .*Expected true or false"),
@@ -204,7 +204,7 @@ def test_refusals(read, text, cause):
         ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+S 2:2 -rabbit auth_backends [kerberos]"),
         ("RABBITMQ_SERVER_START_ARGS", "-rabbitmq_stream advertised_host localhost"),
         ("RABBITMQ_SERVER_ERL_ARGS", '-mnesia dir "/data"'),
-        ("RABBITMQ_ENABLED_PLUGINS", "rabbitmq_management,rabbitmq_mqtt"),
+        ("RABBITMQ_ENABLED_PLUGINS", "rabbitmq_management,rabbitmq_stream"),
     ],
 )
 def test_variables_that_are_refused(read, name, value):
@@ -243,7 +243,7 @@ def test_the_shell_file_of_variables_is_read(read, tmp_path):
 
 def test_the_list_of_plugins_is_read(read, tmp_path):
     file = tmp_path / "enabled_plugins"
-    file.write_text("% rabbitmq_mqtt\n[rabbitmq_shovel_management,\n rabbitmq_prometheus].")
+    file.write_text("% rabbitmq_stream\n[rabbitmq_shovel_management,\n rabbitmq_prometheus].")
     assert (read().management, read().metrics_port) == (True, 15692)
     file.write_text("[rabbitmq_management_agent,rabbitmq_peer_discovery_k8s].")
     assert (read().management, read().metrics_port) == (False, None)

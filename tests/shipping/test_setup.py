@@ -35,9 +35,9 @@ def test_the_engine_is_compiled_and_what_waits_is_not(script):
 
 
 def test_a_new_package_is_compiled_until_it_is_listed(script, checkout):
-    (checkout / "broker/mqtt").mkdir()
-    (checkout / "broker/mqtt/connection.py").touch()
-    assert script["message_path"]() == [Path("broker/mqtt/connection.py")]
+    (checkout / "broker/novel").mkdir()
+    (checkout / "broker/novel/connection.py").touch()
+    assert script["message_path"]() == [Path("broker/novel/connection.py")]
 
 
 def test_it_fails_if_a_path_that_it_lists_has_gone(script, checkout):

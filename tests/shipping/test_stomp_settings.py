@@ -66,8 +66,9 @@ def test_a_limit_on_who_may_name_users_is_not_lifted(read):
 
 def test_the_images_command_enables_them_beside_the_usual_plugins(read, tmp_path):
     command = Path(__file__).parents[2] / "docker/bin/rabbitmq-plugins"
-    for plugin in ("rabbitmq_stomp", "rabbitmq_web_stomp"):
+    for plugin in ("rabbitmq_stomp", "rabbitmq_web_stomp", "rabbitmq_mqtt", "rabbitmq_web_mqtt"):
         env = {"LEVERET_RABBITMQ_DIR": str(tmp_path), "PATH": "/usr/bin:/bin"}
         subprocess.run([command, "enable", "--offline", plugin], env=env, check=True)
     settings = read()
     assert (ports(settings), settings.management) == ((61613, 15674), True)
+    assert (settings.mqtt.port, settings.web_mqtt.port) == (1883, 15675)

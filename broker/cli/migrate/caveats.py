@@ -9,6 +9,10 @@ from leveret.broker.cli.migrate.source import Queues, Source, is_temporary, sett
 from leveret.broker.links.components import COMPONENTS as LINKS
 from leveret.broker.management.wording import joined, named
 
+_OPTIONAL_PROTOCOLS = {
+    "mqtt": " Retained messages and wills do not carry over, so have their clients publish again.",
+    "stomp": "",
+}
 _PROTOCOLS = ("AMQP 0-9-1", "AMQP 0-9", "AMQP 0-8", "Direct 0-9-1")
 _LISTENERS = ("amqp", "clustering", "http")
 
@@ -90,9 +94,12 @@ def _of_protocols(old: Source) -> Iterator[str]:
         if old.chosen_vhost in (None, each.get("vhost"))
         and each.get("protocol") not in (None, *_PROTOCOLS)
     }
-    if stomp := {name for name in others if "stomp" in name.lower()}:
-        yield "For clients of STOMP, give Leveret stomp_port, or web_stomp_port for WebSocket."
-    if others := others - stomp:
+    for protocol, advice in _OPTIONAL_PROTOCOLS.items():
+        if spoken := {name for name in others if protocol in name.lower()}:
+            others -= spoken
+            ports = f"{protocol}_port, or web_{protocol}_port for WebSocket"
+            yield f"For clients of {protocol.upper()}, give Leveret {ports}.{advice}"
+    if others:
         yield (
             f"Clients of {joined(sorted(others))} cannot switch, as Leveret does not speak that. "
             "Their messages are moved as RabbitMQ converts them."

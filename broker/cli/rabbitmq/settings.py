@@ -21,7 +21,7 @@ from leveret.broker.cli.rabbitmq.files import read_entries, read_plugins, read_v
 from leveret.broker.cli.rabbitmq.ldap import take_ldap
 from leveret.broker.cli.rabbitmq.oauth import take_oauth
 from leveret.broker.cli.rabbitmq.ports import EVERYWHERE, take_ports
-from leveret.broker.cli.rabbitmq.stomp import take_stomp
+from leveret.broker.cli.rabbitmq.protocols import take_protocols
 from leveret.broker.cli.rabbitmq.unsupported import pass_over, pass_over_plugin, unsupported
 from leveret.broker.cli.rabbitmq.vhosts import take_vhost_defaults
 from leveret.broker.definitions.schema import type_name
@@ -130,7 +130,7 @@ def rabbitmq_settings(
     _refuse_second_definitions(entries)
 
     plugins = read_plugins(folder, variables)
-    values = _DEFAULTS | take_stomp(entries, plugins[0] if plugins else ())
+    values = _DEFAULTS | take_protocols(entries, plugins[0] if plugins else ())
     values |= take_ports(entries) | _shares_of_memory(entries)
     values |= take_vhost_defaults(entries) | _browsers(entries)
     values |= take_ldap(entries, own)

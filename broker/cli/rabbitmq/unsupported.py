@@ -52,6 +52,13 @@ _ALREADY_SO = {
     "log.file": "false",
     "management.headers.content_type_options": "nosniff",
     "management.restrictions.*.disabled": "false",
+    "*mqtt.max_connections": "infinity",
+    "mqtt.durable_queue_type": "classic",
+    "mqtt.max_packet_size_unauthenticated": "65536",
+    "mqtt.message_interceptors.*": "false",
+    "mqtt.retained_message_store": "rabbit_mqtt_retained_msg_store_d?ets",
+    "mqtt.retained_message_store.max_*": "infinity",
+    "mqtt.sparkplug": "false",
     "prevent_startup_if_node_was_reset": "false",
     "prometheus.authentication.enabled": "false",
     "prometheus.path": "/metrics",
@@ -89,8 +96,11 @@ _HARMLESS = (
     # Sockets and frames, and AMQP 1.0.
     *("*frame_max", "*num_acceptors.*", "reverse_dns_lookups", "ssl_handshake_timeout"),
     *("tcp_listen_options*", "link_max_per_session", "session_max_per_connection"),
-    *("stomp.tcp_listen_options*", "web_stomp.cowboy_opts.*", "web_stomp.use_file_handle_cache"),
-    *("web_stomp.ws_opts.compress", "web_stomp.ws_opts.idle_timeout"),
+    *("mqtt.tcp_listen_options*", "stomp.tcp_listen_options*", "web_*.cowboy_opts.*"),
+    *("web_*.use_file_handle_cache", "web_*.ws_opts.compress", "web_*.ws_opts.idle_timeout"),
+    # MQTT. Every session is mirrored, and a refusal is told wherever the client's version can.
+    *("mqtt.disconnect_on_unauthorized", "mqtt.durable_queue_type", "mqtt.mailbox_soft_limit"),
+    "mqtt.retained_message_store_dets_sync_interval",
     # TLS sessions. No suite that takes a dhfile is offered, and HTTP logs nobody in by certificate.
     *("*ssl*.bypass_pem_cache", "*ssl*.hibernate_after", "*ssl*.reuse_sessions", "*ssl*.dh*"),
     *("*ssl*.honor_*_order", "*ssl*.*renegotiat*", "*.ssl.depth"),
@@ -119,10 +129,12 @@ _HARMLESS = (
 
 # These come before `_HARMLESS`. Each has what to do instead, and the setting that it is moot with.
 _ONE_FOLDER = "Leveret keeps all its data in one folder, so set data_dir", "data_dir"
+_ALL_PROTOCOLS = "set max_connections, which counts all protocols", ""
 _HARMFUL: dict[str, tuple[str, str]] = {
     "cluster_formation.*": ("each node would run alone; set etcd to form a cluster", "etcd"),
     "*proxy_protocol": ("name the proxies in proxy_from", "proxy_from"),
-    "web_stomp*.max_connections": ("set max_connections, which counts all protocols", ""),
+    "mqtt.max_connections": _ALL_PROTOCOLS,
+    "web_*.max_connections": _ALL_PROTOCOLS,
     "*.data_dir": _ONE_FOLDER,
     "RABBITMQ_QUORUM_DIR": _ONE_FOLDER,
     "RABBITMQ_STREAM_DIR": _ONE_FOLDER,

@@ -57,6 +57,14 @@ class MqttHost:
         self.retained = self.retained or Retained(self.vhost, self.vhost.shared.new_id())
         return self.retained
 
+    def retained_count(self) -> int:
+        return 0 if self.retained is None else self.retained.index.count
+
+    def queues_only_of(self, session: MqttSession) -> list[Queue]:
+        """Those that would end with it."""
+        shares = [self.vhost.queues.get(s) for s in session.shares if self._members[s] == 1]
+        return [each for each in [session.queue, *shares] if each is not None and not each.deleted]
+
     def join(self, share: str) -> None:
         self._members[share] = self._members.get(share, 0) + 1
 

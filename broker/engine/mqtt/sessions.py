@@ -102,6 +102,11 @@ class MqttSession(Task):
             return NEVER
         return self._after(self.expiry_s)
 
+    def offline_ms(self) -> int:
+        """How long its client has been away."""
+        is_away = self.take_over is None
+        return max(0, self.scheduler.now_ms - self.offline_since_ms) if is_away else 0
+
     def open_packet_ids(self) -> PacketIds:
         if self.packet_ids is None:
             self.packet_ids = PacketIds(self.host.vhost, self.id, stored=self.is_persistent)

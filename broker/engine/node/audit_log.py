@@ -40,6 +40,7 @@ _BY_SUBJECT: Final = {
     "exchange": TOPOLOGY,
     "binding": TOPOLOGY,
     "connection": CONNECTIONS,
+    "mqtt_session": CONNECTIONS,
     "logins": CONNECTIONS,
 }
 """By an action's first word. Any other must be one that only an administrator can cause."""

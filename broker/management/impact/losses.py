@@ -11,6 +11,7 @@ from aiohttp import web
 from msgspec import Meta, Struct, field
 
 from leveret.broker.definitions.exporting import Json
+from leveret.broker.engine.mqtt.sessions import MqttSession
 from leveret.broker.engine.node.node import Node
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
@@ -30,6 +31,7 @@ _MESSAGES = {
     "retrying": "waiting for a retry",
     "dead_letters": "waiting to be dead-lettered",
     "delayed": "delayed",
+    "retained": "retained",
 }
 _OBJECTS = {
     "queues": "queue",
@@ -41,6 +43,7 @@ _OBJECTS = {
     "permissions": "permission",
     "consumers": "consumer",
     "connections": "connection",
+    "mqtt_sessions": "MQTT session",
 }
 _COMPONENTS = {
     POLICY: "policies",
@@ -100,6 +103,12 @@ class Loss:
         return loss
 
     @classmethod
+    def of_mqtt_session(cls, session: MqttSession) -> "Loss":
+        loss = cls()
+        loss._delete_queues(session.host.queues_only_of(session))
+        return loss
+
+    @classmethod
     def of_vhost(cls, node: Node, vhost: VirtualHost) -> "Loss":
         loss, exchanges = cls(), vhost.exchanges.values()
         loss._count_queues(vhost.queues.values())
@@ -110,6 +119,8 @@ class Loss:
             permissions=sum(user.may_enter(vhost.name) for user in node.users.values()),
             connections=len(node.clients.of(vhost)),
         )
+        if mqtt := node.mqtt.all.get(vhost):
+            loss.counts.update(retained=mqtt.retained_count(), mqtt_sessions=len(mqtt.sessions))
         for component, kind in _COMPONENTS.items():
             loss.counts[kind] += len(vhost.parameters.of(component))
         return loss

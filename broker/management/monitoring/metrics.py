@@ -12,6 +12,7 @@ from leveret.broker.links.link import Link, LinkState
 from leveret.broker.management.monitoring.certificates import certificate_metrics
 from leveret.broker.management.monitoring.exposition import Metric, Sample, exposition, one
 from leveret.broker.management.monitoring.monitor import Monitor
+from leveret.broker.management.monitoring.mqtt import mqtt_metrics
 from leveret.broker.management.monitoring.node import own_stats
 from leveret.broker.management.monitoring.object_metrics import of_objects
 from leveret.broker.management.monitoring.rates import DELIVERED, TRAFFIC, node_traffic
@@ -239,6 +240,9 @@ async def _gather(
     yield _identity(monitor.node_name, monitor.server.runtime.hub.cluster_name(), view)
     for source in SOURCES if view != "detailed" else []:
         for metric in source(monitor):
+            yield metric
+    if view != "detailed":
+        async for metric in mqtt_metrics(list(monitor.server.runtime.node.mqtt.all.values())):
             yield metric
     async for metric in of_objects(monitor, view, vhosts, families):
         yield metric

@@ -19,6 +19,7 @@ const modules = await Promise.all([
   import("./connections.js"),
   import("./connection.js"),
   import("./consumers.js"),
+  import("./mqtt.js"),
   import("./policies.js"),
   import("./policy.js"),
   import("./links.js"),

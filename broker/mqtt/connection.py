@@ -80,13 +80,14 @@ class Connection(OneChannelConnection):
         self.evict(reasons.forced(reasons.SESSION_TAKEN_OVER, reason))
 
     def write_close(self, error: AmqpError) -> bool:
-        """A client that is still writing gets time to read this, as a close would reset it."""
+        """A client that may still be writing gets time to read this, as a close would reset it."""
         code = (
             reasons.BAD_CREDENTIALS if isinstance(error, LoginRefused) else reasons.code_of(error)
         )
         if code == reasons.ADMINISTRATIVE_ACTION and self.hub.node.stopping:
             code = reasons.SERVER_SHUTTING_DOWN
-        return self._write_farewell(code, error.reason) and self._reader.has_more()
+        may_write = self.is_accepted or self._reader.has_more()
+        return self._write_farewell(code, error.reason) and may_write
 
     def answer_close(self) -> None:
         self.hang_up()

@@ -189,3 +189,11 @@ def test_all_memory_is_given_back(broker, dial):
     dial().connect("me").disconnect()
     assert counts() == before
     assert not broker.node.vhosts["/"].queues
+
+
+def test_a_client_can_answer_what_came_before_its_disconnect_without_a_reset(client):
+    client.send("t", qos=2)
+    client.send("t/#")
+    assert client.farewell() == 0x90
+    client.answer("PUBREL", 1)
+    assert not client.socket.is_gone

@@ -113,10 +113,10 @@ class Hub:
         while self.runnable and self.read_budget > 0:
             self.runnable.popleft().carry_on()
         share = 2 * costs.ALL_READS // max(1, self.readers + len(self.runnable))
-        self.read_share = max(costs.LEAST_ALLOWANCE, min(share, costs.READ_ALLOWANCE))
         self.read_budget, self.readers = costs.ALL_READS, 0
         scheduler.turn()
         store.advance(self.now_ms)
+        self.read_share = max(costs.LEAST_ALLOWANCE, min(share, self._most_share()))
         while self.touched:
             touched, self.touched = self.touched, []
             for connection in touched:
@@ -129,6 +129,14 @@ class Hub:
         if self.is_memory_awaited():
             due_ms = min(due_ms, self.now_ms + _MEMORY_POLL_MS)
         return max(0, min(due_ms - self.now_ms, scheduler.timers.next_ms() - scheduler.now_ms))
+
+    def _most_share(self) -> int:
+        """A write costs about as much for many messages as for one.
+
+        So when a turn writes to many sockets, the next takes in more, and the writes grow.
+        """
+        earned = len(self.touched) * costs.ALLOWANCE_PER_WRITE
+        return max(costs.READ_ALLOWANCE, min(earned, costs.ALL_READS))
 
     def _release_publishers(self) -> None:
         if self.blocked and not self.alarms.reason:

@@ -12,6 +12,7 @@ READ_ALLOWANCE: Final = 2048
 ALL_READS: Final = 16384
 """For the new input of all connections, and as much again for what they had left in hand."""
 LEAST_ALLOWANCE: Final = 32
+ALLOWANCE_PER_WRITE: Final = 96
 
 # A delivery, an acknowledgement, and each queue that a message reaches cost one.
 CANCEL: Final = 32

@@ -94,9 +94,9 @@ class ClientConnection(Client):
         self._counted_bytes = 0
         self._wanted_bytes = 0  # Of large bodies that it has announced, and is yet to be read for.
         self._admitted_bytes = 0
-        self._chunks: deque[bytes] = deque()
+        self._chunks: list[bytes] = []
         self._in_hand = False
-        self._released: deque[ClientChannel] = deque()
+        self._released: deque[ClientChannel] | None = None  # An empty one takes 760 bytes.
         self._touched = False
         self._runnable = False
         self._throttled = False
@@ -392,6 +392,7 @@ class ClientConnection(Client):
 
     def resume(self, channel: ClientChannel) -> None:
         """Go on with a channel's backlog, in this turn or the next."""
+        self._released = self._released or deque()
         self._released.append(channel)
         self.touch()
 
@@ -443,9 +444,10 @@ class ClientConnection(Client):
         try:
             while self._released and scheduler.budget > 0:
                 self._released.popleft().backlog.catch_up()
+                self._released = self._released or None
             while self._in_hand and self.handle_input():
                 if self._chunks:
-                    self.feed(self._chunks.popleft())
+                    self.feed(self._chunks.pop(0))
                 else:
                     self._in_hand, self._unhandled_bytes = False, 0
         finally:
@@ -507,7 +509,7 @@ class ClientConnection(Client):
         self.authentication.stop()
         self.is_authenticating = False
         self.abandon_channels()
-        self._released.clear()
+        self._released = None
         self.hub.blocked.pop(self, None)
         self.hub.node.clients.remove(self)
         if self.session is not None:

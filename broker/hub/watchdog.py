@@ -25,36 +25,40 @@ class Watchdog:
         self._pulse_ms = 0
         self._sent_bytes = 0
         self._overdue = "the handshake timed out"
-        self._deadline = Timer(hub.timers, self._time_out)
-        self._pulse = Timer(hub.timers, self._beat)
+        """What it means if the timer fires. While that is for a beat, nothing."""
+        self._timer = Timer(hub.timers, self._fire)
         self.await_handshake()
 
     def await_handshake(self) -> None:
-        self._deadline.fire_by(self._hub.now_ms + self._hub.limits.handshake_timeout_ms)
+        self._timer.fire_by(self._hub.now_ms + self._hub.limits.handshake_timeout_ms)
 
     def await_backend(self) -> None:
         """That is not the client's time, and it has limits of its own."""
-        self._deadline.cancel()
+        self._timer.cancel()
 
     def opened(self, client_beat_s: int, own_beat_s: int) -> None:
-        self._deadline.cancel()
+        self._timer.cancel()
+        self._overdue = ""
         self._client_beat_s, self._writes_beats = client_beat_s, own_beat_s > 0
         if client_beat_s or own_beat_s:
             shorter_s = min(client_beat_s or own_beat_s, own_beat_s)
             self._pulse_ms = 500 * shorter_s or 125 * client_beat_s
-            self._pulse.fire_by(self._hub.now_ms + self._pulse_ms)
+            self._timer.fire_by(self._hub.now_ms + self._pulse_ms)
 
     def closing(self) -> None:
+        if not self._overdue:
+            self._timer.cancel()
         self._overdue = "the client did not finish closing"
-        self._pulse.cancel()
-        self._deadline.fire_by(self._hub.now_ms + CLOSE_TIMEOUT_MS)
+        self._timer.fire_by(self._hub.now_ms + CLOSE_TIMEOUT_MS)
 
     def stop(self) -> None:
-        self._deadline.cancel()
-        self._pulse.cancel()
+        self._timer.cancel()
 
-    def _time_out(self) -> None:
-        self._connection.drop(self._overdue)
+    def _fire(self) -> None:
+        if self._overdue:
+            self._connection.drop(self._overdue)
+        else:
+            self._beat()
 
     def _beat(self) -> None:
         connection, now_ms = self._connection, self._hub.now_ms
@@ -74,4 +78,4 @@ class Watchdog:
             connection.write_heartbeat()
             outbox.send()
         self._sent_bytes = outbox.sent_bytes
-        self._pulse.fire_by(now_ms + self._pulse_ms)
+        self._timer.fire_by(now_ms + self._pulse_ms)

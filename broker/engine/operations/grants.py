@@ -25,7 +25,7 @@ class Grants:
         self._rights = access.user.authority()
         self._version = self._rights.version
         self._exchanges: dict[str, tuple[str, ...]] = {}  # Each with its `topic_prefixes`.
-        self._addresses: set[bytes] = set()
+        self._addresses: dict[bytes, None] = {}
         self._last: Route | None = None
         self._size_bytes = 0
 
@@ -47,7 +47,7 @@ class Grants:
         ):
             self._access.check_topic(WRITE, exchange.name, route.key)
             if self._make_room(len(route.address)):
-                self._addresses.add(route.address)
+                self._addresses[route.address] = None
         self._last = route
 
     def forget(self) -> None:

@@ -59,7 +59,7 @@ class Producer:
         # What it has added to since it was last found to be keeping pace with the disk.
         self._outcomes = 0
         self._is_spooling = False
-        self._fed: set[BaseQueue] = set()  # Kept only while that could matter.
+        self._fed: dict[BaseQueue, None] = {}  # Kept only while that could matter.
         self._last_fed: list[BaseQueue] | None = None
 
     def admit(self, message: Message, summary: Summary) -> list[BaseQueue]:
@@ -169,7 +169,7 @@ class Producer:
             self._outcomes |= LOGGED
             self._is_spooling = True
         if last is not None and self._vhost.store.is_flush_behind():
-            self._fed.update(last)
+            self._fed.update(dict.fromkeys(last))
 
     def is_ahead_of_disk(self) -> bool:
         """Whether it should pause: it feeds a log that is behind, or a backlog that waits to go."""
@@ -180,10 +180,10 @@ class Producer:
             self._outcomes &= ~REFUSED
         last, self._last_fed = self._last_fed, None
         if store.is_flush_behind():
-            self._fed.update(last or ())
+            self._fed.update(dict.fromkeys(last or ()))
             if self._is_spooling or any(queue.has_backlog() for queue in self._fed):
                 return True
         self._is_spooling = False
         if self._fed:
-            self._fed = set()
+            self._fed = {}
         return self._outcomes & (LOGGED | REFUSED) != 0

@@ -38,6 +38,8 @@ class Hub:
         self.identity = identity
         """The server properties, other than capabilities."""
         node.memory.set_limit(limits.memory_bytes)
+        if limits.mqtt_session_expiry_s is not None:
+            node.mqtt.most_expiry_s = limits.mqtt_session_expiry_s
         self.alarms = Alarms(node.store, node.memory, limits, node.events, node.histories)
         self.read_budget: int = costs.ALL_READS
         """What is left for all connections' input, until the next turn."""

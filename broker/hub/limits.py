@@ -40,3 +40,4 @@ class Limits:
     memory_bytes: int = 1024 * MIB
     disk_free_bytes: int = 50_000_000
     audit_bytes: int = 32 * MIB
+    mqtt_session_expiry_s: int | None = None

@@ -112,7 +112,7 @@ class Channel(ClientChannel):
         if wanted_s > 0 and state.expiry_s == 0:
             raise reasons.violation("DISCONNECT cannot keep a session that CONNECT did not")
         if wanted_s >= 0:
-            state.expiry_s = self.mqtt.options.session_expiry(wanted_s)
+            state.expiry_s = min(wanted_s, self.connection.hub.node.mqtt.most_expiry_s)
         if isinstance(packet, Answer) and packet.code == reasons.SUCCESS:
             state.will = None
         self.outflow.is_ready = False

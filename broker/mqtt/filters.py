@@ -102,16 +102,16 @@ class Filters:
         self._router = None
         self._count(-self._router_bytes)
 
-    def terms_for(self, topic: bytes) -> Terms | None:
+    def terms_for(self, topic: bytes, *, redelivered: bool) -> Terms | None:
         """None if the client is not to have it.
 
         A message that matches nothing came before an UNSUBSCRIBE, or by another way than theirs.
         """
-        if self._common is not None and not topic.startswith(b"$"):
+        if self._common is not None and not (redelivered or topic.startswith(b"$")):
             return self._common
         matched = self._match(topic)
         if not matched:
-            return self._common or USUAL_TERMS
+            return USUAL_TERMS if redelivered else self._common or USUAL_TERMS
         choices = _choices_for(topic, matched)
         if len(choices) == 1:
             return _terms(choices[0])

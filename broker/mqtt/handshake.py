@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final, final
 from leveret.broker.auth.login import ANONYMOUS, EXTERNAL, Login, LoginRefused
 from leveret.broker.auth.principal import CONFIGURE
 from leveret.broker.engine.mqtt.host import MqttHost
-from leveret.broker.engine.mqtt.sessions import FOR_EVER, MAX_CLIENT_ID_BYTES, MqttSession
+from leveret.broker.engine.mqtt.sessions import FOR_EVER, MAX_CLIENT_ID_BYTES
 from leveret.broker.engine.operations.session import Session, random_name
 from leveret.broker.mqtt.channel import Channel
 from leveret.broker.mqtt.inflow import RECEIVE_MAXIMUM, check_will, will_of
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 _VHOSTS_BY_CERTIFICATE: Final = "mqtt_default_vhosts"
 _VHOSTS_BY_PORT: Final = "mqtt_port_to_vhost_mapping"
+_SMALL_WILL_BYTES: Final = 256
+_CONNACK_BYTES: Final = 5
+"""Without its properties."""
 
 
 @final
@@ -45,13 +48,14 @@ class Handshake:
         wanted_s = given.number(
             fields.SESSION_EXPIRY, 0 if is_v5 or packet.clean_start else FOR_EVER
         )
-        self._expiry_s = options.session_expiry(wanted_s)
+        self._expiry_s = min(wanted_s, connection.hub.node.mqtt.most_expiry_s)
         if self._expiry_s != wanted_s:
             self._answer += number_property(fields.SESSION_EXPIRY, self._expiry_s)
         connection.keep_alive_s, most_s = packet.keep_alive_s, options.max_keep_alive
         if is_v5 and most_s is not None and not 0 < packet.keep_alive_s <= most_s:
             connection.keep_alive_s = most_s
             self._answer += number_property(fields.SERVER_KEEP_ALIVE, most_s)
+        self._state_limits()
 
     def advance(self) -> bool:
         """If False, or if it raises Unanswered, call it again after authenticating."""
@@ -70,6 +74,17 @@ class Handshake:
         with connection.hub.node.events.by(connection.actor):
             self._begin(session, host)
         return True
+
+    def _state_limits(self) -> None:
+        connection = self._connection
+        limits = {
+            fields.RECEIVE_MAXIMUM: RECEIVE_MAXIMUM,
+            fields.TOPIC_ALIAS_MAXIMUM: connection.options.topic_alias_maximum,
+            fields.MAXIMUM_PACKET_SIZE: connection.max_packet_bytes(),
+        }
+        self._answer += b"".join([number_property(*each) for each in limits.items()])
+        if _CONNACK_BYTES + len(self._answer) > connection.max_sent_bytes:
+            raise refusal(reasons.PACKET_TOO_LARGE, "the client could not take its own CONNACK")
 
     def _choose_client_id(self) -> str:
         raw = self._packet.client_id
@@ -126,15 +141,25 @@ class Handshake:
         connection.memory.check_client("a channel")
         if self._will is not None:
             check_will(session, self._will)
-        queue = host.left_queue(self._client_id) if former is None else former.queue
-        if not self._packet.clean_start:
-            check_resumption(session, connection.options.exchange, queue, former)
-        elif queue is not None:
-            session.access.check(CONFIGURE, "queue", queue.name)
-        is_stored = self._expiry_s > 0 or self._will is not None
-        if former is None and is_stored and not connection.memory.may_define():
+        is_clean, left = self._packet.clean_start, host.left_queue(self._client_id)
+        if former is not None and (is_clean or former.expiry_s == 0):
+            for queue in host.queues_only_of(former):
+                session.access.check(CONFIGURE, "queue", queue.name)
+            former = None
+        if not is_clean:
+            check_resumption(session, connection.options.exchange, left, former)
+        elif left is not None:
+            session.access.check(CONFIGURE, "queue", left.name)
+        if self._stores_more(is_new=former is None) and not connection.memory.may_define():
             problem = "definitions and sessions have used their half of memory_limit"
             raise refusal(reasons.QUOTA_EXCEEDED, problem)
+
+    def _stores_more(self, *, is_new: bool) -> bool:
+        """An ordinary will must not keep a client from the session that it has to drain."""
+        will = self._will
+        if is_new:
+            return self._expiry_s > 0 or will is not None
+        return will is not None and len(will.properties) + len(will.body) > _SMALL_WILL_BYTES
 
     def _begin(self, session: Session, host: MqttHost) -> None:
         connection, client_id = self._connection, self._client_id
@@ -146,29 +171,19 @@ class Handshake:
                 former.take_over()
         if self._packet.clean_start:
             host.discard(client_id)
-        is_present = client_id in host.sessions
-        state = host.sessions.get(client_id) or self._new_session(host)
+        is_present, left = client_id in host.sessions, host.left_queue(client_id)
+        if not is_present:
+            host.add_session(client_id, is_persistent=self._expiry_s > 0 or left is not None)
+        state = host.sessions[client_id]
+        state.queue = state.queue or left
         channel = connection.channel = Channel(connection, session, state, self._packet.properties)
+        channel.subscriptions.restore()  # If this fails, the session keeps its former expiry.
         state.attach(connection.take_over, self._expiry_s, self._will)
-        channel.subscriptions.restore()
         position = session.vhost.store.barrier() if was_kept or state.is_persistent else 0
         channel.answer_after(position, partial(self._accept, channel, is_present))
 
-    def _new_session(self, host: MqttHost) -> MqttSession:
-        queue = host.left_queue(self._client_id)
-        is_persistent = self._expiry_s > 0 or queue is not None
-        state = host.add_session(self._client_id, is_persistent=is_persistent)
-        state.queue = queue
-        return state
-
     def _accept(self, channel: Channel, is_present: bool) -> None:
         connection = self._connection
-        limits = {
-            fields.RECEIVE_MAXIMUM: RECEIVE_MAXIMUM,
-            fields.TOPIC_ALIAS_MAXIMUM: connection.options.topic_alias_maximum,
-            fields.MAXIMUM_PACKET_SIZE: connection.max_packet_bytes(),
-        }
-        properties = self._answer + b"".join([number_property(*each) for each in limits.items()])
-        connection.writer.packet(CONNACK, bytes([is_present, reasons.SUCCESS]), properties)
+        connection.writer.packet(CONNACK, bytes([is_present, reasons.SUCCESS]), self._answer)
         connection.is_accepted = True
         channel.outflow.begin()

@@ -59,7 +59,7 @@ class Inflow:
         self._qos, self._packet_id, self._retains = packet.qos, packet.packet_id, packet.retain
         if packet.qos:
             channel.start_confirms()
-            if packet.qos == 2 and packet.packet_id in self._state.open_packet_ids().received:
+            if packet.qos == 2 and self._is_repeat(packet):
                 self._answer_in_turn(reasons.SUCCESS, LOGGED)
                 return
             if self._unanswered >= RECEIVE_MAXIMUM and self._writer.is_v5:
@@ -79,8 +79,6 @@ class Inflow:
         Whatever else it changes is done here, and so reaches the log in one batch with it.
         """
         channel, state, topic = self._channel, self._state, self._topic
-        if not self._is_plain:
-            queues = state.host.route_exactly(topic, message, queues)
         if channel.subscriptions.has_no_local and not channel.subscriptions.wants_own(topic):
             queues = [each for each in queues if each is not state.queue]
         if self._qos == 2 and not (state.open_packet_ids().has_room() and _fits(message, queues)):
@@ -93,6 +91,7 @@ class Inflow:
                 return None
             retained.put(topic, message)
             channel.session.producer.note_feeding(None)
+        channel.session.producer.has_found_room = self._qos == 2
         if self._qos == 2:
             state.open_packet_ids().receive(self._packet_id)
         is_logged = self._retains or (self._qos == 2 and state.is_persistent)
@@ -128,6 +127,16 @@ class Inflow:
             self._channel.open_late().answer(PUBCOMP, packet_id, code)
         else:
             self._writer.answer(PUBCOMP, packet_id, code)
+
+    def _is_repeat(self, packet: Publish) -> bool:
+        """One that does not say so is new, though its id is in use here.
+
+        That id is left from a backup, or from a client that has since lost its own state.
+        """
+        packet_ids = self._state.open_packet_ids()
+        if not packet.is_duplicate:
+            packet_ids.release(packet.packet_id)
+        return packet.packet_id in packet_ids.received
 
     def _publish_for_answer(self, message: Message) -> None:
         channel = self._channel

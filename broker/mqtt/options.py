@@ -13,10 +13,4 @@ class Options(NamedTuple):
     prefetch: int = 128
     topic_alias_maximum: int = 16
     max_packet_size: int | None = None
-    max_session_expiry: int | None = None
     max_keep_alive: int | None = None
-
-    def session_expiry(self, wanted_s: int) -> int:
-        return (
-            wanted_s if self.max_session_expiry is None else min(wanted_s, self.max_session_expiry)
-        )

@@ -11,8 +11,10 @@ from collections import deque
 from typing import TYPE_CHECKING, Final, final
 
 from leveret.broker.engine.core.scheduler import Task
+from leveret.broker.engine.messages.x_death import last_death
 from leveret.broker.engine.queues.delivery import ACK, RECALL, REJECT, Delivery
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.mqtt_topics import QUEUE_PREFIX
 from leveret.broker.hub.consumer import ClientConsumer
 from leveret.broker.mqtt.filters import USUAL_TERMS, Filters, Terms
 from leveret.protocol.content import topics
@@ -71,7 +73,7 @@ class Outflow(Task):
         self._is_awaited = False  # Whether a consumer has found no room.
         self._left: deque[int] | None = None  # The ids that are yet to be sent again.
         self._repeated_id = 0
-        self._oversized: list[int] | None = None
+        self._oversized: list[tuple[int, int]] | None = None  # Tags, and their outcomes.
         self._most_aliases = min(
             options.topic_alias_maximum, asked.number(fields.TOPIC_ALIAS_MAXIMUM, 0)
         )
@@ -131,12 +133,12 @@ class Outflow(Task):
         if self._repeated_id:
             self._send_again(subscriber.queue, message, content, tag)
             return
-        terms = subscriber.filters.terms_for(self._topic)
+        terms = subscriber.filters.terms_for(self._topic, redelivered=redelivered)
         qos = 0 if terms is None or subscriber.no_ack else min(terms.qos, content.qos)
         if terms is not None:
             properties = self._properties(message, content, terms)
             if self._is_too_large(qos, properties, message.body):
-                self._note_oversized(tag, is_settled=subscriber.no_ack)
+                self._note_oversized(message, tag, is_settled=subscriber.no_ack)
                 return
             packet_id = self._take_off(tag, qos) if qos else 0
             flags = qos << 1 | _retain_flag(content, terms)
@@ -232,19 +234,21 @@ class Outflow(Task):
 
     # What the client cannot take.
 
-    def _note_oversized(self, tag: int, *, is_settled: bool) -> None:
+    def _note_oversized(self, message: Message, tag: int, *, is_settled: bool) -> None:
         """It is rejected later, as a queue may be delivering in the middle of a dead-lettering."""
         limit = f"the client's maximum packet size of {self._channel.mqtt.max_sent_bytes}"
         problem = f"a message for topic {self._topic!r} is larger than {limit}, and is not sent"
         self._channel.complain(reasons.refusal(reasons.PACKET_TOO_LARGE, problem))
         if not is_settled:
-            self._oversized = [*(self._oversized or ()), tag]
+            # Its letter may have come straight back, and would then go round for ever.
+            is_letter = str(last_death(message).get("queue")).startswith(QUEUE_PREFIX)
+            self._oversized = [*(self._oversized or ()), (tag, ACK if is_letter else REJECT)]
             self.wake()
 
     def _reject_oversized(self) -> None:
-        tags, self._oversized = self._oversized, None
-        for tag in tags or ():
-            self._deliveries.resolve(tag, REJECT)
+        oversized, self._oversized = self._oversized, None
+        for tag, outcome in oversized or ():
+            self._deliveries.resolve(tag, outcome)
 
     # What the last connection left.
 
@@ -274,7 +278,8 @@ class Outflow(Task):
 
     def _send_again(self, queue: Queue, message: Message, content: Content, tag: int) -> None:
         subscriber = self._channel.subscriptions.subscribers.get(queue)
-        terms = (subscriber and subscriber.filters.terms_for(self._topic)) or USUAL_TERMS
+        matched = subscriber and subscriber.filters.terms_for(self._topic, redelivered=True)
+        terms = matched or USUAL_TERMS
         properties, packet_id = self._properties(message, content, terms), self._repeated_id
         if self._is_too_large(2, properties, message.body):
             self._deliveries.resolve(tag, REJECT)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Final, final
 from leveret.broker.auth.principal import CONFIGURE, READ
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.arguments.queue_types import CLASSIC
-from leveret.broker.engine.mqtt.sessions import QUEUE_PREFIX, MqttSession, queue_name
+from leveret.broker.engine.mqtt.sessions import MqttSession, queue_name
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
+from leveret.broker.engine.routing.mqtt_topics import QUEUE_PREFIX
 from leveret.broker.mqtt.filters import Choices, choices_in, to_arguments
 from leveret.broker.mqtt.outflow import Subscriber
 from leveret.protocol.content import topics
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 SHARE_PREFIX: Final = b"$share/"
 _OWN: Final = "mqtt"
 """The tag of the consumer of the session's queue. A shared subscription's is its queue's name."""
+_MOST_FILTERS: Final = 10_000
+"""Resuming a session checks them all in one step."""
 _MOST_SHARES: Final = 256
 _CLASSIC: Final[Table] = {"x-queue-type": CLASSIC}
 _NO_ARGUMENTS: Final[Table] = {}
@@ -54,7 +57,9 @@ class Subscriptions:
         if (queue := self._state.queue) is not None:
             subscriber = self._consume(queue, _OWN)
             for binding in _subscriptions_of(self._session, self._exchange, queue):
-                if binding.key not in subscriber.filters.bindings:
+                if binding.key in subscriber.filters.bindings:  # An import has brought it back.
+                    self._session.vhost.unbind(binding)
+                else:
                     self._note(subscriber, binding)
         for share, arguments in self._state.shares.items():
             self._join(share, choices_in(arguments), may_wait=False)
@@ -99,9 +104,8 @@ class Subscriptions:
         state, topic_filter = self._state, request.topic_filter
         if _is_shared(topic_filter):
             share = _share_name(topic_filter)
-            if share not in state.shares and len(state.shares) >= _MOST_SHARES:
-                problem = f"a session may have {_MOST_SHARES} shared subscriptions"
-                raise refusal(reasons.QUOTA_EXCEEDED, problem)
+            if share not in state.shares:
+                _check_count(len(state.shares), _MOST_SHARES, "shared subscriptions")
             return self._join(share, choices, may_wait=True)
         name, key = queue_name(state.client_id), to_text(topics.exact_key(topic_filter))
         _check_subscription(self._session, self._exchange, name, key)
@@ -109,6 +113,8 @@ class Subscriptions:
             state.queue = self._declare(name, is_durable=state.is_persistent)
             state.save()
         subscriber = self._own() or self._consume(state.queue, _OWN)
+        if key not in subscriber.filters.bindings:
+            _check_count(len(subscriber.filters.bindings), _MOST_FILTERS, "subscriptions")
         binding = self._bind(name, key, to_arguments(choices), may_wait=True)
         if binding is None:
             return False
@@ -119,8 +125,9 @@ class Subscriptions:
                 self._session.vhost.unbind(former)
         self._note(subscriber, binding)
         handling = request.retain_handling
-        if handling == _SEND_RETAINED or (handling == _SEND_RETAINED_IF_NEW and former is None):
-            state.replay(topic_filter)
+        is_due = handling == _SEND_RETAINED or (handling == _SEND_RETAINED_IF_NEW and not former)
+        if is_due and (replays := state.open_replays()) is not None:
+            replays.add(topic_filter)
         return True
 
     def _join(self, share: str, choices: Choices, *, may_wait: bool) -> bool:
@@ -191,7 +198,8 @@ class Subscriptions:
 
     def _note(self, subscriber: Subscriber, binding: Binding) -> None:
         subscriber.filters.add(binding)
-        subscriber.no_ack = subscriber.filters.is_at_most_once()
+        # A kept session may still owe its client a message of a higher QoS.
+        subscriber.no_ack = subscriber.filters.is_at_most_once() and not self._state.is_persistent
         self.has_no_local = self.has_no_local or choices_in(binding.arguments).no_local
 
     def _has_room(self) -> bool:
@@ -203,10 +211,6 @@ def check_resumption(
     session: Session, exchange: str, queue: Queue | None, state: MqttSession | None
 ) -> None:
     """A user gets a kept session only with the rights to all that it receives."""
-    if state is not None and not state.is_persistent:
-        if queue is not None:
-            session.access.check(CONFIGURE, "queue", queue.name)
-        return
     if queue is not None:
         _readable(session, queue.name)
         for binding in _subscriptions_of(session, exchange, queue):
@@ -228,6 +232,11 @@ def _check_subscription(session: Session, exchange: str, queue: str, key: str) -
     session.access.check(CONFIGURE, "queue", queue)
     session.access.check(READ, "queue", queue)
     session.check_binding(exchange, "queue", queue, topics.unescaped(key))
+
+
+def _check_count(count: int, most: int, noun: str) -> None:
+    if count >= most:
+        raise refusal(reasons.QUOTA_EXCEEDED, f"a session may have {most} {noun}")
 
 
 def _readable(session: Session, name: str) -> Queue:

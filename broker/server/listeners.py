@@ -74,9 +74,8 @@ def _web_mqtt(settings: Settings) -> ConnectionType:
     from leveret.broker.websocket.adapter import WebSocket
     from leveret.broker.websocket.upgrade import Endpoint
 
-    return partial(
-        WebSocket, Endpoint(settings.web_mqtt.path, ("mqtt", "mqttv3.1")), _mqtt(settings)
-    )
+    endpoint = Endpoint(settings.web_mqtt.path, ("mqtt", "mqttv3.1"), takes_text=False)
+    return partial(WebSocket, endpoint, _mqtt(settings))
 
 
 def _web_stomp(settings: Settings) -> ConnectionType:

@@ -60,6 +60,7 @@ def limits_for(settings: Settings) -> Limits:
         consumer_timeout_ms=settings.consumer_timeout,
         memory_bytes=memory_bytes,
         audit_bytes=audit_bytes if settings.data_dir else min(audit_bytes, memory_bytes // 32),
+        mqtt_session_expiry_s=settings.mqtt.max_session_expiry,
         disk_free_bytes=int(settings.disk_free_limit),
     )
 

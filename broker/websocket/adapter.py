@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from wsproto.connection import Connection, ConnectionType
-from wsproto.events import CloseConnection, Message, Ping
+from wsproto.events import CloseConnection, Message, Ping, TextMessage
 from wsproto.frame_protocol import CloseReason
 
 from leveret.broker.auth.login import Peer
@@ -26,6 +26,7 @@ from leveret.broker.websocket.upgrade import Endpoint, Refusal, accept, request_
 
 log = logging.getLogger("leveret.connection")
 
+_ONLY_BINARY = "this protocol takes only binary frames"
 _GOODBYES = (CloseReason.NORMAL_CLOSURE, CloseReason.GOING_AWAY, CloseReason.NO_STATUS_RCVD)
 
 
@@ -145,6 +146,10 @@ class WebSocket:
         hub, pieces = self._hub, []
         allowance = min(hub.read_share, hub.allowance(is_quiet=False))
         for event in self._frames.events():
+            if isinstance(event, TextMessage) and not self._endpoint.takes_text:
+                self._farewell = CloseConnection(CloseReason.UNSUPPORTED_DATA, _ONLY_BINARY)
+                self._complain(_ONLY_BINARY)
+                break
             if isinstance(event, Message):
                 pieces.append(event.data.encode() if isinstance(event.data, str) else event.data)
             elif isinstance(event, Ping):

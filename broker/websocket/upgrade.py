@@ -24,6 +24,7 @@ class Endpoint(NamedTuple):
     """The most wanted first. A client may also name none."""
     prefers_text: bool = False
     """If so, output that is UTF-8 goes in text frames, which older clients need."""
+    takes_text: bool = True
 
 
 class Refusal(Exception):

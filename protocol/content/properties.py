@@ -64,6 +64,11 @@ _UNASSIGNED: Final = 0x0003
 
 _PERSISTENT: Final = 2
 _C: Final = 0x43
+_UPPER_CASE: Final = 0xDF
+
+TOPIC_HEADER: Final = "x-mqtt-topic"
+"""Has a topic that its routing key cannot tell from another."""
+_RAW_TOPIC_HEADER: Final = TOPIC_HEADER.encode()
 
 
 def _skip_field(data: bytes, offset: int, end: int, flag: int) -> int:
@@ -88,9 +93,11 @@ class Summary:
         self.user_id: bytes | None = None
         self.has_copies = False
         """Whether there is a CC or BCC header."""
+        self.states_topic = False
+        """Whether there is a TOPIC_HEADER."""
 
     def scan(self, raw: bytes) -> None:
-        self.persistent = self.has_copies = False
+        self.persistent = self.has_copies = self.states_topic = False
         self.priority = 0
         self.ttl_ms = NO_TTL
         self.reply_to = self.user_id = None
@@ -128,8 +135,10 @@ class Summary:
     def _scan_headers(self, raw: bytes, offset: int, end: int) -> None:
         while offset < end:
             value_start = skip_short(raw, offset, end)
-            if raw[value_start - 1] == _C and raw[offset + 1 : value_start] in (b"CC", b"BCC"):
-                self.has_copies = True
+            if raw[value_start - 1] & _UPPER_CASE == _C:
+                name = raw[offset + 1 : value_start]
+                self.has_copies = self.has_copies or name in (b"CC", b"BCC")
+                self.states_topic = self.states_topic or name == _RAW_TOPIC_HEADER
             offset = skip_value(raw, value_start, end, 1)
 
 

@@ -8,10 +8,9 @@ A message whose topic is not `is_plain` keeps it in a header.
 import re
 from typing import Final
 
-from leveret.protocol.content.properties import Properties
+from leveret.protocol.content.properties import TOPIC_HEADER, Properties
 from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
 
-TOPIC_HEADER: Final = "x-mqtt-topic"
 RETAINED_HEADER: Final = "x-mqtt-retained"
 """Marks a retained message as a new subscription gets it."""
 

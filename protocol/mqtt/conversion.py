@@ -9,7 +9,12 @@ from functools import lru_cache
 from typing import Final, final
 
 from leveret.protocol.content import topics
-from leveret.protocol.content.properties import MAX_PROPERTIES_BYTES, MAX_TTL_MS, Properties
+from leveret.protocol.content.properties import (
+    MAX_PROPERTIES_BYTES,
+    MAX_TTL_MS,
+    TOPIC_HEADER,
+    Properties,
+)
 from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes, to_text
 from leveret.protocol.content.tables import Table, Timestamp, decode_value
 from leveret.protocol.mqtt.fields import (
@@ -102,7 +107,7 @@ def _encode(qos: int, retain: bool, stated_topic: bytes, given: PacketProperties
     if retain:
         headers[_RETAIN] = True
     if stated_topic:
-        headers[topics.TOPIC_HEADER] = to_text(stated_topic)
+        headers[TOPIC_HEADER] = to_text(stated_topic)
     if headers:
         properties.put("headers", headers)
     raw = properties.encode()

@@ -33,6 +33,7 @@ RETAIN: Final = 0x01
 QOS_2: Final = 0x04
 DUPLICATE: Final = 0x08
 
+_VERSION_3_1: Final = 3
 VERSION_5: Final = 5
 VERSION_NAMES: Final = {3: "3-1", 4: "3-1-1", VERSION_5: "5-0"}
 _PROTOCOL_NAMES: Final = {3: b"MQIsdp", 4: b"MQTT", VERSION_5: b"MQTT"}
@@ -80,6 +81,7 @@ class Publish(Packet):
         self.topic = topic
         self.qos = qos
         self.retain = retain
+        self.is_duplicate = False
         self.payload = b""
 
 
@@ -143,10 +145,13 @@ def read_version(fields: Fields) -> int:
     return version
 
 
-def read_packet(first: int, fields: Fields, *, is_v5: bool) -> Packet:
+def read_packet(first: int, fields: Fields, version: int) -> Packet:
     """Any but CONNECT, given its first byte."""
+    is_v5 = version == VERSION_5
     if first & 0xF0 == PUBLISH:
         return read_publish(first, fields, is_v5=is_v5)
+    if version == _VERSION_3_1 and first ^ DUPLICATE in (PUBREL, SUBSCRIBE, UNSUBSCRIBE):
+        first ^= DUPLICATE  # That version marks a retry of these too.
     if first in (PUBACK, PUBREC, PUBREL, PUBCOMP, DISCONNECT):
         return _read_answer(first, fields, is_v5=is_v5)
     if first in (SUBSCRIBE, UNSUBSCRIBE):
@@ -161,7 +166,7 @@ def read_packet(first: int, fields: Fields, *, is_v5: bool) -> Packet:
 def read_publish(first: int, fields: Fields, *, is_v5: bool) -> Publish:
     packet = Publish(fields.binary(), _qos(first >> 1), retain=first & RETAIN != 0)
     if packet.qos:
-        packet.packet_id = _packet_id(fields)
+        packet.packet_id, packet.is_duplicate = _packet_id(fields), first & DUPLICATE != 0
     elif first & DUPLICATE:
         raise malformed("a PUBLISH of QoS 0 cannot be a duplicate")
     if is_v5:

@@ -128,7 +128,7 @@ class PacketReader:
             self.version = read_version(fields)
             packet: Packet = Connect(fields, self.version)
         else:
-            packet = read_packet(self._first, fields, is_v5=self.version == VERSION_5)
+            packet = read_packet(self._first, fields, self.version)
         if fields.has_more():
             raise malformed("a packet is longer than its fields")
         packet.size_bytes = end - start

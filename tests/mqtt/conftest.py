@@ -17,6 +17,19 @@ def dial(broker):
 
 
 @pytest.fixture
+def govern(broker):
+    """Sets the one policy."""
+
+    def put(pattern="^mqtt-", **keys):
+        definition = {key.replace("_", "-"): value for key, value in keys.items()}
+        policy = {"pattern": pattern, "definition": definition}
+        broker.node.vhosts["/"].parameters.put("policy", "p", policy)
+        broker.settle()
+
+    return put
+
+
+@pytest.fixture
 def client(dial):
     return dial().connect("client")
 

@@ -77,8 +77,9 @@ def test_enhanced_authentication_is_refused(dial):
     assert dial().try_connect(authentication_method="SCRAM-SHA-1") == 0x8C
 
 
-def test_the_connack_tells_the_limits(dial):
-    limits = {"max_session_expiry": 60, "max_keep_alive": 30, "max_packet_size": 1000}
+def test_the_connack_tells_the_limits(broker, dial):
+    broker.node.mqtt.most_expiry_s = 60
+    limits = {"max_keep_alive": 30, "max_packet_size": 1000}
     client = dial(**limits).connect("me", session_expiry=3600, keep_alive=90)
     assert client.connack.properties == {
         "session_expiry": 60,
@@ -197,3 +198,14 @@ def test_a_client_can_answer_what_came_before_its_disconnect_without_a_reset(cli
     assert client.farewell() == 0x90
     client.answer("PUBREL", 1)
     assert not client.socket.is_gone
+
+
+def test_a_client_that_could_not_take_its_connack_is_refused(dial):
+    assert dial().try_connect(maximum_packet_size=30) == 0x95
+
+
+@pytest.mark.parametrize(("version", "answers"), [(3, ["PUBCOMP"]), (4, [])])
+def test_only_version_3_1_marks_a_second_pubrel_as_a_duplicate(dial, version, answers):
+    client = dial(version).connect("old", clean=False)
+    client.socket.write(b"\x6a\x02\0\1")
+    assert client.kinds() == answers

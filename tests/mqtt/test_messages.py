@@ -265,3 +265,18 @@ def test_a_shared_message_outlasts_a_session_that_ends_without_answering(broker,
     assert second.payloads() == [b"job"]
     assert second.unsubscribe("$share/g/t", "$share/g/t") == [0, 0x11]
     assert not broker.node.vhosts["/"].queues
+
+
+def test_a_topic_with_a_dot_is_still_exact_when_amqp_passes_it_on(dial, amqp):
+    clients = {name: dial().connect() for name in ("f/x.txt", "f/x/txt")}
+    for name, each in clients.items():
+        each.subscribe(name)
+    publish_by_amqp(amqp, "f.x.txt", headers={"x-mqtt-topic": "f/x.txt"})
+    assert [each.topics() for each in clients.values()] == [["f/x.txt"], []]
+
+
+def test_a_letter_that_is_too_large_does_not_go_round(broker, govern, dial, sender, amqp):
+    govern(dead_letter_exchange="amq.topic", dead_letter_routing_key="dead")
+    dial().resume("small", maximum_packet_size=100).subscribe("#", qos=1)
+    sender.publish("t", bytes(200), qos=1)
+    assert amqp.names().count("basic.deliver") == 2

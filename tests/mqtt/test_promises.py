@@ -3,14 +3,6 @@
 import pytest
 
 
-def limit(broker, pattern, length):
-    definition = {"max-length": length, "overflow": "reject-publish"}
-    broker.node.vhosts["/"].parameters.put(
-        "policy", "p", {"pattern": pattern, "definition": definition}
-    )
-    broker.settle()
-
-
 @pytest.fixture
 def kept(dial):
     client = dial().resume("kept")
@@ -117,21 +109,21 @@ def test_a_shared_message_of_qos_2_waits_for_the_session_that_was_sent_it(broker
 
 
 def test_a_full_queue_refuses_qos_2_for_all_so_that_it_can_be_sent_again(
-    broker, kept, client, sender
+    govern, kept, client, sender
 ):
     client.subscribe("t", qos=2)
     kept.disconnect()
-    limit(broker, "kept", 0)
+    govern("kept", max_length=0, overflow="reject-publish")
     sender.send("t", qos=2, packet_id=9)
     assert sender.take("PUBREC").code == sender.publish("t", b"partly", qos=1) == 0x97
-    limit(broker, "kept", 1)
+    govern("kept", max_length=1, overflow="reject-publish")
     sender.send("t", b"whole", qos=2, packet_id=9)
     assert client.payloads() == [b"partly", b"whole"]
 
 
-def test_before_version_5_a_refusal_closes_the_connection_with_no_answer(broker, dial, kept):
+def test_before_version_5_a_refusal_closes_the_connection_with_no_answer(govern, dial, kept):
     kept.disconnect()
-    limit(broker, "kept", 0)
+    govern("kept", max_length=0, overflow="reject-publish")
     sender = dial(4).connect()
     sender.send("t", qos=1)
     assert sender.read() == []
@@ -151,3 +143,34 @@ def test_a_wide_fan_out_is_answered_in_order(broker, dial, sender):
         ("PUBACK", 4),
     ]
     assert [each.payloads() for each in clients] == [[b"1", b"2", b"3", b"4"]] * 3
+
+
+def test_a_message_that_is_not_marked_as_a_duplicate_is_new_whatever_its_id(dial, kept):
+    for payload, is_marked in ((b"old", False), (b"new", False), (b"new", True)):
+        device = dial().resume("forgetful")
+        device.send("t", payload, qos=2, packet_id=1, dup=is_marked)
+        assert device.take("PUBREC").code == 0
+    assert kept.payloads() == [b"old", b"new"]
+
+
+def test_qos_2_is_all_or_none_in_a_fan_out_that_takes_turns(broker, govern, dial, kept):
+    broker.node.fanout_width = 1
+    full = dial().resume("full")
+    full.subscribe("t", qos=2)
+    full.disconnect()
+    govern("full", max_length=1, overflow="reject-publish")
+    senders = {name: dial().resume(name) for name in (b"a", b"b")}
+    for name, each in senders.items():
+        each.socket.unsent.append(each.codec.publish("t", name, qos=2))
+    broker.settle()
+    taken = [name for name, each in senders.items() if each.take("PUBREC").code == 0]
+    assert kept.payloads() == taken != []
+
+
+def test_an_unanswered_message_keeps_its_qos_when_its_subscription_is_gone(dial, kept, sender):
+    sender.publish("t", qos=1)
+    first = kept.take("PUBLISH")
+    kept.unsubscribe("t")
+    kept.subscribe("other", qos=0, subscription_ids=[7])
+    again = dial().resume("kept").take("PUBLISH")
+    assert (again.qos, again.packet_id, again.properties) == (1, first.packet_id, {})

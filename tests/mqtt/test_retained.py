@@ -157,3 +157,35 @@ def test_the_index_agrees_with_a_dictionary():
                     seq for name, seq in model.items() if matches(levels, name.encode())
                 )
     assert index.count == len(model)
+
+
+@pytest.mark.parametrize("overflow", ["drop-head", "reject-publish"])
+def test_under_a_length_limit_they_all_come_and_push_out_nothing(govern, dial, sender, overflow):
+    retain(sender, [f"r/{number}" for number in range(300)])
+    govern(max_length=100, overflow=overflow)
+    client = dial().resume("me", receive_maximum=1)
+    client.subscribe("command", qos=1)
+    for _ in range(40):
+        sender.publish("command", qos=1)
+    client.subscribe("r/#", qos=1)
+    for _ in range(40):
+        assert sender.publish("command", qos=1) == 0
+    topics = client.topics()
+    assert (topics.count("command"), len(topics)) == (80, 380)
+
+
+def test_a_kept_session_gets_the_rest_after_a_crash_and_then_no_more(broker, dial, sender):
+    for number in range(200):
+        sender.publish(f"r/{number}", bytes(10_000), qos=1, retain=True)
+    dial().resume("me", receive_maximum=1).subscribe("r/#", qos=1)
+    broker.crash()
+    assert len(set(dial().resume("me").topics())) == 200
+    dial().resume("me")  # Its CONNACK waits for the disk.
+    broker.crash()
+    assert dial().resume("me").topics() == []
+
+
+def test_they_need_no_timer_until_one_can_expire(broker, sender):
+    idle_until_ms = broker.node.scheduler.timers.next_ms()
+    retain(sender, ["t"])
+    assert broker.node.scheduler.timers.next_ms() == idle_until_ms

@@ -171,3 +171,20 @@ async def test_a_page_from_elsewhere_cannot_be_the_built_in_guest(make_daemon):
         ):
             await web.send_bytes(MQTT.connect())
             assert MQTT.take_packets(bytearray(await web.receive_bytes()))[0].code == code
+
+
+def test_a_new_limit_on_expiry_covers_the_sessions_that_are_there(tmp_path):
+    with Broker(data_dir=tmp_path, mqtt_port=0) as broker, SocketClient(broker.mqtt_address) as old:
+        old.ask(RESUME)
+    with Broker(data_dir=tmp_path, mqtt_port=0, mqtt_max_session_expiry=60) as broker:
+        broker.advance(61)
+        with SocketClient(broker.mqtt_address) as client:
+            assert not client.ask(RESUME).is_present
+
+
+@pytest.mark.asyncio
+async def test_a_websocket_takes_no_text(web_mqtt_url):
+    async with aiohttp.ClientSession() as http, http.ws_connect(web_mqtt_url) as web:
+        await web.send_str(MQTT.connect(login=None).decode())
+        await web.receive()
+        assert web.close_code == 1003

@@ -1,6 +1,8 @@
 import pytest
 
 from leveret.broker.engine.operations import admin
+from support.mqtt import MqttClient
+from support.sockless import SocklessBroker
 
 QUEUE = "mqtt-subscription-meqos1"
 WILL = {"topic": "gone/v1.0", "payload": "bye", "qos": 1}
@@ -199,3 +201,53 @@ def test_a_user_who_has_lost_the_right_leaves_no_will(broker, dial, watcher):
     admin.set_topic_permissions(broker.node, "guest", "/", "amq.topic", write="", read=".*")
     client.vanish()
     assert watcher.read() == []
+
+
+def lose_all_rights(broker):
+    admin.set_permissions(broker.node, "guest", "/", configure="", write="", read="")
+
+
+def test_ending_a_shared_subscription_by_a_clean_start_takes_a_right(broker, dial, sender):
+    away(dial, "$share/g/t")
+    sender.publish("t", qos=1)
+    lose_all_rights(broker)
+    assert dial().try_connect("me") == 0x87
+    assert broker.ready("mqtt-subscription-$share/g/t") == 1
+
+
+@pytest.mark.parametrize("clean", [True, False])
+def test_a_queue_that_is_imported_beside_a_connection_takes_a_right(broker, dial, clean):
+    dial().connect("me")
+    broker.connect().send(1, "queue.declare", queue=QUEUE, durable=True)
+    lose_all_rights(broker)
+    assert dial().try_connect("me", clean=clean) == 0x87
+
+
+def test_a_resumption_that_fails_does_not_end_the_session(broker, dial):
+    away(dial, "t")
+    broker.connect().send(1, "basic.consume", queue=QUEUE, exclusive=True)
+    assert dial().try_connect("me", clean=False) != 0
+    assert sessions(broker) == ["me"]
+
+
+def test_unsubscribing_also_ends_a_binding_that_an_import_brought_back(broker, dial, sender):
+    away(dial, "t", qos=2)
+    broker.connect().send(1, "queue.bind", queue=QUEUE, exchange="amq.topic", routing_key="t")
+    assert dial().resume("me").unsubscribe("t") == [0]
+    assert sender.publish("t", qos=1) == 0x10
+
+
+@pytest.mark.parametrize("first_expiry", [0, 3600])
+def test_large_wills_stay_within_the_share_of_definitions(first_expiry):
+    broker, names = SocklessBroker(memory_bytes=32 << 20), [f"c{n}" for n in range(150)]
+    for name in names:
+        MqttClient(broker).resume(name, session_expiry=first_expiry)
+    terms = {"clean": False, "session_expiry": 60, "will": WILL | {"payload": bytes(60_000)}}
+    assert {MqttClient(broker).try_connect(name, **terms) for name in names} == {0, 0x97}
+    assert broker.node.memory.definition_bytes < 17 << 20
+    assert MqttClient(broker).try_connect(names[0], **terms | {"will": WILL}) == 0
+
+
+def test_a_session_has_only_so_many_subscriptions(client):
+    codes = client.subscribe(*[f"t/{number}" for number in range(10_001)], "t/0")
+    assert codes == [0] * 10_000 + [0x97, 0]

@@ -10,7 +10,10 @@ from leveret.broker.links.components import COMPONENTS as LINKS
 from leveret.broker.management.wording import joined, named
 
 _OPTIONAL_PROTOCOLS = {
-    "mqtt": " Retained messages and wills do not carry over, so have their clients publish again.",
+    "mqtt": (
+        " Retained messages and wills do not carry over, so have their clients publish again."
+        " No client will read a queue whose name ends in qos0."
+    ),
     "stomp": "",
 }
 _PROTOCOLS = ("AMQP 0-9-1", "AMQP 0-9", "AMQP 0-8", "Direct 0-9-1")

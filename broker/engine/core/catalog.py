@@ -34,6 +34,7 @@ HISTORY_GAPS: Final = "history_gaps"
 MQTT_SESSION: Final = "mqtt_session"
 PACKET_ID: Final = "packet_id"
 RETAINED: Final = "retained_messages"
+RETAINED_REPLAY: Final = "retained_replay"
 
 
 def make_key(*names: str) -> bytes:

@@ -10,17 +10,16 @@ from leveret.broker.engine.core.catalog import Entry
 from leveret.broker.engine.core.resource import Resource
 from leveret.broker.engine.mqtt.retained import Retained
 from leveret.broker.engine.mqtt.sessions import (
-    QUEUE_PREFIX,
+    FOR_EVER,
     MqttSession,
     Will,
     client_id_of,
     queue_name,
 )
-from leveret.broker.engine.queues.base import BaseQueue
 from leveret.broker.engine.queues.fanouts import DEDUPLICATE
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.mqtt_topics import follow_exactly
 from leveret.broker.engine.vhosts.vhost import VirtualHost, host_of
-from leveret.protocol.content import topics
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.properties import Summary
 from leveret.storage.formats.message import Message
@@ -50,7 +49,7 @@ class MqttHost:
         """Whatever there is for a client that is not connected."""
         if client_id in self.sessions:
             self.sessions[client_id].end()
-        elif (queue := self.left_queue(client_id)) is not None:
+        if (queue := self.left_queue(client_id)) is not None:
             self.vhost.delete_queue(queue)
 
     def open_retained(self) -> Retained:
@@ -76,16 +75,6 @@ class MqttHost:
             if share in self.vhost.queues:
                 self.vhost.delete_queue(self.vhost.queues[share])
 
-    def route_exactly(
-        self, topic: bytes, message: Message, queues: list[BaseQueue]
-    ) -> list[BaseQueue]:
-        """For a topic that is not plain, given the queues of its routing key."""
-        key, routes = topics.exact_key(topic), self.vhost.routes
-        route = routes.find(message.address[: 1 + message.address[0]] + bytes([len(key)]) + key)
-        exact = routes.follow(route, message.properties)
-        own = [each for each in exact if each.name.startswith(QUEUE_PREFIX)]
-        return own + [each for each in queues if not each.name.startswith(QUEUE_PREFIX)]
-
     def publish_will(self, will: Will) -> None:
         if self.vhost.is_being_deleted:
             return
@@ -94,14 +83,15 @@ class MqttHost:
         summary.scan(message.properties)
         message.persistent, message.ttl_ms = summary.persistent, summary.ttl_ms
         try:
-            queues = routes.follow(routes.find(message.address), message.properties)
+            route = routes.find(message.address)
+            queues = routes.follow(route, message.properties)
+            if summary.states_topic:
+                queues = follow_exactly(routes, route, message, queues)
             for queue in queues:
                 queue.check(message)
         except ChannelError as error:
             log.warning("the will for topic %r is dropped: %r", will.topic, error.reason)
             return
-        if not topics.is_plain(will.topic):
-            queues = self.route_exactly(will.topic, message, queues)
         if will.retain and self.open_retained().has_room(will.topic, message):
             self.open_retained().put(will.topic, message)
         routes.send(self, message, queues, DEDUPLICATE)
@@ -124,6 +114,7 @@ class MqttHosts:
 
     def __init__(self, watchers: list[Callable[[Resource], None]]) -> None:
         self.all: dict[VirtualHost, MqttHost] = {}
+        self.most_expiry_s: int = FOR_EVER
         self._watchers = watchers
 
     def of(self, vhost: VirtualHost) -> MqttHost:
@@ -143,6 +134,7 @@ class MqttHosts:
         host, is_persistent = self.of(vhost), entry["persistent"]
         session = MqttSession(host, entry["client_id"], entry["id"], is_persistent=is_persistent)
         session.restore(entry)
+        session.expiry_s = min(session.expiry_s, self.most_expiry_s)
         return session
 
     def restore_retained(self, vhost: VirtualHost, entry: Entry) -> Iterator[None]:

@@ -24,6 +24,7 @@ from leveret.storage.formats.message import NO_TTL, Message
 from leveret.storage.lanes.cursor import LaneCursor
 from leveret.storage.lanes.lane import Lane
 from leveret.storage.lanes.page import Page
+from leveret.storage.sizes import NEVER
 
 _SWEEP_MS: Final = 600_000
 _FEW_PAGES: Final = 64
@@ -55,7 +56,7 @@ class Retained(Task):
         self._vhost = vhost
         self._counted_bytes = 0
         self._sweep: LaneCursor | None = None
-        self._sweep_ms = 0
+        self._sweep_ms: int = NEVER  # Until one has an expiry.
         entry = {"vhost": vhost.name, "name": "MQTT", "id": number}
         vhost.catalog.save(make_key(RETAINED, vhost.name), entry)
         self.wake()
@@ -71,6 +72,7 @@ class Retained(Task):
         for page in self._tokens.pages.copy():
             for seq, token in self._read(page):
                 self._drop(self.index.put(token.body, seq) if self.bodies.holds(seq) else seq)
+                self._note_expiry(token)
             yield
         for page in self.bodies.pages.copy() if self.bodies.ready > self.index.count else []:
             for seq, message in self._read(page):
@@ -171,6 +173,12 @@ class Retained(Task):
         self.bodies.append(message, durable=True)
         self._tokens.append(token, durable=True)
         self._drop(old_seq)
+        self._note_expiry(token)
+
+    def _note_expiry(self, token: Message) -> None:
+        if token.ttl_ms != NO_TTL and self._sweep_ms == NEVER:
+            self._sweep_ms = 0
+            self.wake()
 
     def _drop(self, seq: int) -> None:
         if seq != MISSING:

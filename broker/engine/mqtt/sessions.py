@@ -17,6 +17,7 @@ from leveret.broker.engine.core.scheduler import Task
 from leveret.broker.engine.mqtt.packet_ids import PacketIds
 from leveret.broker.engine.mqtt.replays import Replays
 from leveret.broker.engine.queues.queue import Queue
+from leveret.broker.engine.routing.mqtt_topics import QUEUE_PREFIX
 from leveret.protocol.content.strings import MAX_SHORT_BYTES
 from leveret.protocol.content.tables import Table
 from leveret.storage.sizes import NEVER
@@ -24,8 +25,6 @@ from leveret.storage.sizes import NEVER
 if TYPE_CHECKING:
     from leveret.broker.engine.mqtt.host import MqttHost
 
-QUEUE_PREFIX: Final = "mqtt-subscription-"
-"""RabbitMQ's, which permissions and policies go by. A shared subscription's queue has it too."""
 _QUEUE_SUFFIX: Final = "qos1"
 MAX_CLIENT_ID_BYTES: Final = MAX_SHORT_BYTES - len(QUEUE_PREFIX + _QUEUE_SUFFIX)
 FOR_EVER: Final = 0xFFFFFFFF
@@ -112,11 +111,11 @@ class MqttSession(Task):
             self.packet_ids = PacketIds(self.host.vhost, self.id, stored=self.is_persistent)
         return self.packet_ids
 
-    def replay(self, topic_filter: bytes) -> None:
-        """Give its queue the retained messages that match."""
-        if self.host.retained is not None and self.queue is not None:
-            self.replays = self.replays or Replays(self.host.retained, self.queue)
-            self.replays.add(topic_filter)
+    def open_replays(self) -> Replays | None:
+        """None if there are no retained messages, or it has no queue for them."""
+        if self.replays is None and self.host.retained is not None and self.queue is not None:
+            self.replays = Replays(self.host.retained, self.queue, self.id)
+        return self.replays
 
     def join(self, share: str, options: Table) -> None:
         if share not in self.shares:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 from leveret.broker.engine.core import catalog
 from leveret.broker.engine.core.catalog import Entry
 from leveret.broker.engine.history.history import HISTORY_LANES
+from leveret.broker.engine.mqtt.replays import replay_key
 from leveret.broker.engine.mqtt.sessions import MqttSession
 from leveret.broker.engine.node.audit_log import AUDIT_ID
 from leveret.broker.engine.node.user_records import read_user
@@ -161,6 +162,14 @@ def _restore_mqtt(node: Node, stored: dict[str, list[bytes]], void: list[bytes])
     for value in stored[catalog.RETAINED]:
         kept: Entry = decode_table(value)
         yield from node.mqtt.restore_retained(node.add_vhost(kept["vhost"]), kept)
+    for value in stored[catalog.RETAINED_REPLAY]:
+        owed: Entry = decode_table(value)
+        session, topic_filter = sessions.get(owed["session"]), owed["filter"]
+        if session is not None and (replays := session.open_replays()) is not None:
+            replays.resume(topic_filter)
+        else:
+            void.append(replay_key(owed["session"], topic_filter))
+        yield
 
 
 def _restore_fanouts(node: Node, entries: list[Entry]) -> Iterator[None]:

@@ -12,8 +12,9 @@ from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_ke
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.operations.grants import Grants
 from leveret.broker.engine.queues.base import LOGGED, REFUSED, BaseQueue, is_routed, publish_to
-from leveret.broker.engine.queues.fanouts import DEDUPLICATE, Fanout
+from leveret.broker.engine.queues.fanouts import AT_LEAST_ONCE, DEDUPLICATE, Fanout
 from leveret.broker.engine.queues.intake import offer_if_room
+from leveret.broker.engine.routing.mqtt_topics import follow_exactly
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.protocol.content.errors import ChannelError
 from leveret.protocol.content.properties import Properties, Summary
@@ -50,6 +51,8 @@ class Producer:
     def __init__(self, vhost: VirtualHost, access: Access) -> None:
         self.only_queue: str | None = None
         """If set, nothing is routed. Each message goes there under its address, if it has room."""
+        self.has_found_room = False
+        """If so, a queue that fills during a fan-out takes the message all the same."""
         self.party = make_party(access.user.name)
         """A client adds its connection's name."""
         self.grants = Grants(access, vhost.memory)
@@ -87,6 +90,8 @@ class Producer:
             queues = routes.walk(exchange, [route.key, *keys], LazyProperties(message.properties))
         else:
             queues = routes.follow(route, message.properties)
+            if summary.states_topic:
+                queues = follow_exactly(routes, route, message, queues)
         if queues is not route.queues:  # The route depends on the message, as one that delays does.
             for queue in queues:
                 queue.check(message)
@@ -135,7 +140,8 @@ class Producer:
         if not fanouts.is_for(sender, message, queues) or self.only_queue is not None:
             return None
         self.note_feeding(queues)
-        fanout = fanouts.add(sender, message, queues, DEDUPLICATE)
+        manner = DEDUPLICATE | (AT_LEAST_ONCE if self.has_found_room else 0)
+        fanout = fanouts.add(sender, message, queues, manner)
         self._outcomes |= fanout.outcome
         return fanout
 

@@ -22,18 +22,20 @@ _ABOUT = {
 
 
 class Waiting(NamedTuple):
-    messages: int = 0
-    size_bytes: int = 0
-    age_ms: int | None = None
+    messages: int
+    size_bytes: int
+    age_ms: int | None
 
 
 def waiting_for(session: MqttSession) -> Waiting:
-    """In its own queue, whether sent or not."""
-    queue = session.queue
-    if queue is None or queue.deleted:
-        return Waiting()
-    size_bytes = queue.ready_bytes() + queue.unacked_bytes
-    return Waiting(queue.reported_count() + queue.unacked, size_bytes, oldest_age_ms(queue))
+    """What no other session could take, whether sent or not."""
+    queues = session.host.queues_only_of(session)
+    ages_ms = [age_ms for age_ms in map(oldest_age_ms, queues) if age_ms is not None]
+    return Waiting(
+        sum(each.reported_count() + each.unacked for each in queues),
+        sum(each.ready_bytes() + each.unacked_bytes for each in queues),
+        max(ages_ms, default=None),
+    )
 
 
 async def mqtt_metrics(hosts: list[MqttHost]) -> AsyncIterator[Metric]:

@@ -12,7 +12,7 @@ from random import Random
 import pytest
 
 from leveret.broker.auth.login import Peer
-from leveret.broker.engine.core.catalog import PACKET_ID, kind_of
+from leveret.broker.engine.core.catalog import PACKET_ID, RETAINED_REPLAY, kind_of
 from leveret.broker.mqtt.connection import Connection
 from leveret.broker.mqtt.options import Options
 from simulation import audit
@@ -128,6 +128,7 @@ class Story:
         self.reader = Device(machine, "reader", 5, "t/#")
         self.workers = [Device(machine, f"worker {n}", 4 + n, "$share/g/t/+") for n in range(2)]
         self.devices = [self.sender, self.reader, *self.workers]
+        self.latecomer = Device(machine, "latecomer", 4, "early/#")
         self.sent = []
 
     def boot(self):
@@ -164,9 +165,11 @@ class Story:
 
     def is_over(self):
         vhost = self.machine.node.vhosts["/"]
-        has_ids = PACKET_ID in map(kind_of, self.machine.store.contents.definitions)
+        owes = {PACKET_ID, RETAINED_REPLAY} & {
+            *map(kind_of, self.machine.store.contents.definitions)
+        }
         is_busy = any(queue.held_count() for queue in vhost.queues.values()) or vhost.fanouts.line
-        return not (is_busy or has_ids or self.sender.unanswered)
+        return not (is_busy or owes or self.sender.unanswered) and self.latecomer.is_subscribed
 
     def check_retained(self):
         """Each topic has a message no older than the last that was safe."""
@@ -183,12 +186,20 @@ class Story:
     def tell(self):
         self.boot()
         self.run_until(lambda: all(each.is_subscribed and each.is_online for each in self.devices))
+        early = {b"%d" % number for number in range(12)}
+        for payload in sorted(early):
+            self.sender.publish(topic=b"early/" + payload, payload=payload, qos=1, retain=True)
+        self.run_until(lambda: not self.sender.unanswered)
+        self.sender.safe.clear()
+        self.devices.append(self.latecomer)
+        self.boot()
         for _ in range(4):
             with suppress(Crash):
                 self.work()
             self.boot()
             self.check_retained()
         self.run_until(self.is_over)
+        assert self.latecomer.received.keys() == early
         for received in (self.reader.received, self.workers[0].received + self.workers[1].received):
             for fields in self.sent:
                 times = received[fields["payload"]]

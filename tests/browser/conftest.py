@@ -6,6 +6,9 @@ It is Chromium, unless the variable FIREFOX gives the path of a Firefox: see `ma
 import os
 import shutil
 from contextlib import ExitStack
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -60,6 +63,25 @@ def browser(playwright, downloads):
     assert program, "these tests need chromium on PATH"
     options = [*OFFLINE, f"--disable-features={','.join(UNWANTED_FEATURES)}"]
     return playwright.chromium.launch(executable_path=program, args=options)
+
+
+@pytest.fixture
+def page_with(browser):
+    """Opens a page on loopback that is not the broker's, and loads a library there."""
+    with ExitStack() as stack:
+
+        def open_page(library):
+            assert library.exists(), f"{library.name} is not installed: run `make test-browser`"
+            handler = partial(SimpleHTTPRequestHandler, directory=library.parent)
+            site = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+            Thread(target=site.serve_forever).start()
+            stack.callback(site.shutdown)
+            page = stack.enter_context(browser.new_context()).new_page()
+            page.goto(f"http://127.0.0.1:{site.server_port}/")
+            page.add_script_tag(url=library.name)
+            return page
+
+        yield open_page
 
 
 @pytest.fixture

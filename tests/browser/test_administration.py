@@ -10,6 +10,7 @@ from support.web_ui import AWKWARD
 pytestmark = pytest.mark.browser
 
 COMMON = ["Overview", "Queues", "Exchanges", "Topology", "History", "Connections", "Consumers"]
+COMMON += ["MQTT sessions"]
 
 
 def test_a_login_is_checked_survives_a_reload_and_ends(make_ui):

@@ -28,17 +28,12 @@ ROUND_TRIP = """async ([url, protocolVersion]) => {
 }"""
 
 
-def test_each_quality_of_service_comes_back_in_both_versions(browser, make_daemon):
-    assert LIBRARY.exists(), "MQTT.js is not installed: run `make test-browser`"
-    daemon = make_daemon("--web-mqtt-port", "0", management=True).start()
+@pytest.mark.parametrize("version", [4, 5])
+def test_each_quality_of_service_comes_back(page_with, make_daemon, version):
+    daemon = make_daemon("--web-mqtt-port", "0").start()
     url = f"ws://127.0.0.1:{daemon.port_of('Web MQTT')}/ws"
-    with browser.new_context(bypass_csp=True) as context:
-        page = context.new_page()
-        page.goto(f"http://127.0.0.1:{daemon.management_port}/")
-        page.add_script_tag(path=LIBRARY)
-        for version in (4, 5):
-            seen = page.evaluate(ROUND_TRIP, [url, version])
-            assert seen == [["page/é", qos, "é" * 1000**qos] for qos in range(3)]
+    seen = page_with(LIBRARY).evaluate(ROUND_TRIP, [url, version])
+    assert seen == [["page/é", qos, "é" * 1000**qos] for qos in range(3)]
 
 
 def test_an_offline_session_shows_what_waits_and_is_ended(make_ui):

@@ -28,13 +28,9 @@ ROUND_TRIP = """(brokerURL) => new Promise((resolve, reject) => {
 })"""
 
 
-def test_text_bytes_and_a_long_body_come_back(browser, make_daemon):
-    assert LIBRARY.exists(), "stomp.js is not installed: run `make test-browser`"
-    daemon = make_daemon("--web-stomp-port", "0", management=True).start()
-    with browser.new_context(bypass_csp=True) as context:
-        page = context.new_page()
-        page.goto(f"http://127.0.0.1:{daemon.management_port}/")
-        page.add_script_tag(path=LIBRARY)
-        seen = page.evaluate(ROUND_TRIP, f"ws://127.0.0.1:{daemon.port_of('Web STOMP')}/ws")
+def test_text_bytes_and_a_long_body_come_back(page_with, make_daemon):
+    daemon = make_daemon("--web-stomp-port", "0").start()
+    url = f"ws://127.0.0.1:{daemon.port_of('Web STOMP')}/ws"
+    seen = page_with(LIBRARY).evaluate(ROUND_TRIP, url)
     assert seen == [["a:b", "héllo"], [0, 255], ["", "é" * 1_000_000]]
     assert daemon.connect().channel().count("page") == 0

@@ -96,17 +96,6 @@ def connection(data):
     _converse(broker, broker.connect(channels=2), data)
 
 
-def _converse(broker, client, data):
-    client.write(data)
-    broker.wait(3000, step_ms=1000)
-    codes = [getattr(reply, "reply_code", None) for reply in client.methods()]
-    assert 541 not in codes, "an internal error"
-    client.close()
-    broker.settle()
-    assert not broker.hub.connections
-    assert broker.node.memory.input_bytes == 0
-
-
 def mqtt(data):
     broker = SocklessBroker()
     _converse(broker, MqttClient(broker).socket, data)
@@ -137,6 +126,7 @@ def _converse(broker, client, data):
     assert not any("INTERNAL_ERROR" in error.text for error in broker.hub.errors)
     client.close()
     broker.settle()
+    assert not broker.hub.connections
     assert (broker.node.memory.input_bytes, broker.node.memory.client_bytes) == (0, 0)
 
 

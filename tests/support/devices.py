@@ -71,14 +71,18 @@ def check_exactly_once(version, find_address, fault, faults):
     """Each `fault` ends the broker amid a stream of QoS 2, and leaves another to be found."""
     sent = []
     with Device("sender", version) as sender, Device("receiver", version) as receiver:
+
+        def send(count):
+            for _ in range(count):
+                sent.append(b"%d" % len(sent))
+                sender.client.publish("meter/1", sent[-1], qos=2)
+
         receiver.connect(find_address()).subscribe("meter/+", 2)
         sender.connect(find_address())
         for _ in range(faults):
-            for _ in range(100):
-                sent.append(b"%d" % len(sent))
-                sender.client.publish("meter/1", sent[-1], qos=2)
+            send(100)
             run(sender, receiver, until=lambda: len(receiver.messages) > len(sent) - 70)
-            assert len(receiver.messages) < len(sent)
+            send(20)  # So some are under way, however far the others have got.
             fault()
             sender.connect(find_address())
             receiver.connect(find_address())

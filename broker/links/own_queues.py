@@ -59,8 +59,7 @@ class OwnQueues:
 
     async def unbind_former(self) -> list[SourceQueue]:
         """Returns those that can be emptied now. Any that is out of reach is kept for later."""
-        unbound = []
-        self._errors.clear()
+        unbound, errors = [], {}
         for queue in self.former:
             try:
                 async with self.connect(queue) as source:
@@ -73,7 +72,8 @@ class OwnQueues:
                             continue
                 self._record.remove_queue(self._link, queue)
             except LinkError as error:
-                self._errors[queue] = str(error)
+                errors[queue] = self._errors[queue] = str(error)
+        self._errors = errors  # Only now, so that a lasting error does not blink at each try.
         return unbound
 
     async def delete_if_empty(self, queue: SourceQueue) -> bool:

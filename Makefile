@@ -73,7 +73,7 @@ rabbitmq: $(RABBITMQ)/bin/rabbitmq-server ## Install RabbitMQ 4.2, to compare wi
 # RabbitMQ's statistics and links take seconds even on an idle machine.
 test-rabbitmq: export AMQP_TIMEOUT ?= 30
 test-rabbitmq: compiled rabbitmq ## Run rabbitmqadmin, and compare with RabbitMQ
-	$(COMPILED)/bin/python $(PYTEST) --dist loadfile -m rabbitmq $(ARGS)
+	$(COMPILED)/bin/python $(PYTEST) --dist worksteal -m rabbitmq $(ARGS)
 	BROKER=rabbitmq $(COMPILED)/bin/python -m pytest tests/conformance
 
 test-differential: compiled rabbitmq ## Play 5,000 random sessions on Leveret and RabbitMQ, or SEEDS=START:STOP

@@ -369,9 +369,10 @@ def _(difference):
     headers = (each.get("headers", {}) for each in difference.first_messages())
     ours, theirs = (each.get("x-delivery-count") for each in headers)
     channels = {each.channel for each in difference.consumers.values()}
+    has_no_ack = any(each.fields.get("no_ack") for each in difference.consumers.values())
     is_lost = (
         difference.step.method == "connection.close"
-        and any(each.fields.get("no_ack") for each in difference.consumers.values())
+        and (has_no_ack or any("x-delivery-limit" in each for each in difference.affected()))
         and all(
             subject[0] == "queue" and _has_more(difference, subject) for subject in difference.ours
         )

@@ -1,15 +1,14 @@
 """MQTT on real sockets, beside the broker's other features."""
 
-import ssl
 from urllib.request import urlopen
 
 import aiohttp
 import pytest
-import trustme
 
 from leveret.broker import Broker
 from support.amqp_client import eventually
 from support.auth_service import AuthService
+from support.certificates import login_by_certificate
 from support.management import Management
 from support.mqtt import Codec, SocketClient
 from support.oauth import private_key, public_pem, sign
@@ -100,12 +99,7 @@ def test_a_policy_gives_a_session_a_history(managed):
 
 @pytest.mark.parametrize(("is_allowed", "code"), [(True, 0), (False, BAD_CREDENTIALS)])
 def test_a_certificate_logs_in_only_if_that_is_asked_for(tmp_path, is_allowed, code):
-    authority, context = trustme.CA(), ssl.create_default_context()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "c")
-    authority.cert_pem.write_to_path(tmp_path / "ca")
-    authority.configure_trust(context)
-    authority.issue_cert("a", common_name="guest").configure_cert(context)
-    tls = {"tls_cert": tmp_path / "c", "tls_ca": tmp_path / "ca", "tls_login_from": "common_name"}
+    tls, context = login_by_certificate(tmp_path, "guest")
     with (
         Broker(mqtt_tls_port=0, mqtt_cert_login=is_allowed, **tls) as broker,
         SocketClient(broker.mqtt_address, context) as client,

@@ -1,7 +1,6 @@
 """STOMP on real sockets, beside the broker's other features."""
 
 import os
-import ssl
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +8,11 @@ from urllib.request import urlopen
 
 import aiohttp
 import pytest
-import trustme
 
 from leveret.broker import Broker
 from support.amqp_client import eventually
 from support.auth_service import AuthService
+from support.certificates import login_by_certificate
 from support.management import Management
 from support.oauth import private_key, public_pem, sign
 from support.ports import free_ports
@@ -67,12 +66,7 @@ def test_the_api_shows_and_closes_a_connection():
 
 @pytest.mark.parametrize(("is_allowed", "answer"), [(True, "CONNECTED"), (False, "ERROR")])
 def test_a_certificate_logs_in_only_if_that_is_asked_for(tmp_path, is_allowed, answer):
-    authority, context = trustme.CA(), ssl.create_default_context()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "c")
-    authority.cert_pem.write_to_path(tmp_path / "ca")
-    authority.configure_trust(context)
-    authority.issue_cert("a", common_name="guest").configure_cert(context)
-    tls = {"tls_cert": tmp_path / "c", "tls_ca": tmp_path / "ca", "tls_login_from": "common_name"}
+    tls, context = login_by_certificate(tmp_path, "guest")
     with (
         Broker(stomp_tls_port=0, stomp_cert_login=is_allowed, **tls) as broker,
         SocketClient(broker.stomp_address, context) as client,

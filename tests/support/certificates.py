@@ -7,6 +7,7 @@ import socket
 import ssl
 from itertools import count
 
+import trustme
 from cryptography.hazmat.primitives import serialization
 
 from support.amqp_client import TIMEOUT, eventually
@@ -73,3 +74,14 @@ def hang_up(daemon):
     earlier = daemon.log.count("after SIGHUP")
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: daemon.log.count("after SIGHUP") > earlier, "the answer to SIGHUP")
+
+
+def login_by_certificate(folder, user):
+    """A broker's settings, and the context of a client whose certificate names this user."""
+    authority, context = trustme.CA(), ssl.create_default_context()
+    cert, ca = folder / "cert.pem", folder / "ca.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(cert)
+    authority.cert_pem.write_to_path(ca)
+    authority.configure_trust(context)
+    authority.issue_cert("client", common_name=user).configure_cert(context)
+    return {"tls_cert": cert, "tls_ca": ca, "tls_login_from": "common_name"}, context

@@ -1,6 +1,5 @@
 """The client's side of MQTT as bytes, written apart from the broker's own code."""
 
-import socket
 import struct
 from functools import partial
 from itertools import count
@@ -8,7 +7,7 @@ from types import SimpleNamespace
 
 from leveret.broker.mqtt.connection import Connection
 from leveret.broker.mqtt.options import Options
-from support.amqp_client import TIMEOUT
+from support.framed_socket import FramedSocket
 
 KINDS = """- CONNECT CONNACK PUBLISH PUBACK PUBREC PUBREL PUBCOMP SUBSCRIBE SUBACK UNSUBSCRIBE
     UNSUBACK PINGREQ PINGRESP DISCONNECT AUTH""".split()  # noqa: SIM905
@@ -274,31 +273,4 @@ class MqttClient:
         return code
 
 
-class SocketClient:
-    """One on a real socket, which may be under TLS."""
-
-    def __init__(self, address, tls=None, version=5):
-        self.codec = Codec(version)
-        self.socket = socket.create_connection(address, TIMEOUT)
-        if tls is not None:
-            self.socket = tls.wrap_socket(self.socket, server_hostname=address[0])
-        self._unread, self._packets = bytearray(), []
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.socket.close()
-
-    def ask(self, data):
-        self.socket.sendall(data)
-        return self.next()
-
-    def next(self):
-        while not self._packets:
-            data = self.socket.recv(65536)
-            if not data:
-                raise ConnectionError("the broker has closed the connection")
-            self._unread += data
-            self._packets = self.codec.take_packets(self._unread)
-        return self._packets.pop(0)
+SocketClient = partial(FramedSocket, Codec().take_packets)

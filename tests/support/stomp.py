@@ -1,13 +1,12 @@
 """The client's side of STOMP as bytes, written apart from the broker's own code."""
 
 import re
-import socket
 from functools import partial
 from typing import NamedTuple
 
 from leveret.broker.stomp.connection import Connection
 from leveret.broker.stomp.options import Options
-from support.amqp_client import TIMEOUT
+from support.framed_socket import FramedSocket
 
 _UNESCAPED = {"\\n": "\n", "\\r": "\r", "\\c": ":", "\\\\": "\\"}
 
@@ -86,29 +85,4 @@ class StompClient:
         return error.body.decode()
 
 
-class SocketClient:
-    """One on a real socket, which may be under TLS."""
-
-    def __init__(self, address, tls=None):
-        self.socket = socket.create_connection(address, TIMEOUT)
-        if tls is not None:
-            self.socket = tls.wrap_socket(self.socket, server_hostname=address[0])
-        self._unread, self._frames = bytearray(), []
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.socket.close()
-
-    def ask(self, data):
-        self.socket.sendall(data)
-        return self.next()
-
-    def next(self):
-        while not self._frames:
-            data = self.socket.recv(65536)
-            assert data, "the broker has closed the connection"
-            self._unread += data
-            self._frames = take_frames(self._unread)
-        return self._frames.pop(0)
+SocketClient = partial(FramedSocket, take_frames)

@@ -19,6 +19,7 @@ from support.daemon import LEVERET
 
 SECTIONS = (
     "rates",
+    "amqp10",
     "mqtt",
     "stomp",
     "instructions",

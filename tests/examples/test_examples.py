@@ -31,7 +31,7 @@ def java():
     subprocess.run(build, cwd=project, check=True)
     classpath = os.pathsep.join(f"{project}/target/{part}" for part in ("classes", "dependency/*"))
     utf8 = ["-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
-    return lambda program: ["java", *utf8, "-cp", classpath, program.title()]
+    return lambda program: ["java", *utf8, "-cp", classpath, program.title().replace("_", "")]
 
 
 @pytest.fixture(params=["python", pytest.param("java", marks=JAVA)])
@@ -86,6 +86,16 @@ def test_reliable(command, amqp_url):
         "left: listener 2",
         "left: listener 3",
         "left: committed",
+    ]
+
+
+def test_orders_by_amqp10(command, amqp_url):
+    assert output_of(command("orders_by_amqp10"), amqp_url) == [
+        "accepted: teapot",
+        "accepted: cups",
+        "received: teapot",
+        "received: cups",
+        "left: 0",
     ]
 
 

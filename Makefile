@@ -94,7 +94,7 @@ test-links: compiled rabbitmq ## Kill brokers and cut links amid 100,000 message
 	LINK_MESSAGES=100000 $(COMPILED)/bin/python -m pytest -m '' -s tests/links/test_outages.py $(ARGS)
 
 test-java: compiled ## Run the Java examples, and fail over under Java (needs a JDK, Maven, etcd, HAProxy)
-	$(COMPILED)/bin/python -m pytest -m java tests/examples tests/mqtt tests/stomp tests/cluster $(ARGS)
+	$(COMPILED)/bin/python -m pytest -m java tests/examples tests/amqp10 tests/mqtt tests/stomp tests/cluster $(ARGS)
 
 test-clients: compiled $(CLIENTS)/.installed ## Run aio-pika's and py-amqp's own suites, and Mosquitto's clients (needs mosquitto-clients)
 	$(COMPILED)/bin/python $(PYTEST) -m clients -rP tests/clients $(ARGS)

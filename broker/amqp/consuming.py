@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pamqp.commands import Basic
 
-from leveret.broker.amqp.subscriptions import Getter, Subscription
+from leveret.broker.amqp.subscriptions import Getter, LinkSubscription, Subscription
 from leveret.broker.amqp.topology import queue_name
 from leveret.broker.engine.arguments.rules import check_consumer_arguments
 from leveret.broker.engine.operations.session import REPLY_TO, random_name
@@ -16,6 +16,7 @@ from leveret.protocol.content.errors import (
     ConnectionFault,
     Reply,
 )
+from leveret.protocol.content.properties import ANNEX_CAPABILITY
 
 if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel
@@ -49,7 +50,8 @@ def consume(channel: Channel, method: Basic.Consume) -> None:
         queue = deliveries.add_reply_queue(no_ack=method.no_ack)
     else:
         queue = _consumed_queue(channel, method)
-    consumer = Subscription(channel, queue, tag, dict(method.arguments))
+    kind = LinkSubscription if channel.amqp.handshake.client_can(ANNEX_CAPABILITY) else Subscription
+    consumer = kind(channel, queue, tag, dict(method.arguments))
     consumer.no_ack = method.no_ack
     consumer.exclusive = method.exclusive
     deliveries.subscribe(consumer)

@@ -10,6 +10,7 @@ from leveret.broker.hub.connection import ClientConnection, Negotiated
 from leveret.protocol.amqp.frames import FRAME_MAX, MIN_FRAME_MAX
 from leveret.protocol.amqp.methods import Method, encode_method, method_name
 from leveret.protocol.content.errors import ConnectionFault, Reply
+from leveret.protocol.content.properties import ANNEX_CAPABILITY
 from leveret.protocol.content.tables import Table
 
 CAPABILITIES: Final[Table] = {
@@ -22,6 +23,7 @@ CAPABILITIES: Final[Table] = {
     "exchange_exchange_bindings": True,
     "per_consumer_qos": True,
     "publisher_confirms": True,
+    ANNEX_CAPABILITY: True,
 }
 
 

@@ -6,9 +6,11 @@ import struct
 from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
+from leveret.broker.amqp.annexes import hide_annex
 from leveret.broker.amqp.waiting import waiting_frame
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.messages.lazy_properties import parsing_cost
 from leveret.broker.engine.operations.session import REPLY_TO
 from leveret.broker.hub.body_deadline import BodyDeadline
 from leveret.broker.hub.limits import LARGE_BODY_BYTES
@@ -21,7 +23,7 @@ from leveret.protocol.content.errors import (
     Reply,
     precondition_failed,
 )
-from leveret.protocol.content.properties import Properties, Summary
+from leveret.protocol.content.properties import ANNEX_CAPABILITY, Properties, Summary
 from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ class Publisher:
         self._hub = channel.connection.hub
         self._vhost = channel.session.vhost
         self._max_message_bytes = self._hub.limits.max_message_bytes
+        self._takes_annexes = channel.amqp.handshake.client_can(ANNEX_CAPABILITY)
         self._summary = Summary()
         self._state = _AWAITS_METHOD
         self._address = b""
@@ -140,6 +143,9 @@ class Publisher:
         message = Message(self._address, self._properties, body, self._vhost.scheduler.now_ms)
         if self._summary.reply_to is not None and self._summary.reply_to == _REPLY_TO:
             self._address_replies(message)
+        if self._takes_annexes:
+            self._connection.scheduler.budget -= parsing_cost(message)
+            hide_annex(message)
         try:
             self._channel.publish(message, self._summary, mandatory=self._mandatory)
         except Unanswered:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, final
 
 from pamqp.commands import Basic
 
+from leveret.broker.amqp.annexes import with_annex_shown
 from leveret.broker.engine.queues import expiry
 from leveret.broker.engine.queues.delivery import Delivery
 from leveret.broker.engine.queues.queue import Queue
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from leveret.broker.amqp.channel import Channel
 
 
-@final
 class Subscription(ClientConsumer):
     def __init__(self, channel: Channel, queue: Queue, tag: str, arguments: Table) -> None:
         super().__init__(channel, queue, tag, arguments)
@@ -34,6 +34,12 @@ class Subscription(ClientConsumer):
     def write_cancel(self) -> None:
         if self._channel.amqp.handshake.client_can("consumer_cancel_notify"):
             self._channel.send_cancel(self.tag)
+
+
+@final
+class LinkSubscription(Subscription):
+    def write_message(self, message: Message, tag: int, *, redelivered: bool) -> None:
+        super().write_message(with_annex_shown(message), tag, redelivered=redelivered)
 
 
 @final

@@ -57,6 +57,11 @@ class LoginRefused(ConnectionFault):
         self.user = user
 
 
+class CredentialExpired(ConnectionFault):
+    def __init__(self) -> None:
+        super().__init__(Reply.CONNECTION_FORCED, "credential expired")
+
+
 @final
 class Login:
     """One attempt. It has no password if a certificate has proved the name."""

@@ -18,6 +18,13 @@ ANY_KEY: Final[tuple[str, ...]] = ("",)
 """The `topic_prefixes` of one who may publish with every routing key."""
 
 
+class Forbidden(ChannelError):
+    """The user lacks a permission."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Reply.ACCESS_REFUSED, reason)
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Principal:
     """A stored one is changed in place. Any other is made anew at each login.
@@ -68,7 +75,7 @@ class Principal:
         """Catch up with a change to its stored user."""
 
     def refusal(self, what: str) -> ChannelError:
-        return ChannelError(Reply.ACCESS_REFUSED, f"{what} refused for user '{self.name}'")
+        return Forbidden(f"{what} refused for user '{self.name}'")
 
     def identity(self) -> object:
         """Equal for all logins of the same person or program."""

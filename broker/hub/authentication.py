@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Final, final
 
-from leveret.broker.auth.login import Login, LoginRefused
+from leveret.broker.auth.login import CredentialExpired, Login, LoginRefused
 from leveret.broker.auth.principal import Principal
 from leveret.broker.engine.core.timers import Timer
 from leveret.broker.hub.client_events import login_event
@@ -97,4 +97,4 @@ class Authentication:
             self._expiry.fire_by(principal.expires_ms)
 
     def _expire(self) -> None:
-        self._connection.evict(ConnectionFault(Reply.CONNECTION_FORCED, "credential expired"))
+        self._connection.evict(CredentialExpired())

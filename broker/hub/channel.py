@@ -21,6 +21,7 @@ from leveret.broker.hub.deliveries import Deliveries
 from leveret.broker.hub.faults import FaultyConfirms
 from leveret.protocol.content.errors import AmqpError, ChannelError, precondition_failed
 from leveret.protocol.content.properties import Summary
+from leveret.protocol.content.tables import Table
 from leveret.storage.formats.message import Message
 
 if TYPE_CHECKING:
@@ -79,6 +80,14 @@ class ClientChannel(CommitListener):
     def open_transactions(self) -> list[Transaction]:
         return [] if self.transaction is None else [self.transaction]
 
+    def describe_session(self) -> Table | None:
+        """Its windows and links, if it is a session of AMQP 1.0."""
+        return None
+
+    def count_links(self) -> tuple[int, int]:
+        """Such a session's incoming ones, and its outgoing ones."""
+        return 0, 0
+
     # Waiting.
 
     def hold(self) -> None:
@@ -117,13 +126,17 @@ class ClientChannel(CommitListener):
         if self.confirms is None:
             self.confirms = Confirms(self) if faults is None else FaultyConfirms(self, faults)
 
-    def publish(self, message: Message, summary: Summary, *, mandatory: bool) -> None:
+    def admit(self, message: Message, summary: Summary) -> list[BaseQueue]:
         queues = self.session.producer.admit(message, summary)
         tracer = self.session.vhost.tracer
         if tracer is not None:
             tracer.trace_publish(message, queues, self.number)
         self.traffic.publish += 1
         self.scheduler.budget -= 1
+        return queues
+
+    def publish(self, message: Message, summary: Summary, *, mandatory: bool) -> None:
+        queues = self.admit(message, summary)
         if self.transaction is not None:
             self.transaction.add_message(message, queues, mandatory=mandatory)
             self._check_transaction(self.transaction)

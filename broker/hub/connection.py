@@ -64,6 +64,7 @@ class Negotiated(NamedTuple):
     heartbeat_s: int
     channel_max: int = 0
     frame_max: int = 0
+    container_id: str | None = None
 
 
 class ClientConnection(Client):
@@ -205,6 +206,12 @@ class ClientConnection(Client):
         self.outbox.forget()
         self._count_input(0)
         self.memory.client_bytes -= self._fixed_bytes
+
+    def withdraw(self) -> None:
+        """Before it has read anything, leave its socket to a connection of another protocol."""
+        self.lost()
+        self.hub.node.churn.connection_created -= 1
+        self.hub.node.churn.connection_closed -= 1
 
     def close(self, error: AmqpError) -> None:
         """Close from the broker's side."""

@@ -38,7 +38,7 @@ class Deliveries:
         self.prefetch_bytes = 0
         self.global_prefetch = GlobalPrefetch(channel.scheduler)
         self._paused: dict[ClientConsumer, None] = {}
-        self._last_tag = 0
+        self.last_tag = 0
         self._oldest_tag = 1  # No tag below this is unacknowledged.
         self._channel = channel
         self._hub = channel.connection.hub
@@ -101,11 +101,11 @@ class Deliveries:
             consumer.resume()
 
     def issue_tag(self, delivery: Delivery | None, timeout_ms: int) -> int:
-        self._last_tag += 1
+        self.last_tag += 1
         if delivery is not None:
             delivery.deadline_ms = self._hub.now_ms + timeout_ms if timeout_ms else NEVER
-            self.keep(self._last_tag, delivery)
-        return self._last_tag
+            self.keep(self.last_tag, delivery)
+        return self.last_tag
 
     def keep(self, tag: int, delivery: Delivery) -> None:
         if not self.unacked or tag < self._oldest_tag:
@@ -133,7 +133,7 @@ class Deliveries:
         """
         if last_tag and last_tag not in self.unacked:
             raise _unknown(last_tag)
-        tags = self._tags_through(last_tag or self._last_tag)
+        tags = self._tags_through(last_tag or self.last_tag)
         return self.resolve_tags(tags, outcome, self._channel.release)
 
     def resolve_tags(self, tags: Iterable[int], outcome: int, done: Callable[[], None]) -> bool:
@@ -146,14 +146,22 @@ class Deliveries:
                 self.resolve(tag, outcome)
         return True
 
+    def tags_between(self, first_tag: int, last_tag: int) -> Iterable[int]:
+        """Tags that include every unacknowledged one of these, and not many more."""
+        if last_tag - first_tag <= 4 * len(self.unacked):
+            return range(first_tag, last_tag + 1)
+        # A rollback disorders them.
+        return sorted([tag for tag in self.unacked if first_tag <= tag <= last_tag])
+
     def requeue_all(self) -> bool:
         """Returns as `resolve_through` does. It is no part of any transaction."""
-        channel, all_held = self._channel, self._take_each(self._tags_through(self._last_tag))
+        channel, all_held = self._channel, self._take_each(self._tags_through(self.last_tag))
         return resolve_all(channel.session.vhost, all_held, REQUEUE, channel.release)
 
     def queues(self) -> set[Queue]:
-        """Those that it consumes from or holds messages of, apart from its own reply queue."""
-        found = {each.queue for each in self.consumers.values() if each is not self.reply_consumer}
+        """Those that it consumes from or holds messages of, apart from its own reply queues."""
+        replies = self._channel.session.vhost.reply_queues
+        found = {each.queue for each in self.consumers.values() if each.queue.name not in replies}
         found.update([delivery.queue for delivery in self.unacked.values()])
         return found
 
@@ -174,13 +182,8 @@ class Deliveries:
         yield from resolve_each(self._scheduler, self._take_each(sorted(self.unacked)), outcome)
 
     def _tags_through(self, last_tag: int) -> Iterable[int]:
-        """Tags that include every unacknowledged one up to `last_tag`, and not many more."""
         oldest, self._oldest_tag = self._oldest_tag, last_tag + 1
-        if last_tag - oldest <= 4 * len(self.unacked):
-            return range(oldest, last_tag + 1)
-        return sorted(
-            [tag for tag in self.unacked if tag <= last_tag]
-        )  # A rollback disorders them.
+        return self.tags_between(oldest, last_tag)
 
     def _take_each(self, tags: Iterable[int]) -> Iterator[Delivery]:
         for tag in tags:

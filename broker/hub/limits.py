@@ -28,6 +28,7 @@ class Limits:
     """The limits that an operator can set."""
 
     logins: LoginRules = _ANY_LOGIN
+    default_vhost: str = "/"
     max_connections: int = 65536
     channel_max: int = 2047
     heartbeat_s: int = 60

@@ -38,6 +38,7 @@ from leveret.protocol.amqp.methods import (
 )
 from leveret.protocol.amqp.writer import FrameWriter
 from leveret.protocol.content.errors import AmqpError, Reply, syntax_error
+from leveret.protocol.content.properties import ANNEX_CAPABILITY, ANNEX_HEADER, Properties
 from leveret.protocol.content.strings import skip, skip_short
 
 _CHANNEL = 1
@@ -45,7 +46,8 @@ _PUBLISH = BASIC_PUBLISH.to_bytes(4, "big") + bytes(2)
 _CAPABILITIES = dict.fromkeys(
     ("authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify"),
     True,
-)
+) | {ANNEX_CAPABILITY: True}
+_RAW_ANNEX_HEADER = ANNEX_HEADER.encode()
 _ANSWERS_TO_A_PROBE = (Reply.NOT_FOUND, Reply.ACCESS_REFUSED)
 _SILENT_BEATS_ALLOWED = 4
 _CLOSE_TIMEOUT_S = 2
@@ -101,6 +103,7 @@ class AmqpClient(asyncio.Protocol):
         self._reply: asyncio.Future[Method] | None = None
         self._is_open = False
         self._is_probing = False
+        self._takes_annexes = False
         self._quickest_call_s = math.inf
         self._lost = asyncio.Event()
         self._silent_beats = 0
@@ -116,6 +119,8 @@ class AmqpClient(asyncio.Protocol):
         self._writer.raw(PROTOCOL_HEADER)
         start = await self._await_reply(Connection.Start.name)
         self.cluster_name = str(start.server_properties.get("cluster_name", ""))
+        capabilities = start.server_properties.get("capabilities")
+        self._takes_annexes = isinstance(capabilities, dict) and ANNEX_CAPABILITY in capabilities
         self._send(
             0,
             Connection.StartOk,
@@ -184,7 +189,11 @@ class AmqpClient(asyncio.Protocol):
 
     def publish(self, message: ReceivedMessage, *, mandatory: bool) -> None:
         self._writer.method(_CHANNEL, _PUBLISH + message.address + (b"\1" if mandatory else b"\0"))
-        self._writer.content(_CHANNEL, message.properties, message.body)
+        properties = message.properties
+        if not self._takes_annexes and _RAW_ANNEX_HEADER in properties:
+            (edited := Properties(properties)).take_header(ANNEX_HEADER)
+            properties = edited.encode()
+        self._writer.content(_CHANNEL, properties, message.body)
 
     def ack(self, tag: int, *, multiple: bool) -> None:
         self._writer.confirm(_CHANNEL, tag, accepted=True, multiple=multiple)

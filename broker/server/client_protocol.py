@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol, cast
 
 from leveret.broker.auth.login import Peer
@@ -9,6 +10,7 @@ from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Transport
 from leveret.broker.server.machine import SPARE_DESCRIPTORS
+from leveret.broker.server.protocol_choice import ProtocolChoice
 from leveret.broker.server.proxies import Origin, is_loopback
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.sockets import format_address
@@ -85,6 +87,8 @@ class _Joint(asyncio.BaseProtocol):
 
     def _connect(self, stream: asyncio.Transport, peer: Peer) -> None:
         self._connection = self._connection_type(self._runtime.hub, stream, peer)
+        if isinstance(self._connection, ProtocolChoice):
+            self._connection.on_chosen = partial(setattr, self, "_connection")
 
     def _identify(self, stream: asyncio.Transport) -> Peer | None:
         """None if the client has already gone."""

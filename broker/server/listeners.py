@@ -16,11 +16,13 @@ from leveret.broker.hub.outbox import Transport
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import ConnectionType
 from leveret.broker.server.port_settings import Ports
+from leveret.broker.server.protocol_choice import ProtocolChoice
 from leveret.broker.server.proxies import Proxies
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import GUEST, Settings
 from leveret.broker.server.sockets import bind_sockets, format_address, reachable_host
 from leveret.broker.server.tls import TlsFiles, server_context
+from leveret.protocol.amqp10.frames import AMQP_HEADER, SASL_HEADER
 
 log = logging.getLogger("leveret.server")
 
@@ -48,7 +50,14 @@ AMQP_CONNECTION: ConnectionType = Connection
 
 
 def _amqp(_: Settings) -> ConnectionType:
-    return AMQP_CONNECTION
+    """Version 1.0 is refused in its own words if it comes without SASL."""
+    return partial(ProtocolChoice, Connection, dict.fromkeys((SASL_HEADER, AMQP_HEADER), _amqp10))
+
+
+def _amqp10(hub: Hub, transport: Transport, peer: Peer) -> ClientConnection:
+    from leveret.broker.amqp10.connection import Connection
+
+    return Connection(hub, transport, peer)
 
 
 def _mqtt(settings: Settings) -> Callable[[Hub, Transport, Peer], ClientConnection]:

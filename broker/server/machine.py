@@ -50,6 +50,7 @@ def limits_for(settings: Settings) -> Limits:
     return Limits(
         max_connections=min(settings.max_connections, max(1, descriptors - SPARE_DESCRIPTORS)),
         logins=settings.logins(),
+        default_vhost=settings.default_vhost,
         channel_max=settings.channel_max,
         heartbeat_s=settings.heartbeat,
         max_message_bytes=int(settings.max_message_size),

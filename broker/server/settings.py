@@ -186,7 +186,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         str | None,
         about("Its password. Unset, it is guest, and works only over loopback.", secret=True),
     ] = None
-    default_vhost: Annotated[Name, about("The virtual host made on first start.")] = "/"
+    default_vhost: Annotated[Name, about("Made on first start, and AMQP 1.0's default.")] = "/"
     default_tags: Annotated[str, about("That user's tags.")] = "administrator"
     default_configure: Annotated[str, about("The names that it may configure there.")] = ".*"
     default_write: Annotated[str, about("The names that it may write to.")] = ".*"

@@ -66,6 +66,11 @@ _PERSISTENT: Final = 2
 _C: Final = 0x43
 _UPPER_CASE: Final = 0xDF
 
+ENCODED_TYPE: Final = "amqp-1.0"
+"""The `type` of a message whose body is encoded in AMQP 1.0."""
+ANNEX_HEADER: Final = "x-amqp-1.0-annex"
+"""Has the annex of a message of AMQP 1.0, while a link carries it."""
+ANNEX_CAPABILITY: Final = "leveret.annexes"
 TOPIC_HEADER: Final = "x-mqtt-topic"
 """Has a topic that its routing key cannot tell from another."""
 _RAW_TOPIC_HEADER: Final = TOPIC_HEADER.encode()
@@ -239,8 +244,21 @@ class Properties:
     def put_header_items(self, name: str, items: list[bytes]) -> None:
         self._put_raw_header(name, b"A" + sized(b"".join(items)))
 
+    def put_raw_headers(self, headers: list[tuple[str, bytes]]) -> None:
+        if headers:
+            self._headers = list((dict(self._headers) | dict(headers)).items())
+            self._fields["headers"] = b""
+
     def remove_header(self, name: str) -> None:
         self._headers = [entry for entry in self._headers if entry[0] != name]
+
+    def take_header(self, name: str) -> object:
+        """Remove it, along with the table if it was alone there, and return its value."""
+        value, count = self.header(name), len(self._headers)
+        self.remove_header(name)
+        if count and not self._headers:
+            self.remove("headers")
+        return value
 
     def raw_fields(self) -> dict[str, bytes]:
         """As they came, by name."""

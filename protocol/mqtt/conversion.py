@@ -7,9 +7,11 @@ between MQTT clients. Anybody can write those, so they are checked again on the 
 from contextlib import suppress
 from functools import lru_cache
 from typing import Final, final
+from urllib.parse import unquote
 
 from leveret.protocol.content import topics
 from leveret.protocol.content.properties import (
+    ENCODED_TYPE,
     MAX_PROPERTIES_BYTES,
     MAX_TTL_MS,
     TOPIC_HEADER,
@@ -40,6 +42,9 @@ _PROPERTIES: Final = "x-mqtt-properties"
 _REPLY_TO: Final = "x-reply-to-topic"
 _CORRELATION: Final = "x-correlation-id"
 _ROUTING_HEADERS: Final = ("CC", "BCC")
+# For messages of AMQP 1.0.
+_ENCODED: Final = b"message/vnd.rabbitmq.amqp"
+_TOPIC_ADDRESS: Final = "/exchanges/amq.topic/"
 
 _TRANSIENT: Final = b"\x10\x00\x01"
 _PERSISTENT: Final = b"\x10\x00\x02"
@@ -156,13 +161,18 @@ def _kept(properties: Properties) -> PacketProperties | None:
 
 def _converted(properties: Properties) -> PacketProperties:
     found = PacketProperties()
-    content_type, topic = _text(properties.get("content_type")), properties.header(_REPLY_TO)
+    is_encoded = properties.get("type") == ENCODED_TYPE
+    content_type = _ENCODED if is_encoded else _text(properties.get("content_type"))
+    topic, address = properties.header(_REPLY_TO), str(properties.get("reply_to"))
+    if topic is None and address.startswith(_TOPIC_ADDRESS):
+        topic = unquote(address.removeprefix(_TOPIC_ADDRESS))
     if content_type is not None:
         found.strings[CONTENT_TYPE] = content_type
     if (key := _text(topic)) is not None:
         found.strings[RESPONSE_TOPIC] = topics.topic_of(key)
     data = properties.get("correlation_id")
     data = properties.header(_CORRELATION) if data is None else data
+    data = to_text(data) if isinstance(data, bytes) else data
     if isinstance(data, str) and len(to_bytes(data)) <= MAX_STRING_BYTES:
         found.strings[CORRELATION_DATA] = to_bytes(data)
     for name, raw in properties.raw_headers():

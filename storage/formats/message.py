@@ -20,7 +20,7 @@ COPY_LIMIT_BYTES: Final = 16 * 1024
 """A larger body goes to the disk as it is, and is not copied into a buffer."""
 _PERSISTENT: Final = 1
 _HAS_FIRST_ID: Final = 2
-"""The id then comes before the blind keys, and is counted in their size."""
+"""The id then comes before what is hidden, and is counted in its size."""
 _ID_BYTES: Final = 24
 _OBJECT_BYTES: Final = 200
 """Roughly what a message's objects take beyond the bytes they hold."""
@@ -70,8 +70,11 @@ class Message:
         self.ttl_ms = NO_TTL
         self.priority = 0
         self.persistent = False
-        self.blind_keys = b""
-        """Routing keys that consumers must not see (BCC), which dead-lettering still follows."""
+        self.hidden = b""
+        """What consumers of AMQP 0-9-1 do not get, if anything, as a tagged value of a table.
+
+        An array has its BCC keys, which dead-lettering still follows. A byte array is its `annex`.
+        """
         self.deaths = 0
         """How many of its x-death entries date from after a client last handled it."""
         self.first_id = b""
@@ -81,11 +84,16 @@ class Message:
         self.holders = 0
         """How many unwritten pages hold it. Not stored."""
 
+    def annex(self) -> bytes:
+        """If it came by AMQP 1.0, the bytes of that form which its body lacks."""
+        return self.hidden if self.hidden.startswith(b"x") else b""
+
     def footprint_bytes(self) -> int:
-        return len(self.body) + len(self.properties) + len(self.address) + _OBJECT_BYTES
+        sizes = len(self.address) + len(self.hidden) + len(self.properties) + len(self.body)
+        return _OBJECT_BYTES + sizes
 
     def stored_bytes(self) -> int:
-        sizes = len(self.address) + len(self.blind_keys) + len(self.properties) + len(self.body)
+        sizes = len(self.address) + len(self.hidden) + len(self.properties) + len(self.body)
         return FIXED_BYTES + sizes + len(self.first_id)
 
     def encode(self, chunks: Chunks) -> None:
@@ -96,13 +104,13 @@ class Message:
         into.append(int(self.persistent) | (_HAS_FIRST_ID if self.first_id else 0))
         write_u16_le(into, self.deaths)
         write_u16_le(into, len(self.address))
-        write_u32_le(into, len(self.first_id) + len(self.blind_keys))
+        write_u32_le(into, len(self.first_id) + len(self.hidden))
         write_u32_le(into, len(self.properties))
         write_u32_le(into, len(self.body))
         into.write(self.address)
         if self.first_id:
             into.write(self.first_id)
-        into.write(self.blind_keys)
+        into.write(self.hidden)
         into.write(self.properties)
         if len(self.body) > COPY_LIMIT_BYTES:
             chunks.attach(self.body)
@@ -122,8 +130,8 @@ def decode_message(data: bytes, offset: int, body: bytes | None = None) -> Messa
     Given a `body`, the data need not hold it. Raises IndexError if the data ends too soon.
     """
     address = offset + FIXED_BYTES
-    blind_keys = address + int(read_u16_le(data, offset + 20))
-    properties = blind_keys + int(read_u32_le(data, offset + 22))
+    hidden = address + int(read_u16_le(data, offset + 20))
+    properties = hidden + int(read_u32_le(data, offset + 22))
     start = properties + int(read_u32_le(data, offset + 26))
     if body is None:
         end = start + int(read_u32_le(data, offset + 30))
@@ -131,15 +139,15 @@ def decode_message(data: bytes, offset: int, body: bytes | None = None) -> Messa
             raise IndexError("a message runs past the end of its record")
         body = data[start:end]
     time_ms = int(read_i64_le(data, offset))
-    message = Message(data[address:blind_keys], data[properties:start], body, time_ms)
+    message = Message(data[address:hidden], data[properties:start], body, time_ms)
     message.ttl_ms = int(read_i64_le(data, offset + 8))
     message.priority = data[offset + 16]
     message.persistent = data[offset + 17] & _PERSISTENT != 0
     message.deaths = int(read_u16_le(data, offset + 18))
-    if data[offset + 17] & _HAS_FIRST_ID and blind_keys + _ID_BYTES <= properties:
-        message.first_id = data[blind_keys : blind_keys + _ID_BYTES]
-        blind_keys += _ID_BYTES
-    message.blind_keys = data[blind_keys:properties]
+    if data[offset + 17] & _HAS_FIRST_ID and hidden + _ID_BYTES <= properties:
+        message.first_id = data[hidden : hidden + _ID_BYTES]
+        hidden += _ID_BYTES
+    message.hidden = data[hidden:properties]
     return message
 
 

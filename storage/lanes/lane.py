@@ -32,6 +32,8 @@ class Lane:
         self.ready_bytes = 0
         self.failures: dict[int, int] = {}
         """Failed deliveries by sequence number, for the owners that count them."""
+        self.releases: dict[int, int] | None = None
+        """How many of those were releases, which AMQP 1.0 does not call failures. Not stored."""
         self.deferred: dict[int, int] = {}
         """When some of the failed messages are due again, by sequence number."""
         self.known_front = -1, 0, 0
@@ -160,6 +162,14 @@ class Lane:
         if page.states[slot] & DURABLE:
             self._journal.count(self.id, seq, failures)
 
+    def count_releases(self, seq: int) -> int:
+        return 0 if self.releases is None else self.releases.get(seq, 0)
+
+    def add_releases(self, seq: int, count: int) -> None:
+        if count:
+            self.releases = self.releases or {}
+            self.releases[seq] = self.count_releases(seq) + count
+
     def defer(self, page: Page, slot: int, due_ms: int) -> None:
         """Note when a failed message is due again. The owner removes the note when it is."""
         self.deferred[page.first_seq + slot] = due_ms
@@ -186,8 +196,7 @@ class Lane:
         """Let go of every message, out or not, and tell the log nothing."""
         self._discard_all(self.pages)
         self.pages = []
-        self.failures = {}
-        self.deferred = {}
+        self.failures, self.releases, self.deferred = {}, None, {}
         self._recount_failures()
         self._head = self.ready = self.ready_bytes = 0
 
@@ -216,6 +225,8 @@ class Lane:
         counted = self.failures.items() if self.pages else ()
         self.failures = {seq: failures for seq, failures in counted if self.holds(seq)}
         self.deferred = {seq: ms for seq, ms in self.deferred.items() if seq in self.failures}
+        if self.releases is not None:
+            self.releases = {seq: n for seq, n in self.releases.items() if seq in self.failures}
         self._recount_failures()
 
     def seal(self, page: Page) -> None:
@@ -337,6 +348,8 @@ class Lane:
         page.live -= 1
         if self.failures:
             self.failures.pop(page.first_seq + slot, None)
+            if self.releases is not None:
+                self.releases.pop(page.first_seq + slot, None)
             self._recount_failures()
         if page.pack is None:
             self._pager.release(page.message(slot))

@@ -3,12 +3,20 @@
 from contextlib import suppress
 from functools import partial
 
+from librt.strings import BytesWriter
+from proton import Described, symbol
+
 from leveret.broker.stomp.connection import Connection
 from leveret.broker.stomp.options import Options
 from leveret.broker.websocket.adapter import WebSocket
 from leveret.broker.websocket.upgrade import Endpoint
 from leveret.protocol.amqp.frames import MIN_FRAME_MAX, FrameReader
 from leveret.protocol.amqp.methods import decode_method
+from leveret.protocol.amqp10.annex import Annex, is_annex_of, make_annex
+from leveret.protocol.amqp10.messages import routing_entries, sections_of, write_up_to_body
+from leveret.protocol.amqp10.sections import Sections
+from leveret.protocol.amqp10.sql import Candidate, parse_sql
+from leveret.protocol.amqp10.to_amqp091 import to_properties
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.properties import Properties, Summary
 from leveret.protocol.content.tables import decode_table, encode_table
@@ -17,6 +25,7 @@ from leveret.storage.disks.memory_disk import MemoryDisk
 from leveret.storage.formats.journal import Journal, replay
 from leveret.storage.formats.log import LogWriter, Segment, begin_log
 from leveret.storage.formats.message import Message
+from support import amqp10 as version_1
 from support import amqp_wire as wire
 from support.mqtt import Codec, MqttClient
 from support.sockless import SocklessBroker, publish_frames
@@ -58,6 +67,8 @@ def properties(data):
         return
     Properties(data).decode()
     assert Properties(data).encode() == data
+    write_up_to_body(BytesWriter(), data, b"", b"", routing_entries("", ""))
+    Candidate(sections_of(data, b""), 0, 0)
 
 
 def journal(data):
@@ -112,6 +123,46 @@ def mqtt_session(data):
 def stomp(data):
     broker = SocklessBroker()
     _converse(broker, StompClient(broker).connect().socket, data)
+
+
+def amqp10(data):
+    broker = SocklessBroker()
+    _converse(broker, version_1.SocklessClient(broker).socket, data)
+
+
+def amqp10_message(data):
+    try:
+        sections = Sections(data, 0, len(data))
+        converted = to_properties(sections)
+        annex = make_annex(sections, converted)
+    except AmqpError:
+        return
+    Summary().scan(converted)
+    assert b"".join(Annex(annex).around(sections.body())) == data[sections.bare_start :]
+    assert is_annex_of(annex, converted, sections.body())
+    _deliver_by_amqp10(converted, annex, sections.body())
+
+
+def amqp10_annex(data):
+    """A link or an import may bring any."""
+    if is_annex_of(data, _CONVERTED, b"onetwo"):
+        _deliver_by_amqp10(_CONVERTED, data, b"onetwo")
+
+
+def _deliver_by_amqp10(raw_properties, annex, body):
+    edited = Properties(raw_properties)
+    edited.put_header("x-added", 1)
+    for each in (annex, b""):
+        head = BytesWriter()
+        rest = write_up_to_body(head, edited.encode(), each, body, routing_entries("", "q"))
+        whole = b"".join([head.getvalue(), *rest])
+        Sections(whole, 0, len(whole))
+        Candidate(sections_of(raw_properties, each), 0, 0)
+
+
+def sql(data):
+    with suppress(AmqpError):
+        parse_sql(data.decode(errors="surrogateescape"))(Candidate(_SECTIONS, 0, 0))
 
 
 def websocket(data):
@@ -198,6 +249,36 @@ _WRAPPED = b"".join(
 )
 _UPGRADED = upgrade_request() + _WRAPPED + b"\x88\x80" + bytes(4)
 
+_DEATH = {"count": 1, "first-time": None, "routing-keys": ["k"], "ttl": 1}
+_ANNOTATIONS = {"x-cc": ["s"], "x-opt-deaths": [version_1.symbolic(_DEATH)], "x-k": {"k": [1.5]}}
+_ANNOTATED = version_1.message(b"", _ANNOTATIONS, priority=1, ttl=5000)[:-5] + version_1.DELICATE
+_SECTIONS = Sections(_ANNOTATED, 0, len(_ANNOTATED))
+_CONVERTED = to_properties(_SECTIONS)
+_SQL = "NOT (n * -2 % 3 IN (1.5, 0x01) OR [s] IS NULL) AND p.subject LIKE '_!%%' ESCAPE '!'"
+
+
+def _amqp10():
+    """A conversation that has been recorded."""
+    client, written = version_1.SocklessClient(SocklessBroker()), []
+    write = client.write
+    client.write = lambda data: (written.append(data), write(data))
+    client.open(frame_max=512, idle_ms=2000)
+    address = client.declare("q", queue_type="quorum", dead_letter_exchange="amq.fanout")
+    client.request("POST", "/bindings", {"source": "amq.fanout", "destination_queue": "q"})
+    chosen = {"sql-filter": Described(symbol("amqp:sql-filter"), _SQL)}
+    client.receiver(client.declare("s", queue_type="stream"), filters=chosen)
+    handle = client.receiver(address)
+    client.publish(client.sender(address), _ANNOTATED, piece=100)
+    client.settle(client.delivery(), "modified", annotations=version_1.symbolic({"x-k": 1}))
+    client.settle(client.delivery(), "rejected")
+    client.publish(client.sender(None), version_1.message(bytes(600), to=address))
+    client.drain(handle)
+    client.receiver("/topic/#")
+    client.write(version_1.frame("detach", handle=handle) + version_1.frame("end"))
+    client.send("close")
+    return b"".join(written)
+
+
 SEEDS = {
     frames: _SESSION,
     method: wire.encode_method("queue.declare", queue="q", arguments=_TABLE),
@@ -210,6 +291,10 @@ SEEDS = {
     mqtt: _CONNECT + _mqtt(Codec()),
     mqtt_session: _mqtt(Codec()),
     stomp: _STOMP,
+    amqp10: _amqp10(),
+    amqp10_message: _ANNOTATED,
+    amqp10_annex: make_annex(_SECTIONS, _CONVERTED),
+    sql: _SQL.encode(),
     websocket: _UPGRADED,
 }
 """Every target, with a well-formed input for mutation to start from."""

@@ -102,6 +102,12 @@ def _of_protocols(old: Source) -> Iterator[str]:
             others -= spoken
             ports = f"{protocol}_port, or web_{protocol}_port for WebSocket"
             yield f"For clients of {protocol.upper()}, give Leveret {ports}.{advice}"
+    if "AMQP 1-0" in others:
+        others.remove("AMQP 1-0")
+        yield (
+            "Messages of AMQP 1.0 are moved as RabbitMQ converts them to 0-9-1, so they lose "
+            "their subject, their address and their footer."
+        )
     if others:
         yield (
             f"Clients of {joined(sorted(others))} cannot switch, as Leveret does not speak that. "

@@ -64,7 +64,8 @@ def _host(text: str) -> object:
 
 def _protocol(connection: Any) -> object:
     name = connection["protocol"]
-    return Term("{0,9,1}", [0, 9, 1]) if name == "AMQP 0-9-1" else name
+    versions = {"AMQP 0-9-1": Term("{0,9,1}", [0, 9, 1]), "AMQP 1-0": Term("{1,0}", [1, 0])}
+    return versions.get(str(name), name)
 
 
 _VHOSTS = _fields("name description tags default_queue_type protected_from_deletion tracing") | {

@@ -15,6 +15,8 @@ LEAST_ALLOWANCE: Final = 32
 ALLOWANCE_PER_WRITE: Final = 96
 
 # A delivery, an acknowledgement, and each queue that a message reaches cost one.
+AMQP10_FLOW: Final = 4
+AMQP10_MESSAGE: Final = 3
 CANCEL: Final = 32
 COLD_QUEUE: Final = 3
 """More for each queue, if a message reaches too many for them to be in the processor's cache."""
@@ -24,6 +26,8 @@ DEFINITION: Final = 24
 """Adding, changing or removing a queue, an exchange or a binding."""
 DELAYED_MESSAGE: Final = 8
 EVENT: Final = 32
+LINK_ERROR: Final = 2048
+"""What failed may have done much, and been charged for none of it."""
 METHOD: Final = 24
 MOVED_MESSAGE: Final = 8
 MQTT_PACKET: Final = 1
@@ -38,6 +42,8 @@ TASK: Final = 4
 TIMER: Final = 8
 WEBSOCKET_FRAME: Final = 24
 
+AMQP10_BYTES_PER_UNIT: Final = 32
+"""Of all but the body."""
 COPIED_BYTES_PER_UNIT: Final = 1024
 EVENT_BYTES_PER_UNIT: Final = 128
 MQTT_BYTES_PER_UNIT: Final = 4

@@ -16,7 +16,8 @@ def take_copy_keys(message: Message) -> list[str]:
     blind = _strings(properties.header("BCC"))
     properties.remove_header("BCC")
     message.properties = properties.encode()
-    message.blind_keys = encode_value(blind) if blind else b""
+    if blind:
+        message.hidden = encode_value(blind)
     return open_keys(properties) + blind
 
 
@@ -30,7 +31,12 @@ def open_keys(properties: Properties) -> list[str]:
 
 
 def blind_keys(message: Message) -> list[str]:
-    return _strings(decode_value(message.blind_keys)) if message.blind_keys else []
+    raw = raw_blind_keys(message)
+    return _strings(decode_value(raw)) if raw else []
+
+
+def raw_blind_keys(message: Message) -> bytes:
+    return message.hidden if message.hidden.startswith(b"A") else b""
 
 
 def _strings(items: object) -> list[str]:

@@ -13,7 +13,7 @@ def retimed(original: Message, time_ms: int) -> Message:
     copy.ttl_ms = original.ttl_ms
     copy.priority = original.priority
     copy.persistent = original.persistent
-    copy.blind_keys = original.blind_keys
+    copy.hidden = original.hidden
     copy.deaths = original.deaths
     return copy
 

@@ -68,7 +68,7 @@ class DeadLetter:
         """The message to publish. A key of the queue's own replaces all the original ones."""
         letter = derive.dead_letter(self._original, self._now_ms, was_stored=was_stored)
         if key is not None:
-            self.key, self.keys, letter.blind_keys = key, [key], b""
+            self.key, self.keys, letter.hidden = key, [key], letter.annex()
             self.properties.remove_header("CC")
         letter.address = make_address(exchange, self.key)
         letter.properties = self.properties.encode()

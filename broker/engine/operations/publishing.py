@@ -8,7 +8,7 @@ from typing import NamedTuple, final
 from leveret.broker.auth.access import Access
 from leveret.broker.auth.principal import WRITE
 from leveret.broker.engine.core.parties import make_party
-from leveret.broker.engine.messages.cc_headers import routing_keys, take_copy_keys
+from leveret.broker.engine.messages.cc_headers import raw_blind_keys, routing_keys, take_copy_keys
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.operations.grants import Grants
 from leveret.broker.engine.queues.base import LOGGED, REFUSED, BaseQueue, is_routed, publish_to
@@ -33,7 +33,7 @@ class PublishClaim(NamedTuple):
 def claim_of(message: Message) -> PublishClaim:
     (exchange, key), summary = split_address(message.address), Summary()
     summary.scan(message.properties)
-    has_copies = summary.has_copies or message.blind_keys != b""
+    has_copies = summary.has_copies or raw_blind_keys(message) != b""
     keys = routing_keys(message, Properties(message.properties)) if has_copies else [key]
     return PublishClaim(exchange, tuple(keys), summary.user_id)
 

@@ -141,12 +141,11 @@ class Session:
     def declare_queue(
         self, name: str, arguments: Table, *, durable: bool, exclusive: bool, auto_delete: bool
     ) -> Pending[Queue]:
-        """An empty name asks the broker to make one up."""
-        name = self._tidy("queue", name)
-        _refuse_reserved("queue", name)
-        server_named = not name
-        if server_named:  # The same until it is used, as a backend may be being asked about it.
-            name = self._next_name = self._next_name or random_name("amq.gen-")
+        """An empty name asks the broker to make one up, and stands for the `next_name`."""
+        name = self._tidy("queue", name) or self.next_name()
+        server_named = name == self._next_name
+        if not server_named:
+            _refuse_reserved("queue", name)
         self.access.check(CONFIGURE, "queue", name)
         subject = describe("queue", name, self.vhost.name)
         queue, owner = self.vhost.queues.get(name), self.owner if exclusive else None
@@ -178,6 +177,12 @@ class Session:
         queue.note_use()
         self.vhost.shared.churn.queue_declared += 1
         return self._pending(queue, lasting=queue.stored)
+
+    def next_name(self, prefix: str = "amq.gen-") -> str:
+        """For a queue. It stays until it is used, as a backend may be being asked about it."""
+        if not self._next_name.startswith(prefix):
+            self._next_name = random_name(prefix)
+        return self._next_name
 
     def look_up_queue(self, name: str) -> Queue:
         """For a passive declare, which counts as using it."""

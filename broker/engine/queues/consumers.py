@@ -52,6 +52,17 @@ class Consumer:
         """Pass a message on. Under no_ack there is no delivery to resolve."""
         raise NotImplementedError
 
+    def has_credit(self) -> bool:
+        """Whether its client says how many it wants, and so needs no prefetch."""
+        return False
+
+    def wants(self, message: Message) -> bool:
+        """Only a stream asks."""
+        return True
+
+    def note_failures(self, count: int) -> None:
+        """How often the message that it is about to take has failed, apart from releases."""
+
     def cancel_by_broker(self) -> None:
         """Tell the client that its queue is gone."""
         raise NotImplementedError

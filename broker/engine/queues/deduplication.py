@@ -47,7 +47,7 @@ def make_token(body: bytes, time_ms: int) -> Message:
 
 def is_token(message: Message) -> bool:
     """Whether this stands for a key. With no address, a real message needs a CC or BCC."""
-    is_bare = message.properties == NO_PROPERTIES and not message.blind_keys
+    is_bare = message.properties == NO_PROPERTIES and not message.hidden
     return is_bare and message.address == _NO_ADDRESS
 
 

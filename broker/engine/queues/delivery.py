@@ -31,12 +31,15 @@ RETURN: Final = 4
 """The same by basic.nack, which RabbitMQ's delayed retry tells from basic.reject."""
 RECALL: Final = 5
 """A requeue that is the broker's doing, and so is no failure of the message."""
+RELEASE: Final = 6
+"""A RETURN by AMQP 1.0. It counts towards a delivery limit, but not in that protocol's header."""
 
 _REQUEUE_REASONS: Final = {
     REQUEUE: "unacknowledged",
     RETRY: "reject",
     RETURN: "nack",
     RECALL: "recalled",
+    RELEASE: "released",
 }
 _LISTED: Final = struct.Struct("<QQIB")  # lane, sequence number, body size, code
 

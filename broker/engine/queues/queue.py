@@ -334,6 +334,10 @@ class Queue(BaseQueue):
         else:
             self._note_demand()
 
+    def has_more_for(self, consumer: Consumer) -> bool:
+        """Whether it would be given a message, if it had room."""
+        return consumer.is_active() and self.ready_count() > 0
+
     def after_next_run(self, waiter: Callable[[], None]) -> None:
         """It runs whenever messages come, and whenever a consumer comes, goes or has room again."""
         if waiter not in self._waiters:
@@ -488,6 +492,7 @@ class Queue(BaseQueue):
         if failures := expiry.failures_at(page):
             self.scheduler.budget -= parsing_cost(message)
             message = with_header(message, "x-delivery-count", failures)
+            consumer.note_failures(failures - lane.count_releases(page.first_seq + slot))
         if self.history is not None:
             self.history.note_delivery(page, slot, size, consumer.party(), no_ack=consumer.no_ack)
         lane.take(page, slot, size)

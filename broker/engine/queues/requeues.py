@@ -17,7 +17,7 @@ from leveret.broker.engine.messages.ids import relocated
 from leveret.broker.engine.messages.x_death import DELIVERY_LIMIT
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.queues.dead_letters import would_be_taken
-from leveret.broker.engine.queues.delivery import REQUEUE, RETRY, RETURN, Delivery
+from leveret.broker.engine.queues.delivery import RELEASE, REQUEUE, RETRY, RETURN, Delivery
 from leveret.broker.engine.queues.feature import Feature
 from leveret.storage.formats.message import Message
 from leveret.storage.lanes.lane import Lane
@@ -27,14 +27,25 @@ if TYPE_CHECKING:
 
 
 def count_failure(queue: Queue, delivery: Delivery, outcome: int) -> None:
-    options = queue.options
+    options, is_release = queue.options, outcome == RELEASE
+    outcome = RETURN if is_release else outcome
     is_excused = outcome == RETURN and options.delayed_retry != "" and _waits(options, outcome)
     failures = delivery.failures() + (0 if is_excused else 1)
     delivery.page.lane.set_failures(delivery.page, delivery.slot, failures)
+    delivery.page.lane.add_releases(delivery.seq(), int(is_release and not is_excused))
     if 0 <= options.delivery_limit < failures:
         queue.discard(delivery, DELIVERY_LIMIT)
     elif not _place(queue, delivery, outcome):
         queue.open_requeues().add(delivery, outcome)
+
+
+def amend(delivery: Delivery, amended: Message) -> None:
+    """Put an edited copy in the place of a message that is out. That is stored at the back."""
+    lane = delivery.page.lane
+    _move_to_back(delivery.queue, delivery, amended, lane)
+    delivery.page, delivery.pinned = lane.pages[-1], None
+    delivery.slot = delivery.page.slots() - 1
+    lane.take(delivery.page, delivery.slot, delivery.body_bytes)
 
 
 @final
@@ -125,6 +136,7 @@ def _move_to_back(queue: Queue, delivery: Delivery, message: Message, lane: Lane
     failures = delivery.failures()
     delivery.note_move()
     lane.append_again(copy, failures, durable=queue.keeps(copy))
+    lane.add_releases(lane.next_seq - 1, delivery.page.lane.count_releases(delivery.seq()))
     if queue.history is not None:
         queue.history.note_relocation(delivery.page, delivery.slot, lane, copy)
     delivery.page.lane.settle(delivery.page, delivery.slot, delivery.body_bytes)  # It has not left.

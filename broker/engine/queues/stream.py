@@ -53,9 +53,9 @@ class Stream(Queue):
         self._awaited_seq = 0
 
     def subscribe(self, consumer: Consumer) -> None:
-        if consumer.no_ack:
+        if consumer.no_ack and not consumer.has_credit():
             raise self._unsupported("automatic acknowledgement")
-        if consumer.prefetch_count == 0:
+        if consumer.prefetch_count == 0 and not consumer.has_credit():
             raise precondition_failed(f"consumer prefetch count is not set for {self.describe()}")
         reader = self._seek(consumer.arguments.get(_OFFSET, "next"))
         reader.filter = filter_for(consumer.arguments, self.describe())
@@ -65,6 +65,13 @@ class Stream(Queue):
     def unsubscribe(self, consumer: Consumer) -> None:
         self._readers.pop(consumer, None)
         super().unsubscribe(consumer)
+
+    def has_more_for(self, consumer: Consumer) -> bool:
+        reader = self._readers.get(consumer)
+        if reader is None or not consumer.is_active():
+            return False
+        reader.cursor.end_seq = self._committed_seq
+        return reader.cursor.page() is not None
 
     def get(self, consumer: Consumer, retry: Callable[[], None]) -> bool:
         raise self._unsupported("basic.get")
@@ -111,7 +118,7 @@ class Stream(Queue):
                 return
             slot = reader.cursor.seq - page.first_seq
             message = page.messages[slot]
-            if message is not None and self._is_wanted(message, reader):
+            if message is not None and self._is_wanted(message, reader) and consumer.wants(message):
                 if not consumer.accepts(len(message.body)):
                     consumer.pause()
                     return
@@ -120,7 +127,7 @@ class Stream(Queue):
                     parsing_cost(message) + len(message.body) // costs.COPIED_BYTES_PER_UNIT
                 )
                 message = with_header(message, _OFFSET, reader.cursor.seq)
-                consumer.take(message, delivery, redelivered=False)
+                consumer.take(message, None if consumer.no_ack else delivery, redelivered=False)
             reader.cursor.seq += 1
             self.scheduler.budget -= costs.STREAM_DELIVERY
             if self.scheduler.budget <= 0:

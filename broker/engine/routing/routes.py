@@ -7,6 +7,7 @@ from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.incidents import KEPT, Unrouted
 from leveret.broker.engine.core.memory import ROUTE_BYTES
 from leveret.broker.engine.core.resource import Resource, describe
+from leveret.broker.engine.messages.cc_headers import raw_blind_keys
 from leveret.broker.engine.messages.delay_header import delay_ms
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.queues.base import UNROUTED, BaseQueue, is_routed, publish_to
@@ -171,9 +172,10 @@ class Routes:
         if len(self.unrouted) == KEPT:
             memory.unrouted_bytes -= self.unrouted.popleft().kept_bytes()
         noted = Unrouted(message.time_ms, message.address, len(message.body), returned=returned)
-        size_bytes = len(message.properties) + len(message.blind_keys)
+        blind_keys = raw_blind_keys(message)
+        size_bytes = len(message.properties) + len(blind_keys)
         if size_bytes <= _UNROUTED_BYTES and memory.may_keep_unrouted(size_bytes):
-            noted.properties, noted.blind_keys = message.properties, message.blind_keys
+            noted.properties, noted.blind_keys = message.properties, blind_keys
             memory.unrouted_bytes += size_bytes
         self.unrouted.append(noted)
 

@@ -99,6 +99,10 @@ class VirtualHost(QueueHost):
             raise ChannelError(Reply.NOT_FOUND, "no " + describe("queue", name, self.name))
         return queue
 
+    def has_queue(self, name: str) -> bool:
+        """Whether the default exchange leads anywhere by this key."""
+        return name in self.queues or name in self.reply_queues
+
     def all_queues(self) -> list[BaseQueue]:
         """All that a message can be routed to, apart from reply queues."""
         kept = [each.own_queue() for each in self.exchanges.values()]

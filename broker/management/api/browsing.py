@@ -13,6 +13,7 @@ from leveret.broker.engine.queues.browse import Browsed
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.queues.selection import DEAD_LETTERING, DELAYED, READY, STATES, UNACKED
 from leveret.broker.management.api.holders import Place, holders_of
+from leveret.broker.management.http.annexes import describe_annex
 from leveret.broker.management.http.bodies import ReplyShare, pieces_of
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.payloads import Payloads
@@ -140,6 +141,8 @@ def _describe(found: Browsed, view: _View, payloads: Payloads) -> Json:
         "due_at": found.due_ms,
         "holder": None,
     }
+    if message.annex():
+        described["amqp10"] = describe_annex(message, view.truncate)
     if view.typed_headers:
         described["typed_headers"] = typed_headers(Properties(message.properties))
     return described

@@ -95,6 +95,13 @@ async def list_channels_of_connection(call: Call) -> object:
     return await _list_channels(call, [_find(call, call.path["connection"])])
 
 
+@routes.get("/api/connections/{connection}/sessions", Level.MANAGEMENT)
+async def list_sessions(call: Call) -> object:
+    channels = _find(call, call.path["connection"]).list_channels()
+    sessions = [each.describe_session() async for each in paced(channels) if each.is_open]
+    return [to_json(each) for each in sessions if each is not None]
+
+
 @routes.get("/api/channels/{channel}", Level.MANAGEMENT)
 async def show_channel(call: Call) -> object:
     name = call.path["channel"]
@@ -255,6 +262,8 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
         "timeout": agreed.heartbeat_s,
         "client_properties": to_json(agreed.client_properties),
     }
+    if agreed.container_id is not None:
+        described["container_id"] = to_json(agreed.container_id)
     if not call.wanted_stats.disable_stats:
         rates = call.context.rates.of(connection, len(OCTETS))
         described |= figures(OCTETS, octet_counts(connection), rates)

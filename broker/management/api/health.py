@@ -21,6 +21,7 @@ _UNIT_DAYS = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 _PROTOCOL_ALIASES = {
     **dict.fromkeys(("amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1"), "amqp"),
     **dict.fromkeys(("http1", "http1.1", "http_api", "management", "management_ui", "ui"), "http"),
+    **dict.fromkeys(("amqp10", "amqp1.0", "amqp1-0", "amqp1_0"), "amqp"),
     "amqps": "amqp/ssl",
     "prometheus": "http/prometheus",
     **dict.fromkeys(("mqtt3.1", "mqtt3.1.1", "mqtt31", "mqtt311", "mqtt3_1", "mqtt3_1_1"), "mqtt"),

@@ -15,6 +15,7 @@ import msgspec
 from leveret.broker.definitions.exporting import Json, to_json
 from leveret.broker.engine.messages.ids import format_id
 from leveret.broker.engine.queues.browse import Browsed
+from leveret.broker.management.http.annexes import restore_annex
 from leveret.broker.management.http.bodies import PIECE_BYTES, pieces_of
 from leveret.broker.management.http.long_lines import SHORT_LINE_BYTES, split_payload
 from leveret.broker.management.http.replies import bad_request, encode
@@ -37,6 +38,7 @@ class _Line(msgspec.Struct):
     raw_address: bytes | None = None
     properties: Arguments = None
     raw_properties: bytes | None = None
+    raw_amqp10: bytes | None = None
     persistent: bool = False
 
 
@@ -59,6 +61,8 @@ def write_line(found: Browsed) -> Iterator[bytes]:
     names = split_address(message.address)
     if to_json(list(names)) != list(names):
         line["raw_address"] = base64.b64encode(message.address).decode()
+    if annex := message.annex():
+        line["raw_amqp10"] = base64.b64encode(annex).decode()
     if is_large:
         del line["payload"]
         yield encode(line).removesuffix(b"}") + b',"payload":"'
@@ -79,6 +83,8 @@ async def read_line(text: memoryview, queue: str, now_ms: int) -> Message:
         raise bad_request("the payload is not the whole body; export the message instead")
     message = Message(_address(line, queue), _properties(line), body, now_ms)
     message.persistent = line.persistent
+    if line.raw_amqp10 is not None:
+        restore_annex(message, line.raw_amqp10)
     return message
 
 

@@ -133,6 +133,10 @@ def _clients(monitor: Monitor) -> Iterator[Metric]:
     samples = [Sample(count, {"protocol": name}) for name, count in sorted(spoken.items())]
     yield Metric("protocol_connections", "Connections that have logged in", samples)
     yield one("channels", "Open channels", len(channels))
+    links = [channel.count_links() for channel in channels]
+    ways = enumerate(("incoming", "outgoing"))
+    samples = [Sample(sum(each[n] for each in links), {"direction": way}) for n, way in ways]
+    yield Metric("amqp10_links", "Attached links of AMQP 1.0", samples)
     yield one("consumers", "Consumers", consumers)
     yield one("global_consumers", "Consumers", consumers)
     yield one("global_publishers", "Open channels that have published", publishers)

@@ -12,6 +12,7 @@ import {
   facts,
   heading,
   link,
+  muted,
   pairs,
   stateBadge,
 } from "../parts/blocks.js";
@@ -35,6 +36,25 @@ const CHANNEL_COLUMNS = [
   { title: "Delivered", numeric: true, cell: (channel) => rate(rateOf(channel, "deliver_get")) },
 ];
 
+const LINK_COLUMNS = [
+  { title: "Session", cell: (each) => each.session },
+  { title: "Name", cell: (each) => each.link_name },
+  { title: "Client", cell: (each) => ("source_address" in each ? "receives" : "sends") },
+  {
+    title: "Address",
+    cell: (each) => each.source_address ?? each.target_address ?? muted("each message’s own"),
+  },
+  countColumn("Credit", "credit"),
+  countColumn("Delivery count", "delivery_count"),
+];
+
+function linksCard(sessions) {
+  const links = sessions.flatMap(({ channel_number, incoming_links, outgoing_links }) =>
+    [...incoming_links, ...outgoing_links].map((each) => ({ ...each, session: channel_number })),
+  );
+  return card("Links", links.length ? table(LINK_COLUMNS, links) : empty("No attached links"));
+}
+
 function close({ name, user_provided_name: label }) {
   confirmLoss({
     title: "Close this connection?",
@@ -49,7 +69,8 @@ function close({ name, user_provided_name: label }) {
   });
 }
 
-function draw([connection, channels]) {
+function draw([connection, channels, sessions]) {
+  const hasSessions = "container_id" in connection;
   const { capabilities, ...client } = connection.client_properties;
   const details = facts([
     ["Client’s name", connection.user_provided_name],
@@ -59,6 +80,7 @@ function draw([connection, channels]) {
     ["Virtual host", connection.vhost],
     ["Since", time(connection.connected_at)],
     ["Protocol", connection.protocol],
+    ["Container", connection.container_id],
     ["TLS", connection.ssl ? (connection.ssl_protocol ?? "on") : "off"],
     ["Heartbeat", connection.timeout ? `${connection.timeout} s` : "off"],
     ["Traffic", `${bytes(connection.recv_oct)} received, ${bytes(connection.send_oct)} sent`],
@@ -78,17 +100,19 @@ function draw([connection, channels]) {
       card("Client", about),
     ),
     card(
-      "Channels",
+      hasSessions ? "Sessions" : "Channels",
       channels.length ? table(CHANNEL_COLUMNS, channels) : empty("No open channels"),
     ),
+    hasSessions && linksCard(sessions),
   ];
 }
 
 function render({ name }) {
   const target = path`connections/${name}`;
+  const parts = ["", "/channels", "/sessions"];
   return [
     heading(name, { above: link("#/connections", "Connections") }),
-    live(() => Promise.all([api.get(target), api.get(`${target}/channels`)]), draw),
+    live(() => Promise.all(parts.map((part) => api.get(target + part))), draw),
   ];
 }
 

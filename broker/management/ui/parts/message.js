@@ -30,7 +30,14 @@ const DEATHS = new Map([
 ]);
 const RESTATES_A_DEATH = /^x-(death$|(first|last)-death-)/;
 
-export function message(vhost, queue, item, open) {
+/** A string that came as the value of an AMQP 1.0 message is shown without its encoding. */
+function readable(given) {
+  const text = given.amqp10?.text;
+  return typeof text === "string" ? { ...given, payload: text, payload_encoding: "string" } : given;
+}
+
+export function message(vhost, queue, given, open) {
+  const item = readable(given);
   const { headers, ...properties } = item.properties;
   const deaths = history(headers?.["x-death"]);
   const otherHeaders = item.typed_headers.filter(
@@ -59,6 +66,7 @@ export function message(vhost, queue, item, open) {
     ["Routing key", item.routing_key],
     ["Queued", item.enqueued_at ? time(item.enqueued_at) : null],
     ["Properties", pairs(properties)],
+    ["AMQP 1.0", item.amqp10 && (pairs(item.amqp10.properties) ?? "no properties")],
     ["Headers", otherHeaders.length > 0 && headerList(otherHeaders)],
   ]);
   const story =

@@ -5,6 +5,8 @@ from __future__ import annotations
 from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
+from mypy_extensions import mypyc_attr
+
 from leveret.broker.amqp10.assembly import Assembly, check_size
 from leveret.broker.amqp10.links import Link
 from leveret.broker.engine.core import costs
@@ -40,6 +42,7 @@ _SUBJECT: Final = 3
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Arrival:
     """A whole message. It has no address as yet."""
 

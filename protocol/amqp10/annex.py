@@ -4,7 +4,7 @@ The broker holds it as it holds any other: as properties of AMQP 0-9-1, and a bo
 goes its *annex*, with all of its bytes that are not in that body:
 
     "x", u32       the size of what follows, so that the whole is a byte array of a table
-    8 bytes        a checksum of the properties, as they were before the broker added any header
+    u32            the CRC-32 of the properties, as they were before the broker added any header
     u32, u32, u32  where the bare message, its body and the gaps begin, within the annex
     annotations    their section, as a map32
     bare message   and any footer, with a gap for each part of the body
@@ -16,9 +16,10 @@ are delivered as annotations.
 
 from collections.abc import Container
 from typing import Final, final
+from zlib import crc32
 
 from librt.strings import BytesWriter, read_u32_be, write_u32_be
-from xxhash import xxh3_64_digest
+from mypy_extensions import mypyc_attr
 
 from leveret.protocol.amqp10 import encoding, from_amqp091
 from leveret.protocol.amqp10.errors import Fault
@@ -26,13 +27,13 @@ from leveret.protocol.amqp10.fields import MAX_KEPT_BYTES, too_large
 from leveret.protocol.amqp10.from_amqp091 import Annotations
 from leveret.protocol.amqp10.sections import Sections
 from leveret.protocol.amqp10.to_amqp091 import ROUTING_ANNOTATIONS, to_properties
-from leveret.protocol.amqp10.values import Values
+from leveret.protocol.amqp10.values import NO_VALUES, Values
 from leveret.protocol.content.properties import Properties
 
 _CHECKSUM: Final = 5
-_OFFSETS: Final = 13
-_ANNOTATIONS: Final = 25
-_ENTRIES: Final = 37
+_OFFSETS: Final = 9
+_ANNOTATIONS: Final = 21
+_ENTRIES: Final = 33
 _GAP_BYTES: Final = 8
 _FROM_HEADER_SECTION: Final = ("headers", "delivery_mode", "priority", "expiration")
 
@@ -76,7 +77,7 @@ def make_annex(sections: Sections, properties: bytes) -> bytes:
     annex = BytesWriter()
     annex.write(b"x")
     write_u32_be(annex, size - _CHECKSUM)
-    annex.write(xxh3_64_digest(properties))
+    write_u32_be(annex, crc32(properties))
     write_u32_be(annex, bare)
     write_u32_be(annex, bare + sections.body_start - sections.bare_start)
     write_u32_be(annex, gaps)
@@ -96,6 +97,7 @@ def make_annex(sections: Sections, properties: bytes) -> bytes:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Annex:
     def __init__(self, raw: bytes) -> None:
         self._raw = raw
@@ -116,7 +118,7 @@ class Annex:
         return self._body == self._gaps < len(self._raw)
 
     def is_as_published(self, properties: bytes) -> bool:
-        return self._raw[_CHECKSUM:_OFFSETS] == xxh3_64_digest(properties)
+        return int(read_u32_be(self._raw, _CHECKSUM)) == crc32(properties)
 
     def added_annotations(self, properties: bytes) -> Annotations:
         """For the headers that the message has gained, or that have changed."""
@@ -184,6 +186,8 @@ def _bare_part(raw: bytes) -> list[tuple[str, bytes]]:
 
 
 def _kept_entries(entries: Values, dropped: Container[bytes]) -> Entries:
+    if entries is NO_VALUES:
+        return NO_ENTRIES
     kept = []
     while entries.advance():
         start, is_dropped = entries.first, entries.is_text() and entries.content() in dropped

@@ -8,7 +8,7 @@ from librt.strings import BytesWriter, write_u32_be
 from leveret.protocol.amqp10 import encoding, values
 from leveret.protocol.amqp10.errors import MESSAGE_SIZE_EXCEEDED, Fault, malformed
 from leveret.protocol.amqp10.values import Values
-from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
+from leveret.protocol.content.strings import MAX_SHORT_BYTES, sized, to_bytes
 from leveret.protocol.content.tables import (
     Table,
     decode_table,
@@ -41,6 +41,12 @@ _FORMAT_CODES: Final = {b"L": b"\x81"} | {tag: bytes([code]) for code, tag in _S
 def too_large() -> Fault:
     problem = f"with their AMQP 0-9-1 form, they take over {MAX_KEPT_BYTES} bytes"
     return Fault(MESSAGE_SIZE_EXCEEDED, f"the properties and annotations are too large: {problem}")
+
+
+def urn(uuid: bytes) -> bytes:
+    digits = uuid.hex()
+    groups = digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]
+    return ("urn:uuid:" + "-".join(groups)).encode()
 
 
 def read_table(value: Values) -> Table:
@@ -105,7 +111,7 @@ def _other_field(value: Values) -> bytes:
     if value.type == values.TIMESTAMP:
         return b"T" + max(0, value.integer() // 1000).to_bytes(8, "big")
     if value.type == values.UUID_TYPE:
-        return encode_value(f"urn:uuid:{value.simple()}")
+        return b"S" + sized(urn(value.content()))
     simple = value.simple()
     return encode_value(str(simple) if isinstance(simple, int) and simple >= 2**63 else simple)
 

@@ -14,7 +14,7 @@ from leveret.protocol.amqp10.from_amqp091 import Annotations
 from leveret.protocol.amqp10.sections import Sections
 from leveret.protocol.amqp10.to_amqp091 import (
     ROUTING_ANNOTATIONS,
-    convert_annotations,
+    Headers,
     is_reserved,
 )
 from leveret.protocol.amqp10.values import ABSENT, first_value
@@ -84,10 +84,10 @@ def annotated(properties: bytes, raw_annex: bytes, given: bytes) -> tuple[bytes,
         items.advance()
         if name.startswith(b"x-") and name.isascii() and not is_reserved(name):
             annotations[name] = items.raw()
-    added, headers = NO_ENTRIES.updated(annotations), BytesWriter()
-    convert_annotations(values.Values(added.content, 0, len(added.content)), {}, headers)
+    added, headers = NO_ENTRIES.updated(annotations), Headers()
+    headers.add_annotations(values.Values(added.content, 0, len(added.content)))
     edited = Properties(properties)
-    edited.put_raw_headers(split_table(headers.getvalue()))
+    edited.put_raw_headers(split_table(headers.entries.getvalue()))
     properties = edited.encode()
     if len(properties) > MAX_KEPT_BYTES:
         raise too_large()

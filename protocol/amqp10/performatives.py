@@ -2,10 +2,12 @@
 
 from typing import Final, final
 
+from mypy_extensions import mypyc_attr
+
 from leveret.protocol.amqp10 import descriptors, encoding
 from leveret.protocol.amqp10.errors import condition_of, malformed
 from leveret.protocol.amqp10.fields import read_table
-from leveret.protocol.amqp10.values import ABSENT, MAP, NULL, Values
+from leveret.protocol.amqp10.values import ABSENT, MAP, NO_VALUES, NULL, Values
 from leveret.protocol.content.errors import AmqpError
 from leveret.protocol.content.strings import clipped, to_text
 
@@ -72,7 +74,7 @@ class Terminus:
         self.kind = value.descriptor
         self.raw = value.raw()
         is_known = self.kind in (descriptors.SOURCE, descriptors.TARGET)
-        fields = value.items() if is_known else Values(b"", 0, 0)
+        fields = value.items() if is_known else NO_VALUES
         address = fields.next_text()
         self.address = None if address is None else to_text(address)
         fields.skip(3)  # Its durability and its expiry, as links are never resumed.
@@ -112,6 +114,7 @@ class Attach:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Flow:
     def __init__(self, fields: Values) -> None:
         self.next_incoming_id = fields.next_number(0)
@@ -126,6 +129,7 @@ class Flow:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Transfer:
     def __init__(self, fields: Values) -> None:
         self.handle = fields.required_number("handle")
@@ -152,6 +156,7 @@ class Transfer:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Disposition:
     def __init__(self, fields: Values) -> None:
         self.is_receiver = fields.next_flag()

@@ -3,6 +3,8 @@
 from io import BytesIO
 from typing import Final, final
 
+from mypy_extensions import mypyc_attr
+
 from leveret.protocol.amqp10 import values
 from leveret.protocol.amqp10.descriptors import (
     APPLICATION_PROPERTIES,
@@ -16,7 +18,7 @@ from leveret.protocol.amqp10.descriptors import (
 )
 from leveret.protocol.amqp10.errors import Fault, malformed
 from leveret.protocol.amqp10.fields import MAX_KEPT_BYTES, too_large
-from leveret.protocol.amqp10.values import Values
+from leveret.protocol.amqp10.values import NO_VALUES, Values
 from leveret.protocol.content.strings import to_text
 
 PROPERTY_NAMES: Final = (
@@ -35,10 +37,10 @@ PROPERTY_NAMES: Final = (
     "reply-to-group-id",
 )
 _MAX_BODY_SECTIONS: Final = 4096
-_MISSING: Final = -1
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Sections:
     """The message in `data[start:end]`. Only the outline of each section is checked. Raises Fault.
 
@@ -55,10 +57,10 @@ class Sections:
         self.is_encoded = False
         self.spans: list[tuple[int, int]] = []
         """The parts of the data that make up that body."""
-        self._header: int = _MISSING
-        self._annotations: int = _MISSING
-        self._properties: int = _MISSING
-        self._application: int = _MISSING
+        self._header = NO_VALUES
+        self._annotations = NO_VALUES
+        self._properties = NO_VALUES
+        self._application = NO_VALUES
 
         section, last, count = Values(data, start, end), 0, 0
         while section.advance():
@@ -73,16 +75,16 @@ class Sections:
             raise too_large()
 
     def header(self) -> Values:
-        return self._items(self._header, values.LIST)
+        return self._header.rewind()
 
     def annotations(self) -> Values:
-        return self._items(self._annotations, values.MAP)
+        return self._annotations.rewind()
 
     def properties(self) -> Values:
-        return self._items(self._properties, values.LIST)
+        return self._properties.rewind()
 
     def application_properties(self) -> Values:
-        return self._items(self._application, values.MAP)
+        return self._application.rewind()
 
     def property_values(self) -> dict[str, object]:
         """Those that are not null, by name."""
@@ -125,21 +127,16 @@ class Sections:
                 raise malformed("a data section does not hold a binary")
             self.spans.append((int(section.start), int(section.end)))
         elif kind == HEADER:
-            self._header = offset
+            self._header = section.items()
         elif kind == MESSAGE_ANNOTATIONS:
-            self._annotations = offset
+            self._annotations = section.items(values.MAP)
         elif kind == PROPERTIES:
-            self._properties = offset
+            self._properties = section.items()
         elif kind == APPLICATION_PROPERTIES:
-            self._application = offset
+            self._application = section.items(values.MAP)
         elif kind in (SEQUENCE, VALUE) and not self.is_encoded:
             self.is_encoded = True
             self.spans.append((offset, self.end))
-
-    def _items(self, offset: int, expected: int) -> Values:
-        if offset == _MISSING:
-            return Values(b"", 0, 0)
-        return Values(self.data, offset, self.end).next_items(expected)
 
 
 def _may_follow(kind: int, last: int) -> bool:

@@ -11,8 +11,8 @@ import struct
 from typing import Final, final
 from uuid import UUID
 
-from librt.strings import read_u16_be, read_u32_be
-from mypy_extensions import i64
+from librt.strings import read_i64_be, read_u16_be, read_u32_be
+from mypy_extensions import i64, mypyc_attr
 
 from leveret.protocol.amqp10 import descriptors
 from leveret.protocol.amqp10.errors import Fault, malformed
@@ -68,6 +68,7 @@ ABSENT: Final = -1
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Values:
     """A cursor over a run of values, such as the fields of a list. Past the last, all are null."""
 
@@ -85,6 +86,13 @@ class Values:
         """Where a value would have ended, if it has run past the last byte."""
         self._limit: i64 = end
         self._is_array = False
+        self._origin: i64 = start
+        self._count: i64 = _UNCOUNTED
+
+    def rewind(self) -> Values:
+        """Go back to before the first."""
+        self.end, self.left = self._origin, self._count
+        return self
 
     def advance(self) -> bool:
         """Step to the next value, and say whether there was one."""
@@ -121,6 +129,8 @@ class Values:
     def integer(self) -> int:
         """For a type that is UNSIGNED, SIGNED or TIMESTAMP."""
         width = self.end - self.start
+        if width == 8 and (self.type != UNSIGNED or self.data[self.start] < 0x80):
+            return int(read_i64_be(self.data, self.start))
         if self.type != UNSIGNED or width == 8:
             return int.from_bytes(self.content(), "big", signed=self.type != UNSIGNED)
         if width == 4:
@@ -159,6 +169,7 @@ class Values:
             if expected == ARRAY and items.left:
                 items._read_constructor()
                 items._is_array = True
+        items._origin, items._count = items.end, items.left
         return items
 
     # The next value, which must be null or of a certain type.
@@ -218,20 +229,20 @@ class Values:
     def _read_constructor(self) -> None:
         """Of several descriptors, the outermost counts."""
         self.descriptor = descriptors.NONE
-        code = self._read_size(1)
+        code = self._read_byte()
         while code == _DESCRIBED:
             descriptor = self._read_descriptor()
             if self.descriptor == descriptors.NONE:
                 self.descriptor = descriptor
             elif self.end - self.first > 1024:
                 raise malformed("a value has too many descriptors")
-            code = self._read_size(1)
+            code = self._read_byte()
         self._take_code(code)
 
     def _read_descriptor(self) -> int:
-        code = self._read_size(1)
+        code = self._read_byte()
         if code == _SMALL_ULONG:
-            return self._read_size(1)
+            return self._read_byte()
         self._take_code(code)
         self._read_content()
         if self.type == SYMBOL and self.end - self.start < 64:
@@ -239,7 +250,8 @@ class Values:
         return self.integer() if self.type == UNSIGNED else descriptors.UNKNOWN
 
     def _take_code(self, code: i64) -> None:
-        self.code, self.type = code, _TYPES[code]
+        self.code = code
+        self.type = _TYPES[code]
         if not self.type:
             raise malformed(f"unknown format code 0x{code:02x}")
 
@@ -250,8 +262,12 @@ class Values:
         self.start = self._pass(size)
 
     def _read_size(self, width: i64) -> i64:
-        offset = self._pass(width)
-        return self.data[offset] if width == 1 else i64(read_u32_be(self.data, offset))
+        if width == 1:
+            return self._read_byte()
+        return i64(read_u32_be(self.data, self._pass(4)))
+
+    def _read_byte(self) -> i64:
+        return self.data[self._pass(1)]
 
     def _pass(self, size: i64) -> i64:
         offset = self.end
@@ -263,6 +279,9 @@ class Values:
 
     def _unexpected(self, expected: str) -> Fault:
         return malformed(f"expected {expected}, got format code 0x{self.code:02x}")
+
+
+NO_VALUES: Final = Values(b"", 0, 0)
 
 
 def first_value(data: bytes) -> Values:

@@ -6,10 +6,12 @@ for the rare message that must be looked into or edited; what it does not edit, 
 
 from typing import Final, final
 
-from librt.strings import read_u16_be
+from librt.strings import BytesWriter, read_u16_be, write_u16_be, write_u32_be, write_u64_be
+from mypy_extensions import mypyc_attr
 
 from leveret.protocol.content.errors import precondition_failed, syntax_error
 from leveret.protocol.content.strings import (
+    MAX_SHORT_BYTES,
     short_string,
     sized,
     skip,
@@ -293,3 +295,45 @@ def join_fields(fields: dict[str, bytes]) -> bytes:
             flags |= _FIRST >> index
             parts.append(fields[name])
     return flags.to_bytes(2, "big") + b"".join(parts)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class PropertiesWriter:
+    """Give it each in the order of NAMES, up to the last that is present."""
+
+    def __init__(self) -> None:
+        self._buffer = BytesWriter()
+        self._flags = 0
+        self._flag: int = _FIRST
+        write_u16_be(self._buffer, 0)
+
+    def text(self, text: bytes | None) -> None:
+        """One that is too long is left out."""
+        if text is not None and len(text) <= MAX_SHORT_BYTES:
+            self._flags |= self._flag
+            self._buffer.append(len(text))
+            self._buffer.write(text)
+        self._flag >>= 1
+
+    def number(self, number: int) -> None:
+        """One that is negative is left out."""
+        if number >= 0:
+            self._flags |= self._flag
+            if self._flag == _TIMESTAMP:
+                write_u64_be(self._buffer, number)
+            else:
+                self._buffer.append(number)
+        self._flag >>= 1
+
+    def table(self, entries: BytesWriter) -> None:
+        if len(entries):
+            self._flags |= self._flag
+            write_u32_be(self._buffer, len(entries))
+            self._buffer.write(entries.getvalue())
+        self._flag >>= 1
+
+    def finish(self) -> bytes:
+        self._buffer[0] = self._flags >> 8
+        self._buffer[1] = self._flags & 0xFF
+        return self._buffer.getvalue()

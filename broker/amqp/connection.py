@@ -15,7 +15,14 @@ from leveret.broker.hub.channel import ClientChannel
 from leveret.broker.hub.connection import CLOSING, DRAINING, OPENING, ClientConnection, Negotiated
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.outbox import Transport
-from leveret.protocol.amqp.frames import FRAME_MAX, HEARTBEAT, METHOD, PROTOCOL_HEADER, FrameReader
+from leveret.protocol.amqp.frames import (
+    ANNEX_FRAME_MAX,
+    FRAME_MAX,
+    HEARTBEAT,
+    METHOD,
+    PROTOCOL_HEADER,
+    FrameReader,
+)
 from leveret.protocol.amqp.methods import (
     CHANNEL_CLOSE_OK,
     Method,
@@ -27,6 +34,7 @@ from leveret.protocol.amqp.methods import (
 )
 from leveret.protocol.amqp.writer import FrameWriter
 from leveret.protocol.content.errors import AmqpError, ConnectionFault, Reply
+from leveret.protocol.content.properties import ANNEX_CAPABILITY
 
 log: Final = logging.getLogger("leveret.connection")
 
@@ -181,6 +189,8 @@ class Connection(ClientConnection):
         if answer is not None:
             self.send(0, answer)
         self._reader.frame_max = self.writer.frame_max = self.handshake.frame_max
+        if self.handshake.client_can(ANNEX_CAPABILITY):
+            self._reader.frame_max = ANNEX_FRAME_MAX
 
     def _open_channel(self, number: int, method: Method) -> None:
         session, limit = self.session, self.handshake.channel_max

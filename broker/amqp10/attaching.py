@@ -19,7 +19,13 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.protocol.amqp10 import addresses, descriptors, encoding, termini
 from leveret.protocol.amqp10.addresses import MANAGEMENT, Address
 from leveret.protocol.amqp10.encoding import NULL
-from leveret.protocol.amqp10.errors import UNAUTHORIZED_ACCESS, Fault, invalid, unsupported
+from leveret.protocol.amqp10.errors import (
+    FRAME_SIZE_TOO_SMALL,
+    UNAUTHORIZED_ACCESS,
+    Fault,
+    invalid,
+    unsupported,
+)
 from leveret.protocol.amqp10.filters import Filters
 from leveret.protocol.amqp10.performatives import SETTLED, UNSETTLED, Attach
 from leveret.protocol.content.errors import AmqpError
@@ -179,7 +185,7 @@ def _temporary_queue(session: Session, name: str) -> Queue:
 
 def _declare(session: Session, name: str) -> int:
     """It is durable whatever the link says, or an accepted message would not be."""
-    make_address("", name)  # Refuses a name that is too long.
+    addresses.check_name(name)
     return session.declare_queue(
         name, {}, durable=True, exclusive=False, auto_delete=False
     ).position
@@ -196,7 +202,7 @@ def _answer(
     mode, most_bytes = given.settle_mode, link.channel.connection.hub.limits.max_message_bytes
     if isinstance(link, OutgoingLink):
         mode, most_bytes = SETTLED if link.settles else UNSETTLED, link.most_bytes
-    link.channel.send(
+    answer = encoding.composite(
         descriptors.ATTACH,
         encoding.string(given.name),
         encoding.uint(link.handle),
@@ -208,5 +214,11 @@ def _answer(
         encoding.ulong(most_bytes) if most_bytes else NULL,
         *(capabilities, NULL, properties),
     )
+    channel, writer = link.channel, link.channel.amqp.writer
+    if not writer.fits(answer):
+        channel.fail(Fault(FRAME_SIZE_TOO_SMALL, "the answer to an attach exceeds max-frame-size"))
+        return
+    writer.frame(channel.number, answer)
+    channel.amqp.touch()
     if isinstance(link, IncomingLink):
         link.send_flow()

@@ -13,6 +13,7 @@ from leveret.broker.amqp10.links import Link
 from leveret.broker.amqp10.outflow import Outflow
 from leveret.broker.amqp10.publishing import Arrival, IncomingLink
 from leveret.broker.amqp10.settling import settle
+from leveret.broker.amqp10.subscriptions import OutgoingLink
 from leveret.broker.auth.principal import Forbidden
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
@@ -46,12 +47,8 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("leveret.channel")
 
 _HANDLE_MAX: Final = 0xFFFF
-_ROLES: Final = {
-    descriptors.TRANSFER: backlog.PUBLISH,
-    descriptors.DISPOSITION: backlog.ACKNOWLEDGEMENT,
-    descriptors.FLOW: backlog.ACKNOWLEDGEMENT,
-}
-"""No frame may overtake any other, which may begin or end the link that it is for."""
+_ROLES: Final = {descriptors.TRANSFER: backlog.PUBLISH, descriptors.END: backlog.TRANSACTION_START}
+"""Any other frame is tried ahead of those that an alarm blocks, and may then take its turn."""
 
 
 @final
@@ -68,6 +65,7 @@ class Channel(ClientChannel):
         self.outflow = Outflow(self, begin.incoming_window)
         self.unbound_queue: Queue | None = None
         """Made for an attach that waits for its binding."""
+        self._late_handles: set[int] = set()  # Of links that have frames in the backlog.
         self._handle_max = min(begin.handle_max, _HANDLE_MAX)
         numbers = [encoding.uint(each) for each in (0, WINDOW, SERIAL_MASK, self._handle_max)]
         self.send(descriptors.BEGIN, encoding.ushort(number), *numbers)
@@ -95,6 +93,8 @@ class Channel(ClientChannel):
     def receive(self, frame: Values, end: int) -> None:
         """`frame` is at the performative. Any payload follows it, up to `end`."""
         if self.backlog.state == FLOWING:
+            if len(self._late_handles):
+                self._late_handles.clear()
             self._handle(frame, end)
         else:
             self.backlog.add(_waiting(frame, end))
@@ -130,7 +130,7 @@ class Channel(ClientChannel):
             elif kind == descriptors.DISPOSITION:
                 settle(self, Disposition(frame.items()))
             elif kind == descriptors.FLOW:
-                self._on_flow(Flow(frame.items()))
+                self._on_flow(frame, end)
             else:
                 self._on_request(frame, end)
         except Unanswered as unanswered:
@@ -173,12 +173,15 @@ class Channel(ClientChannel):
         except AmqpError as error:
             self.detach(link, error)
 
-    def _on_flow(self, flow: Flow) -> None:
+    def _on_flow(self, frame: Values, end: int) -> None:
+        flow = Flow(frame.items())
         self.scheduler.budget -= costs.AMQP10_FLOW
         self.outflow.set_window(flow)
         if flow.handle == ABSENT:
             if flow.echo:
                 self.send_flow()
+        elif self._takes_its_turn(frame, end, flow.handle, sends=False):
+            return
         elif (link := self._link(flow.handle)).is_attached:
             link.on_flow(flow)
 
@@ -186,12 +189,12 @@ class Channel(ClientChannel):
         self.begin_request(frame.end - frame.first)
         if frame.descriptor == descriptors.ATTACH:
             self._on_attach(frame, end)
-        elif frame.descriptor not in (descriptors.DETACH, descriptors.END):
+        elif frame.descriptor == descriptors.DETACH:
+            self._on_detach(frame, end)
+        elif frame.descriptor != descriptors.END:
             raise Fault(ILLEGAL_STATE, f"unexpected frame on channel {self.number}")
         elif not self.inflow.has_answered(self.release):
             self.backlog.retry(_waiting(frame, end))
-        elif frame.descriptor == descriptors.DETACH:
-            self._on_detach(Detach(frame.items()))
         else:
             self.shut()
             self.send(descriptors.END)
@@ -199,6 +202,8 @@ class Channel(ClientChannel):
 
     def _on_attach(self, frame: Values, end: int) -> None:
         attach = Attach(frame.items())
+        if self._takes_its_turn(frame, end, attach.handle, sends=not attach.is_receiver):
+            return
         if attach.handle > self._handle_max:
             problem = f"handle {attach.handle} exceeds handle-max {self._handle_max}"
             raise framing_error(problem)
@@ -208,13 +213,21 @@ class Channel(ClientChannel):
         try:
             with self.session.vhost.shared.events.by(self.connection.actor):
                 if not attaching.attach(self, attach):
+                    self._late_handles.add(attach.handle)
                     self.backlog.retry(_waiting(frame, end))
         except (Unanswered, Forbidden):
             raise
         except AmqpError as error:
             self.detach(attaching.refuse(self, attach), error)
 
-    def _on_detach(self, detach: Detach) -> None:
+    def _on_detach(self, frame: Values, end: int) -> None:
+        detach = Detach(frame.items())
+        sends = not isinstance(self.links.get(detach.handle), OutgoingLink)
+        if self._takes_its_turn(frame, end, detach.handle, sends=sends):
+            return
+        if sends and not self.inflow.has_answered(self.release):
+            self.backlog.retry(_waiting(frame, end))
+            return
         link = self._link(detach.handle)
         if link.is_attached:
             link.end()
@@ -222,6 +235,16 @@ class Channel(ClientChannel):
                 descriptors.DETACH, encoding.uint(link.handle), encoding.boolean(detach.closed)
             )
         link.forget()
+
+    def _takes_its_turn(self, frame: Values, end: int, handle: int, *, sends: bool) -> bool:
+        """During an alarm, only what is for a consumer overtakes, and never its own link's."""
+        if not (self.is_blocked() and (sends or handle in self._late_handles)):
+            return False
+        self._late_handles.add(handle)
+        waiting = _waiting(frame, end)
+        waiting.role = backlog.OTHER
+        self.backlog.add(waiting)
+        return True
 
     def _link(self, handle: int) -> Link:
         link = self.links.get(handle)
@@ -295,6 +318,8 @@ class Channel(ClientChannel):
                 yield
             else:
                 link.forget()
+        if self.unbound_queue is not None and not self.unbound_queue.deleted:
+            self.session.vhost.delete_queue(self.unbound_queue)
 
     def _act_and_release(self, action: Callable[[], None]) -> None:
         if self.is_open:
@@ -308,5 +333,5 @@ class Channel(ClientChannel):
 
 
 def _waiting(frame: Values, end: int) -> Waiting:
-    role = _ROLES.get(frame.descriptor, backlog.TRANSACTION_START)
+    role = _ROLES.get(frame.descriptor, backlog.ACKNOWLEDGEMENT)
     return Waiting(frame.data[frame.first : end], end - frame.first, role)

@@ -66,11 +66,13 @@ class Handshake:
             self._enter(self._open)
 
     def refuse(self) -> bool:
-        """Say what has to precede the end. Returns whether a close may follow."""
+        """Returns whether a close may be sent.
+
+        One before the open would need an open first, and RabbitMQ's client for Python would then
+        reconnect for ever. So, as RabbitMQ does, the broker only hangs up.
+        """
         if self._step == _SASL_INIT:
             self._send_outcome(_LOGIN_REFUSED)
-        elif self._step == _OPEN:
-            self._send_open()
         return self._step == _NOTHING
 
     def _greet(self, header: bytes) -> None:

@@ -16,11 +16,10 @@ from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.exchange import TYPES
 from leveret.protocol.amqp10 import encoding
-from leveret.protocol.amqp10.addresses import escape, unescape
+from leveret.protocol.amqp10.addresses import check_name, escape, unescape
 from leveret.protocol.amqp10.errors import Fault, invalid
 from leveret.protocol.amqp10.fields import from_table
 from leveret.protocol.content.errors import AmqpError, Reply
-from leveret.protocol.content.strings import short_string
 from leveret.protocol.content.tables import Table
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Request:
             if name not in defaults or type(value) is not type(defaults[name]):
                 raise invalid(f"the field '{name}' is unknown, or has the wrong type")
             if isinstance(value, str):
-                _check_name(value)
+                check_name(value)
         return defaults | self.body
 
     def has_caught_up(self) -> bool:
@@ -79,7 +78,7 @@ def carry_out(request: Request) -> Response | None:
         if match is None:
             continue
         try:
-            return handler(request, *[_check_name(unescape(part)) for part in match.groups()])
+            return handler(request, *[check_name(unescape(part)) for part in match.groups()])
         except (Forbidden, Unanswered):
             raise
         except AmqpError as error:
@@ -220,16 +219,6 @@ def _record(fields: dict[str, bytes]) -> bytes:
     return encoding.map_of(
         [part for name in fields for part in (encoding.string(name), fields[name])]
     )
-
-
-def _check_name(name: str) -> str:
-    try:
-        short_string(name)
-    except AmqpError as error:
-        raise invalid(error.reason) from None
-    if "\r" in name or "\n" in name:
-        raise invalid(f"the name {name!r} has a line break")
-    return name
 
 
 _NAME: Final = "([^/;]*)"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import TYPE_CHECKING, final
 
 from leveret.broker.engine.core import costs
@@ -32,11 +33,12 @@ class Outflow(Task):
         super().__init__(channel.scheduler)
         self.next_id = 0
         self.window = window
+        self._known_id = 0  # The client has had all before this.
         self._channel = channel
         self._connection = channel.amqp
         self._writer = channel.amqp.writer
         self._unsent: _Unsent | None = None
-        self._waiting: dict[OutgoingLink, None] = {}
+        self._waiting: OrderedDict[OutgoingLink, None] = OrderedDict()
 
     def describe(self) -> str:
         return f"the transfers of {self._channel.name()}"
@@ -53,7 +55,7 @@ class Outflow(Task):
 
     def is_sending(self, link: OutgoingLink) -> bool:
         """If so, the link is resumed when that has ended."""
-        return self._unsent is not None and self._unsent.link is link and not self.has_room(link)
+        return self._unsent is not None and self._unsent.link is link
 
     def send(self, link: OutgoingLink, tag: int, head: bytes, body: bytes, tail: bytes) -> None:
         """A message in three parts. `tag` is the number by which the channel knows it."""
@@ -75,6 +77,9 @@ class Outflow(Task):
         under_way = distance(flow.next_incoming_id, self.next_id)
         if under_way < 0:
             raise Fault(WINDOW_VIOLATION, "next-incoming-id is ahead of what the broker has sent")
+        if distance(self._known_id, flow.next_incoming_id) < 0:  # A later one has overtaken it.
+            return
+        self._known_id = flow.next_incoming_id
         self.window = max(0, flow.incoming_window - under_way)
         self.carry_on()
 
@@ -98,11 +103,14 @@ class Outflow(Task):
         while self._unsent is not None and self.window > 0 and self.scheduler.budget > 0:
             if not outbox.has_room() and outbox.is_full:
                 return
-            self._send_frame(self._unsent)
-        if self._unsent is None:
-            waiting, self._waiting = self._waiting, {}
-            for link in waiting:
-                link.resume()
+            self._send_frame(unsent := self._unsent)
+            if self._unsent is None:
+                unsent.link.resume()
+        for _ in range(len(self._waiting)):
+            if self._unsent is not None or self.window == 0 or self.scheduler.budget <= 0:
+                return
+            self.scheduler.budget -= 1
+            self._waiting.popitem(last=False)[0].resume()
 
     def _send_frame(self, unsent: _Unsent) -> None:
         start = unsent.sent_bytes

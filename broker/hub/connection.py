@@ -20,7 +20,7 @@ from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.events import BROKER, Actor
 from leveret.broker.engine.core.failures import is_fatal
-from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES
+from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES, table_bytes
 from leveret.broker.engine.core.parties import make_party
 from leveret.broker.engine.node.clients import Client
 from leveret.broker.engine.operations.session import Session
@@ -334,6 +334,9 @@ class ClientConnection(Client):
             raise ConnectionFault(Reply.NOT_ALLOWED, refusal.reason) from None
         self.memory.check_client("a connection")
         node.clients.add(self, user, session.vhost)
+        unusual_bytes = max(0, table_bytes(self.describe().client_properties) - CONNECTION_BYTES)
+        self._fixed_bytes += unusual_bytes
+        self.memory.client_bytes += unusual_bytes
         session.access.client_id = self.peer.client_id
         session.producer.party = make_party(user.name, self.peer.name, self.client_name())
         session.producer.only_queue = self.peer.only_queue

@@ -148,7 +148,9 @@ class Deliveries:
 
     def tags_between(self, first_tag: int, last_tag: int) -> Iterable[int]:
         """Tags that include every unacknowledged one of these, and not many more."""
-        if last_tag - first_tag <= 4 * len(self.unacked):
+        span, most = max(0, last_tag - first_tag), 4 * len(self.unacked)
+        self._scheduler.budget -= min(span, most) // costs.ROUTING_STEPS_PER_UNIT
+        if span <= most:
             return range(first_tag, last_tag + 1)
         # A rollback disorders them.
         return sorted([tag for tag in self.unacked if first_tag <= tag <= last_tag])

@@ -16,6 +16,7 @@ from leveret.broker import __version__
 from leveret.broker.links.uris import Uri
 from leveret.protocol.amqp import fast_path
 from leveret.protocol.amqp.frames import (
+    ANNEX_FRAME_MAX,
     BODY,
     CONTENT_PREFIX_BYTES,
     FRAME_MAX,
@@ -98,7 +99,7 @@ class AmqpClient(asyncio.Protocol):
         """Called after each read, when `is_full` ends, and when the connection does."""
         self._max_message_bytes = max_message_bytes
         self._transport: asyncio.Transport
-        self._reader = FrameReader(FRAME_MAX)
+        self._reader = FrameReader(ANNEX_FRAME_MAX)
         self._writer = FrameWriter(FRAME_MAX)
         self._reply: asyncio.Future[Method] | None = None
         self._is_open = False

@@ -23,6 +23,7 @@ OVERHEAD_BYTES: Final = 8
 MIN_FRAME_MAX: Final = 4096
 FRAME_MAX: Final = 131072
 """What Leveret offers."""
+ANNEX_FRAME_MAX: Final = 2 * FRAME_MAX
 
 BASIC_CLASS: Final = 60
 CONTENT_PREFIX_BYTES: Final = 12

@@ -4,7 +4,7 @@ from typing import Final, final
 from urllib.parse import quote, unquote
 
 from leveret.protocol.amqp10.errors import Fault, invalid
-from leveret.protocol.content.strings import to_bytes
+from leveret.protocol.content.strings import MAX_SHORT_BYTES, to_bytes
 
 MANAGEMENT: Final = "/management"
 _QUEUES: Final = "/queues/"
@@ -33,6 +33,15 @@ def escape(name: str) -> str:
 
 def unescape(text: str) -> str:
     return unquote(text, errors="surrogateescape")
+
+
+def check_name(name: str) -> str:
+    """For one that is to be declared, or deleted."""
+    if len(to_bytes(name)) > MAX_SHORT_BYTES:
+        raise invalid(f"'{name[:40]}...' is longer than {MAX_SHORT_BYTES} bytes")
+    if "\r" in name or "\n" in name:
+        raise invalid(f"the name {name!r} has a line break")
+    return name
 
 
 def queue_address(name: str) -> str:

@@ -26,7 +26,7 @@ from leveret.protocol.amqp10.errors import Fault
 from leveret.protocol.amqp10.fields import MAX_KEPT_BYTES, too_large
 from leveret.protocol.amqp10.from_amqp091 import Annotations
 from leveret.protocol.amqp10.sections import Sections
-from leveret.protocol.amqp10.to_amqp091 import ROUTING_ANNOTATIONS, to_properties
+from leveret.protocol.amqp10.to_amqp091 import COPIES, ROUTING_ANNOTATIONS, to_properties
 from leveret.protocol.amqp10.values import NO_VALUES, Values
 from leveret.protocol.content.properties import Properties
 
@@ -48,8 +48,11 @@ class Entries:
         """Of keys and values together."""
 
     def updated(self, annotations: Annotations) -> "Entries":
+        """An empty value only removes its key."""
         kept = _kept_entries(Values(self.content, 0, len(self.content)), annotations)
-        added = [encoding.symbol(name.decode()) + value for name, value in annotations.items()]
+        added = [
+            encoding.symbol(name.decode()) + value for name, value in annotations.items() if value
+        ]
         return Entries(kept.content + b"".join(added), kept.count + 2 * len(added))
 
     def write_section(self, into: BytesWriter, more: "Entries") -> None:
@@ -120,11 +123,14 @@ class Annex:
     def is_as_published(self, properties: bytes) -> bool:
         return int(read_u32_be(self._raw, _CHECKSUM)) == crc32(properties)
 
-    def added_annotations(self, properties: bytes) -> Annotations:
-        """For the headers that the message has gained, or that have changed."""
+    def changed_annotations(self, properties: bytes) -> Annotations:
+        """For the headers that the message has gained, that have changed, or that it has lost."""
         before = set(Properties(to_properties(self.sections())).raw_headers())
-        added = [each for each in Properties(properties).raw_headers() if each not in before]
-        return from_amqp091.annotations_of(added)
+        now = Properties(properties)
+        added = from_amqp091.annotations_of(
+            [each for each in now.raw_headers() if each not in before]
+        )
+        return added if now.header_items("CC") else added | {COPIES: b""}
 
     def around(self, body: bytes) -> tuple[bytes, bytes, bytes]:
         """The bare message and any footer, in three parts. The middle one is seldom a copy."""
@@ -140,12 +146,10 @@ class Annex:
             offset, used = max(offset, gap), used + size
         return b"", b"".join(parts), raw[offset : self._gaps]
 
-    def with_entries(self, entries: Entries, properties: bytes) -> bytes:
-        """A copy with other annotations, for a message with these properties. Raises Fault."""
+    def with_entries(self, entries: Entries) -> bytes:
+        """A copy with other annotations. Raises Fault if a new message could not have those."""
         raw, annex = self._raw, BytesWriter()
         shift = _ENTRIES + len(entries.content) - self._bare
-        if len(raw) + shift + len(properties) > MAX_KEPT_BYTES:
-            raise too_large()
         annex.write(b"x")
         write_u32_be(annex, len(raw) + shift - _CHECKSUM)
         annex.write(raw[_CHECKSUM:_OFFSETS])
@@ -156,7 +160,10 @@ class Annex:
         for entry in range(self._gaps, len(raw), _GAP_BYTES):
             write_u32_be(annex, int(read_u32_be(raw, entry)) + shift)
             annex.write(raw[entry + 4 : entry + _GAP_BYTES])
-        return annex.getvalue()
+        copy = annex.getvalue()
+        if len(copy) + len(to_properties(Annex(copy).sections())) > MAX_KEPT_BYTES:
+            raise too_large()
+        return copy
 
 
 def is_annex_of(raw: bytes, properties: bytes, body: bytes) -> bool:

@@ -20,7 +20,9 @@ from leveret.protocol.content.tables import (
 
 MAX_DEPTH: Final = 32
 MAX_KEPT_BYTES: Final = 120 * 1024
-"""For a message's properties and its annex. A link must fit both in a frame, with more headers."""
+"""For a message's properties and its annex. It leaves room for the headers of a dead letter."""
+_MAX_EMPTY_ITEMS: Final = 16
+"""Ten bytes can be an array of four billion nulls."""
 _MAX_STRING_BYTES: Final = 4096
 """RabbitMQ takes a longer string of a table for a binary."""
 
@@ -73,7 +75,7 @@ def _write_entries(into: BytesWriter, entries: Values, depth: int) -> None:
 
 
 def _write_field(into: BytesWriter, value: Values, depth: int) -> None:
-    """A descriptor is dropped. The size is checked as it grows, since array items may have none."""
+    """A descriptor is dropped."""
     if len(into) + value.end - value.start > MAX_KEPT_BYTES:
         raise too_large()
     if value.type >= values.LIST:
@@ -94,6 +96,8 @@ def _write_compound(into: BytesWriter, value: Values, depth: int) -> None:
         raise malformed(f"lists, maps and arrays are nested more than {MAX_DEPTH} deep")
     into.write(b"F\0\0\0\0" if value.type == values.MAP else b"A\0\0\0\0")
     start, items = len(into), value.items(value.type)
+    if items.left > max(_MAX_EMPTY_ITEMS, value.end - value.start):
+        raise malformed(f"over {_MAX_EMPTY_ITEMS} items of a list, map or array take no bytes")
     if value.type == values.MAP:
         _write_entries(into, items, depth + 1)
     while items.advance():

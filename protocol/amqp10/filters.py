@@ -30,6 +30,7 @@ class Filters:
         """A message must pass them all."""
         self.size_bytes = len(desired)
         self.names: list[str] = []
+        self._has_sql = False
         self._in_effect: list[bytes] = []
         if len(desired) > _MAX_BYTES:
             raise invalid(f"a source's filters may take at most {_MAX_BYTES} bytes")
@@ -66,6 +67,9 @@ class Filters:
         elif kind in (descriptors.PROPERTIES_FILTER, descriptors.APPLICATION_PROPERTIES_FILTER):
             self.tests += _field_tests(value, is_application=kind != descriptors.PROPERTIES_FILTER)
         elif kind == descriptors.SQL_FILTER:
+            if self._has_sql:
+                raise invalid("a source may have only one SQL filter")
+            self._has_sql = True
             self.tests.append(parse_sql(to_text(value.content()) if value.is_text() else ""))
         elif kind == descriptors.JMS_SELECTOR and value.content().strip():
             raise unsupported("JMS selectors")

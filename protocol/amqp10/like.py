@@ -1,11 +1,9 @@
 """The patterns of SQL's LIKE, in which `%` is any text and `_` is any one character."""
 
 import re
-from typing import Final, final
+from typing import final
 
 from leveret.protocol.amqp10.errors import invalid
-
-_MAX_LENGTH: Final = 256
 
 
 @final
@@ -13,8 +11,7 @@ class Like:
     """Each run between two `%` takes the first place that it fits, so matching never backtracks."""
 
     def __init__(self, pattern: str, escape: str | None) -> None:
-        if len(pattern) > _MAX_LENGTH:
-            raise invalid(f"the pattern of a LIKE may have at most {_MAX_LENGTH} characters")
+        self.length = len(pattern)
         if escape is not None and len(escape) != 1:
             raise invalid("the ESCAPE of a LIKE must be one character")
         runs, is_escaped = [""], False

@@ -60,7 +60,7 @@ def write_up_to_body(
     annex = Annex(raw_annex)
     entries = annex.entries()
     if not annex.is_as_published(properties):
-        entries = entries.updated(annex.added_annotations(properties))
+        entries = entries.updated(annex.changed_annotations(properties))
     entries.write_section(into, routing)
     before, middle, after = annex.around(body)
     into.write(before)
@@ -94,4 +94,4 @@ def annotated(properties: bytes, raw_annex: bytes, given: bytes) -> tuple[bytes,
     if not raw_annex:
         return properties, b""
     annex = Annex(raw_annex)
-    return properties, annex.with_entries(annex.entries().updated(annotations), properties)
+    return properties, annex.with_entries(annex.entries().updated(annotations))

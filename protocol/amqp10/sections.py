@@ -17,7 +17,6 @@ from leveret.protocol.amqp10.descriptors import (
     VALUE,
 )
 from leveret.protocol.amqp10.errors import Fault, malformed
-from leveret.protocol.amqp10.fields import MAX_KEPT_BYTES, too_large
 from leveret.protocol.amqp10.values import NO_VALUES, Values
 from leveret.protocol.content.strings import to_text
 
@@ -50,6 +49,7 @@ class Sections:
 
     def __init__(self, data: bytes, start: int, end: int) -> None:
         self.data = data
+        self.start = start
         self.end = end
         self.bare_start = end
         """The bare message is the properties and the body."""
@@ -71,8 +71,6 @@ class Sections:
                 raise malformed(f"a message may have at most {_MAX_BODY_SECTIONS} sections")
             self._note(section)
             last = kind
-        if self.body_start - start > MAX_KEPT_BYTES:
-            raise too_large()
 
     def header(self) -> Values:
         return self._header.rewind()
@@ -109,6 +107,7 @@ class Sections:
     def take_body(self, whole: BytesIO) -> bytes:
         """The same, where `data` is this one's value. Both are used up, and no memory is added."""
         self.data, size_bytes = b"", 0
+        self._header = self._annotations = self._properties = self._application = NO_VALUES
         with whole.getbuffer() as view:
             for start, end in self.spans:
                 view[size_bytes : size_bytes + end - start] = view[start:end]

@@ -7,6 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, Final, final
 from uuid import UUID
 
@@ -18,6 +19,8 @@ from leveret.protocol.content.strings import to_text
 _MAX_LENGTH: Final = 4096
 _MAX_TOKENS: Final = 200
 _MAX_DEPTH: Final = 32
+_MAX_PATTERN_LENGTH: Final = 256
+"""For all together, as one may take a step for each pair of its characters and the text's."""
 
 _TOKEN: Final = re.compile(
     r"""0x(?:[0-9A-F]{2})+ | [0-9]{1,30}(?:\.[0-9]+(?:E[-+]?[0-9]+)?)?
@@ -78,7 +81,7 @@ def parse_sql(text: str) -> Expression:
     """Raises Fault."""
     if len(text) > _MAX_LENGTH:
         raise invalid(f"an SQL filter may have at most {_MAX_LENGTH} characters")
-    tokens = _TOKEN.findall(text)
+    tokens = [match[0] for match in islice(_TOKEN.finditer(text), _MAX_TOKENS + 1)]
     if len(tokens) > _MAX_TOKENS:
         raise invalid(f"an SQL filter may have at most {_MAX_TOKENS} tokens")
     parser = _Parser(tokens)
@@ -94,6 +97,7 @@ class _Parser:
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = ["", *reversed(tokens)]
         self._depth = 0
+        self._pattern_length = 0
 
     def expect(self, token: str) -> None:
         if not self._take(token):
@@ -129,6 +133,9 @@ class _Parser:
     def _membership(self, left: Expression) -> Expression:
         if self._take("LIKE"):
             pattern = self._string()
+            self._pattern_length += len(pattern)
+            if self._pattern_length > _MAX_PATTERN_LENGTH:
+                raise invalid(f"an SQL filter's patterns may have {_MAX_PATTERN_LENGTH} characters")
             return _like(left, Like(pattern, self._string() if self._take("ESCAPE") else None))
         self.expect("IN")
         self.expect("(")
@@ -257,7 +264,7 @@ def _like(left: Expression, pattern: Like) -> Expression:
         value = left(message)
         if not isinstance(value, str):
             return None
-        message.steps += len(value)
+        message.steps += len(value) * (1 + pattern.length // 16)
         return pattern.matches(value)
 
     return evaluate

@@ -12,7 +12,7 @@ from leveret.protocol.amqp10 import values
 from leveret.protocol.amqp10.addresses import queue_in
 from leveret.protocol.amqp10.deaths import DEATHS, X_DEATH, to_x_death
 from leveret.protocol.amqp10.errors import invalid, malformed
-from leveret.protocol.amqp10.fields import urn, write_entry
+from leveret.protocol.amqp10.fields import MAX_KEPT_BYTES, too_large, urn, write_entry
 from leveret.protocol.amqp10.sections import Sections
 from leveret.protocol.amqp10.values import ABSENT, Values
 from leveret.protocol.content.properties import ENCODED_TYPE, PropertiesWriter
@@ -82,7 +82,9 @@ class Headers:
 
 
 def to_properties(sections: Sections) -> bytes:
-    """Raises Fault."""
+    """Raises Fault. Whatever is later read of the sections has been checked here."""
+    if sections.body_start - sections.start > MAX_KEPT_BYTES:
+        raise too_large()
     header, given, headers = sections.header(), sections.properties(), Headers()
     is_durable = header.next_flag()
     priority = header.next_number(ABSENT, 0xFF)
@@ -113,6 +115,7 @@ def to_properties(sections: Sections) -> bytes:
     properties.text(_ENCODED_TYPE if sections.is_encoded else headers.type)
     properties.text(user_id if len(user_id) else None)
     properties.text(given.next_text())  # The group id.
+    given.skip(2)
     return properties.finish()
 
 

@@ -25,6 +25,9 @@ class FrameWriter(OutputBuffer):
     def set_frame_max(self, size_bytes: int) -> None:
         self.room_bytes = min(size_bytes, FRAME_MAX) - PREFIX_BYTES - _TRANSFER_BYTES
 
+    def fits(self, body: bytes) -> bool:
+        return len(body) <= self.room_bytes + _TRANSFER_BYTES
+
     def frame(self, channel: int, body: bytes, kind: int = AMQP) -> None:
         self._begin(kind, channel, len(body)).write(body)
 

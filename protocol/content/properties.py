@@ -248,7 +248,8 @@ class Properties:
 
     def put_raw_headers(self, headers: list[tuple[str, bytes]]) -> None:
         if headers:
-            self._headers = list((dict(self._headers) | dict(headers)).items())
+            names = dict(headers)
+            self._headers = [each for each in self._headers if each[0] not in names] + headers
             self._fields["headers"] = b""
 
     def remove_header(self, name: str) -> None:

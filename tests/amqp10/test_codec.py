@@ -1,7 +1,9 @@
 """The type system, held equal to Qpid Proton's, and the frames around it."""
 
 import struct
+import tracemalloc
 import uuid
+from io import BytesIO
 
 import proton
 import pytest
@@ -178,8 +180,8 @@ def test_nesting_has_a_limit():
 @pytest.mark.parametrize(
     ("raw", "cause"),
     [
-        (b"\xf0" + struct.pack(">II", 5, 2**32 - 1) + b"\x40", "too large"),
-        (b"\xd0" + struct.pack(">II", 4, 2**32 - 1), "runs past"),
+        (b"\xf0" + struct.pack(">II", 5, 2**32 - 1) + b"\x40", "take no bytes"),
+        (b"\xd0" + struct.pack(">II", 4, 9), "runs past"),
         (b"\xb0\xff\xff\xff\xff", "runs past"),
         (b"\xc1\x02\x01\x40", "key with no value"),
         (b"\x00\x40" * 5000 + b"\x40", "too many descriptors"),
@@ -195,6 +197,17 @@ def test_a_value_that_lies_is_refused(raw, cause):
 def test_a_descriptor_may_be_a_symbol():
     raw = encode(Described(symbol("amqp:data:binary"), b"body"))
     assert Sections(raw, 0, len(raw)).body() == b"body"
+
+
+def test_the_body_of_a_message_that_was_put_together_is_not_copied():
+    raw = message(bytes(4_000_000), {"x-k": 1}, subject="s")
+    tracemalloc.start()
+    (whole := BytesIO()).write(raw)
+    sections = Sections(whole.getvalue(), 0, whole.tell())
+    body = sections.take_body(whole)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (body, peak_bytes < 6_000_000) == (bytes(4_000_000), True)
 
 
 def test_the_start_of_a_message_tells_its_size():

@@ -42,18 +42,18 @@ def test_a_client_without_sasl_is_told_to_use_it(broker):
 
 
 @pytest.mark.parametrize(
-    ("fields", "condition"),
+    ("fields", "cause"),
     [
-        ({"hostname": "vhost:missing"}, "amqp:not-allowed"),
-        ({"frame_max": 511}, "amqp:frame-size-too-small"),
-        ({"idle_ms": 999}, "amqp:not-allowed"),
+        ({"hostname": "vhost:missing"}, "vhost missing not found"),
+        ({"frame_max": 511}, "max-frame-size 511"),
+        ({"idle_ms": 999}, "idle-time-out 999"),
     ],
 )
-def test_an_open_that_is_refused_is_answered_and_then_closed(broker, fields, condition):
+def test_an_open_that_is_refused_gets_no_answer_and_is_noted(broker, fields, cause):
     client = SocklessClient(broker)
     client.write(opening(**fields))
-    assert client.kinds()[-2:] == ["open", "close"]
-    assert client.error() == ("close", condition)
+    assert (client.kinds()[-1], broker.hub.connections) == (AMQP_HEADER, {})
+    assert cause in broker.hub.errors[-1].text
 
 
 def test_only_a_host_name_with_the_prefix_names_a_virtual_host(broker):
@@ -153,6 +153,7 @@ def test_an_end_and_a_close_follow_the_outcomes_before_them(broker, client):
             {},
             "precondition-failed",
         ),
+        (False, composite("target", address="\n"), {}, "invalid-field"),
         (False, composite("target", address="/management"), {}, "invalid-field"),
         (True, composite("source", address="/queues/missing"), {}, "not-found"),
         (True, composite("source", address="/exchanges/amq.topic/k"), {}, "invalid-field"),
@@ -182,3 +183,14 @@ def test_a_link_that_is_refused_ends_alone(client, queues, role, terminus, field
     client.send("detach", handle=handle, closed=True)
     client.put(address, message())
     assert list(queues) == ["q"]
+
+
+def test_no_answer_exceeds_the_clients_frame_size(broker):
+    client = SocklessClient(broker).open(frame_max=512)
+    client.attach(True, composite("source", address="q" * 200), name="n" * 200)
+    assert client.error() == ("end", "amqp:frame-size-too-small")
+
+
+def test_a_clients_properties_count_as_its_memory(broker):
+    SocklessClient(broker).open(properties=symbolic({"k": [None] * 10_000}))
+    assert broker.node.memory.client_bytes > 80_000

@@ -233,3 +233,29 @@ def test_a_session_with_many_links_ends_in_slices(broker, client, queues):
     assert 0 < len(queues) <= 600
     broker.settle()
     assert not queues
+
+
+@pytest.mark.parametrize("drain", [False, True])
+def test_many_links_rest_until_the_window_opens(broker, client, drain):
+    source, links = composite("source", address=fill(client, 1)), range(100, 5100)
+    session = {"incoming_window": 0, "next_incoming_id": client.received, "drain": drain}
+    client.write(b"".join(frame("attach", handle=n, role=True, source=source) for n in links))
+    client.write(b"".join(frame("flow", handle=n, credit=1, **session) for n in links))
+    assert broker.ready("q") == 1
+    client.unread.clear()
+    client.flow()
+    assert broker.ready("q") == 0
+
+
+def test_passing_over_settled_deliveries_is_paid_for(broker, client):
+    handle = client.sender(client.declare("q"))
+    client.write(frame("transfer", message(), handle=handle, id=0, settled=True) * 4000)
+    client.receiver("/queues/q", 4000)
+    done = frame(
+        "disposition", role=True, first=0, last=2000, settled=True, state=composite("accepted")
+    )
+    client.write(done)
+    turns = []
+    client.socket.unsent.append(done * 100)
+    broker.settle(lambda: turns.append(None))
+    assert len(turns) > 10

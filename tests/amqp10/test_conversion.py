@@ -141,6 +141,17 @@ def test_priorities_and_de_duplication(client):
     client.put(
         address,
         *[message(b"low", message_id=ID)] * 2,
+        *[message(b"binary", message_id=b"\xff")] * 2,
         *[message(b"high", {"x-deduplication-header": "k"}, priority=5)] * 2,
     )
-    assert [each.body for each in client.take_all(address)] == [b"high", b"low"]
+    assert [each.body for each in client.take_all(address)] == [b"high", b"low", b"binary"]
+
+
+def test_a_dead_letter_with_a_new_key_sends_no_more_copies(client):
+    client.declare("dead")
+    address = client.declare(
+        "q", max_length=0, dead_letter_exchange="", dead_letter_routing_key="dead"
+    )
+    client.put(address, message(annotations={"x-cc": ["other"], "x-kept": 1}))
+    [letter] = client.take_all("/queues/dead")
+    assert letter.annotations.keys() & {"x-cc", "x-kept"} == {"x-kept"}

@@ -102,6 +102,7 @@ def test_messages_of_two_links_may_be_interleaved_and_aborted(client):
         (section(0x77, 1) * 2, {}, "decode-error"),
         (section(0x75, "text"), {}, "decode-error"),
         (section(0x75, b"") * 5000, {}, "decode-error"),
+        (b"\0\x53\x73\xc0\x0d\x0c" + b"\x40" * 11 + b"\xff" + bare(), {}, "decode-error"),
         (message(message_id=[1]), {}, "decode-error"),
         (message(annotations={"x-cc": "key"}), {}, "invalid-field"),
         (message(user_id=b"someone"), {}, "unauthorized-access"),
@@ -210,3 +211,20 @@ def test_a_fan_out_of_many_turns_keeps_outcomes_in_step(client, queues):
     answers = [client.next("disposition") for _ in range(2)]
     assert [(each.first, each.last) for each in answers] == [(0, 0), (2, 2)]
     assert {queue.ready_count() for queue in queues.values()} == {3}
+
+
+def test_consumers_come_and_go_during_an_alarm_while_a_publishers_frames_keep_their_order(
+    broker, client
+):
+    client.put(client.declare("q"), message(b"1"))
+    sender = client.sender("/queues/q")
+    broker.raise_alarm()
+    held = client.transfer(sender, message(b"2"))
+    client.send("detach", handle=sender, closed=True)
+    client.send("attach", handle=sender, role=True, source=composite("source", address="q"))
+    client.flow(sender, 5)
+    assert [each.body for each in client.take_all("/queues/q")] == [b"1"]
+    client.frames.clear()
+    broker.clear_alarm()
+    assert client.kinds() == ["disposition", "detach", "attach", "transfer"]
+    assert (client.next("disposition").first, client.delivery().body) == (held, b"2")

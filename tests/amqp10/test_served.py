@@ -8,7 +8,7 @@ from proton import Delivery, Message
 from proton.utils import BlockingConnection, SendException, SyncRequestResponse
 
 from leveret.broker import Broker
-from support.amqp10 import SocketClient, composite, dial, frame, message, opening
+from support.amqp10 import SocketClient, begin_frame, composite, dial, frame, message, opening
 from support.amqp_client import TIMEOUT, eventually
 from support.auth_service import AuthService
 from support.certificates import login_by_certificate
@@ -184,3 +184,17 @@ def test_what_was_settled_outlasts_a_client_that_closes_at_once(daemon):
         client.next("close")
     with dial(daemon.port) as client:
         assert eventually(lambda: client.take_all("q"), "the message")
+
+
+def test_two_sessions_may_each_ask_a_backend_about_a_new_name():
+    with (
+        AuthService() as service,
+        Broker(**service.settings()) as broker,
+        dial(broker.port, user="ann", password="ann") as client,
+    ):
+        sources = composite("source", dynamic=True), composite("source", address="/topic/t")
+        attaches = [
+            frame("attach", channel=n, handle=0, role=True, source=sources[n]) for n in (0, 1)
+        ]
+        client.write(begin_frame(channel=1) + b"".join(attaches))
+        assert all(client.next("attach").source for _ in sources)

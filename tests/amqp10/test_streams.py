@@ -105,6 +105,7 @@ def test_sql_filters(read, expression, expected):
         ("amqp:sql-filter", "(" * 40, "nested at most"),
         ("amqp:sql-filter", "1+" * 200, "at most 200 tokens"),
         ("amqp:sql-filter", "n LIKE 'a!' ESCAPE '!'", "ends with its ESCAPE"),
+        ("amqp:sql-filter", " OR ".join([f"n LIKE '{'_' * 99}'"] * 3), "patterns may have"),
         ("amqp:properties-filter", symbolic({"other": 1}), "no property"),
         ("amqp:properties-filter", symbolic({"subject": "&x:"}), "must begin with"),
         ("apache.org:selector-filter:string", "n = 1", "JMS selectors"),
@@ -131,3 +132,10 @@ def test_no_pattern_takes_long(client):
     sql = Described(symbol("amqp:sql-filter"), f"p.subject LIKE '{'%a' * 100}b'")
     filters = {"sql-filter": sql, "rabbitmq:stream-offset-spec": "first"}
     assert client.take_all(address, filters=filters) == []
+
+
+def test_a_filter_takes_any_message_of_amqp091(broker, client):
+    address = client.declare("s", queue_type="stream")
+    broker.connect().write(publish_frames(1, "s", headers={"k": "v" * 130_000}))
+    sql = Described(symbol("amqp:sql-filter"), "k IS NOT NULL")
+    assert client.take_all(address, filters={"sql": sql, "rabbitmq:stream-offset-spec": "first"})

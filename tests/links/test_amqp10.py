@@ -3,7 +3,7 @@
 import pytest
 
 from leveret.protocol.content.properties import ANNEX_HEADER
-from support.amqp10 import DELICATE, DURABLE, bare, dial
+from support.amqp10 import DELICATE, DURABLE, bare, dial, section, symbolic
 from support.amqp_client import eventually
 
 
@@ -58,3 +58,13 @@ def test_rabbitmq_is_given_the_conversion_alone(near, far):
     near.await_link(state="running")
     found = cross(near, far, DELICATE)
     assert (found.body, ANNEX_HEADER in found.annotations) == (b"onetwo", False)
+
+
+def test_a_shovel_keeps_a_dead_letter_whose_headers_have_grown(near):
+    near.shovel(src_queue="in", dest_queue="out")
+    near.await_link(state="running")
+    with client_of(near) as client:
+        client.request("POST", "/bindings", {"source": "amq.fanout", "destination_queue": "in"})
+        address = client.declare("q", max_length=0, dead_letter_exchange="amq.fanout")
+    copies = section(0x72, symbolic({"x-cc": ["k" * 200] * 250}))
+    assert cross(near, near, copies + DELICATE, address).bare == DELICATE

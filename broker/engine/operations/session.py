@@ -37,11 +37,12 @@ log: Final = logging.getLogger("leveret.auth")
 T = TypeVar("T")
 
 REPLY_TO: Final = "amq.rabbitmq.reply-to"
+_RANDOM_LETTERS: Final = 22
 _RESERVED: Final = "amq."
 
 
 def random_name(prefix: str) -> str:
-    return prefix + secrets.token_urlsafe(16)
+    return prefix + secrets.token_urlsafe(16)[:_RANDOM_LETTERS]
 
 
 @final
@@ -180,8 +181,7 @@ class Session:
 
     def next_name(self, prefix: str = "amq.gen-") -> str:
         """For a queue. It stays until it is used, as a backend may be being asked about it."""
-        if not self._next_name.startswith(prefix):
-            self._next_name = random_name(prefix)
+        self._next_name = prefix + (self._next_name[-_RANDOM_LETTERS:] or random_name(""))
         return self._next_name
 
     def look_up_queue(self, name: str) -> Queue:

@@ -261,6 +261,8 @@ class Deduplicator:
         header = properties.header(_HEADER)
         if header is None or header in ("", b""):
             message_id = properties.get("message_id")
+            if message_id is None and message.annex():  # It may be a binary, or too long.
+                message_id = properties.header("x-message-id")
             return DeduplicationKey(self.window, message_id) if message_id else None
         is_freed = self._queue.frees_header_keys and not (
             options.sets_window or options.type.is_log

@@ -84,6 +84,7 @@ class Queue(BaseQueue):
         self._idle_expiry: IdleExpiry | None = None
         self._features: list[Feature] = []
         self._waiters: list[Callable[[], None]] = []
+        self._watchers: dict[Callable[[], None], None] | None = None  # Each is called only once.
 
     # Its life.
 
@@ -340,8 +341,10 @@ class Queue(BaseQueue):
 
     def after_next_run(self, waiter: Callable[[], None]) -> None:
         """It runs whenever messages come, and whenever a consumer comes, goes or has room again."""
-        if waiter not in self._waiters:
-            self._waiters.append(waiter)
+        if self._watchers is None:
+            self._watchers = {}
+            self._waiters.append(self._call_watchers)
+        self._watchers[waiter] = None
 
     def pause(self) -> None:
         self.pauses += 1
@@ -529,3 +532,8 @@ class Queue(BaseQueue):
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             waiter()
+
+    def _call_watchers(self) -> None:
+        watchers, self._watchers = self._watchers, None
+        for watcher in watchers or ():
+            watcher()

@@ -168,8 +168,8 @@ class Channel(ClientChannel):
         except Unanswered as unanswered:
             self.backlog.retry(arrival.waiting())
             unanswered.then(self.release)
-        except Forbidden as error:
-            self.fail(error)
+        except Forbidden as refusal:
+            self.fail(refusal)
         except AmqpError as error:
             self.detach(link, error)
 

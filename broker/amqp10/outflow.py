@@ -104,7 +104,7 @@ class Outflow(Task):
             if not outbox.has_room() and outbox.is_full:
                 return
             self._send_frame(unsent := self._unsent)
-            if self._unsent is None:
+            if unsent.sent_bytes == unsent.size_bytes:
                 unsent.link.resume()
         for _ in range(len(self._waiting)):
             if self._unsent is not None or self.window == 0 or self.scheduler.budget <= 0:

@@ -43,6 +43,9 @@ INTERPRETED = (
 
 NAMESPACE = Path("build/src/leveret")
 C_FOLDER = Path("build/c")
+# mypyc calls these wherever an exception passes. Told that they are rare, the compiler keeps those
+# paths apart, and so out of the processor's caches.
+COLD_FUNCTIONS = ("CPy_AddTraceback", "CPy_TypeErrorTraceback", "CPy_AttributeError")
 
 
 def link_namespace() -> None:
@@ -105,7 +108,15 @@ def compiled_extensions() -> list[Extension]:
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),  # 0 builds much sooner, for checks.
     )
     extensions[0].include_dirs.append(str(C_FOLDER / "leveret"))  # The group's headers are there.
+    extensions[0].extra_compile_args = [*extensions[0].extra_compile_args, *tuning_flags()]
     return extensions
+
+
+def tuning_flags() -> list[str]:
+    header = C_FOLDER / "cold.h"
+    marks = [f"__typeof__({name}) {name} __attribute__((cold));" for name in COLD_FUNCTIONS]
+    header.write_text("\n".join(['#include "CPy.h"', *marks, ""]))
+    return ["-include", str(header), "-fvisibility=hidden", "-fno-plt"]
 
 
 class BuildWhatChanged(build_ext):

@@ -36,6 +36,11 @@ class Sizes:
     reserve_bytes: int = 16 * MIB
     """Disk space that is held back, and given up when the disk fills, so that acks still fit."""
 
+    @property
+    def retired_bytes(self) -> int:
+        """Pages that nobody is about to read go at this much. At twice it, publishers pause."""
+        return self.unwritten_bytes // 16
+
     @staticmethod
     def within(memory_bytes: int) -> "Sizes":
         """The defaults, or less, so that full buffers alone never reach this memory limit."""

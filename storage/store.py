@@ -53,6 +53,7 @@ class Store:
         )
         self._unsynced_limit_bytes = sizes.unsynced_bytes
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
+        self._retired_limit_bytes = 2 * sizes.retired_bytes
         self.is_index_full = False
         """Set by the owner while there is no memory for more pages on disk."""
         self.has_unlogged_settlements = checkpoint.unlisted_at > recovery.position
@@ -109,6 +110,8 @@ class Store:
     def is_flush_behind(self) -> bool:
         """Whether those who add to a backlog should pause."""
         pager = self.pager
+        if pager.retired_bytes > self._retired_limit_bytes and not self.space.full:
+            return True
         is_crowded = len(pager.unwritten) > CROWD_PAGES * 5 // 4 or self.maintenance.is_overdue
         return is_crowded or pager.unwritten_bytes > self._unwritten_limit_bytes
 

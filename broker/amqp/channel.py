@@ -6,6 +6,7 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, final
 
+from mypy_extensions import i64
 from pamqp import commands
 
 from leveret.broker.amqp.handlers import dispatch
@@ -59,13 +60,13 @@ class Channel(ClientChannel):
 
     # Input.
 
-    def receive(self, kind: int, data: bytes, start: int, end: int) -> None:
+    def receive(self, kind: i64, data: bytes, start: i64, end: i64) -> None:
         if self.backlog.state == FLOWING:
             self.handle(kind, data, start, end)
         else:
             self.backlog.add(waiting_frame(kind, data[start:end]))
 
-    def handle(self, kind: int, data: bytes, start: int, end: int) -> None:
+    def handle(self, kind: i64, data: bytes, start: i64, end: i64) -> None:
         connection = self.amqp
         index = method_index(data, start, end) if kind == METHOD else BASIC_PUBLISH
         connection.method_index = index

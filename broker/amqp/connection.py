@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Final, final
 
+from mypy_extensions import i64
 from pamqp import commands
 
 from leveret.broker.amqp.channel import Channel
@@ -46,6 +47,7 @@ class Connection(ClientConnection):
         super().__init__(hub, transport, peer, self.writer)
         self.handshake = Handshake(self)
         self.channels: dict[int, Channel] = {}
+        self._last_channel: Channel | None = None  # Frames mostly come in runs for one.
         self.method_index = 0
         """The method being handled, which an error names as its cause."""
         self._reader = FrameReader(FRAME_MAX)
@@ -66,7 +68,7 @@ class Connection(ClientConnection):
         return len(self.channels)
 
     def abandon_channels(self) -> None:
-        channels, self.channels = self.channels, {}
+        channels, self.channels, self._last_channel = self.channels, {}, None
         for channel in channels.values():
             channel.abandon()
 
@@ -125,8 +127,10 @@ class Connection(ClientConnection):
             self.method_index = 0
         return False
 
-    def route(self, kind: int, number: int, data: bytes, start: int, end: int) -> None:
-        channel = self.channels.get(number)
+    def route(self, kind: i64, number: int, data: bytes, start: i64, end: i64) -> None:
+        channel = self._last_channel
+        if channel is None or channel.number != number or not channel.is_open:
+            channel = self._last_channel = self.channels.get(number)
         if channel is not None and kind != HEARTBEAT and self.state <= DRAINING:
             channel.receive(kind, data, start, end)
             return

@@ -6,6 +6,8 @@ import struct
 from io import BytesIO
 from typing import TYPE_CHECKING, Final, final
 
+from mypy_extensions import i64
+
 from leveret.broker.amqp.annexes import hide_annex
 from leveret.broker.amqp.waiting import waiting_frame
 from leveret.broker.auth.questions import Unanswered
@@ -65,7 +67,7 @@ class Publisher:
     def is_mid_message(self) -> bool:
         return self._state != _AWAITS_METHOD
 
-    def receive(self, kind: int, data: bytes, start: int, end: int) -> None:
+    def receive(self, kind: i64, data: bytes, start: i64, end: i64) -> None:
         if kind == BODY:
             self._on_body(data if end - start == len(data) else data[start:end])
         elif kind == HEADER:
@@ -78,7 +80,7 @@ class Publisher:
         self._properties = b""
         self._deadline.stop()
 
-    def _on_publish(self, data: bytes, start: int, end: int) -> None:
+    def _on_publish(self, data: bytes, start: i64, end: i64) -> None:
         self._expect(_AWAITS_METHOD)
         self._address = fast_path.publish_address(data, start, end)
         if data[end - 1] & fast_path.IMMEDIATE:
@@ -86,7 +88,7 @@ class Publisher:
         self._mandatory = data[end - 1] & fast_path.MANDATORY != 0
         self._state = _AWAITS_HEADER
 
-    def _on_header(self, data: bytes, start: int, end: int) -> None:
+    def _on_header(self, data: bytes, start: i64, end: i64) -> None:
         self._expect(_AWAITS_HEADER)
         self._body_bytes = fast_path.body_size(data, start, end)
         if self._body_bytes > self._max_message_bytes:

@@ -18,11 +18,11 @@ import uvloop
 from leveret.broker import serving
 from leveret.broker.cli import logs
 from leveret.broker.cli.configuration import config_option, control_socket, gather, setting_options
+from leveret.broker.server import heap
 from leveret.broker.server.certificates import Certificates, renewing
 from leveret.broker.server.collector import FullCollections, uncollected
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import cancel, first_of, spawn
-from leveret.storage.sizes import MIB
 
 log = logging.getLogger("leveret.server")
 
@@ -40,12 +40,12 @@ def serve(config: Path | None, **flags: object) -> None:
     if settings.log_format == "json":
         logging.getLogger().handlers[0].setFormatter(logs.JsonFormatter())
     _allow_many_sockets()
-    _keep_freed_buffers()
+    heap.tune()
     # Messages in flight are freed by their counts. At the default of 700 they would also be
     # walked again and again, and set off full collections whose cost grows with the queues.
     # Much more than this, and each young collection would hold up the loop.
     gc.set_threshold(6000, 0, 100)
-    sys.setswitchinterval(0.001)  # How long the loop waits for a flush's thread, each time.
+    sys.setswitchinterval(0.0002)  # How long the loop and the log's thread wait for each other.
     uvloop.run(_run(settings))
 
 
@@ -53,7 +53,11 @@ async def _run(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with renewing(settings) as certificates, _renewing_on_hangups(certificates):
+    async with (
+        renewing(settings) as certificates,
+        _renewing_on_hangups(certificates),
+        heap.trimming(),
+    ):
         if settings.etcd is None:
             await _run_alone(settings, certificates, stop)
         else:
@@ -95,12 +99,3 @@ def _allow_many_sockets() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS reports no limit, and then refuses to set none.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def _keep_freed_buffers() -> None:
-    """Spare each large read its page faults.
-
-    glibc gives freed memory back to the kernel once it exceeds twice the largest block freed so
-    far. By default that is after almost every turn.
-    """
-    bytes(8 * MIB)

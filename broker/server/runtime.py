@@ -100,4 +100,4 @@ class Runtime(StoreRunner):
         self.hub.set_clocks(self._now_ms, self._wall_ms())
 
     def _wall_ms(self) -> int:
-        return time.time_ns() // 1_000_000 + self.clock_offset_ms
+        return int(time.time() * 1000) + self.clock_offset_ms

@@ -17,7 +17,7 @@ from leveret.storage.errors import StorageError
 
 
 def monotonic_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
+    return int(time.monotonic() * 1000)
 
 
 class StoreRunner(ABC):
@@ -56,6 +56,16 @@ class StoreRunner(ABC):
             action(*arguments)
         except Exception as error:  # noqa: BLE001 - `close` raises it
             self.fail(error)
+
+    def run_with_turn(self, action: Callable[..., None], *arguments: object) -> None:
+        """Like `run`, but the turn does not wait for the event loop to look at its sockets."""
+        if self.is_turn_due:
+            self.run(action, *arguments)
+        else:
+            self.is_turn_due = True
+            self._set_clocks()
+            self.run(action, *arguments)
+            self._turn()
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for something that is checked after each turn. Raises StorageError on a failure."""

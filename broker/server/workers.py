@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Protocol, TypeVar
 
 from leveret.storage.disks.disk import Disk, Workers
 from leveret.storage.disks.memory_disk import MemoryDisk
@@ -11,10 +12,11 @@ from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 
 T = TypeVar("T")
+_Job = tuple[Callable[[], Any], Callable[[Any], None]]
 
 
 class Owner(Protocol):
-    def run(self, action: Callable[..., None], *arguments: object) -> None: ...
+    def run_with_turn(self, action: Callable[..., None], *arguments: object) -> None: ...
     def fail(self, error: Exception) -> None: ...
 
 
@@ -54,27 +56,43 @@ class LoopWorker:
 
     def _deliver(self, done: Callable[..., None], *result: object) -> None:
         if not self._stopped:
-            self.owner.run(done, *result)
+            self.owner.run_with_turn(done, *result)
 
 
 class ThreadWorker(LoopWorker):
+    """A confirm waits for this, and an executor's futures would cost more than its write."""
+
     def __init__(self, name: str) -> None:
         super().__init__()
-        self._thread = ThreadPoolExecutor(1, f"leveret-{name}")
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._thread = Thread(target=self._serve, name=f"leveret-{name}", daemon=True)
+        self._ended = asyncio.Event()
 
     def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        self._thread.submit(self._run, work, done)
+        if self._thread.ident is None:
+            self._thread.start()
+        self._jobs.put((work, done))
 
     async def stop(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(int))
+        if self._thread.ident is not None:
+            self._jobs.put(None)
+            await self._ended.wait()
+            self._thread.join()
         self._stopped = True
-        self._thread.shutdown()
 
-    def _run(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        try:
-            self._loop.call_soon_threadsafe(self._deliver, done, work())
-        except Exception as error:  # noqa: BLE001 - the owner reports it
-            self._loop.call_soon_threadsafe(self._fail, error)
+    def _serve(self) -> None:
+        while self._run(self._jobs.get()):
+            pass
+        self._loop.call_soon_threadsafe(self._ended.set)
+
+    def _run(self, job: _Job | None) -> bool:
+        if job is not None:
+            work, done = job
+            try:
+                self._loop.call_soon_threadsafe(self._deliver, done, work())
+            except Exception as error:  # noqa: BLE001 - the owner reports it
+                self._loop.call_soon_threadsafe(self._fail, error)
+        return job is not None
 
     def _fail(self, error: Exception) -> None:
         self.owner.fail(error)

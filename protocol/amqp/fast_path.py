@@ -6,6 +6,7 @@ Each function takes a frame's payload as `data[start:end]`. Property tests hold 
 from typing import Final
 
 from librt.strings import read_u16_be, read_u64_be
+from mypy_extensions import i64
 
 from leveret.protocol.amqp.frames import BASIC_CLASS, CONTENT_PREFIX_BYTES
 from leveret.protocol.content.errors import ConnectionFault, Reply, syntax_error
@@ -19,7 +20,7 @@ NACK_REQUEUE: Final = 2
 REJECT_REQUEUE: Final = 1
 
 
-def publish_address(data: bytes, start: int, end: int) -> bytes:
+def publish_address(data: bytes, start: i64, end: i64) -> bytes:
     """The exchange and routing key of a basic.publish, as `strings.make_address` joins them."""
     exchange = skip(start, 6, end)
     after = skip_short(data, skip_short(data, exchange, end), end)
@@ -28,14 +29,14 @@ def publish_address(data: bytes, start: int, end: int) -> bytes:
     return data[exchange:after]
 
 
-def delivery_tag(data: bytes, start: int, end: int) -> int:
+def delivery_tag(data: bytes, start: i64, end: i64) -> int:
     """The tag in a basic.ack, basic.nack or basic.reject."""
     if end - start != 13:
         raise syntax_error("the frame does not hold a delivery tag and its flags")
     return int(read_u64_be(data, start + 4))
 
 
-def body_size(data: bytes, start: int, end: int) -> int:
+def body_size(data: bytes, start: i64, end: i64) -> int:
     """The size that a content header announces. Its properties follow CONTENT_PREFIX_BYTES."""
     skip(start, CONTENT_PREFIX_BYTES, end)
     class_id = int(read_u16_be(data, start))

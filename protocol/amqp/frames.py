@@ -39,14 +39,14 @@ class FrameReader:
     """
 
     def __init__(self, frame_max: int) -> None:
-        self.frame_max = frame_max
-        self.kind = 0
+        self.frame_max: i64 = frame_max
+        self.kind: i64 = 0
         self.channel = 0
         self.data = b""
-        self.start = 0
-        self.end = 0
+        self.start: i64 = 0
+        self.end: i64 = 0
         self._chunk = b""
-        self._offset = 0
+        self._offset: i64 = 0
         # The frame that straddles reads: its prefix, then its payload so far.
         self._prefix = b""
         self._pieces: list[bytes | memoryview] = []
@@ -62,16 +62,22 @@ class FrameReader:
         return self._partial_bytes
 
     def advance(self) -> bool:
-        chunk = self._chunk
-        offset: i64 = self._offset
-        if not self._prefix and len(chunk) - offset >= PREFIX_BYTES:
-            end = offset + PREFIX_BYTES + self._measure(chunk, offset)
+        chunk, offset = self._chunk, self._offset
+        if len(self._prefix) == 0 and len(chunk) - offset >= PREFIX_BYTES:
+            end = offset + PREFIX_BYTES + self._read_prefix(chunk, offset)
             if end < len(chunk):
-                self._finish(chunk, offset, end)
+                if chunk[end] != FRAME_END:
+                    raise _bad_end()
                 self.data, self.start, self.end = chunk, offset + PREFIX_BYTES, end
+                self._offset = end + 1
                 return True
-        if offset < len(chunk) and self._gather_prefix() and self._gather_payload():
-            self._finish(self._prefix, 0, self._offset)
+        return self._gather()
+
+    def _gather(self) -> bool:
+        if self._offset < len(self._chunk) and self._gather_prefix() and self._gather_payload():
+            if self._chunk[self._offset] != FRAME_END:
+                raise _bad_end()
+            self._offset += 1
             self.data = b"".join(self._pieces)
             self.start, self.end = 0, len(self.data)
             self._prefix = b""
@@ -89,7 +95,7 @@ class FrameReader:
             self._offset += len(piece)
             if len(self._prefix) < PREFIX_BYTES:
                 return False
-            self._missing_bytes = self._measure(self._prefix, 0)
+            self._missing_bytes = self._read_prefix(self._prefix, 0)
         return True
 
     def _gather_payload(self) -> bool:
@@ -104,8 +110,9 @@ class FrameReader:
             self._offset += size
         return self._offset < len(self._chunk)
 
-    def _measure(self, data: bytes, offset: i64) -> i64:
-        kind = data[offset]
+    def _read_prefix(self, data: bytes, offset: i64) -> i64:
+        """Take the frame's type and channel, and return the size of its payload."""
+        kind: i64 = data[offset]
         if not METHOD <= kind <= BODY and kind != HEARTBEAT:
             raise ConnectionFault(Reply.FRAME_ERROR, f"unknown frame type {kind}")
         size = i64(read_u32_be(data, offset + 3))
@@ -114,12 +121,9 @@ class FrameReader:
             raise ConnectionFault(
                 Reply.FRAME_ERROR, f"a frame of {size} bytes exceeds frame_max {self.frame_max}"
             )
+        self.kind, self.channel = kind, int(read_u16_be(data, offset + 1))
         return size
 
-    def _finish(self, data: bytes, prefix: i64, end: i64) -> None:
-        """Take type and channel from the prefix in `data`, and pass the end octet in the chunk."""
-        if self._chunk[end] != FRAME_END:
-            raise ConnectionFault(Reply.FRAME_ERROR, "a frame does not end with the octet 0xCE")
-        self._offset = end + 1
-        self.kind = data[prefix]
-        self.channel = int(read_u16_be(data, prefix + 1))
+
+def _bad_end() -> ConnectionFault:
+    return ConnectionFault(Reply.FRAME_ERROR, "a frame does not end with the octet 0xCE")

@@ -8,6 +8,7 @@ it decodes. So those fields are read and written here, and pamqp's validation is
 from typing import Any, Final, TypeAlias
 
 from librt.strings import read_u32_be
+from mypy_extensions import i64
 from pamqp import base, commands, decode, encode
 
 from leveret.protocol.content.errors import AmqpError, ConnectionFault, Reply, syntax_error
@@ -43,7 +44,7 @@ _NUMBER_WIDTHS: Final = {"octet": 1, "short": 2, "long": 4, "longlong": 8}
 _EMPTY: Final[dict[str, object]] = {"shortstr": "", "longstr": "", "table": {}}
 
 
-def method_index(data: bytes, start: int, end: int) -> int:
+def method_index(data: bytes, start: i64, end: i64) -> int:
     """Class id << 16 | method id of the method frame whose payload is data[start:end]."""
     if end - start < 4:
         raise ConnectionFault(Reply.FRAME_ERROR, "a method frame is too short to name its method")

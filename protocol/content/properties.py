@@ -7,7 +7,7 @@ for the rare message that must be looked into or edited; what it does not edit, 
 from typing import Final, final
 
 from librt.strings import BytesWriter, read_u16_be, write_u16_be, write_u32_be, write_u64_be
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from leveret.protocol.content.errors import precondition_failed, syntax_error
 from leveret.protocol.content.strings import (
@@ -78,7 +78,7 @@ TOPIC_HEADER: Final = "x-mqtt-topic"
 _RAW_TOPIC_HEADER: Final = TOPIC_HEADER.encode()
 
 
-def _skip_field(data: bytes, offset: int, end: int, flag: int) -> int:
+def _skip_field(data: bytes, offset: i64, end: i64, flag: i64) -> i64:
     if flag == _HEADERS:
         return skip_sized(data, offset, end)
     if flag in (_DELIVERY_MODE, _PRIORITY):
@@ -109,12 +109,12 @@ class Summary:
         self.ttl_ms = NO_TTL
         self.reply_to = self.user_id = None
 
-        end = len(raw)
+        end: i64 = len(raw)
         offset = skip(0, 2, end)
-        flags = int(read_u16_be(raw, 0))
+        flags: i64 = int(read_u16_be(raw, 0))
         if flags & _UNASSIGNED:
             raise syntax_error(f"unknown property flags 0x{flags:04x}")
-        flag = _FIRST
+        flag: i64 = _FIRST
         while flags:
             if flags & flag:
                 flags ^= flag
@@ -125,7 +125,7 @@ class Summary:
         if offset != end:
             raise syntax_error("the content header is longer than its properties")
 
-    def _note(self, raw: bytes, start: int, end: int, flag: int) -> None:
+    def _note(self, raw: bytes, start: i64, end: i64, flag: i64) -> None:
         if flag == _HEADERS:
             self._scan_headers(raw, start + 4, end)
         elif flag == _DELIVERY_MODE:
@@ -139,7 +139,7 @@ class Summary:
         elif flag == _USER_ID:
             self.user_id = raw[start + 1 : end]
 
-    def _scan_headers(self, raw: bytes, offset: int, end: int) -> None:
+    def _scan_headers(self, raw: bytes, offset: i64, end: i64) -> None:
         while offset < end:
             value_start = skip_short(raw, offset, end)
             if raw[value_start - 1] & _UPPER_CASE == _C:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Final, NamedTuple, TypeAlias
 
 from librt.strings import read_i64_be
+from mypy_extensions import i64
 
 from leveret.protocol.content.errors import precondition_failed, syntax_error
 from leveret.protocol.content.strings import (
@@ -66,7 +67,7 @@ _NOT_FIXED: Final = 0xFF
 _WIDTHS: Final = bytes(_LAYOUTS[tag].size if tag in _LAYOUTS else _NOT_FIXED for tag in range(256))
 
 
-def skip_value(data: bytes, offset: int, end: int, depth: int) -> int:
+def skip_value(data: bytes, offset: i64, end: i64, depth: i64) -> i64:
     """Check the tagged value at `offset` without building it, and return the offset after it."""
     start = skip(offset, 1, end)
     tag = data[offset]

@@ -24,6 +24,9 @@ from leveret.storage.formats.reach import reset_reach
 _MARK: Final = b"BTCH"
 _FIELDS: Final = struct.Struct("<4sQQQQ")  # mark, position, epoch, size, checksum of the records
 BATCH_HEADER_BYTES: Final = _FIELDS.size + 8  # and then the checksum of those fields
+_HASHED_BYTES: Final = 63 * 1024
+"""Hashing more at once hands over the GIL, and getting that back takes longer than the hashing."""
+_LONG_CHUNK_BYTES: Final = 4 * 1024 * 1024
 
 
 class Batch(NamedTuple):
@@ -52,7 +55,11 @@ def batch_header(
     """`place` is the folder's salt, the segment's number and the batch's offset."""
     hasher = xxh3_64()
     for chunk in chunks:
-        hasher.update(chunk)
+        if len(chunk) > _LONG_CHUNK_BYTES:
+            hasher.update(chunk)
+        else:
+            for start in range(0, len(chunk), _HASHED_BYTES):
+                hasher.update(memoryview(chunk)[start : start + _HASHED_BYTES])
     fields = _FIELDS.pack(_MARK, position, epoch, sum(map(len, chunks)), hasher.intdigest())
     return fields + _header_checksum(fields, *place)
 

@@ -11,7 +11,7 @@ from librt.strings import (
     write_u16_le,
     write_u32_le,
 )
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 NO_TTL: Final = -1
 
@@ -81,20 +81,18 @@ class Message:
         """Its id, if it has left the place in its queue that the id names."""
         self.publisher = b""
         """Who sent it, for a history. Not stored."""
-        self.holders = 0
+        self.holders: i64 = 0
         """How many unwritten pages hold it. Not stored."""
 
     def annex(self) -> bytes:
         """If it came by AMQP 1.0, the bytes of that form which its body lacks."""
         return self.hidden if self.hidden.startswith(b"x") else b""
 
-    def footprint_bytes(self) -> int:
-        sizes = len(self.address) + len(self.hidden) + len(self.properties) + len(self.body)
-        return _OBJECT_BYTES + sizes
+    def footprint_bytes(self) -> i64:
+        return _OBJECT_BYTES + self._content_bytes()
 
-    def stored_bytes(self) -> int:
-        sizes = len(self.address) + len(self.hidden) + len(self.properties) + len(self.body)
-        return FIXED_BYTES + sizes + len(self.first_id)
+    def stored_bytes(self) -> i64:
+        return FIXED_BYTES + self._content_bytes() + len(self.first_id)
 
     def encode(self, chunks: Chunks) -> None:
         into = chunks.buffer
@@ -116,6 +114,10 @@ class Message:
             chunks.attach(self.body)
         else:
             into.write(self.body)
+
+    def _content_bytes(self) -> i64:
+        size: i64 = len(self.address)
+        return size + len(self.hidden) + len(self.properties) + len(self.body)
 
 
 def head_bytes(data: bytes, offset: int) -> int:

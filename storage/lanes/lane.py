@@ -6,6 +6,8 @@ its original place. Persistent and transient messages share a lane; only the for
 
 from typing import Final, final
 
+from mypy_extensions import i64
+
 from leveret.storage.formats.journal import Journal
 from leveret.storage.formats.message import COPY_LIMIT_BYTES, NO_TTL, Message
 from leveret.storage.formats.states import DURABLE, OUT, READY, RECOVERED, SEEN, SETTLED
@@ -28,8 +30,8 @@ class Lane:
         self.next_seq = 0
         self.logged_seq = 0
         """`next_seq` as the log alone would have it, which is all that another node can know."""
-        self.ready = 0
-        self.ready_bytes = 0
+        self.ready: i64 = 0
+        self.ready_bytes: i64 = 0
         self.failures: dict[int, int] = {}
         """Failed deliveries by sequence number, for the owners that count them."""
         self.releases: dict[int, int] | None = None
@@ -40,11 +42,11 @@ class Lane:
         """For the owner: a message's number, time and TTL, should its page leave memory."""
         self._journal = journal
         self._pager = pager
-        self._page_slots = sizes.page_slots
-        self._page_bytes = sizes.page_bytes
-        self._head = 0  # No page before this index has a ready slot.
+        self._page_slots: i64 = sizes.page_slots
+        self._page_bytes: i64 = sizes.page_bytes
+        self._head: i64 = 0  # No page before this index has a ready slot.
         self._tail: Page | None = None  # The page that takes new messages.
-        self._tail_bytes = 0
+        self._tail_bytes: i64 = 0
         self._draft: Draft | None = None  # For `archive`, in place of a tail.
         self._counted_failures = 0
 
@@ -97,7 +99,7 @@ class Lane:
                 page.cursor += 1
         return page
 
-    def take(self, page: Page, slot: int, size: int) -> None:
+    def take(self, page: Page, slot: i64, size: i64) -> None:
         """Mark a ready message, whose body has this size, as out."""
         page.states[slot] = page.states[slot] & _KEPT_WHILE_OUT | OUT
         page.ready -= 1
@@ -118,7 +120,7 @@ class Lane:
         if page.ready == 1:
             self._head = min(self._head, self.find(page.first_seq))
 
-    def settle(self, page: Page, slot: int, size: int) -> None:
+    def settle(self, page: Page, slot: i64, size: i64) -> None:
         """Be done with a message that was out."""
         if page.states[slot] & DURABLE:
             self._journal.settle(self.id, page.first_seq + slot, 1)
@@ -148,6 +150,11 @@ class Lane:
             if self.pages[index] is not self._tail:
                 self._pager.retire(self.pages[index])
             index += 1
+
+    def retire_filled(self) -> None:
+        """After an `append` that nobody waits for, retire the page before, if it has begun one."""
+        if len(self.pages) > 1 and len(self.pages[-1].states) == 1:
+            self._pager.retire(self.pages[-2])
 
     def note_move(self, page: Page) -> None:
         """What is about to be settled here must not outlast a crash before what it leads to."""
@@ -343,10 +350,10 @@ class Lane:
                 self._clear(page, slot)
         page.ready = page.ready_bytes = 0
 
-    def _clear(self, page: Page, slot: int) -> None:
+    def _clear(self, page: Page, slot: i64) -> None:
         page.states[slot] = SETTLED
         page.live -= 1
-        if self.failures:
+        if len(self.failures):
             self.failures.pop(page.first_seq + slot, None)
             if self.releases is not None:
                 self.releases.pop(page.first_seq + slot, None)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final, final
 
+from mypy_extensions import i64
+
 from leveret.storage.formats.message import NO_TTL, Message
 from leveret.storage.formats.states import READY, SETTLED
 
@@ -35,12 +37,12 @@ class Page:
         """Empty while frozen. A page that is resident, or has a slot out, is never frozen."""
         self.frozen_states = b""
         self._is_resident = True
-        self.cursor = 0
+        self.cursor: i64 = 0
         """No slot before this one is ready."""
-        self.live = 0
-        self.ready = 0
-        self.ready_bytes = 0
-        self.out_bytes = 0
+        self.live: i64 = 0
+        self.ready: i64 = 0
+        self.ready_bytes: i64 = 0
+        self.out_bytes: i64 = 0
         # These two bound when a message here can first expire, without reading the page.
         self.first_ms = first_ms
         self.min_ttl_ms = NO_TTL
@@ -51,7 +53,7 @@ class Page:
     def is_resident(self) -> bool:
         return self._is_resident
 
-    def has(self, slot: int) -> bool:
+    def has(self, slot: i64) -> bool:
         """Whether the message in a live slot is in memory."""
         return self._is_resident or (len(self.messages) > 0 and self.messages[slot] is not None)
 
@@ -61,7 +63,7 @@ class Page:
     def state(self, slot: int) -> int:
         return self.frozen_states[slot] if self.frozen_states else self.states[slot]
 
-    def message(self, slot: int) -> Message:
+    def message(self, slot: i64) -> Message:
         """The message in a live slot that it `has`."""
         message = self.messages[slot]
         assert message is not None

@@ -16,6 +16,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final, final
 
+from mypy_extensions import i64
+
 from leveret.storage.disks.disk import Disk, Worker
 from leveret.storage.formats.blocks import EncodedPage
 from leveret.storage.formats.message import Message
@@ -51,7 +53,7 @@ class _Load:
 class Pager:
     def __init__(self, disk: Disk, reader: Worker, sizes: Sizes) -> None:
         self.unwritten: dict[Page, None] = {}
-        self.unwritten_bytes = 0
+        self.unwritten_bytes: i64 = 0
         self.retired: dict[Page, int] = {}
         """Some of the unwritten, each with its size when it was retired."""
         self.retired_bytes = 0

@@ -19,6 +19,9 @@ from support.daemon import LEVERET
 
 SECTIONS = (
     "rates",
+    "tls",
+    "kernel",
+    "latency",
     "amqp10",
     "mqtt",
     "stomp",
@@ -49,7 +52,6 @@ PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=P
 @click.option(
     "--interpreted", "interpreted_program", type=PROGRAM, help="An uncompiled build, for its rates."
 )
-@click.option("--rabbitmq-port", type=int, help="Use this local RabbitMQ instead of starting one.")
 def main(sections, only, **options):
     """Measure Leveret, write build/bench/SECTION.json, and exit with 1 if a target is missed."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

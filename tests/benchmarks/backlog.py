@@ -1,15 +1,13 @@
 """Queues far longer than memory: resident size, restarts, draining, disk use and stalls."""
 
-import os
 import shutil
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 
 import click
 
-from benchmarks.bench import peak_resident_mb, seconds_to_serve
+from benchmarks.bench import forget_cached_files, peak_resident_mb, resident_mb, seconds_to_serve
 from benchmarks.figures import MB, Figure
 
 MILLION = 10**6
@@ -20,6 +18,7 @@ PERSISTENT = f"{MESSAGES} -d -c 5000"
 OLD_EVERY = 5000
 """Often enough to leave several old messages in every file that the store writes."""
 PATIENCE_S = 30
+MOST_MB, KEPT_MB = 60, 10
 
 
 def long_queues(bench, name, *, persistent, queues):
@@ -33,21 +32,47 @@ def long_queues(bench, name, *, persistent, queues):
         filled = _fill(bench, daemon.start(), options, 10 * MILLION)
         long_mb = peak_resident_mb(daemon)
         details = {"published/s": filled, "disk MB": _disk_mb(daemon)}
-        yield Figure(f"{name}: peak with 10 million", long_mb, "MB", at_most=150, details=details)
+        yield Figure(
+            f"{name}: peak with 10 million", long_mb, "MB", at_most=MOST_MB, details=details
+        )
         more = long_mb - short_mb
         yield Figure(f"{name}: more than with 1 million", more, "MB", at_most=30)
         # The kill comes first, while there is still a log to replay.
         for how, stop in {"kill -9": daemon.kill, "SIGTERM": daemon.stop}.items():
             if persistent:
                 stop()
-                _forget_cached_files(daemon)
+                forget_cached_files(daemon.data_dir)
                 seconds = seconds_to_serve(daemon)
                 yield Figure(f"{name}: restart after {how}", seconds, "s", at_most=2)
-        _forget_cached_files(daemon)
+        forget_cached_files(daemon.data_dir)
         drained = bench.load.run(daemon.port, f"{options} -n {10 * MILLION} -m drain")["per_second"]
         details = {"drained/s": drained, "live/s": live}
         yield Figure(f"{name}: drain over live", drained / live, "x", at_least=0.5, details=details)
-        yield Figure(f"{name}: peak after draining", peak_resident_mb(daemon), "MB", at_most=150)
+        yield Figure(
+            f"{name}: peak after draining", peak_resident_mb(daemon), "MB", at_most=MOST_MB
+        )
+
+
+def cold_drain(bench):
+    options, rates = f"{PERSISTENT} -a 1000 -n {MILLION // 2}", {}
+    with bench.leveret() as daemon:
+        for who, broker in {"Leveret": daemon.start(), "RabbitMQ": bench.rabbitmq}.items():
+            bench.load.run(broker.port, f"{options} -m fill")
+            forget_cached_files(broker.home / "data")
+            rates[f"{who}/s"] = bench.load.run(broker.port, f"{options} -m drain")["per_second"]
+    ratio = rates["Leveret/s"] / rates["RabbitMQ/s"]
+    yield Figure("draining a cold backlog, over RabbitMQ", ratio, "x", at_least=3, details=rates)
+
+
+def burst(bench):
+    with bench.leveret() as daemon:
+        idle_mb = resident_mb(daemon.start())
+        _fill(bench, daemon, MESSAGES, MILLION)
+        bench.load.run(daemon.port, f"{MESSAGES} -a 1000 -n {MILLION} -m drain")
+        seconds = _wait_until(lambda: resident_mb(daemon) < idle_mb + KEPT_MB)
+        details = {"after s": seconds, "idle MB": idle_mb, "peak MB": peak_resident_mb(daemon)}
+        kept_mb = resident_mb(daemon) - idle_mb
+        yield Figure("memory kept after a burst", kept_mb, "MB", at_most=KEPT_MB, details=details)
 
 
 def disk_use(bench, way):
@@ -123,13 +148,6 @@ def _disk_mb(daemon):
     return blocks * 512 / MB
 
 
-def _forget_cached_files(daemon):
-    """Make reads come from the disk, as they would for a backlog larger than memory."""
-    for path in filter(Path.is_file, daemon.data_dir.rglob("*")):
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def _wait_until(condition):
     started = time.monotonic()
     while not condition() and time.monotonic() - started < PATIENCE_S:
@@ -157,3 +175,4 @@ CASES |= {
     for way in ("purge", "delete", "nack", "disconnect", "expire")
 }
 CASES["stall-take"] = stall_while_taking
+CASES |= {"cold-drain": cold_drain, "burst": burst}

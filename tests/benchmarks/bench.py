@@ -1,22 +1,24 @@
 """What every section is given: the options, the brokers, the clients, and gauges on a process."""
 
 import io
+import os
 import re
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 
-import click
 import psutil
+import trustme
 
 from benchmarks.clients import Client
 from benchmarks.figures import MB
 from support.amqp_client import Connection
+from support.certificates import Mount, pair
 from support.daemon import Daemon
+from support.ports import free_ports
 from support.rabbitmq import RabbitMQ
 
 OUTPUT = Path(__file__).parents[2] / "build" / "bench"
@@ -28,26 +30,36 @@ class Bench:
     rounds: int
     program: Path
     interpreted_program: Path | None
-    rabbitmq_port: int | None
     cleanup: ExitStack
     rabbitmq_version: str | None = None
     """Known once the section has used RabbitMQ."""
 
+    def client(self, name):
+        return Client(name, self._folder)
+
     @cached_property
     def load(self):
-        return Client("amqp-load", self.cleanup.enter_context(scratch()))
+        return self.client("amqp-load")
 
     @cached_property
     def chores(self):
-        return Client("amqp-chores", self.cleanup.enter_context(scratch()))
+        return self.client("amqp-chores")
+
+    @cached_property
+    def certificate(self):
+        return Mount(self._folder / "tls", **pair(trustme.CA()))
 
     @cached_property
     def rabbitmq(self):
-        """The `port` and `pid` of a RabbitMQ that runs until the section ends."""
-        if self.rabbitmq_port is None:
-            node = self.cleanup.enter_context(new_rabbitmq()).start()
-        else:
-            node = SimpleNamespace(port=self.rabbitmq_port, pid=_listener_pid(self.rabbitmq_port))
+        """A RabbitMQ that runs until the section ends. It also has a `tls_port`."""
+        node = self.cleanup.enter_context(new_rabbitmq())
+        node.tls_port, paths = free_ports(1), self.certificate.paths
+        node.conf = f"""
+            listeners.ssl.1 = 127.0.0.1:{node.tls_port}
+            ssl_options.certfile = {paths["cert"]}
+            ssl_options.keyfile = {paths["key"]}
+        """
+        node.start()
         greeter = Connection(f"amqp://127.0.0.1:{node.port}/")
         self.rabbitmq_version = greeter.greet().server_properties["version"]
         greeter.drop()
@@ -63,6 +75,10 @@ class Bench:
             finally:
                 with redirect_stdout(io.StringIO()):  # It prints its log, for pytest.
                     daemon.__exit__()
+
+    @cached_property
+    def _folder(self):
+        return self.cleanup.enter_context(scratch())
 
 
 @contextmanager
@@ -100,8 +116,9 @@ def cpu_seconds(broker):
     return times.user + times.system
 
 
-def _listener_pid(port):
-    for socket in psutil.net_connections("tcp"):
-        if socket.status == psutil.CONN_LISTEN and socket.laddr.port == port and socket.pid:
-            return socket.pid
-    raise click.ClickException(f"no process of this user listens on port {port}")
+def forget_cached_files(folder):
+    """Make reads come from the disk, as they would for a backlog larger than memory."""
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

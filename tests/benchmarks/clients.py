@@ -13,7 +13,8 @@ SOURCES = Path(__file__).with_name("native")
 class Client:
     def __init__(self, name, folder):
         self._program = folder / name
-        subprocess.run(["cc", "-O2", "-o", self._program, SOURCES / f"{name}.c"], check=True)
+        source = SOURCES / f"{name}.c"
+        subprocess.run(["cc", "-O2", "-o", self._program, source, "-lssl", "-lcrypto"], check=True)
 
     def run(self, port, options):
         """Run to the end, and return what it reported."""

@@ -24,7 +24,7 @@ from support.rabbitmq import RabbitMQ
 # name: (options of amqp-load, least ratio)
 WORKLOADS = {
     "1,000 confirms in flight": ("-r -s 1024 -p -a 1000 -c 1000", 2),
-    "one confirm at a time": ("-r -s 1024 -p -a 100 -c 1", None),
+    "one confirm at a time": ("-r -s 1024 -p -a 100 -c 1", 3),
 }
 QUEUES = 200_000
 LIMIT_MIB = 300

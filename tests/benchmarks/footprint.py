@@ -1,4 +1,4 @@
-"""Start time and memory. Start time is compared with a new RabbitMQ, even if one was named."""
+"""Start time and memory."""
 
 import time
 from statistics import median

@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.bench import peak_resident_mb
 from benchmarks.figures import MB, Figure
-from benchmarks.rates import MESSAGE_WORKLOADS, warm_up
+from benchmarks.rates import WORKLOADS, warm_up
 from support.amqp_client import eventually
 from support.management import Management
 
@@ -21,7 +21,7 @@ REALISTIC = "-Q kept -s 256 -p -a 1000 -d -c 1000"
 
 def throughput(bench, name):
     """With history off here and on elsewhere, and with it on. The brokers take turns."""
-    options = f"-Q kept {MESSAGE_WORKLOADS[name][0]}"
+    options = f"-Q kept {WORKLOADS[name].options}"
     with ExitStack() as stack:
         daemons = {
             how: stack.enter_context(bench.leveret()).start() for how in ("never", "off", "on")

@@ -37,6 +37,8 @@ class Resource(Task):
         self.traffic = Traffic()
         self.since_ms = vhost.scheduler.now_ms
         """When it was declared, or restored."""
+        self.last_walk = 0
+        """For routing, the number of the last search that reached it."""
 
     def declaration(self) -> Declaration:
         return Declaration(self.name, self.arguments, self.durable, self.auto_delete)

@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final, TypeVar, final
 
+from mypy_extensions import i64
+
 from leveret.broker.engine.core import costs
 from leveret.broker.engine.core.timers import Timer, Timers
 from leveret.storage.store import Store
@@ -73,8 +75,8 @@ class Scheduler:
     def __init__(self, store: Store, now_ms: int) -> None:
         self.now_ms = now_ms
         """The wall clock, which stands still during a turn."""
-        self.budget = costs.TURN_BUDGET
-        self.enqueued = 0
+        self.budget: i64 = costs.TURN_BUDGET
+        self.enqueued: i64 = 0
         """Messages that reads have brought, which tasks may deliver beyond their budget."""
         self.woken: list[Task] = []
         self.tasks_run = 0

@@ -54,7 +54,7 @@ def cause_of_death(queue: Queue, page: Page, *, polled: bool = False) -> str | N
 def failures_at(page: Page) -> int:
     """The failed deliveries of the message at a page's cursor."""
     failures = page.lane.failures
-    return failures.get(page.first_seq + page.cursor, 0) if failures else 0
+    return failures.get(page.first_seq + page.cursor, 0) if len(failures) else 0
 
 
 def _front_deadline_ms(queue: Queue, page: Page) -> int:

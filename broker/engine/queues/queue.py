@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Final
 
+from mypy_extensions import i64
+
 from leveret.broker.engine.arguments.options import QueueOptions
 from leveret.broker.engine.arguments.rules import UNSET
 from leveret.broker.engine.core import costs
@@ -236,7 +238,7 @@ class Queue(BaseQueue):
         """All the messages that would go with it."""
         return self.reported_count() + self.unacked + self.waiting_count()
 
-    def deadline_ms(self, page: Page, slot: int) -> int:
+    def deadline_ms(self, page: Page, slot: i64) -> int:
         """When a message expires. For a page on disk, the earliest that it can."""
         history, options = self.ttl_history, self.options
         ttl_ms = options.ttl_ms if history is None else history.ttl_at(page, slot)
@@ -308,6 +310,8 @@ class Queue(BaseQueue):
         is_plain = self.options.max_priority == 0 and len(self.lanes) > 0
         lane = self.lanes[0] if is_plain else self.lane(self.options.rank(message))
         lane.append(message, durable=durable)
+        if not lane.in_demand:
+            lane.retire_filled()
         if self.history is not None:
             self.history.note_enqueue(lane, message, durable=durable)
         self.traffic.publish += 1
@@ -489,7 +493,7 @@ class Queue(BaseQueue):
     def _deliver_next(self, page: Page, consumer: Consumer) -> None:
         lane, slot = page.lane, page.cursor
         message = page.message(slot)
-        size = len(message.body)
+        size: i64 = len(message.body)
         redelivered = page.states[slot] & SEEN != 0
         self.scheduler.budget -= 1 + size // costs.COPIED_BYTES_PER_UNIT
         if failures := expiry.failures_at(page):

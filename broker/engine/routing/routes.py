@@ -64,9 +64,12 @@ class Routes:
         self._vhost = vhost
         self._cache: dict[bytes, Route] = {}
         self._cached_bytes = 0
+        self._last: Route | None = None
+        self._walks = 0
 
     def forget(self) -> None:
         self._cache.clear()
+        self._last = None
         self._count(-self._cached_bytes)
 
     def forget_unrouted(self) -> None:
@@ -83,6 +86,9 @@ class Routes:
 
     def find(self, address: bytes) -> Route:
         """Raises ChannelError if there is no such exchange."""
+        route = self._last
+        if route is not None and route.address == address:
+            return route
         route = self._cache.get(address)
         if route is None:
             memory = self._vhost.memory
@@ -93,6 +99,7 @@ class Routes:
             exchange, key = split_address(address)
             route = self._cache[address] = Route(address, self.exchange(exchange), key)
             self._count(ROUTE_BYTES + 2 * len(address))
+        self._last = route
         return route
 
     def follow(self, route: Route, properties: bytes) -> list[BaseQueue]:
@@ -120,7 +127,7 @@ class Routes:
         queues: list[BaseQueue] = []
         histories: list[BaseQueue] = []
         exchanges = [first]
-        seen: set[Resource] = {first}
+        self._walks = first.last_walk = self._walks + 1
         for exchange in exchanges:  # It grows meanwhile.
             matched: list[Binding] = []
             if steps is None and exchange.delay_queue is not None and delay_ms(lazy.open()) != 0:
@@ -133,8 +140,8 @@ class Routes:
                 histories.append(exchange.recent_history)
             self._vhost.scheduler.budget -= 1 + len(destinations) // costs.ROUTING_STEPS_PER_UNIT
             for destination in destinations:
-                if destination not in seen:
-                    seen.add(destination)
+                if destination.last_walk != self._walks:
+                    destination.last_walk = self._walks
                     if isinstance(destination, Exchange):
                         exchanges.append(destination)
                     elif isinstance(destination, BaseQueue):

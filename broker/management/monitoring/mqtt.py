@@ -59,5 +59,5 @@ async def _figures(host: MqttHost) -> dict[str, float]:
             max((each.age_ms or 0 for each in waiting), default=0) / 1000
         ),
         "retained_messages": host.retained_count(),
-        "retained_messages_bytes": 0 if retained is None else retained.bodies.ready_bytes,
+        "retained_messages_bytes": 0 if retained is None else int(retained.bodies.ready_bytes),
     }

@@ -1,6 +1,6 @@
 // The benchmark's clients that do something other than move messages in bulk.
 //
-//   amqp-chores -P port [-n count] CHORE
+//   amqp-chores -P port [-T] [-n count] CHORE        (-T is for TLS)
 //
 //   topology     declare, bind and delete a queue, `count` times
 //   connections  open and close a connection and its channel, `count` times
@@ -57,9 +57,6 @@ static uint64_t round_trip(void) {
     if (f.size != 8 || number_at(f.payload, 8) != sent_at) fail("the probe got another message back");
     return now() - sent_at;
 }
-static int ascending(const void *a, const void *b) {
-    return (*(uint64_t *)a > *(uint64_t *)b) - (*(uint64_t *)a < *(uint64_t *)b);
-}
 static void probe(void) {
     static uint64_t trips[MAX_SAMPLES];
     long count = 0;
@@ -76,8 +73,9 @@ static void probe(void) {
 int main(int argc, char **argv) {
     const char *usage = "the usage is at the top of amqp-chores.c";
     long count = 1;
-    for (int option; (option = getopt(argc, argv, "P:n:")) != -1;)
+    for (int option; (option = getopt(argc, argv, "P:Tn:")) != -1;)
         if (option == 'P') port = atol(optarg);
+        else if (option == 'T') uses_tls = 1;
         else if (option == 'n') count = atol(optarg);
         else fail(usage);
     if (!port || optind != argc - 1) fail(usage);

@@ -4,6 +4,7 @@
 //
 //   -P port   -n messages   -s body bytes (16 to 100000)   -Q queue name prefix
 //   -B pid    also report the CPU time that this process uses while messages flow
+//   -T        TLS   -U user, whose password is its name
 //
 // Messages
 //   -d        durable queues and persistent messages
@@ -25,11 +26,14 @@
 //   -u N      each ack waits for N more deliveries
 //   -C N      consumers on each queue
 //   -w N      at most N messages published and not yet consumed, for each publisher
+//   -R N      N messages a second; report how long after it was due each one arrived
 //   -m fill   only publish; every mode keeps its queues
 //   -m drain  only consume
 //   -m hold   consume without acking, report, and read a line from stdin; then requeue everything,
 //             with basic.nack if the line is "nack" and else by closing the connection
 #include "amqp.h"
+
+#include <sys/prctl.h>
 
 enum { PRIORITIES = 5, ATTEMPTS = 5, MAX_PROPERTIES = 256 };
 
@@ -48,7 +52,8 @@ static long old_every, confirms, prefetch, ack_lag, publishing = 1, consuming = 
 static long queues, copies, stripes, quota;  // Of each pair.
 static const char *prefix, *exchange = "", *expiration;
 static char **queue_names, *old_queue;
-static uint64_t lag_reached_at;
+static long rate;
+static uint64_t started, lag_reached_at, *delays;
 static Pair *pairs;
 
 #define FORMAT(...) ({ char *s; if (asprintf(&s, __VA_ARGS__) < 0) fail("out of memory"); s; })
@@ -131,8 +136,10 @@ static void open_consumer(Pair *p) {
 
 // Publishing
 
+static uint64_t due_at(long sequence) { return started + sequence * 1000000000 / rate; }
 static int may_publish(Pair *p) {
     return publishing && p->published < quota && p->producer.out.end < BUFFER / 8 &&
+           (!rate || due_at(p->published) <= now()) &&
            (!confirms || p->sent - p->confirmed < confirms) &&
            (!consuming || p->published * copies - p->consumed < window * copies);
 }
@@ -178,6 +185,7 @@ static void check(Pair *p, const uint8_t *body, long size) {
         fail("lost, repeated or reordered message");
     if (size > 16 && (body[16] != (uint8_t)sequence || memcmp(body + 16, body + 17, size - 17)))
         fail("body changed");
+    if (rate) delays[sequence] = now() - due_at(sequence);
     expected.end = 0;
     properties(&expected, sequence);
     if (p->delivery.size != expected.end || memcmp(p->delivery.properties, expected.data, expected.end))
@@ -211,6 +219,11 @@ static int is_unfinished(Pair *p) {
 static struct pollfd interest(Link *l) {
     return (struct pollfd){l->fd, POLLIN | (l->out.end ? POLLOUT : 0), 0};
 }
+static struct timespec patience(int eager) {
+    int64_t until_due = rate && pairs->published < quota ? due_at(pairs->published) - now() : -1;
+    if (eager || (until_due < 0 && may_publish(pairs))) return (struct timespec){0, 0};
+    return until_due < 0 ? (struct timespec){30, 0} : (struct timespec){0, until_due};
+}
 // Writes and reads whatever can be, and says whether there is more to do.
 static int pump(void) {
     struct pollfd links[pair_count][2];
@@ -223,7 +236,8 @@ static int pump(void) {
         unfinished |= is_unfinished(p); eager |= may_publish(p);
     }
     if (!unfinished) return 0;
-    if (!poll(*links, 2 * pair_count, eager ? 0 : 30000) && !eager) fail("no progress for 30 s");
+    struct timespec wait = patience(eager);
+    if (!ppoll(*links, 2 * pair_count, &wait, NULL) && wait.tv_sec) fail("no progress for 30 s");
     for (long i = 0; i < pair_count; i++) {
         Pair *p = pairs + i;
         Frame f;
@@ -233,6 +247,11 @@ static int pump(void) {
             for (receive(&p->consumer); next_frame(&p->consumer, &f);) on_delivery(p, &f);
     }
     return 1;
+}
+static void report_delays(void) {
+    qsort(delays, quota, sizeof *delays, ascending);
+    printf("\"p50_us\": %.1f, \"p99_us\": %.1f, \"p99.9_us\": %.1f, ", delays[quota / 2] / 1e3,
+           delays[quota * 99 / 100] / 1e3, delays[quota * 999 / 1000] / 1e3);
 }
 static void finish(Pair *p) {
     char line[16];
@@ -248,13 +267,15 @@ int main(int argc, char **argv) {
     clockid_t broker_clock;
     long broker = 0;
     prefix = FORMAT("load%d", getpid());
-    for (int option; (option = getopt(argc, argv, "P:n:s:Q:B:drpe:f:t:hb:q:k:xo:c:a:u:C:w:m:")) != -1;)
+    for (int option; (option = getopt(argc, argv, "P:n:s:Q:B:TU:drpe:f:t:hb:q:k:xo:c:a:u:C:w:R:m:")) != -1;)
         switch (option) {
         case 'P': port = atol(optarg); break;
         case 'n': total = atol(optarg); break;
         case 's': body_size = atol(optarg); break;
         case 'Q': prefix = optarg; break;
         case 'B': broker = atol(optarg); break;
+        case 'T': uses_tls = 1; break;
+        case 'U': user = optarg; break;
         case 'd': durable = 1; break;
         case 'r': quorum = durable = 1; break;
         case 'p': rich = 1; break;
@@ -272,6 +293,7 @@ int main(int argc, char **argv) {
         case 'u': ack_lag = atol(optarg); break;
         case 'C': consumers = atol(optarg); break;
         case 'w': window = atol(optarg); break;
+        case 'R': rate = atol(optarg); break;
         case 'm':
             publishing = !strcmp(optarg, "fill"); consuming = !publishing;
             holding = !strcmp(optarg, "hold");
@@ -283,6 +305,7 @@ int main(int argc, char **argv) {
     if (!!fanout + !!topic_keys + by_headers + !!spread + (pair_count > 1) + featured > 1)
         fail("-f, -t, -h, -q, -k and -x exclude each other");
     if (quorum && featured) fail("-r and -x exclude each other");
+    if (rate && (rate < 2 || fanout || pair_count > 1)) fail("-R is at least 2, and excludes -f and -k");
     if (broker && clock_getcpuclockid(broker, &broker_clock)) fail("-B names no process");
     copies = fanout ?: 1;
     queues = spread ?: copies;
@@ -291,6 +314,8 @@ int main(int argc, char **argv) {
     old_queue = FORMAT("%s.old", prefix);
     queue_names = calloc(queues * pair_count, sizeof *queue_names);
     pairs = calloc(pair_count, sizeof *pairs);
+    delays = calloc(rate ? quota : 0, sizeof *delays);
+    if (rate) prctl(PR_SET_TIMERSLACK, 1);  // Or it would wake 50 µs late.
 
     uint64_t began = now();
     for (Pair *p = pairs; p < pairs + pair_count; p++) {
@@ -299,13 +324,16 @@ int main(int argc, char **argv) {
         p->arrived = calloc(queues + stripes, sizeof *p->arrived);
         open_producer(p); open_consumer(p);
     }
-    uint64_t started = now(), own_cpu = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
+    started = now();
+    uint64_t own_cpu = nanoseconds(CLOCK_PROCESS_CPUTIME_ID);
     uint64_t broker_cpu = broker ? nanoseconds(broker_clock) : 0;
     while (pump()) {}
     for (Pair *p = pairs; !consuming && p < pairs + pair_count; p++)
         CALL(&p->producer, QUEUE_DECLARE, "2s14", 0, S(queue_names[p->first_queue]), PASSIVE, 0);
     double elapsed = now() - started, count = quota * pair_count * copies;
-    printf("{\"per_second\": %.0f, \"setup_s\": %.6f, \"client_busy\": %.2f, \"broker_cpu_us\": %.4f}\n",
+    printf("{");
+    if (rate) report_delays();
+    printf("\"per_second\": %.0f, \"setup_s\": %.6f, \"client_busy\": %.2f, \"broker_cpu_us\": %.4f}\n",
            count / elapsed * 1e9, (ack_lag ? lag_reached_at - started : started - began) / 1e9,
            (nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - own_cpu) / elapsed,
            broker ? (nanoseconds(broker_clock) - broker_cpu) / count / 1e3 : 0);

@@ -83,18 +83,25 @@ static void await(Link *l, uint32_t id) {
 }
 #define CALL(link, id, ...) (SEND(link, id, __VA_ARGS__), await(link, (id) + 1))
 
+static const char *user = "guest";  // Its password is its name.
+
 static void dial(Link *l) {
     open_socket(l);
     raw(&l->out, "AMQP\0\0\11\1", 8);
     await(l, CONNECTION_START);
     size_t at = open_frame(&l->out, METHOD, 0);
     number(&l->out, CONNECTION_START_OK, 4); number(&l->out, 0, 4); text(&l->out, "PLAIN");
-    number(&l->out, 12, 4); raw(&l->out, "\0guest\0guest", 12); text(&l->out, "en_US");
+    size_t response = open_sized(&l->out);
+    for (int i = 0; i < 2; i++) { number(&l->out, 0, 1); raw(&l->out, user, strlen(user)); }
+    close_sized(&l->out, response); text(&l->out, "en_US");
     close_frame(&l->out, at);
     await(l, CONNECTION_TUNE);
     SEND(l, CONNECTION_TUNE_OK, "242", 16, 131072, 0);
     CALL(l, CONNECTION_OPEN, "ss1", S("/"), S(""), 0);
     CALL(l, CHANNEL_OPEN, "s", S(""));
+}
+static int ascending(const void *a, const void *b) {
+    return (*(uint64_t *)a > *(uint64_t *)b) - (*(uint64_t *)a < *(uint64_t *)b);
 }
 static void hang_up(Link *l) {
     CALL(l, CONNECTION_CLOSE, "2s4", 200, S(""), 0);

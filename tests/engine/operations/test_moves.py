@@ -40,7 +40,7 @@ def rig():
 def backlog(rig):
     rig.publish("a", range(1000))
     rig.turn(5)
-    assert not any(page.is_resident() for page in rig.vhost.queues["a"].lanes[0].pages)
+    assert not any(page.is_resident() for page in rig.vhost.queues["a"].lanes[0].pages[:-1])
 
 
 def test_a_spilled_backlog_moves_in_order_and_stays_moved(rig, backlog):

@@ -7,12 +7,14 @@ ways a pattern such as `#.#.#.x` could match.
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from leveret.broker.engine.core.memory import INDEX_NODE_BYTES
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.routers.base import Router
+
+_SPENT_NODES: Final = 64
 
 
 def split_words(key: str) -> list[str]:
@@ -27,12 +29,15 @@ class _Node:
         # The children for the two wildcards, to save looking them up.
         self.star: _Node | None = None
         self.hash: _Node | None = None
+        self.has_words = False
+        """Whether it has any other child."""
         self.bindings: dict[Binding, None] = {}
         self.step = 0
 
     def note_wildcards(self) -> None:
         self.star = self.children.get("*")
         self.hash = self.children.get("#")
+        self.has_words = len(self.children) > (self.star is not None) + (self.hash is not None)
 
 
 @final
@@ -63,21 +68,24 @@ class TopicRouter(Router):
 
     def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
         self._step += 1
-        nodes: list[_Node] = []
-        steps = 0
+        nodes: list[_Node] = []  # Each step's set follows the one before, from `start` on.
+        start = steps = 0
         self._enter(self._root, nodes)
         for word in split_words(key):
             self._step += 1
-            steps += len(nodes)
-            reached: list[_Node] = []
-            for node in nodes:
+            if start > _SPENT_NODES:
+                nodes, start = nodes[start:], 0
+            end = len(nodes)
+            for index in range(start, end):
+                node = nodes[index]
                 if node.repeats:
-                    self._enter(node, reached)
-                self._enter(node.children.get(word), reached)
-                self._enter(node.star, reached)
-            nodes = reached
-        for node in nodes:
-            for binding in node.bindings:
+                    self._enter(node, nodes)
+                if node.has_words:
+                    self._enter(node.children.get(word), nodes)
+                self._enter(node.star, nodes)
+            steps, start = steps + end - start, end
+        for index in range(start, len(nodes)):
+            for binding in nodes[index].bindings:
                 found.append(binding)  # noqa: PERF402 - compiled, this beats extend
         return steps
 

@@ -140,6 +140,7 @@ class PeerConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self._unread = BytesIO()  # So that a small message takes one wait, and not two.
         self._is_authenticated = False
         self._backlog: deque[memoryview] = deque()  # What the transport is yet to be given.
         self._backlog_bytes = 0
@@ -222,12 +223,13 @@ class PeerConnection:
 
     async def _read(self, size: int, silence_s: float | None) -> bytes:
         data = BytesIO()  # It grows in place and gives up its buffer, where a join would copy.
-        while data.tell() < size:
-            async with asyncio.timeout(silence_s):
-                chunk = await self._reader.read(size - data.tell())
-            if not chunk:
-                raise PeerError("the connection ended")
-            if len(chunk) == size:
-                return chunk
+        while len(chunk := self._unread.read(size - data.tell())) < size:
             data.write(chunk)
-        return data.getvalue()
+            if data.tell() == size:
+                return data.getvalue()
+            async with asyncio.timeout(silence_s):
+                more = await self._reader.read(BUFFER_BYTES)
+            if not more:
+                raise PeerError("the connection ended")
+            self._unread = BytesIO(more)
+        return chunk

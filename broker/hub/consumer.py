@@ -21,9 +21,8 @@ class ClientConsumer(Consumer):
     """If it `polls`, it takes no part in its channel's prefetch."""
 
     def __init__(self, channel: ClientChannel, queue: Queue, tag: str, arguments: Table) -> None:
-        super().__init__(queue, tag, arguments)
+        super().__init__(queue, tag, arguments, channel.traffic)
         self.channel = channel
-        self.meters.append(channel.traffic)
         self.ack_timeout_ms = _ack_timeout_ms(queue, arguments, channel.connection.hub.limits)
         self.is_in_line = False
         """Whether it is paused until its turn under the channel's global prefetch."""

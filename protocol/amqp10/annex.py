@@ -4,7 +4,7 @@ The broker holds it as it holds any other: as properties of AMQP 0-9-1, and a bo
 goes its *annex*, with all of its bytes that are not in that body:
 
     "x", u32       the size of what follows, so that the whole is a byte array of a table
-    u32            the CRC-32 of the properties, as they were before the broker added any header
+    u32            the XXH32 of the properties, as they were before the broker added any header
     u32, u32, u32  where the bare message, its body and the gaps begin, within the annex
     annotations    their section, as a map32
     bare message   and any footer, with a gap for each part of the body
@@ -16,10 +16,10 @@ are delivered as annotations.
 
 from collections.abc import Container
 from typing import Final, final
-from zlib import crc32
 
 from librt.strings import BytesWriter, read_u32_be, write_u32_be
 from mypy_extensions import mypyc_attr
+from xxhash import xxh32_intdigest
 
 from leveret.protocol.amqp10 import encoding, from_amqp091
 from leveret.protocol.amqp10.errors import Fault
@@ -70,9 +70,7 @@ def make_annex(sections: Sections, properties: bytes) -> bytes:
     """`properties` are what the sections convert to. Raises Fault if the two are too large."""
     entries = _kept_entries(sections.annotations(), ROUTING_ANNOTATIONS)
     bare = _ENTRIES + len(entries.content)
-    gaps = bare + sections.end - sections.bare_start
-    for start, end in sections.spans:
-        gaps -= end - start
+    gaps = bare + sections.end - sections.bare_start - sections.body_bytes
     size = gaps + _GAP_BYTES * len(sections.spans)
     if size + len(properties) > MAX_KEPT_BYTES:
         raise too_large()
@@ -80,7 +78,7 @@ def make_annex(sections: Sections, properties: bytes) -> bytes:
     annex = BytesWriter()
     annex.write(b"x")
     write_u32_be(annex, size - _CHECKSUM)
-    write_u32_be(annex, crc32(properties))
+    write_u32_be(annex, xxh32_intdigest(properties))
     write_u32_be(annex, bare)
     write_u32_be(annex, bare + sections.body_start - sections.bare_start)
     write_u32_be(annex, gaps)
@@ -121,7 +119,7 @@ class Annex:
         return self._body == self._gaps < len(self._raw)
 
     def is_as_published(self, properties: bytes) -> bool:
-        return int(read_u32_be(self._raw, _CHECKSUM)) == crc32(properties)
+        return int(read_u32_be(self._raw, _CHECKSUM)) == xxh32_intdigest(properties)
 
     def changed_annotations(self, properties: bytes) -> Annotations:
         """For the headers that the message has gained, that have changed, or that it has lost."""
@@ -179,7 +177,7 @@ def is_annex_of(raw: bytes, properties: bytes, body: bytes) -> bool:
     except Fault:
         return False
     is_same = again[:_CHECKSUM] == raw[:_CHECKSUM] and again[_OFFSETS:] == raw[_OFFSETS:]
-    is_whole = sum([end - start for start, end in sections.spans]) == len(body)
+    is_whole = sections.body_bytes == len(body)
     return is_same and is_whole and _bare_part(converted) == _bare_part(properties)
 
 

@@ -57,6 +57,7 @@ class Sections:
         self.is_encoded = False
         self.spans: list[tuple[int, int]] = []
         """The parts of the data that make up that body."""
+        self.body_bytes = 0
         self._header = NO_VALUES
         self._annotations = NO_VALUES
         self._properties = NO_VALUES
@@ -124,7 +125,7 @@ class Sections:
         if kind == DATA:
             if section.type != values.BINARY:
                 raise malformed("a data section does not hold a binary")
-            self.spans.append((int(section.start), int(section.end)))
+            self._add_span(section.start, section.end)
         elif kind == HEADER:
             self._header = section.items()
         elif kind == MESSAGE_ANNOTATIONS:
@@ -135,7 +136,11 @@ class Sections:
             self._application = section.items(values.MAP)
         elif kind in (SEQUENCE, VALUE) and not self.is_encoded:
             self.is_encoded = True
-            self.spans.append((offset, self.end))
+            self._add_span(offset, self.end)
+
+    def _add_span(self, start: int, end: int) -> None:
+        self.spans.append((start, end))
+        self.body_bytes += end - start
 
 
 def _may_follow(kind: int, last: int) -> bool:

@@ -196,8 +196,7 @@ class Values:
 
     def next_text(self) -> bytes | None:
         """Clients mix up strings and symbols, so either will do."""
-        self.advance()
-        if self.type == NULL:
+        if not self.advance() or self.type == NULL:
             return None
         if not self.is_text():
             raise self._unexpected("a string")
@@ -230,6 +229,13 @@ class Values:
         """Of several descriptors, the outermost counts."""
         self.descriptor = descriptors.NONE
         code = self._read_byte()
+        if code == _DESCRIBED:
+            code = self._read_descriptors()
+        self._take_code(code)
+
+    def _read_descriptors(self) -> i64:
+        """Returns the format code that follows them."""
+        code: i64 = _DESCRIBED
         while code == _DESCRIBED:
             descriptor = self._read_descriptor()
             if self.descriptor == descriptors.NONE:
@@ -237,7 +243,7 @@ class Values:
             elif self.end - self.first > 1024:
                 raise malformed("a value has too many descriptors")
             code = self._read_byte()
-        self._take_code(code)
+        return code
 
     def _read_descriptor(self) -> int:
         code = self._read_byte()

@@ -18,6 +18,8 @@ NO_TTL: Final = -1
 FIXED_BYTES: Final = 34
 COPY_LIMIT_BYTES: Final = 16 * 1024
 """A larger body goes to the disk as it is, and is not copied into a buffer."""
+_KEPT_BUFFER_BYTES: Final = 512 * 1024
+"""A buffer that has grown to this is used again, as growing copies all that it holds."""
 _PERSISTENT: Final = 1
 _HAS_FIRST_ID: Final = 2
 """The id then comes before what is hidden, and is counted in its size."""
@@ -52,7 +54,9 @@ class Chunks:
         if len(self.buffer):
             self._sealed.append(self.buffer.getvalue())
             self._sealed_bytes += len(self.buffer)
-            self.buffer = BytesWriter()
+            if len(self.buffer) > _KEPT_BUFFER_BYTES:
+                self.buffer = BytesWriter()
+            self.buffer.truncate(0)
 
 
 @final

@@ -18,16 +18,16 @@ def start(bench):
         theirs = seconds_to_serve(node)
     details = {"Leveret s": median(ours), "RabbitMQ s": theirs}
     ratio = median(ours) / theirs
-    yield Figure("start time over RabbitMQ's", ratio, "x", at_most=0.15, details=details)
+    yield Figure("start time over RabbitMQ's", ratio, "x", at_most=0.1, details=details)
 
 
 def memory(bench):
     with bench.leveret() as daemon:
         idle, more = _idle_and_more_mb(bench, daemon.start())
     their_idle, their_more = _idle_and_more_mb(bench, bench.rabbitmq)
-    yield Figure("resident when idle", idle, "MB", at_most=60, details={"RabbitMQ": their_idle})
-    name = "more for 1,000 connections with a queue each"
-    yield Figure(name, more, "MB", at_most=30, details={"RabbitMQ": their_more})
+    yield Figure("resident when idle", idle, "MB", at_most=40, details={"RabbitMQ": their_idle})
+    name, details = "with 1,000 connections and their queues", {"RabbitMQ": their_idle + their_more}
+    yield Figure(name, idle + more, "MB", at_most=55, details=details)
 
 
 def _idle_and_more_mb(bench, broker):

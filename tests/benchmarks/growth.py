@@ -20,7 +20,7 @@ THINGS = {
     "consumers": ACKED + " -C {}",
     "unacked": "-a 20000 -u {}",
 }
-MOST_COST_RATIO = 1.3
+MOST_COST_RATIO = 1.2
 MOST_CREATION_RATIO = 2
 """For each one created. Linear time makes that 1, and quadratic time 10."""
 IDLE_S = 5

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 class Consumer:
     """What a queue delivers to. A subclass supplies the way to its client."""
 
-    def __init__(self, queue: Queue, tag: str, arguments: Table) -> None:
+    def __init__(
+        self, queue: Queue, tag: str, arguments: Table, channel_traffic: Traffic | None = None
+    ) -> None:
         self.queue = queue
         self.tag = tag
         self.arguments = arguments
@@ -29,8 +31,9 @@ class Consumer:
         self.exclusive = False
         self.polls = False
         """Whether it asks for one message, and is not subscribed."""
-        self.meters: list[Traffic] = [queue.traffic, queue.vhost.traffic]
-        """Where what it does is counted."""
+        self._queue_traffic = queue.traffic
+        self._vhost_traffic = queue.vhost.traffic
+        self._channel_traffic = channel_traffic or Traffic()
         self.prefetch_count = 0
         self.prefetch_bytes = 0
         self.unacked = 0
@@ -80,19 +83,22 @@ class Consumer:
             delivery.consumer = self
             self.unacked += 1
             self.unacked_bytes += delivery.body_bytes
-        for meter in self.meters:
-            meter.count_delivery(polled=self.polls, no_ack=self.no_ack, redelivered=redelivered)
+        polled, no_ack = self.polls, self.no_ack
+        self._queue_traffic.count_delivery(polled=polled, no_ack=no_ack, redelivered=redelivered)
+        self._vhost_traffic.count_delivery(polled=polled, no_ack=no_ack, redelivered=redelivered)
+        self._channel_traffic.count_delivery(polled=polled, no_ack=no_ack, redelivered=redelivered)
         tracer = self.queue.host.tracer
         if tracer is not None:
             tracer.trace_delivery(message, self, redelivered=redelivered)
         self.deliver(message, delivery, redelivered=redelivered)
 
     def count_ack(self) -> None:
-        for meter in self.meters:
-            meter.ack += 1
+        self._queue_traffic.ack += 1
+        self._vhost_traffic.ack += 1
+        self._channel_traffic.ack += 1
 
     def count_empty_get(self) -> None:
-        for meter in self.meters:
+        for meter in (self._queue_traffic, self._vhost_traffic, self._channel_traffic):
             meter.get_empty += 1
 
     def released(self, body_bytes: int) -> None:

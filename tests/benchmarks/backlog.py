@@ -65,10 +65,10 @@ def cold_drain(bench):
 
 
 def burst(bench):
+    """A publisher outruns its consumer, whose backlog stays in memory for as long as it may."""
     with bench.leveret() as daemon:
         idle_mb = resident_mb(daemon.start())
-        _fill(bench, daemon, MESSAGES, MILLION)
-        bench.load.run(daemon.port, f"{MESSAGES} -a 1000 -n {MILLION} -m drain")
+        bench.load.run(daemon.port, "-s 4096 -a 10 -w 20000 -n 40000")
         seconds = _wait_until(lambda: resident_mb(daemon) < idle_mb + KEPT_MB)
         details = {"after s": seconds, "idle MB": idle_mb, "peak MB": peak_resident_mb(daemon)}
         kept_mb = resident_mb(daemon) - idle_mb

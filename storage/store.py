@@ -109,15 +109,12 @@ class Store:
 
     def is_flush_behind(self) -> bool:
         """Whether those who add to a backlog should pause."""
-        pager = self.pager
-        if pager.retired_bytes > self._retired_limit_bytes and not self.space.full:
-            return True
-        is_crowded = len(pager.unwritten) > CROWD_PAGES * 5 // 4 or self.maintenance.is_overdue
-        return is_crowded or pager.unwritten_bytes > self._unwritten_limit_bytes
+        has_retired = self.pager.retired_bytes > self._retired_limit_bytes and not self.space.full
+        return has_retired or self._is_flush_far_behind()
 
     def is_behind(self) -> bool:
-        """Whether the broker's own work should pause, as a publisher would."""
-        return self.is_log_behind() or self.is_flush_behind()
+        """Whether the broker's own work should pause too."""
+        return self.is_log_behind() or self._is_flush_far_behind()
 
     def memory_bytes(self) -> int:
         """The memory that messages take, wherever in the store they are."""
@@ -186,3 +183,8 @@ class Store:
         """Call it once the workers have stopped."""
         self.is_closed = True
         self._log.close()
+
+    def _is_flush_far_behind(self) -> bool:
+        pager = self.pager
+        is_crowded = len(pager.unwritten) > CROWD_PAGES * 5 // 4 or self.maintenance.is_overdue
+        return is_crowded or pager.unwritten_bytes > self._unwritten_limit_bytes

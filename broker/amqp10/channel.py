@@ -47,7 +47,11 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("leveret.channel")
 
 _HANDLE_MAX: Final = 0xFFFF
-_ROLES: Final = {descriptors.TRANSFER: backlog.PUBLISH, descriptors.END: backlog.TRANSACTION_START}
+_ROLES: Final = {
+    descriptors.TRANSFER: backlog.PUBLISH,
+    descriptors.DISPOSITION: backlog.ACKNOWLEDGEMENT,
+    descriptors.END: backlog.TRANSACTION_START,
+}
 """Any other frame is tried ahead of those that an alarm blocks, and may then take its turn."""
 
 
@@ -103,6 +107,8 @@ class Channel(ClientChannel):
         kept, channels = waiting.frame, self.amqp.channels
         if isinstance(kept, Arrival):
             self._hand_over(kept)
+        elif isinstance(kept, Flow):
+            self._on_link_flow(kept)
         elif channels.get(self.number) is self:
             self._handle(first_value(kept), len(kept))
         else:  # The client has ended it, and may have begun another on its number.
@@ -180,10 +186,17 @@ class Channel(ClientChannel):
         if flow.handle == ABSENT:
             if flow.echo:
                 self.send_flow()
-        elif self._takes_its_turn(frame, end, flow.handle, sends=False):
-            return
-        elif (link := self._link(flow.handle)).is_attached:
-            link.on_flow(flow)
+        elif self.is_blocked() and flow.handle in self._late_handles:
+            self.backlog.add(Waiting(flow, end - frame.first, backlog.OTHER))
+        else:
+            self._on_link_flow(flow)
+
+    def _on_link_flow(self, flow: Flow) -> None:
+        try:
+            if self.is_open and (link := self._link(flow.handle)).is_attached:
+                link.on_flow(flow)
+        except AmqpError as error:
+            self.fail(error)
 
     def _on_request(self, frame: Values, end: int) -> None:
         self.begin_request(frame.end - frame.first)
@@ -333,5 +346,5 @@ class Channel(ClientChannel):
 
 
 def _waiting(frame: Values, end: int) -> Waiting:
-    role = _ROLES.get(frame.descriptor, backlog.ACKNOWLEDGEMENT)
+    role = _ROLES.get(frame.descriptor, backlog.CONSUMING)
     return Waiting(frame.data[frame.first : end], end - frame.first, role)

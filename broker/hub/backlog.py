@@ -35,6 +35,8 @@ PUBLISH: Final = 1
 ACKNOWLEDGEMENT: Final = 2
 TRANSACTION_START: Final = 3
 """All that follows it belongs to a transaction."""
+CONSUMING: Final = 4
+"""It may overtake like an acknowledgement, but never one of those, and is no receipt for work."""
 
 _OBJECT_BYTES: Final = 150
 
@@ -61,14 +63,17 @@ class Backlog:
         self._was_overtaken = False
         self._transaction_starts = 0
         self._acknowledgements = 0
+        self._others = 0  # All but publishes.
+        self._is_obstructed = False  # Whether a publish may be behind one of those.
 
     def add(self, waiting: Waiting) -> None:
         """Take a frame that came in any state but FLOWING."""
         self._connection.scheduler.budget -= 1
         if self.state == BLOCKED and self._may_overtake(waiting):
-            self._was_overtaken = True
+            self._was_overtaken |= waiting.role == ACKNOWLEDGEMENT
             self._channel.handle_waiting(waiting)
         else:
+            self._is_obstructed |= waiting.role == PUBLISH and self._others > 0
             self._count(waiting, 1).append(waiting)
 
     def hold(self) -> None:
@@ -87,7 +92,7 @@ class Backlog:
     def block(self, publish: Waiting) -> None:
         """Acknowledgements that were already waiting overtake now, before any later ones do."""
         self.put_back(publish)
-        may_sift = self._acknowledgements > 0 and self._channel.transaction is None
+        may_sift = self._others > 0 and self._channel.transaction is None
         frames = [self._pop() for _ in range(len(self._frames or ()) if may_sift else 0)]
         self._is_blocked = True
         self._update()
@@ -125,10 +130,11 @@ class Backlog:
         So if there was one, the publishes before it go through after all.
         """
         while self._was_overtaken and self._channel.is_open and self._frames:
-            if self._frames[0].role != PUBLISH:
+            if self._frames[0].role not in (PUBLISH, CONSUMING):
                 return
             try:
-                self._channel.publish_waiting(self._pop())
+                if (waiting := self._pop()).role == PUBLISH:
+                    self._channel.publish_waiting(waiting)
             except AmqpError:
                 return
 
@@ -141,17 +147,21 @@ class Backlog:
         successor._frames, self._frames = self._frames, None
         successor._transaction_starts = self._transaction_starts
         successor._acknowledgements = self._acknowledgements
+        successor._others, successor._is_obstructed = self._others, self._is_obstructed
         successor._resume()
 
     def _may_overtake(self, waiting: Waiting) -> bool:
         """An acknowledgement may, unless it belongs to a transaction with what it would pass.
 
-        Nor may it where `publish_overtaken` might have to wait for a backend.
+        Nor may it where `publish_overtaken` might have to wait for a backend, or would stop short.
         """
         if self._channel.session.access.user.is_asked:
             return False
-        is_transactional = self._channel.transaction is not None or self._transaction_starts > 0
-        return waiting.role == ACKNOWLEDGEMENT and not is_transactional
+        if self._channel.transaction is not None or self._transaction_starts > 0:
+            return False
+        if waiting.role == CONSUMING:
+            return self._acknowledgements == 0
+        return waiting.role == ACKNOWLEDGEMENT and not self._is_obstructed
 
     def _resume(self) -> None:
         self._update()
@@ -177,6 +187,9 @@ class Backlog:
         """Account for a frame that comes or goes, and return the frames."""
         self._connection.backlog_bytes += change * waiting.size_bytes
         self._connection.memory.held_bytes += change * waiting.size_bytes
+        if waiting.role != PUBLISH:
+            self._others += change
+            self._is_obstructed &= self._others > 0
         if waiting.role == ACKNOWLEDGEMENT:
             self._acknowledgements += change
         elif waiting.role == TRANSACTION_START:

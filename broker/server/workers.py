@@ -69,6 +69,7 @@ class ThreadWorker(LoopWorker):
         self._ended = asyncio.Event()
 
     def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        assert not self._stopped
         if self._thread.ident is None:
             self._thread.start()
         self._jobs.put((work, done))

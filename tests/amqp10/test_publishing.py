@@ -64,6 +64,7 @@ def test_credit_and_the_window_are_renewed_before_they_run_out(broker, client):
 
 def test_the_window_closes_while_too_many_outcomes_wait_for_the_disk(broker, client):
     handle = client.sender(client.declare("q"))
+    client.receiver("/queues/q", 0)  # Or its backlog would pause the publisher first.
     broker.stall_disk()
     client.transfer(handle, message())
     client.write(frame("transfer", bare(), handle=handle, id=1) * 25_000)
@@ -228,3 +229,42 @@ def test_consumers_come_and_go_during_an_alarm_while_a_publishers_frames_keep_th
     broker.clear_alarm()
     assert client.kinds() == ["disposition", "detach", "attach", "transfer"]
     assert (client.next("disposition").first, client.delivery().body) == (held, b"2")
+
+
+def test_no_outcome_overtakes_a_transfer_that_a_close_would_drop(broker, client):
+    client.put(client.declare("work"), *[message(b"job")] * 3)
+    client.declare("q")
+    client.receiver("/queues/work", 3)
+    jobs, sender = [client.delivery() for _ in range(3)], client.sender("/queues/q")
+    broker.raise_alarm()
+    for job in jobs:
+        client.transfer(sender, message(b"result"), settled=True)
+        client.settle(job)
+        client.send("detach", handle=sender, closed=True)
+        sender = client.attach(False, composite("target", address="/queues/q"))
+    client.socket.abort()
+    broker.settle()
+    assert (broker.ready("q"), broker.ready("work")) == (1, 2)
+
+
+def test_a_sender_that_leaves_takes_nothing_past_an_alarm(broker, client):
+    sender = client.sender(client.declare("q"))
+    broker.raise_alarm()
+    client.transfer(sender, message(), settled=True)
+    client.send("detach", handle=sender, closed=True)
+    client.socket.abort()
+    broker.settle()
+    assert broker.ready("q") == 0
+
+
+def test_a_flow_that_has_waited_leaves_a_later_window_as_it_is(broker, client):
+    sender = client.sender(client.declare("q"))
+    broker.raise_alarm()
+    client.transfer(sender, message())
+    client.window = 0
+    client.flow(client.attach(False, composite("target", address="/queues/q")), None)
+    client.window = 100
+    client.flow()
+    broker.clear_alarm()
+    [session] = client.socket.connection.list_channels()
+    assert session.describe_session()["remote_incoming_window"] == 100

@@ -314,6 +314,20 @@ def test_a_worker_that_publishes_first_passes_an_alarm_while_it_acknowledges(bro
     assert (client.names().count("tx.commit-ok"), broker.ready("results")) == (commits, commits)
 
 
+def test_no_acknowledgement_passes_a_publish_that_a_close_would_drop(broker):
+    client = declared(broker, "q", "results")
+    client.write(publish_frames(1, "q") * 3)
+    client.send(1, "basic.consume", queue="q")
+    broker.raise_alarm()
+    for tag in (1, 2, 3):
+        client.write(publish_frames(1, "results"))
+        client.send(1, "basic.ack", delivery_tag=tag)
+        client.send(1, "queue.declare", queue="results", nowait=True)
+    client.abort()
+    broker.settle()
+    assert (broker.ready("results"), broker.ready("q")) == (1, 2)
+
+
 def test_priorities_are_counted_once_used_and_have_room_kept_for_them(broker, memory):
     client, before = broker.connect(), memory.lane_bytes()
     client.send(1, "queue.declare", queue="q0", arguments={"x-max-priority": 255})

@@ -62,7 +62,7 @@ class Maintenance:
         self._space = space
         self._checkpoint_bytes = sizes.checkpoint_bytes
         self._unwritten_bytes = sizes.unwritten_bytes
-        self._retired_bytes = sizes.retired_bytes
+        self._backlog_bytes = sizes.backlog_bytes
         self._part_slots = sizes.part_slots
         self._compaction_pages = sizes.compaction_pages
         self._garbage_bytes = sizes.garbage_bytes
@@ -112,7 +112,9 @@ class Maintenance:
         wanted_bytes = self._checkpoint_bytes // 8 if early else self._checkpoint_bytes
         # Retired pages go by themselves, which spares those that are about to be settled.
         retired_bytes = self._pager.retired_bytes
-        has_retired = retired_bytes > self._retired_bytes and not self._space.full
+        has_backlog = self._pager.backlog_bytes > self._backlog_bytes
+        has_retired = 4 * retired_bytes > self._unwritten_bytes or has_backlog
+        has_retired = has_retired and not self._space.full
         unwritten_bytes = self._pager.unwritten_bytes - (retired_bytes if has_retired else 0)
         pressure = max(unwritten_bytes, 4 * min(unwritten_bytes, self.lingering_bytes))
         is_crowded = self._is_spill_wanted or len(self._pager.unwritten) > CROWD_PAGES

@@ -37,8 +37,8 @@ class Sizes:
     """Disk space that is held back, and given up when the disk fills, so that acks still fit."""
 
     @property
-    def retired_bytes(self) -> int:
-        """Pages that nobody is about to read go at this much. At twice it, publishers pause."""
+    def backlog_bytes(self) -> int:
+        """Backlogs that have no consumer go at this much. At twice it, publishers pause."""
         return self.unwritten_bytes // 16
 
     @staticmethod

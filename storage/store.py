@@ -53,7 +53,7 @@ class Store:
         )
         self._unsynced_limit_bytes = sizes.unsynced_bytes
         self._unwritten_limit_bytes = sizes.unwritten_bytes * 5 // 4
-        self._retired_limit_bytes = 2 * sizes.retired_bytes
+        self._backlog_limit_bytes = 2 * sizes.backlog_bytes
         self.is_index_full = False
         """Set by the owner while there is no memory for more pages on disk."""
         self.has_unlogged_settlements = checkpoint.unlisted_at > recovery.position
@@ -109,8 +109,8 @@ class Store:
 
     def is_flush_behind(self) -> bool:
         """Whether those who add to a backlog should pause."""
-        has_retired = self.pager.retired_bytes > self._retired_limit_bytes and not self.space.full
-        return has_retired or self._is_flush_far_behind()
+        has_backlog = self.pager.backlog_bytes > self._backlog_limit_bytes and not self.space.full
+        return has_backlog or self._is_flush_far_behind()
 
     def is_behind(self) -> bool:
         """Whether the broker's own work should pause too."""

@@ -154,7 +154,7 @@ class Lane:
     def retire_filled(self) -> None:
         """After an `append` that nobody waits for, retire the page before, if it has begun one."""
         if len(self.pages) > 1 and len(self.pages[-1].states) == 1:
-            self._pager.retire(self.pages[-2])
+            self._pager.retire_backlog(self.pages[-2])
 
     def note_move(self, page: Page) -> None:
         """What is about to be settled here must not outlast a crash before what it leads to."""

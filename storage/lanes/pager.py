@@ -57,6 +57,8 @@ class Pager:
         self.retired: dict[Page, int] = {}
         """Some of the unwritten, each with its size when it was retired."""
         self.retired_bytes = 0
+        self.backlog_bytes = 0
+        """The part of that which is in queues' backlogs, and is flushed sooner."""
         self.encoded: dict[Page, EncodedPage] = {}
         """Some of the retired, which are not resident."""
         self.drafts: dict[Page, Draft] = {}
@@ -76,6 +78,7 @@ class Pager:
         """Set by the owner, to keep the cache small."""
         self.may_read: Callable[[int], bool] = _always
         """Its owner's say on whether this many more bytes may come into memory."""
+        self._backlog: set[Page] = set()
         self._discard_pages = sizes.discard_pages
         self._disk = disk
         self._reader = reader
@@ -131,6 +134,12 @@ class Pager:
                 if message is not None and message.holders > 1:
                     return
             self._retire(page, page.footprint_bytes())
+
+    def retire_backlog(self, page: Page) -> None:
+        self.retire(page)
+        if page in self.retired and page not in self._backlog:
+            self._backlog.add(page)
+            self.backlog_bytes += self.retired[page]
 
     def begin_draft(self, page: Page, last: Draft | None) -> Draft:
         """For a new page, given its lane's last."""
@@ -326,7 +335,11 @@ class Pager:
         if not page.is_resident() and self.block_of(page) is not None:
             self.unwritten_bytes -= len(self.encoded.pop(page).block)
         if self.retired_bytes:
-            self.retired_bytes -= self.retired.pop(page, 0)
+            size = self.retired.pop(page, 0)
+            self.retired_bytes -= size
+            if page in self._backlog:
+                self._backlog.remove(page)
+                self.backlog_bytes -= size
         for message in page.messages:
             if message is not None:
                 self.release(message)

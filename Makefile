@@ -112,7 +112,7 @@ docker-test: $(VENV)/.installed rabbitmq $(COMPOSE)/bin/docker-compose ## Build 
 test-install: $(VENV)/.installed ## Install the last commit every way, for each Python in PYTHONS
 	$(VENV)/bin/python -m pytest -m install tests/shipping $(ARGS)
 
-bench: compiled rabbitmq ## Measure the compiled build (needs etcd, valgrind, a JDK, Maven and 6 GB of disk)
+bench: compiled rabbitmq ## Measure the compiled build (needs etcd, valgrind, OpenSSL's headers, a JDK, Maven and 6 GB of disk)
 	cd tests && ../$(COMPILED)/bin/python -m benchmarks --interpreted ../$(VENV)/bin/leveret $(ARGS)
 
 fuzz: $(VENV)/.installed ## Fuzz the parsers with atheris for ten minutes, or ARGS=-max_total_time=60

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from typing import NamedTuple
 
 from leveret.broker import __version__
@@ -15,12 +16,26 @@ from leveret.broker.links.components import COMPONENTS
 from leveret.broker.links.service import Links
 from leveret.broker.management.service import serving_management
 from leveret.broker.server.certificates import Certificates, renewing
+from leveret.broker.server.client_protocol import room_for_sockets
 from leveret.broker.server.control import accepting, listening
-from leveret.broker.server.listeners import announce, bind_listeners, with_ports
+from leveret.broker.server.listeners import (
+    BoundListener,
+    announce,
+    bind_listeners,
+    lend,
+    with_ports,
+)
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.provisioning import provision
 from leveret.broker.server.runtime import Runtime
-from leveret.broker.server.server import BUILD, Members, Server, naming_the_folder, serving_clients
+from leveret.broker.server.server import (
+    BUILD,
+    Members,
+    Server,
+    client_acceptor,
+    naming_the_folder,
+    serving_clients,
+)
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.workers import OpenStore
@@ -39,6 +54,8 @@ class Promotion(NamedTuple):
     become_leader: Callable[[Runtime], Members]
     """Called before anything is served or leaves the journal."""
     started_s: float
+    listeners: list[BoundListener]
+    """They outlast its terms, so that no client is refused in between."""
 
 
 @asynccontextmanager
@@ -56,8 +73,11 @@ async def serve(
     """
     async with AsyncExitStack() as stack:
         certificates = certificates or await stack.enter_async_context(renewing(settings))
-        listeners, limits = bind_listeners(stack, settings, certificates), limits_for(settings)
-        backends = make_backends(settings, certificates)
+        if promotion is not None:
+            listeners = lend(stack, promotion.listeners)
+        else:
+            listeners = bind_listeners(stack, settings, certificates)
+        limits, backends = limits_for(settings), make_backends(settings, certificates)
         with naming_the_folder(settings):
             if promotion is not None:
                 opened = await promotion.release_store()
@@ -80,7 +100,10 @@ async def serve(
         log.info("Leveret %s (%s), with its data in %s", __version__, BUILD, place)
         started_s = promotion.started_s if promotion else time.monotonic()
         settings = with_ports(settings, listeners)
-        server = Server(runtime, settings, listeners, certificates, members, started_s)
+        acceptor = client_acceptor(settings, partial(room_for_sockets, runtime))
+        server = Server(
+            runtime, settings, listeners, certificates, members, started_s, acceptor, {}
+        )
         await stack.enter_async_context(serving_clients(server))
         links = Links(runtime)
         links.start()
@@ -88,7 +111,7 @@ async def serve(
         api = await stack.enter_async_context(serving_management(server, links))
         await stack.enter_async_context(accepting(control, api))
         announce(listeners)
-        yield server._replace(api=api)
+        yield server
 
 
 def _open_disk(stack: AsyncExitStack, settings: Settings) -> Disk:

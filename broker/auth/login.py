@@ -29,6 +29,15 @@ class LoginRules(NamedTuple):
     anonymous_password: str = ""
 
 
+class Detour(NamedTuple):
+    """How a client has come, if this process did not accept it."""
+
+    node: str
+    """The one that it has reached."""
+    tls: dict[str, str | None]
+    """Its session there, as the HTTP API describes one."""
+
+
 class Peer(NamedTuple):
     """What the transport knows of a client."""
 
@@ -45,6 +54,7 @@ class Peer(NamedTuple):
     is_websocket: bool = False
     client_id: str = ""
     """What it calls itself, if it speaks MQTT."""
+    detour: Detour | None = None
 
     def host(self) -> str:
         remote, arrow, _ = self.name.partition(" -> ")

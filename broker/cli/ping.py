@@ -20,7 +20,13 @@ from leveret.protocol.amqp.methods import decode_method
 from leveret.protocol.content.errors import AmqpError
 
 _RETRY_S = 0.1
-_HANG_UPS = ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError
+_NO_LEADER = (
+    TimeoutError,
+    ConnectionResetError,
+    BrokenPipeError,
+    ssl.SSLEOFError,
+    ssl.SSLZeroReturnError,
+)
 
 
 @click.command()
@@ -36,7 +42,7 @@ _HANG_UPS = ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroR
 @click.option("--wait", is_flag=True, help="Keep trying until the timeout.")
 @click.option("--alarms", is_flag=True, help="Also fail if it is short of memory or disk.")
 def ping(config: Path | None, timeout: float, wait: bool, alarms: bool, **flags: object) -> None:
-    """Exit with 0 if the broker that these settings describe is serving, or is a follower."""
+    """Exit with 0 if the broker that these settings describe serves, or waits for a leader."""
     logging.disable(logging.WARNING)  # Remarks on the settings are in the broker's own log.
     click.echo(check_broker(gather(flags, os.environ, config), timeout, wait=wait, alarms=alarms))
 
@@ -49,13 +55,14 @@ def check_broker(
     address = reachable_host(listener.addresses(settings)), getattr(settings, listener.port_setting)
     place = format_address(address)
     deadline = time.monotonic() + timeout
+    step_s = timeout / 2 if settings.etcd else timeout
     while True:
         try:
-            properties = _greet(address, settings, timeout)
+            properties = _greet(address, settings, step_s)
             break
         except (OSError, AmqpError) as error:
-            if settings.etcd and isinstance(error, _HANG_UPS):
-                return f"Ping succeeded: {place} turns clients away, as a follower does"
+            if settings.etcd and isinstance(error, _NO_LEADER) and _sees_off(address, step_s):
+                return f"Ping succeeded: {place} is waiting for a leader"
             if not wait or time.monotonic() > deadline:
                 raise click.ClickException(f"no broker answers on {place}: {error}") from None
             time.sleep(_RETRY_S)
@@ -79,6 +86,16 @@ def _greet(
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # We send no secret.
         with context.wrap_socket(plain) as secured:
             return None if settings.tls_require_cert else _read_properties(secured)
+
+
+def _sees_off(address: tuple[str, int], timeout: float) -> bool:
+    """Whether it notices a client that leaves, which a process that is frozen does not."""
+    try:
+        with socket.create_connection(address, timeout) as stream:
+            stream.shutdown(socket.SHUT_WR)
+            return not stream.recv(1)
+    except OSError:
+        return False
 
 
 def _read_properties(stream: socket.socket) -> dict[str, object]:

@@ -1,125 +1,117 @@
-"""The client ports of a node that does not lead: it turns clients away, and says who does."""
+"""The client ports of a node that does not lead. They lead to the node that does."""
 
 import asyncio
-import html
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
-from aiohttp import web
-
-from leveret.broker.cluster.registry import Leader
-from leveret.broker.management.api.metrics import as_response
-from leveret.broker.management.http.ports import http_acceptor, serving_http
-from leveret.broker.management.http.site import serving, ui_file
-from leveret.broker.management.monitoring.metrics import PATHS, of_follower
-from leveret.broker.server.certificates import Certificates
-from leveret.broker.server.listeners import (
-    SCRAPED,
-    Listener,
-    announce,
-    bind_listeners,
-    with_ports,
-)
-from leveret.broker.server.server import Member
+from leveret.broker.auth.login import Detour, Peer
+from leveret.broker.cluster.forwarding import Forwarder
+from leveret.broker.cluster.splice import Leg
+from leveret.broker.management.http.ports import Site, Sites, http_acceptor
+from leveret.broker.management.http.probes import PROBES
+from leveret.broker.management.monitoring.certificates import describe_tls
+from leveret.broker.server.client_protocol import identify
+from leveret.broker.server.doors import CONTROL
+from leveret.broker.server.listeners import SCRAPED, BoundListener, Listener, announce, lend
+from leveret.broker.server.machine import SPARE_DESCRIPTORS, descriptor_limit, http_descriptors
+from leveret.broker.server.proxies import Origin
+from leveret.broker.server.server import client_acceptor
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.tasks import Tasks
 
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="refresh" content="5">
-<title>Follower · Leveret</title>
-<link rel="icon" href="{prefix}/ui/logo.svg">
-<link rel="stylesheet" href="{prefix}/ui/css/base.css">
-<link rel="stylesheet" href="{prefix}/ui/css/shell.css">
-<main class="login">
-  <img src="{prefix}/ui/logo.svg" alt="" width="52" height="52">
-  <h1>Node {name} is a follower</h1>
-  <p>{news}</p>
-  <p class="muted">This node serves no clients. Its copy is {copy}.</p>
-</main>
-"""
-
-
-class _HangUp(asyncio.Protocol):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        transport.close()
+_OWNER = Peer("the control socket", is_loopback=True)
+_OWNERS_PATIENCE_S = 30.0
+_LINE_BYTES = 1024
+"""Enough of a request to tell a probe."""
 
 
 class FollowerPorts:
     def __init__(
-        self,
-        settings: Settings,
-        certificates: Certificates,
-        leader: Callable[[], Leader | None],
-        status: Callable[[], Member],
-        cluster_name: Callable[[], str],
+        self, settings: Settings, listeners: list[BoundListener], forwarder: Forwarder, site: Site
     ) -> None:
-        self.settings = settings
-        """With each port that was left to chance fixed, once it has been bound."""
-        self._certificates = certificates
-        self._leader = leader
-        self._status = status
-        self._cluster_name = cluster_name
+        """`site` answers the requests that are not forwarded."""
+        self.listeners = listeners
+        self._settings = settings
+        self._forwarder = forwarder
+        self._http = http_acceptor(settings)
+        self._sites = Sites(self._http, site)
+        self._most_legs = descriptor_limit() - http_descriptors(settings) - SPARE_DESCRIPTORS
+        self._probes = {(settings.path_prefix() + path).encode() for path in PROBES}
+        self._waiting = Tasks()  # They outlast `open`, as this node may be the one that is elected.
         self._has_announced = False
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            listeners = bind_listeners(stack, self.settings, self._certificates)
-            self.settings = with_ports(self.settings, listeners)
-            acceptor = http_acceptor(self.settings)
-            await stack.enter_async_context(serving_http(acceptor, listeners, self._site))
-            for each in listeners:
-                if each.listener.connection_type is not None:
-                    await acceptor.listen(each.sockets, lambda _: _HangUp())
+            lent, acceptor = (
+                lend(stack, self.listeners),
+                client_acceptor(self._settings, self._room),
+            )
+            scraped = [each for each in lent if each.listener in SCRAPED]
+            await stack.enter_async_context(self._sites.serving(scraped))
+            stack.push_async_callback(acceptor.close)
+            for listener, sockets, tls, proxies in lent:
+                protocol = partial(self._protocol, listener)
+                if listener.connection_type is not None:
+                    await acceptor.listen(sockets, protocol, tls, proxies)
+                elif listener not in SCRAPED:
+                    await self._http.listen(sockets, protocol, tls, proxies, holds=True)
             if not self._has_announced:
                 self._has_announced = True
-                announce(listeners)
+                announce(lent)
             yield
 
-    def _site(self, listener: Listener) -> AbstractAsyncContextManager[web.Server]:
-        site = web.Application()
-        site.on_response_prepare.append(_say_close)
-        if listener in SCRAPED:
-            site.add_routes(web.get(path, self._scrape) for path in PATHS)
-            return serving(site)
-        site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
-        site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
-        site.router.add_route("*", "/{path:.*}", self._show_page)
-        return serving(site, self.settings)
+    async def close(self) -> None:
+        await self._waiting.cancel()
+        for leg in list(self._forwarder.legs):
+            leg.stream.abort()
 
-    async def _scrape(self, request: web.Request) -> web.Response:
-        me, cluster = self._status(), self._cluster_name()
-        return as_response(of_follower(me, cluster, self._certificates, request.path))
+    async def accept_owner(self, stream: socket.socket) -> None:
+        """Take a client of the control socket."""
+        client = Leg(self._forwarder.legs)
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: client, stream)
+        if not await self._forwarder.forward(client, CONTROL, _OWNER, _OWNERS_PATIENCE_S):
+            client.close()
 
-    async def _refuse(self, request: web.Request) -> web.Response:
-        reason = "this node is a follower; there is no leader now"
-        if leader := self._leader():
-            place = f", at {leader.management_url}" if leader.management_url else ""
-            reason = f"this node is a follower; the leader is {leader.name}{place}"
-        return web.json_response(
-            {"status": "failed", "error": "not_leader", "reason": reason}, status=503
-        )
+    def _room(self) -> int:
+        """Each client that waits is about to take a second socket."""
+        return (self._most_legs - len(self._forwarder.legs) - len(self._waiting)) // 2
 
-    async def _show_page(self, request: web.Request) -> web.Response:
-        me, news = self._status(), "There is no leader now."
-        if leader := self._leader():
-            name, url = html.escape(leader.name), html.escape(leader.management_url or "")
-            link = f', at <a href="{url}">{url}</a>' if url.startswith("http") else ""
-            news = f"The leader is {name}{link}."
-        if me.etcd_error:
-            news += " This node cannot reach etcd, so it cannot take over or learn of a new leader."
-        page = _PAGE.format(
-            prefix=self.settings.path_prefix(),
-            name=html.escape(me.name),
-            news=news,
-            copy="in sync, so it may take over" if me.is_in_sync else "not in sync",
-        )
-        return web.Response(text=page, content_type="text/html", status=503)
+    def _protocol(self, listener: Listener, origin: Origin | None) -> Leg:
+        return Leg(self._forwarder.legs, partial(self._take, listener, origin))
+
+    def _take(self, listener: Listener, origin: Origin | None, client: Leg) -> None:
+        peer = identify(client.stream, origin, self._settings.login_name())
+        if peer is None or (listener.connection_type is not None and self._room() < 0):
+            client.stream.abort()
+            return
+        tls = describe_tls(client.stream.get_extra_info("ssl_object"))
+        peer = peer._replace(detour=Detour(self._settings.name_of_node(), tls))
+        serve = self._serve_http if listener.connection_type is None else self._serve
+        self._waiting.spawn(None, serve(client, listener.name, peer))
+
+    async def _serve(self, client: Leg, door: str, peer: Peer) -> None:
+        if not await self._forwarder.forward(client, door, peer):
+            client.close()
+
+    async def _serve_http(self, client: Leg, door: str, peer: Peer) -> None:
+        """Only its first request is looked at. The leader knows how to answer a later probe."""
+        is_probe = await _first_path(client) in self._probes
+        self._http.release(client.stream)
+        if is_probe or self._room() < 0 or not await self._forwarder.forward(client, door, peer):
+            try:
+                await self._sites.admit(door, client.release(), peer, client.early)
+            except OSError:
+                client.stream.abort()
 
 
-async def _say_close(request: web.Request, response: web.StreamResponse) -> None:
-    """The next request may find this node leading."""
-    response.force_close()
-    response.headers["Connection"] = "close"
+async def _first_path(client: Leg) -> bytes:
+    news = asyncio.Event()
+    client.on_news = news.set
+    while not (b"\n" in client.early or len(client.early) >= _LINE_BYTES or client.has_ended):
+        news.clear()
+        await news.wait()
+    _, _, rest = client.early.partition(b" ")
+    return rest.partition(b" ")[0].partition(b"?")[0]

@@ -18,6 +18,7 @@ from leveret.broker.cluster.etcd import Etcd, EtcdError
 from leveret.broker.cluster.folder import Folder
 from leveret.broker.cluster.follower import Follower
 from leveret.broker.cluster.follower_ports import FollowerPorts
+from leveret.broker.cluster.follower_site import FollowerSite
 from leveret.broker.cluster.history import end_of_log, read_history
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.lease import Lease
@@ -38,7 +39,12 @@ from leveret.broker.management.monitoring.node import follower_stats
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.collector import uncollected
 from leveret.broker.server.control import accepting, listening
-from leveret.broker.server.listeners import management_address
+from leveret.broker.server.listeners import (
+    BoundListener,
+    bind_listeners,
+    management_address,
+    with_ports,
+)
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.runtime import Runtime
@@ -75,10 +81,13 @@ async def run_node(settings: Settings, certificates: Certificates, stop: asyncio
             disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
             folder = Folder(settings.data_dir, disk, settings.node_name)
             control = stack.enter_context(listening(settings.control_socket))
-            await stack.enter_async_context(accepting(control, peer_port.control.accept))
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
+            listeners = bind_listeners(stack, settings, certificates)
+            node = _ClusterNode(settings, certificates, registry, peer_port, folder, listeners)
+            stack.push_async_callback(node.ports.close)
+            await stack.enter_async_context(accepting(control, node.ports.accept_owner))
             async with folder.saving_committed(stop):
-                await _ClusterNode(settings, certificates, registry, peer_port, folder).run(stop)
+                await node.run(stop)
 
 
 class _ClusterNode:
@@ -89,23 +98,25 @@ class _ClusterNode:
         registry: Registry,
         peer_port: PeerPort,
         folder: Folder,
+        listeners: list[BoundListener],
     ) -> None:
-        self._settings = settings
+        self._settings = settings = with_ports(settings, listeners)
         self._certificates = certificates
         self._name = settings.name_of_node()
         self._registry = registry
         self._peer_port = peer_port
         self._folder = folder
         self._me = folder.identity.member
-        self._leader: Leader | None = None
+        self._forwarder = forwarder = peer_port.forwarder
         self._is_in_sync = False
         self._etcd_error: str | None = None
         self._follower: Follower | None = None
         self._limits = limits_for(settings)
         self._replica: Replica | None = None
-        self._ports = FollowerPorts(
-            settings, certificates, lambda: self._leader, self._status, self._cluster_name
+        site = FollowerSite(
+            settings, certificates, lambda: forwarder.leader, self._status, self._cluster_name
         )
+        self.ports = FollowerPorts(settings, listeners, forwarder, site)
         self._started_s = time.monotonic()
         self._stepped_down_s = self._stranded_s = -math.inf
         self._logged: set[str] = set()
@@ -121,7 +132,7 @@ class _ClusterNode:
         try:
             if not (self._peer_port.is_local or self._has_led):
                 await refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
-            async with self._ports.open():
+            async with self.ports.open():
                 log.info("Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name))
                 term = await first_of(replica, self._follow_until_elected(replica), _stopped(stop))
             if term is not None:
@@ -141,7 +152,7 @@ class _ClusterNode:
             self._name,
             is_leader=False,
             is_connected=self._follower is not None,
-            is_in_sync=self._is_in_sync,
+            is_in_sync=self._is_in_sync and self._folder.is_up_to_date,
             lag_bytes=self._follower.lag_bytes() if self._follower else 0,
             etcd_error=self._etcd_error,
             stats=self._stats(),
@@ -155,7 +166,7 @@ class _ClusterNode:
         return self._replica.cluster_name() if self._replica else ""
 
     def _management_url(self) -> str | None:
-        address = management_address(self._ports.settings, self._peer_port.host)
+        address = management_address(self._settings, self._peer_port.host)
         return address and f"{address}/"
 
     async def _read_view(self) -> View:
@@ -165,14 +176,15 @@ class _ClusterNode:
             self._etcd_error = str(error)
             raise
         self._etcd_error = None
-        self._leader = self._peer_port.control.leader = view.leader
+        self._forwarder.follow(view.leader)
         self._is_in_sync = view.state is not None and self._me in view.state.in_sync
         return view
 
     async def _follow_until_elected(self, replica: Replica) -> Term | None:
         while True:
             self._is_in_sync &= replica.store.committer.is_idle()
-            await replica.synced()  # So a node whose disk is stuck neither follows nor leads.
+            # So a node whose disk is stuck neither follows nor leads, but still forwards.
+            await first_of(replica, replica.synced(), self._keep_watching())
             try:
                 view = await self._read_view()
                 self._check_cluster(view.state, replica)
@@ -243,12 +255,20 @@ class _ClusterNode:
             raise
 
     async def _await_change(self, leader: Leader) -> None:
-        while self._leader == leader:
-            await asyncio.sleep(_WATCH_S)
-            try:
-                await self._read_view()
-            except EtcdError as error:
-                self._log_once(f"following on without etcd at {error}")
+        while self._forwarder.leader == leader:
+            await self._look_again()
+
+    async def _keep_watching(self) -> None:
+        while True:
+            await self._look_again()
+            self._is_in_sync = False
+
+    async def _look_again(self) -> None:
+        await asyncio.sleep(_WATCH_S)
+        try:
+            await self._read_view()
+        except EtcdError as error:
+            self._log_once(f"following on without etcd at {error}")
 
     async def _campaign(self, view: View, replica: Replica) -> Term | None:
         if time.monotonic() - self._stepped_down_s < _REELECTION_DELAY_S:
@@ -296,7 +316,7 @@ class _ClusterNode:
     async def _lead(self, replica: Replica, term: Term, stop: asyncio.Event) -> None:
         log.info("elected leader for epoch %d", term.state.epoch)
         self._logged.clear()
-        settings, lease = self._ports.settings, Lease(self._registry, term)
+        settings, lease = self._settings, Lease(self._registry, term)
         if self._has_led:  # Definitions are loaded once a start, as on a single node.
             settings = msgspec.structs.replace(settings, definitions=None)
         self._has_led = True
@@ -309,7 +329,7 @@ class _ClusterNode:
             self._peer_port.leadership = leadership
             return leadership.members
 
-        promotion = Promotion(replica.release, become_leader, self._started_s)
+        promotion = Promotion(replica.release, become_leader, self._started_s, self.ports.listeners)
         serving = serve(settings, promotion=promotion, certificates=self._certificates)
         renewing = spawn(None, lease.keep())
         try:
@@ -317,12 +337,13 @@ class _ClusterNode:
                 await cancel(renewing)
                 runtime, leadership = server.runtime, self._peer_port.leadership
                 assert leadership is not None
-                self._peer_port.control.api = server.api
+                self._forwarder.follow(None, server.doors)
                 reason = await first_of(
                     runtime, leadership.run(), _stopped(stop), _stopped(runtime.failed)
                 )
-                self._peer_port.control.api = None
+                self._forwarder.follow(None)
                 runtime.stop_serving()
+                await server.acceptor.stop()
                 if reason is None and runtime.failure is None:
                     await Waking(runtime, leadership.let_followers_finish())
                 else:
@@ -335,12 +356,8 @@ class _ClusterNode:
             await self._resign(lease)
 
     async def _resign(self, lease: Lease) -> None:
-        self._peer_port.control.api = None
-        leadership, self._peer_port.leadership, self._leader = (
-            self._peer_port.leadership,
-            None,
-            None,
-        )
+        self._forwarder.follow(None)
+        leadership, self._peer_port.leadership = self._peer_port.leadership, None
         if leadership is not None:
             await lease.give_up()
             leadership.end()

@@ -5,16 +5,18 @@ import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from leveret.broker.cluster import wire
-from leveret.broker.cluster.control import ControlRouter
+from leveret.broker.cluster.forwarding import Forwarder
 from leveret.broker.cluster.leader import Leadership
+from leveret.broker.cluster.splice import Legs
 from leveret.broker.cluster.wire import PeerConnection, PeerError
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.certificates import Certificates
+from leveret.broker.server.machine import limits_for
 from leveret.broker.server.proxies import Address, Origin, is_loopback
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
@@ -27,7 +29,9 @@ from leveret.storage.errors import StorageError
 log = logging.getLogger("leveret.cluster")
 
 _HANDSHAKE_S = 2.0
-_MAX_UNAUTHENTICATED = 8
+_ELECTION_S = 8
+"""How long clients wait for a leader, beyond its lease."""
+_MAX_UNAUTHENTICATED = 24
 _NEEDS_TLS = "needs TLS: set cluster_tls_cert, or waive it with cluster_plaintext"
 
 
@@ -56,7 +60,8 @@ class PeerPort:
     def __init__(self, settings: Settings, certificates: Certificates) -> None:
         assert settings.cluster_secret
         self.leadership: Leadership | None = None
-        self.control = ControlRouter(self.dial)
+        legs = Legs(limits_for(settings).memory_bytes)
+        self.forwarder = Forwarder(self.dial, legs, settings.etcd_lease + _ELECTION_S)
         is_local = all(_is_local(urlsplit(url).hostname) for url in settings.etcd_urls())
         self.host = settings.advertise or ("127.0.0.1" if is_local else socket.gethostname())
         self.is_local = _is_local(self.host)
@@ -85,12 +90,11 @@ class PeerPort:
     async def dial(self, host: str, port: int) -> PeerConnection:
         """Raises PeerError or OSError."""
         async with asyncio.timeout(_HANDSHAKE_S):
-            reader, writer = await asyncio.open_connection(
-                host, port, ssl=self._client_tls, limit=wire.BUFFER_BYTES
+            stream, peer = await asyncio.get_running_loop().create_connection(
+                PeerConnection, host, port, ssl=self._client_tls
             )
-            peer = PeerConnection(reader, writer)
             try:
-                if self._is_loopback_only and not is_loopback(writer.get_extra_info("peername")[0]):
+                if self._is_loopback_only and not is_loopback(stream.get_extra_info("peername")[0]):
                     raise PeerError(f"cluster traffic to {host} {_NEEDS_TLS}")
                 await peer.authenticate(self._key, as_leader=False)
             except BaseException:
@@ -99,22 +103,21 @@ class PeerPort:
         return peer
 
     def _protocol(self, _: Origin | None) -> asyncio.Protocol:
-        return asyncio.StreamReaderProtocol(
-            asyncio.StreamReader(wire.BUFFER_BYTES),
-            lambda reader, writer: self._tasks.spawn(None, self._serve(reader, writer)),
-        )
+        return PeerConnection(lambda peer: self._tasks.spawn(None, self._serve(peer)))
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        address = writer.get_extra_info("peername")
+    async def _serve(self, peer: PeerConnection) -> None:
+        address = peer.stream.get_extra_info("peername")
         name = format_address(address) if address else "a node"
-        with closing(PeerConnection(reader, writer)) as peer:
+        with ExitStack() as stack:
+            stack.callback(peer.close)
             try:
                 async with asyncio.timeout(_HANDSHAKE_S):
                     await peer.authenticate(self._key, as_leader=True)
                     hello = await peer.receive()
-                self._acceptor.release(writer.transport)
-                if isinstance(hello, wire.Control):
-                    await self.control.serve(peer)
+                self._acceptor.release(peer.stream)
+                if isinstance(hello, wire.Forward):
+                    await self.forwarder.admit(peer, hello)
+                    stack.pop_all()
                     return
                 if not isinstance(hello, wire.Hello):
                     raise PeerError(f"it sent {type(hello).__name__} out of turn")

@@ -8,11 +8,14 @@ import hashlib
 import hmac
 import secrets
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
+from typing import Self, cast
 
 import msgspec
 
+from leveret.broker.auth.login import Detour, Peer
 from leveret.broker.cluster.history import EpochSpan
 from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.tasks import spawn
@@ -96,13 +99,32 @@ class Ping(_Message):
     committed: int
 
 
-class Control(_Message):
-    """Bytes of a control socket's client, or for it. An empty one begins them, and ends them."""
+class Forward(_Message):
+    """A client for one of the leader's doors. Once it is `Taken`, only its own bytes follow."""
 
-    data: bytes = b""
+    door: str
+    name: str
+    is_loopback: bool
+    certificate_name: str | None
+    is_tls: bool
+    detour: Detour | None
+
+    @classmethod
+    def of(cls, door: str, peer: Peer) -> Self:
+        fields = peer.name, peer.is_loopback, peer.certificate_name, peer.is_tls, peer.detour
+        return cls(door, *fields)
+
+    def peer(self) -> Peer:
+        fields = self.name, self.is_loopback, self.certificate_name
+        return Peer(*fields, is_tls=self.is_tls, detour=self.detour)
 
 
-PeerMessage = Challenge | Proof | Hello | Ack | Resume | Records | Snapshot | Piece | Ping | Control
+class Taken(_Message):
+    pass
+
+
+_Mirroring = Hello | Ack | Resume | Records | Snapshot | Piece | Ping
+PeerMessage = Challenge | Proof | _Mirroring | Forward | Taken
 _DECODER: msgspec.msgpack.Decoder[PeerMessage] = msgspec.msgpack.Decoder(PeerMessage)
 
 
@@ -136,15 +158,34 @@ def derive_key(secret: str) -> bytes:
     return hashlib.scrypt(raw, salt=b"leveret cluster", n=2**13, r=8, p=1)
 
 
-class PeerConnection:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
+class _Writer(asyncio.StreamWriter):
+    def __del__(self) -> None:
+        """Its transport may have been given away, and so is left open."""
+
+
+class PeerConnection(asyncio.StreamReaderProtocol):
+    def __init__(self, on_made: Callable[["PeerConnection"], None] = lambda _: None) -> None:
+        self._reader = asyncio.StreamReader(BUFFER_BYTES)
+        super().__init__(self._reader)
+        self._on_made = on_made
         self._unread = BytesIO()  # So that a small message takes one wait, and not two.
         self._is_authenticated = False
         self._backlog: deque[memoryview] = deque()  # What the transport is yet to be given.
         self._backlog_bytes = 0
         self._sending: asyncio.Task[None] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.stream = cast("asyncio.Transport", transport)
+        self._writer = _Writer(self.stream, self, self._reader, asyncio.get_running_loop())
+        self._on_made(self)
+
+    def release(self) -> asyncio.Transport:
+        """Give up the stream, paused, while the other end is waiting. Raises PeerError."""
+        if self._reader.at_eof() or self.stream.is_closing():
+            raise PeerError("the connection ended")
+        self.stream.pause_reading()
+        return self.stream
 
     async def authenticate(self, key: bytes, *, as_leader: bool) -> None:
         """The follower answers first, so an unauthenticated caller gets nothing to guess from."""
@@ -180,7 +221,7 @@ class PeerConnection:
             self._sending = self._sending or spawn(None, self._send_backlog())
 
     def unsent_bytes(self) -> int:
-        return self._backlog_bytes + self._writer.transport.get_write_buffer_size()
+        return self._backlog_bytes + self.stream.get_write_buffer_size()
 
     async def drain(self) -> None:
         if self._sending is not None:
@@ -198,7 +239,7 @@ class PeerConnection:
             raise PeerError(f"it sent a message that cannot be read: {error}") from None
 
     def close(self) -> None:
-        self._writer.transport.abort()
+        self.stream.abort()
         if self._sending is not None:
             self._sending.cancel()
 

@@ -1,8 +1,8 @@
-"""The aiohttp applications of the management port and of the metrics port."""
+"""The aiohttp applications of the management port, the metrics port and the control socket."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from aiohttp import web
@@ -41,9 +41,12 @@ from leveret.broker.management.api import (
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.dispatch import dispatch, dispatch_for_owner, middleware
+from leveret.broker.management.http.probes import LEADER, PROBES, probe_reply
 from leveret.broker.management.http.routes import ApiRoute
 from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
+from leveret.broker.server.doors import CONTROL
+from leveret.broker.server.listeners import SCRAPED
 
 _MODULES = (
     *(audit, backups, dead_letters, history, holders, transfers),
@@ -52,38 +55,34 @@ _MODULES = (
     *(mqtt, status),
 )
 ROUTES: list[ApiRoute] = [route for module in _MODULES for route in module.routes]
+_Dispatch = Callable[[Context, ApiRoute, web.Request], Awaitable[web.StreamResponse]]
 
 
-@asynccontextmanager
-async def running(context: Context, *, for_scrapers: bool) -> AsyncIterator[web.Server]:
-    """Gives the protocol factory for the management port, or for the metrics port."""
+def running(context: Context, door: str) -> AbstractAsyncContextManager[web.Server]:
+    """Gives the protocol factory for the control socket, a metrics port or a management port."""
     app = web.Application(middlewares=[middleware(context.server.runtime)])
-    if for_scrapers:
-        for path in PATHS:
-            app.router.add_get(path, partial(_scrape, context))
-    else:
-        app.router.add_get("/", ui_file)
-        app.router.add_get("/ui/{file:.+}", ui_file)
-        app.router.add_get("/api/health/checks/leader", partial(_is_leading, context))
-        app.router.add_get(backups.DOWNLOAD, partial(backups.download, context), allow_head=False)
-        app.router.add_get("/api/version", _tell_version)
-        app.add_routes(oauth.WebLogins(context).routes())
-        for route in ROUTES:
-            for path in _spellings(route.path):
-                app.add_routes([web.route(route.method, path, partial(dispatch, context, route))])
-    async with serving(app, None if for_scrapers else context.server.settings) as protocol:
-        yield protocol
+    if door == CONTROL:
+        app.add_routes(_api_routes(context, dispatch_for_owner))
+        return serving(app)
+    app.add_routes(web.get(path, partial(_answer_probe, context)) for path in PROBES)
+    if door in (each.name for each in SCRAPED):
+        app.add_routes(web.get(path, partial(_scrape, context)) for path in PATHS)
+        return serving(app)
+    app.router.add_get("/", ui_file)
+    app.router.add_get("/ui/{file:.+}", ui_file)
+    app.router.add_get(backups.DOWNLOAD, partial(backups.download, context), allow_head=False)
+    app.router.add_get("/api/version", _tell_version)
+    app.add_routes(oauth.WebLogins(context).routes())
+    app.add_routes(_api_routes(context, dispatch))
+    return serving(app, context.server.settings)
 
 
-def running_for_owner(context: Context) -> AbstractAsyncContextManager[web.Server]:
-    """Gives the protocol factory for the control socket."""
-    app = web.Application(middlewares=[middleware(context.server.runtime)])
-    app.add_routes(
-        web.route(route.method, path, partial(dispatch_for_owner, context, route))
+def _api_routes(context: Context, handle: _Dispatch) -> list[web.RouteDef]:
+    return [
+        web.route(route.method, path, partial(handle, context, route))
         for route in ROUTES
         for path in _spellings(route.path)
-    )
-    return serving(app)
+    ]
 
 
 def _spellings(path: str) -> tuple[str, str]:
@@ -98,11 +97,17 @@ async def _tell_version(request: web.Request) -> web.StreamResponse:
     return web.json_response(RABBITMQ_VERSION)
 
 
-async def _is_leading(context: Context, request: web.Request) -> web.StreamResponse:
-    """For load balancers, so it needs no login. A cluster's followers do not serve this API."""
+async def _answer_probe(context: Context, request: web.Request) -> web.StreamResponse:
+    """A client that another node has forwarded is asking about that one."""
     if context.server.runtime.node.stopping:
-        return web.json_response({"status": "failed", "reason": "stopping"}, status=503)
-    return web.json_response({"status": "ok"})
+        return probe_reply("stopping")
+    name = guard.node_reached(context)
+    if name == context.node_name:
+        return probe_reply(None)
+    if request.path.endswith(LEADER):
+        return probe_reply("this node is a follower")
+    is_in_sync = any(each.name == name and each.is_in_sync for each in context.members())
+    return probe_reply(None if is_in_sync else "this node is not in sync")
 
 
 async def _scrape(context: Context, request: web.Request) -> web.StreamResponse:

@@ -33,11 +33,19 @@ class _Accepted:
     stream: socket.socket
     origin: Origin | None = None
     has_logged_in: bool = False
+    adopted: asyncio.Transport | None = None
+    """Its transport, if something else has accepted it. That lends only a view of its socket."""
+
+    def descriptor(self) -> int:
+        return _descriptor(self.adopted) if self.adopted else self.stream.fileno()
 
     def cut(self) -> None:
         """Its handshake or its transport then finds it ended, and closes it."""
-        with suppress(OSError):
-            self.stream.shutdown(socket.SHUT_RDWR)
+        if self.adopted:
+            self.adopted.abort()
+        else:
+            with suppress(OSError):
+                self.stream.shutdown(socket.SHUT_RDWR)
 
 
 class Acceptor:
@@ -84,6 +92,10 @@ class Acceptor:
         client = self._clients.get(_descriptor(transport))
         return client.origin if client else None
 
+    def hold(self, transport: asyncio.Transport) -> None:
+        """Count a client that was accepted elsewhere."""
+        self._take(transport.get_extra_info("socket")).adopted = transport
+
     def note_login(self, transport: asyncio.BaseTransport | None) -> None:
         if client := self._clients.pop(number := _descriptor(transport), None):
             client.has_logged_in = True
@@ -118,18 +130,22 @@ class Acceptor:
                 log.warning("cannot accept a client: %s", error.strerror)
                 await asyncio.sleep(_ACCEPT_RETRY_S)
                 continue
-            self._clients.pop(stream.fileno(), None)
-            self._make_room()
-            client = self._clients[stream.fileno()] = _Accepted(stream)
+            client = self._take(stream)
             handshake = spawn(None, connect(client, address))
             self._handshakes[handshake] = client
             handshake.add_done_callback(self._handshakes.pop)
             await asyncio.sleep(0)  # Accepting does not yield while clients are queueing.
 
+    def _take(self, stream: socket.socket) -> _Accepted:
+        self._clients.pop(stream.fileno(), None)
+        self._make_room()
+        client = self._clients[stream.fileno()] = _Accepted(stream)
+        return client
+
     def _make_room(self) -> None:
         room = max(1, self._room())
         if len(self._clients) >= room:
-            self._clients = {n: c for n, c in self._clients.items() if c.stream.fileno() == n}
+            self._clients = {n: c for n, c in self._clients.items() if c.descriptor() == n}
         if len(clients := self._clients) >= room:
             clients.pop(min(clients, key=lambda number: clients[number].has_logged_in)).cut()
 

@@ -9,6 +9,7 @@ from leveret.broker.auth.login import Peer
 from leveret.broker.hub.hub import Hub
 from leveret.broker.hub.limits import SMALL_WRITE_BYTES
 from leveret.broker.hub.outbox import Transport
+from leveret.broker.server.doors import adopt
 from leveret.broker.server.machine import SPARE_DESCRIPTORS
 from leveret.broker.server.protocol_choice import ProtocolChoice
 from leveret.broker.server.proxies import Origin, is_loopback
@@ -29,7 +30,7 @@ class Receiver(Protocol):
 ConnectionType = Callable[[Hub, Transport, Peer], Receiver]
 
 _MAX_BEING_REFUSED = SPARE_DESCRIPTORS // 4
-_FULL_READ_BYTES = 256_000  # uvloop's own buffer.
+FULL_READ_BYTES = 256_000  # uvloop's own buffer.
 _LEAST_READ_BYTES = 4096
 _BY_SUBJECT = LoginName()
 
@@ -45,16 +46,47 @@ def client_protocol(
     login_from: LoginName,
     origin: Origin | None = None,
 ) -> asyncio.BaseProtocol:
-    """Each connection may have one read in hand, so the more there are, the less the later read."""
-    is_crowded = _read_bytes(runtime) < _FULL_READ_BYTES
-    return (_SparingProtocol if is_crowded else ClientProtocol)(
-        runtime, connection_type, login_from, origin
-    )
+    return _protocol_type(runtime)(runtime, connection_type, login_from, origin)
+
+
+async def admit(
+    runtime: Runtime,
+    connection_type: ConnectionType,
+    stream: asyncio.Transport,
+    peer: Peer,
+    early: bytes,
+) -> None:
+    """Given its first two arguments, it is a `Door`."""
+    protocol = _protocol_type(runtime)(runtime, connection_type, peer=peer)
+    if adopt(stream, protocol) and early:
+        protocol.data_received(early)
+
+
+def identify(
+    stream: asyncio.Transport, origin: Origin | None, login_from: LoginName
+) -> Peer | None:
+    """None if the client has already gone."""
+    remote, local = stream.get_extra_info("peername"), stream.get_extra_info("sockname")
+    if remote is None:
+        return None
+    origin = origin or Origin(remote, local, is_loopback(remote[0]))
+    name = f"{format_address(origin.remote)} -> {format_address(origin.local)}"
+    certified = login_from.of(stream.get_extra_info("ssl_object"))
+    is_tls = stream.get_extra_info("sslcontext") is not None
+    return Peer(name, origin.is_loopback, certified, is_tls=is_tls)
+
+
+def read_bytes(quarter_bytes: int, sockets: int) -> int:
+    """Each may have one read in hand, so the more there are, the less they read at once."""
+    return min(max(quarter_bytes // 2 // (1 + sockets), _LEAST_READ_BYTES), FULL_READ_BYTES)
 
 
 def _read_bytes(runtime: Runtime) -> int:
-    share = runtime.node.memory.quarter_bytes // 2 // (1 + len(runtime.hub.connections))
-    return min(max(share, _LEAST_READ_BYTES), _FULL_READ_BYTES)
+    return read_bytes(runtime.node.memory.quarter_bytes, len(runtime.hub.connections))
+
+
+def _protocol_type(runtime: Runtime) -> type["_Joint"]:
+    return _SparingProtocol if _read_bytes(runtime) < FULL_READ_BYTES else ClientProtocol
 
 
 class _Joint(asyncio.BaseProtocol):
@@ -66,7 +98,7 @@ class _Joint(asyncio.BaseProtocol):
         origin: Origin | None = None,
         peer: Peer | None = None,
     ) -> None:
-        """The socket cannot tell who is behind a proxy (`origin`), or in this process (`peer`)."""
+        """The socket cannot tell who is behind a proxy (`origin`), or was accepted elsewhere."""
         self._connection_type = connection_type
         self._origin = origin
         self._peer = peer
@@ -77,7 +109,7 @@ class _Joint(asyncio.BaseProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         stream = cast("asyncio.Transport", transport)
         hub = self._runtime.hub
-        peer = self._peer or self._identify(stream)
+        peer = self._peer or identify(stream, self._origin, self._login_from)
         is_full = room_for_sockets(self._runtime) <= 0
         if peer is None or is_full or hub.node.stopping or self._runtime.failure:
             stream.abort()
@@ -90,16 +122,14 @@ class _Joint(asyncio.BaseProtocol):
         if isinstance(self._connection, ProtocolChoice):
             self._connection.on_chosen = partial(setattr, self, "_connection")
 
-    def _identify(self, stream: asyncio.Transport) -> Peer | None:
-        """None if the client has already gone."""
-        remote, local = stream.get_extra_info("peername"), stream.get_extra_info("sockname")
-        if remote is None:
-            return None
-        origin = self._origin or Origin(remote, local, is_loopback(remote[0]))
-        name = f"{format_address(origin.remote)} -> {format_address(origin.local)}"
-        certified = self._login_from.of(stream.get_extra_info("ssl_object"))
-        is_tls = stream.get_extra_info("sslcontext") is not None
-        return Peer(name, origin.is_loopback, certified, is_tls=is_tls)
+    def data_received(self, data: bytes) -> None:
+        """As `Runtime.run` would, without the cost of one more call."""
+        if self._connection is not None:
+            self._runtime.wake()
+            try:
+                self._connection.receive(data)
+            except Exception as error:  # noqa: BLE001 - `Runtime.close` raises it
+                self._runtime.fail(error)
 
     def pause_writing(self) -> None:
         if self._connection is not None:
@@ -116,14 +146,7 @@ class _Joint(asyncio.BaseProtocol):
 
 
 class ClientProtocol(_Joint, asyncio.Protocol):
-    def data_received(self, data: bytes) -> None:
-        """As `Runtime.run` would, without the cost of one more call."""
-        if self._connection is not None:
-            self._runtime.wake()
-            try:
-                self._connection.receive(data)
-            except Exception as error:  # noqa: BLE001 - `Runtime.close` raises it
-                self._runtime.fail(error)
+    """It reads as much as the event loop's own buffer holds."""
 
 
 class _SparingProtocol(_Joint, asyncio.BufferedProtocol):
@@ -135,5 +158,4 @@ class _SparingProtocol(_Joint, asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         data, self._buffer = bytes(memoryview(self._buffer)[:nbytes]), bytearray()
-        if self._connection is not None:
-            self._runtime.run(self._connection.receive, data)
+        self.data_received(data)

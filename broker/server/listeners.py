@@ -190,6 +190,14 @@ def bind_listeners(
     return bound
 
 
+def lend(stack: AsyncExitStack, bound: list[BoundListener]) -> list[BoundListener]:
+    """The same ports, for a server that closes its sockets. Clients then wait for the next one."""
+    return [
+        each._replace(sockets=[stack.enter_context(own.dup()) for own in each.sockets])
+        for each in bound
+    ]
+
+
 def announce(bound: list[BoundListener]) -> None:
     for listener, sockets, *_ in bound:
         for each in sockets:

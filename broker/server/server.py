@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.certificates import Certificates
-from leveret.broker.server.client_protocol import client_protocol, room_for_sockets
-from leveret.broker.server.control import Accept
+from leveret.broker.server.client_protocol import admit, client_protocol
+from leveret.broker.server.doors import Door
 from leveret.broker.server.listeners import BoundListener
 from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.proxies import Address
 from leveret.broker.server.runtime import IS_COMPILED, Runtime
 from leveret.broker.server.settings import Settings
-from leveret.broker.server.x509 import LoginName
 from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.connection")
@@ -53,23 +52,26 @@ class Server(NamedTuple):
     """None unless this is a cluster's leader."""
     started_s: float
     """On the monotonic clock. A cluster's node may have followed since long before it led."""
-    api: Accept | None = None
-    """For clients of the control socket, once the API is up."""
+    acceptor: Acceptor
+    """That of its messaging clients."""
+    doors: dict[str, Door]
+    """By name. Whatever serves a listener adds one for it."""
+
+
+def client_acceptor(settings: Settings, room: Callable[[], int]) -> Acceptor:
+    timeout_s = settings.handshake_timeout / 1000
+    return Acceptor(lambda: min(_MAX_HANDSHAKES, room()), timeout_s, _log_failure)
 
 
 @asynccontextmanager
 async def serving_clients(server: Server) -> AsyncIterator[None]:
-    runtime, settings = server.runtime, server.settings
-    acceptor = Acceptor(
-        lambda: min(_MAX_HANDSHAKES, room_for_sockets(runtime)),
-        settings.handshake_timeout / 1000,
-        _log_failure,
-    )
-    login_from = LoginName(settings.tls_login_from, settings.tls_login_index)
+    runtime, settings, acceptor = server.runtime, server.settings, server.acceptor
     try:
         for bound in server.listeners:
             if kind := bound.listener.connection_type:
-                protocol = partial(client_protocol, runtime, kind(settings), login_from)
+                connection_type = kind(settings)
+                server.doors[bound.listener.name] = partial(admit, runtime, connection_type)
+                protocol = partial(client_protocol, runtime, connection_type, settings.login_name())
                 await acceptor.listen(bound.sockets, protocol, bound.tls, bound.proxies)
         yield
     finally:

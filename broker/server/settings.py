@@ -33,6 +33,7 @@ from leveret.broker.server.setting_types import (
 )
 from leveret.broker.server.stomp_settings import StompSettings, WebStompSettings
 from leveret.broker.server.vhost_defaults import VhostDefaults
+from leveret.broker.server.x509 import LoginName
 from leveret.storage.sizes import MIB
 
 GUEST = "guest"
@@ -287,6 +288,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             self.anonymous_user,
             self.anonymous_pass or GUEST,
         )
+
+    def login_name(self) -> LoginName:
+        return LoginName(self.tls_login_from, self.tls_login_index)
 
     def hashing_algorithm(self) -> str:
         return ALGORITHMS[self.password_hashing]

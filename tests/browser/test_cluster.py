@@ -1,4 +1,4 @@
-"""The Cluster page, and a follower's own page. Clusters need etcd and HAProxy."""
+"""The Cluster page, on any node. Clusters need etcd and HAProxy."""
 
 import pytest
 from playwright.sync_api import expect
@@ -17,7 +17,7 @@ def test_a_single_node_says_that_it_is_one(make_ui):
     expect(ui.card("Nodes")).to_contain_text(f"{AWKWARD} runs alone")
 
 
-def test_a_follower_leads_to_the_leader_who_shows_every_copy(browser, tmp_path):
+def test_a_follower_serves_the_ui_which_shows_every_copy(browser, tmp_path):
     with (
         Etcd(tmp_path) as etcd,
         Cluster(tmp_path, etcd.start()) as cluster,
@@ -25,12 +25,7 @@ def test_a_follower_leads_to_the_leader_who_shows_every_copy(browser, tmp_path):
     ):
         leader, followers = cluster.start().leader(), cluster.followers()
         page = context.new_page()
-        page.goto(followers[0].management_url)
-        expect(page.get_by_role("heading")).to_have_text(f"Node {followers[0].name} is a follower")
-        page.get_by_role("link").click()
-        page.wait_for_url(f"{leader.management_url}/")
-
-        ui = WebUI(page, leader).log_in()
+        ui = WebUI(page, followers[0]).log_in()
         expect(ui.card("Nodes").get_by_role("row")).to_have_count(4)
         ui.link("Cluster").click()
         expect(ui.tile("Leader")).to_have_text(leader.name)
@@ -38,6 +33,11 @@ def test_a_follower_leads_to_the_leader_who_shows_every_copy(browser, tmp_path):
         expect(ui.row("follower")).to_contain_text(["in sync", "in sync"])
         expect(ui.row("follower").get_by_role("meter", name="Memory")).to_have_count(2)
 
+        assert ui.faults == []
+
+        page = context.new_page()
+        ui = WebUI(page, leader).log_in()
+        ui.link("Cluster").click()
         for follower in followers:
             follower.kill()
         expect(ui.tile("In sync")).to_have_text("1")

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from support.amqp_client import TIMEOUT
-from support.cluster import SECRET, STALLING_DISK, fill, patiently
+from support.cluster import RELAY_HOST, SECRET, STALLING_DISK, fill, patiently
 from support.daemon import LEVERET
 from support.management import Management
 
@@ -99,22 +99,26 @@ def test_too_few_nodes_is_an_alarm(cluster):
     assert ", down" in leveret("status", "--url", leader.management_url).stdout
 
 
-def test_a_follower_points_to_the_leader_whose_name_stays_text(make_cluster):
-    cluster = make_cluster(size=0)
+def test_a_follower_that_is_cut_off_points_to_the_leader_whose_name_stays_text(make_cluster):
+    cluster = make_cluster(size=0, relayed=True)
     leader, follower = cluster.add("--node-name", "<b>{x}"), cluster.add()
     leader.start()
     cluster.leader()
+    cluster.cut(follower, leader)
     follower.start()
-    patiently(lambda: "following" in follower.log, "it to follow")
+    with pytest.raises((EOFError, TimeoutError)):
+        follower.dial().greet()
     page = follower.api.request("GET", "/")
-    assert f'The leader is &lt;b&gt;{{x}}, at <a href="{leader.management_url}/">' in page.body
+    assert (
+        f'is &lt;b&gt;{{x}}, at <a href="http://{RELAY_HOST}:{leader.management_port}/">'
+        in page.body
+    )
     for header in ("Content-Security-Policy", "X-Content-Type-Options", "Cache-Control"):
         assert page.headers[header] == leader.api.request("GET", "/").headers[header]
-    for path in re.findall(r'"(/ui/[^"]+)"', page.body):
-        assert follower.api.get(path)
+    assert follower.api.request("GET", "health/checks/in-sync").status == 503
     refused = leveret("status", "--url", follower.management_url)
     assert refused.returncode == 1
-    assert f"the leader is <b>{{x}}, at {leader.management_url}" in refused.stderr
+    assert "the leader is <b>{x}, at http" in refused.stderr
 
 
 def test_silent_callers_cannot_fill_a_followers_web_port(cluster):
@@ -126,14 +130,19 @@ def test_silent_callers_cannot_fill_a_followers_web_port(cluster):
             stack.enter_context(socket.create_connection(address, TIMEOUT)) for _ in range(room + 1)
         ]
         assert oldest.recv(1) == b""
-        assert follower.api.request("GET", "/").status == 503
+        assert follower.api.request("GET", "/").status == 200
 
 
 def test_ping_passes_on_a_follower_for_as_long_as_it_runs(cluster):
     follower = cluster.followers()[0]
     env = {"LEVERET_ETCD": cluster.etcd.url, "LEVERET_CLUSTER_SECRET": SECRET}
     ping = "ping", "--port", follower.port, "--timeout"
-    assert "as a follower does" in leveret(*ping, TIMEOUT, **env).stdout
+    assert leveret(*ping, TIMEOUT, **env).stdout == f"Ping succeeded: localhost:{follower.port}\n"
+    follower.stop()
+    cluster.await_in_sync(*cluster.others(follower))
+    cluster.crash()
+    follower.start()
+    assert "is waiting for a leader" in leveret(*ping, 2, **env).stdout
     follower.pause()
     assert leveret(*ping, 1, **env).returncode == 1
     follower.kill()

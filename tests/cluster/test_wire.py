@@ -15,12 +15,14 @@ from support.rig import Rig
 
 @pytest.fixture
 async def peers():
-    streams = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
-    leader, follower = (wire.PeerConnection(*each) for each in streams)
+    connect = asyncio.get_running_loop().create_connection
+    leader, follower = [
+        (await connect(wire.PeerConnection, sock=e))[1] for e in socket.socketpair()
+    ]
     await asyncio.gather(
         leader.authenticate(b"key", as_leader=True), follower.authenticate(b"key", as_leader=False)
     )
-    yield leader, follower, streams[0][1].transport
+    yield leader, follower, leader.stream
     leader.close()
     follower.close()
 

@@ -2,14 +2,17 @@
 
 import asyncio
 import re
+from contextlib import AsyncExitStack
 from functools import partial
 
 import pytest
 
 from leveret.broker import Broker
-from leveret.broker.cluster.follower_ports import FollowerPorts
+from leveret.broker.cluster.follower_site import FollowerSite
 from leveret.broker.management.app import ROUTES
+from leveret.broker.management.http.ports import Sites, http_acceptor
 from leveret.broker.server.certificates import Certificates
+from leveret.broker.server.listeners import bind_listeners, with_ports
 from leveret.broker.server.server import Member
 from leveret.broker.server.settings import make_settings
 from support.management import Management
@@ -58,11 +61,12 @@ async def test_a_followers_page_and_refusals_are_there_too():
     ports = {"bind": "127.0.0.1", "port": 0, "management_port": 0}
     settings = make_settings(ports | {"management_path_prefix": PREFIX})
     member = Member("b", False, True, True, 0)
-    follower = FollowerPorts(settings, Certificates(), lambda: None, lambda: member, lambda: "")
-    async with follower.open():
-        get = partial(
-            asyncio.to_thread, Management(follower.settings.management_port).request, "GET"
-        )
+    site = FollowerSite(settings, Certificates(), lambda: None, lambda: member, lambda: "")
+    async with AsyncExitStack() as stack:
+        listeners = bind_listeners(stack, settings, Certificates())
+        await stack.enter_async_context(Sites(http_acceptor(settings), site).serving(listeners))
+        port = with_ports(settings, listeners).management_port
+        get = partial(asyncio.to_thread, Management(port).request, "GET")
         assert (await get(f"{PREFIX}/api/overview")).body["error"] == "not_leader"
         links = re.findall(r'(?:href|src)="(.*?)"', (await get(f"{PREFIX}/")).body)
         assert {(await get(link)).status for link in links} == {200}

@@ -130,7 +130,6 @@ def test_the_healthcheck_passes_on_a_leader_and_on_a_follower(create, tmp_path):
             patiently(lambda: news in node.log, news)
             return node
 
-        # Between its election and that line, a leader's ports are closed for a moment.
         for node in (start_node("a", "with its data in"), start_node("b", "following a")):
             _, *healthcheck = node.inspect()["Config"]["Healthcheck"]["Test"]
             assert node.exec(*healthcheck).returncode == 0

@@ -167,7 +167,7 @@ def describe_consumer(call: Call, consumer: Consumer) -> Json:
             "name": channel.name(),
             "number": channel.number,
             "connection_name": channel.connection.peer.name,
-            "node": call.context.node_name,
+            "node": _node_of(call, channel.connection),
             "user": channel.session.access.user.name,
         }
     return described
@@ -176,6 +176,11 @@ def describe_consumer(call: Call, consumer: Consumer) -> Json:
 def _session(connection: ClientConnection) -> Session:
     assert connection.session is not None
     return connection.session
+
+
+def _node_of(call: Call, connection: ClientConnection) -> str:
+    detour = connection.peer.detour
+    return detour.node if detour else call.context.node_name
 
 
 def _is_visible(call: Call, connection: ClientConnection) -> bool:
@@ -239,12 +244,12 @@ def connection_details(connection: ClientConnection) -> Json:
 def _describe_connection(call: Call, connection: ClientConnection) -> Json:
     hub, agreed, session = connection.hub, connection.describe(), _session(connection)
     host, port = _ends(connection)[1]
-    transport = cast("asyncio.Transport", connection.transport)
+    transport, detour = cast("asyncio.Transport", connection.transport), connection.peer.detour
     state = "blocking" if hub.alarms.reason else "flow" if connection.is_held_back() else "running"
     described = connection_details(connection) | {
         "host": host,
         "port": port,
-        "node": call.context.node_name,
+        "node": _node_of(call, connection),
         "vhost": session.vhost.name,
         "user": session.access.user.name,
         "user_who_performed_action": session.access.user.name,
@@ -252,7 +257,7 @@ def _describe_connection(call: Call, connection: ClientConnection) -> Json:
         "type": "network",
         "protocol": agreed.protocol,
         "ssl": connection.peer.is_tls,
-        **describe_tls(transport.get_extra_info("ssl_object")),
+        **(detour.tls if detour else describe_tls(transport.get_extra_info("ssl_object"))),
         "auth_mechanism": agreed.mechanism,
         "auth_backend": session.access.user.backend,
         "connected_at": connection.since_ms,
@@ -279,7 +284,7 @@ def _describe_channel(call: Call, channel: ClientChannel) -> Json:
     return {
         "name": channel.name(),
         "number": channel.number,
-        "node": call.context.node_name,
+        "node": _node_of(call, channel.connection),
         "vhost": channel.session.vhost.name,
         "user": channel.session.access.user.name,
         "user_who_performed_action": channel.session.access.user.name,

@@ -5,6 +5,7 @@ import re
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.management.api.nodes import check_node
 from leveret.broker.management.http.call import Call
+from leveret.broker.management.http.guard import node_reached
 from leveret.broker.management.http.replies import bad_request, reply
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.monitoring.monitor import queues_of
@@ -102,7 +103,8 @@ async def check_successors(call: Call) -> object:
     members, needed = call.context.members(), call.context.server.settings.min_in_sync
     if not members:
         return {**_OK, "reason": "single node cluster"}
-    if sum(each.is_in_sync and each.is_connected for each in members[1:]) >= needed:
+    others = [each for each in members if each.name != node_reached(call.context)]
+    if sum(each.is_in_sync and each.is_connected for each in others) >= needed:
         return _OK
     queues = [
         {"name": q.name, "virtual_host": q.vhost.name, "readable_name": q.describe()}

@@ -21,6 +21,7 @@ from leveret.broker.auth.login import BEARER, Login, LoginRefused, Peer
 from leveret.broker.auth.principal import Principal
 from leveret.broker.management.http import cors
 from leveret.broker.management.http.context import Context
+from leveret.broker.management.http.ports import ADMITTED
 from leveret.broker.management.http.replies import Refusal, bad_request, not_authorised
 from leveret.broker.management.http.routes import ApiRoute, Level
 from leveret.broker.server.proxies import is_loopback
@@ -51,12 +52,21 @@ def peer_of(context: Context, request: web.Request) -> Peer:
     return peer
 
 
+def node_reached(context: Context) -> str:
+    """The one that the client of the request in hand has connected to."""
+    peer = ADMITTED.get()
+    return peer.detour.node if peer and peer.detour else context.node_name
+
+
 def _connected_peer(context: Context, request: web.Request) -> Peer:
+    if admitted := ADMITTED.get():
+        return Peer(admitted.host(), admitted.is_loopback, is_tls=admitted.is_tls)
     host = request.remote or ""
+    is_local = bool(host) and is_loopback(host)
     if host and host in context.proxies:
         origin = context.acceptor.origin(request.transport)
-        return Peer(origin.remote[0], origin.is_loopback) if origin else Peer(host, False)
-    return Peer(host, bool(host) and is_loopback(host))
+        host, is_local = (origin.remote[0], origin.is_loopback) if origin else (host, False)
+    return Peer(host, is_local, is_tls=request.secure)
 
 
 def check_origin(context: Context, request: web.Request, *, needs_login: bool = True) -> None:
@@ -74,12 +84,11 @@ def check_origin(context: Context, request: web.Request, *, needs_login: bool = 
         request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     ):
         raise Refusal(403, "forbidden", "requests from another origin's pages are refused")
-    if needs_login:
-        needs_no_secret = _credentials(request)[1] == GUEST
-    else:  # Forwarding headers count for nothing here, as a page can add them.
-        needs_no_secret = _connected_peer(context, request).is_loopback
+    # Forwarding headers count for nothing here, as a page can add them.
+    peer = _connected_peer(context, request)
+    needs_no_secret = _credentials(request)[1] == GUEST if needs_login else peer.is_loopback
     # Under TLS the browser has checked the name. A page that changes something sends its origin.
-    may_be_rebound = not request.secure and (origin is not None or needs_no_secret)
+    may_be_rebound = not peer.is_tls and (origin is not None or needs_no_secret)
     if may_be_rebound and not (name in hosts or _is_private(name)):
         problem = f"this broker does not answer to '{name}'; add it to the management_hosts setting"
         raise Refusal(403, "forbidden", problem)

@@ -9,6 +9,7 @@ TOOLS := $(CURDIR)/build/tools
 # Outside the tree, so that every checkout shares it. tests/support/rabbitmq.py looks here.
 RABBITMQ := $(HOME)/.cache/rabbitmq-4.2
 COMPOSE := $(HOME)/.cache/docker-compose
+HELM := $(HOME)/.cache/helm-4.2/bin/helm
 OIDC_PROVIDER := $(HOME)/.cache/oidc-provider-8
 MQTT_JS := $(HOME)/.cache/mqttjs-5
 STOMP_JS := $(HOME)/.cache/stompjs-7
@@ -24,7 +25,7 @@ PYTEST := -m pytest --numprocesses 2
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq test-tools test-differential
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
-.PHONY: test-windows test-identity test-firefox
+.PHONY: test-windows test-identity test-firefox test-kubernetes
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s %s\n", $$1, $$2 }' Makefile
@@ -86,6 +87,9 @@ test-identity: compiled ## Log in through a real directory (needs slapd and ldap
 test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)
 	$(COMPILED)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java and not upgrade' \
 		tests/cluster $(ARGS)
+
+test-kubernetes: compiled $(HELM) ## Lint the Helm chart, and run what it renders (needs micromamba and etcd)
+	HELM=$(HELM) $(COMPILED)/bin/python $(PYTEST) -m kubernetes tests/kubernetes $(ARGS)
 
 test-upgrade: compiled ## Upgrade a folder and a cluster of release 0.1.0 (needs git's history and etcd)
 	$(COMPILED)/bin/python $(PYTEST) -m upgrade $(ARGS)
@@ -182,6 +186,9 @@ $(TOOLS)/bin/keda: tests/tools/keda.go
 
 $(COMPOSE)/bin/docker-compose:
 	micromamba create --yes --quiet --prefix $(COMPOSE) --channel conda-forge docker-compose=5.5
+
+$(HELM):
+	micromamba create --yes --quiet --prefix $(HELM:/bin/helm=) --channel conda-forge kubernetes-helm=4.2
 
 build/src/leveret/%:
 	mkdir -p $(@D)

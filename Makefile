@@ -25,7 +25,7 @@ PYTEST := -m pytest --numprocesses 2
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq test-tools test-differential
 .PHONY: test-rabbitmq docker-test test-install test-browser test-cluster test-links test-upgrade
-.PHONY: test-windows test-identity test-firefox test-kubernetes
+.PHONY: test-windows test-identity test-firefox test-kubernetes test-shards
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s %s\n", $$1, $$2 }' Makefile
@@ -42,9 +42,9 @@ test: export PYTHONDONTWRITEBYTECODE =
 test: $(VENV)/.installed ## Run the tests on the source
 	$(VENV)/bin/python $(PYTEST) $(ARGS)
 
-soak: compiled ## Run 10,000 seeds of crashes, 100 real kills and 100 failovers (needs etcd)
+soak: compiled ## Run 10,000 seeds of crashes, 100 real kills and 200 failovers (needs etcd)
 	SEEDS=0:10000 KILL_ROUNDS=10 $(COMPILED)/bin/python $(PYTEST) \
-		tests/simulation tests/server/test_kill.py $(ARGS)
+		-m '' tests/simulation tests/server/test_kill.py tests/shards/test_moves.py $(ARGS)
 	CLUSTER_SEEDS=0:4 FAILOVERS=25 $(COMPILED)/bin/python $(PYTEST) -m cluster \
 		tests/cluster/test_faults.py $(ARGS)
 
@@ -82,6 +82,9 @@ test-differential: compiled rabbitmq ## Play 5,000 random sessions on Leveret an
 
 test-identity: compiled ## Log in through a real directory (needs slapd and ldap-utils)
 	$(COMPILED)/bin/python $(PYTEST) -m identity tests/identity $(ARGS)
+
+test-shards: compiled ## Run nodes that have several shards
+	$(COMPILED)/bin/python $(PYTEST) -m shards tests/shards $(ARGS)
 
 # These mostly wait, so more run at once than there are cores.
 test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)

@@ -29,6 +29,7 @@ INTERPRETED = (
         "broker/management",
         "broker/server",
         "broker/serving.py",
+        "broker/shards",
         "broker/testing",
         "broker/websocket",
     ),
@@ -36,7 +37,7 @@ INTERPRETED = (
     "broker/auth/slow_hashes.py",
     # These mostly wait for the disk on worker threads, where compiled code would keep the GIL.
     *("storage/disks", "storage/repair", "storage/shipping.py", "storage/sizes.py"),
-    *("storage/backup.py", "storage/snapshot.py", "storage/formats/backup.py"),
+    *("storage/backup.py", "storage/image.py", "storage/snapshot.py", "storage/formats/backup.py"),
     *("storage/formats/checkpoint.py", "storage/formats/log.py", "storage/formats/member.py"),
     *("storage/formats/packfile.py", "storage/formats/reach.py"),
 )

@@ -3,8 +3,9 @@
 import logging
 import sys
 import time
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from leveret.broker.management.service import serving_management
 from leveret.broker.server.certificates import Certificates, renewing
 from leveret.broker.server.client_protocol import room_for_sockets
 from leveret.broker.server.control import accepting, listening
+from leveret.broker.server.doors import Door
 from leveret.broker.server.listeners import (
     BoundListener,
     announce,
@@ -27,6 +29,7 @@ from leveret.broker.server.listeners import (
 )
 from leveret.broker.server.machine import limits_for
 from leveret.broker.server.provisioning import provision
+from leveret.broker.server.proxies import Address
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import (
     BUILD,
@@ -38,6 +41,7 @@ from leveret.broker.server.server import (
 )
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.shard import Shard
 from leveret.broker.server.workers import OpenStore
 from leveret.storage.disks.disk import Disk
 from leveret.storage.disks.files import refuse_unfinished_restore
@@ -58,6 +62,27 @@ class Promotion(NamedTuple):
     """They outlast its terms, so that no client is refused in between."""
 
 
+class ShardProcess(Shard):
+    """What the rest of a process needs to know, if its broker is one of several shards."""
+
+    addresses: dict[str, list[Address]]
+    """Those of the node's listeners, by name."""
+
+    @abstractmethod
+    def serving(
+        self, server: Server, links: Links, new_vhosts: list[str]
+    ) -> AbstractAsyncContextManager[None]:
+        """It takes part with the others for the length of the block."""
+
+    @abstractmethod
+    def should_yield(self) -> bool:
+        """Whether leaders would be spread more evenly if another node led this shard."""
+
+    @abstractmethod
+    def join_cluster(self, is_in_sync: Callable[[], bool], scrape: Door) -> None:
+        """Take what a cluster's node says of itself while it follows."""
+
+
 @asynccontextmanager
 async def serve(
     settings: Settings,
@@ -66,6 +91,7 @@ async def serve(
     promotion: Promotion | None = None,
     faults: Faults | None = None,
     certificates: Certificates | None = None,
+    shard: ShardProcess | None = None,
 ) -> AsyncIterator[Server]:
     """Run a broker for the length of the block. Raises SettingsError or StorageError.
 
@@ -76,14 +102,16 @@ async def serve(
         if promotion is not None:
             listeners = lend(stack, promotion.listeners)
         else:
-            listeners = bind_listeners(stack, settings, certificates)
+            listeners = bind_listeners(
+                stack, settings, certificates, shard.addresses if shard else None
+            )
         limits, backends = limits_for(settings), make_backends(settings, certificates)
         with naming_the_folder(settings):
             if promotion is not None:
                 opened = await promotion.release_store()
             else:
                 opened = OpenStore(disk or _open_disk(stack, settings), limits.memory_bytes)
-            runtime = Runtime(opened, limits, clock_offset_ms)
+            runtime = Runtime(opened, limits, clock_offset_ms, shard)
             stack.push_async_callback(_close, runtime, settings)
             # Now that the folder is locked. A cluster's node has a socket that outlasts its terms.
             control = stack.enter_context(listening(None if promotion else settings.control_socket))
@@ -92,6 +120,7 @@ async def serve(
         members = promotion.become_leader(runtime) if promotion else None
         runtime.node.components.update(COMPONENTS)  # So that definitions may hold links.
         stack.callback(runtime.hasher.close)
+        earlier_vhosts = set(runtime.node.vhosts)
         await provision(runtime.node, runtime.hasher, settings)
         await stack.enter_async_context(authenticating(runtime, settings.auth, backends))
         runtime.start()
@@ -110,7 +139,11 @@ async def serve(
         stack.push_async_callback(links.stop)
         api = await stack.enter_async_context(serving_management(server, links))
         await stack.enter_async_context(accepting(control, api))
-        announce(listeners)
+        if shard is not None:
+            new_vhosts = [name for name in runtime.node.vhosts if name not in earlier_vhosts]
+            await stack.enter_async_context(shard.serving(server, links, new_vhosts))
+        elif promotion is None:
+            announce(listeners)
         yield server
 
 

@@ -34,10 +34,20 @@ _PAGES_PER_READ = 16
 
 
 class BackupWriter:
-    def __init__(self, snapshot: Snapshot, base: Base, time_ms: int, source: str) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        base: Base,
+        time_ms: int,
+        source: str,
+        shard: int = 0,
+        shards: int = 1,
+    ) -> None:
         """The snapshot must be prepared."""
         pack_bytes = sum(pack.size for pack in snapshot.packs.values())
-        self.about = About(secrets.token_hex(8), time_ms, source, base.chain, pack_bytes)
+        self.about = About(
+            secrets.token_hex(8), time_ms, source, base.chain, pack_bytes, shard, shards
+        )
         self.done_bytes = 0
         """Of `about.pack_bytes`."""
         self._snapshot = snapshot
@@ -91,10 +101,15 @@ class BackupChain:
         disk: Disk | None = None,
         base: Base | None = None,
         on_progress: Callable[[int, int], None] = lambda done_bytes, all_bytes: None,
+        other_disk: Callable[[int], Disk | None] = lambda shard: None,
     ) -> None:
         """Packs go to `disk`, if there is one. A `base` stands for backups that are not read."""
         base = base or Base()
-        self._disk = disk or MemoryDisk()
+        self.shards = [self]
+        """Each further one has a chain of its own, on the `other_disk` of its number."""
+        self._other_disk = other_disk
+        self._other_bases = dict(enumerate(base.others, 1))
+        self.disk = disk or MemoryDisk()
         self._keeps_packs = disk is not None
         self._on_progress = on_progress
         self._chain = base.chain
@@ -104,19 +119,32 @@ class BackupChain:
 
     def read(self, name: str, read: Callable[[int], bytes]) -> None:
         """Read to the end of a file, which may be several backups one after another."""
-        self._read_backup(FrameReader(name, read))
+        self._read_shards(FrameReader(name, read), read)
         while start := read(1):
-            self._read_backup(FrameReader(f"what follows the backup in {name}", read, start))
+            self._read_shards(FrameReader(f"what follows the backup in {name}", read, start), read)
 
     def install(self, definitions: dict[bytes, bytes]) -> None:
         """Make the disk a store, with these definitions added."""
         checkpoint = msgspec.structs.replace(
             self.checkpoint, definitions=self.checkpoint.definitions | definitions
         )
-        install_checkpoint(self._disk, checkpoint, secrets.randbits(63))
+        install_checkpoint(self.disk, checkpoint, secrets.randbits(63))
 
-    def _read_backup(self, frames: FrameReader) -> None:
+    def _read_shards(self, frames: FrameReader, read: Callable[[int], bytes]) -> None:
+        self._read_backup(frames, 0)
+        if self.about.shards < len(self.shards):
+            raise BackupError(f"{frames.name} has fewer shards than the backup before it")
+        for shard in range(1, self.about.shards):
+            if shard == len(self.shards):
+                disk, base = self._other_disk(shard), self._other_bases.get(shard)
+                self.shards.append(BackupChain(disk, base, self._on_progress))
+            name = f"the part of {frames.name} for shard {shard}"
+            self.shards[shard]._read_backup(FrameReader(name, read), shard)
+
+    def _read_backup(self, frames: FrameReader, shard: int) -> None:
         self.about = frames.value(Kind.ABOUT, About)
+        if self.about.shard != shard:
+            raise frames.damaged(f"it is of shard {self.about.shard}, where {shard} was due")
         self._check_order(frames.name)
         checkpoint = frames.value(Kind.CHECKPOINT, Checkpoint)
         if not (0 <= checkpoint.position < 2**63 and 0 <= checkpoint.epoch < 2**63):
@@ -132,7 +160,7 @@ class BackupChain:
             raise frames.damaged("its index does not match its packs")
         frames.end()
         for number in set(self._numbers.values()).difference(packs):
-            self._disk.remove(files.numbered(files.PACK, number))
+            self.disk.remove(files.numbered(files.PACK, number))
         self._chain, self._numbers = [*self._chain, self.about.id], numbers
         self.checkpoint = msgspec.structs.replace(checkpoint, packs=packs, unlisted_at=0)
 
@@ -160,7 +188,7 @@ class BackupChain:
         first = next(pieces, None)
         if first is not None:
             self._last_number += 1
-            install_pack(self._disk, self._last_number, map(counted, chain([first], pieces)))
+            install_pack(self.disk, self._last_number, map(counted, chain([first], pieces)))
         pack_id = frames.decode(frames.closing_frame(Kind.PACK), PackId)
         if first is None:
             if pack_id not in self._numbers:
@@ -168,21 +196,21 @@ class BackupChain:
             self._advance(pack_id.size)
             return pack_id, self._numbers[pack_id]
         name = files.numbered(files.PACK, self._last_number)
-        if pack_id != PackId(self._disk.size(name), hasher.hexdigest()):
+        if pack_id != PackId(self.disk.size(name), hasher.hexdigest()):
             raise frames.damaged("a pack's checksum fails")
         self._check_pages(frames.name, name, state)
         if not self._keeps_packs:
-            self._disk.remove(name)
+            self.disk.remove(name)
         return pack_id, self._last_number
 
     def _check_pages(self, backup: str, name: str, state: PackState) -> None:
         """The broker sends its packs unread, so only this finds one that its disk has spoiled."""
         try:
-            rows = zip(read_table(self._disk, name), state.alive, strict=True)
+            rows = zip(read_table(self.disk, name), state.alive, strict=True)
             live = {Extent(name, row.offset, row.size, row.slots) for row, alive in rows if alive}
             extents = sorted(live)
             for start in range(0, len(extents), _PAGES_PER_READ):
-                read_pages(self._disk, extents[start : start + _PAGES_PER_READ])
+                read_pages(self.disk, extents[start : start + _PAGES_PER_READ])
         except Exception as error:  # noqa: BLE001 - bytes from outside can fail the decoders in any way
             problem = error.problem if isinstance(error, CorruptionError) else repr(error)
             raise BackupError(

@@ -38,6 +38,15 @@ class Detour(NamedTuple):
     """Its session there, as the HTTP API describes one."""
 
 
+class Handover(NamedTuple):
+    """With several shards, one greets a client to learn its virtual host, and another serves it."""
+
+    on_open: Callable[[str], None]
+    """Hears that name, once all that comes before the answer is written."""
+    is_greeting: bool
+    """If so, the connection goes no further, and does not count."""
+
+
 class Peer(NamedTuple):
     """What the transport knows of a client."""
 
@@ -55,6 +64,10 @@ class Peer(NamedTuple):
     client_id: str = ""
     """What it calls itself, if it speaks MQTT."""
     detour: Detour | None = None
+    handover: Handover | None = None
+
+    def is_greeted(self) -> bool:
+        return self.handover is not None and self.handover.is_greeting
 
     def host(self) -> str:
         remote, arrow, _ = self.name.partition(" -> ")

@@ -59,13 +59,23 @@ def filling(disk: Disk) -> Iterator[None]:
     _unmark(disk)
 
 
-def finish(disk: Disk, chain: BackupChain, now_ms: int) -> Report:
-    """Make a store of the backups that have been read, and load it as a broker would."""
-    stored = chain.checkpoint.definitions
+def finish(chain: BackupChain, now_ms: int) -> Report:
+    """Make stores of the backups that have been read, and load each as a broker would."""
+    reports = [_finish(each, now_ms) for each in chain.shards]
+    return Report(
+        sum(each.queues for each in reports),
+        sum(each.messages for each in reports),
+        [outlook for each in reports for outlook in each.outlooks],
+        sorted(link for each in reports for link in each.paused),
+    )
+
+
+def _finish(chain: BackupChain, now_ms: int) -> Report:
+    disk, stored = chain.disk, chain.checkpoint.definitions
     try:
         chain.install(PAUSE_AT_START | without_remote_queues(stored) | _history_gap(stored))
         with closing(Store(disk, Workers(*[IdleWorker()] * 3), Sizes(reserve_bytes=1))) as store:
-            report = _report(Node(store, now_ms), now_ms)
+            report = _report(Node(store, now_ms, chain.about.shard), now_ms)
     except (OSError, SyncError):
         raise
     except Exception as error:

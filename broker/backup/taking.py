@@ -85,7 +85,9 @@ class Backups:
         await self._confirm_leadership()
         async with taken(self._runtime) as snapshot:
             name = printable(self._runtime.hub.cluster_name())
-            backup.writer = writer = BackupWriter(snapshot, backup.base, backup.started_ms, name)
+            shards = self._runtime.node.shard, self._server.settings.shards
+            writer = BackupWriter(snapshot, backup.base, backup.started_ms, name, *shards)
+            backup.writer = writer
             await first_of(
                 self._runtime, self._send(backup, writer, send), self._watch_room(snapshot)
             )
@@ -104,7 +106,8 @@ class Backups:
             async for data in off_the_loop(part):
                 backup.sent_bytes += len(data)
                 try:
-                    async with asyncio.timeout(STALL_S):
+                    # Another shard's is read by shard 0, and only once its turn has come.
+                    async with asyncio.timeout(None if self._runtime.node.shard else STALL_S):
                         await send(data)
                 except TimeoutError:
                     raise BackupError(f"its reader stalled for {STALL_S:g} s") from None

@@ -1,6 +1,7 @@
 """`leveret users`, `permissions`, `topic-permissions` and `vhosts`."""
 
 import sys
+import time
 
 import click
 
@@ -152,11 +153,13 @@ def delete_topic_permissions(api: Api, name: str, exchange: str | None) -> None:
 @click.group(invoke_without_command=True)
 @remote
 def vhosts(api: Api) -> None:
-    """List virtual hosts, or add, change, protect or delete one."""
+    """List virtual hosts, or add, change, move, protect or delete one."""
+    listed = api.get("vhosts")
     report_list(
-        api.get("vhosts"),
+        listed,
         {
             "name": "name",
+            **({"shard": "shard"} if any(each.get("shard") for each in listed) else {}),
             "ready": lambda vhost: vhost.get("messages_ready", 0),
             "unacked": lambda vhost: vhost.get("messages_unacknowledged", 0),
             "protected": "protected_from_deletion",
@@ -166,6 +169,7 @@ def vhosts(api: Api) -> None:
     )
 
 
+_POLL_S = 0.05
 _description = click.option("--description", help="What it is for.")
 _tags = click.option("--tags", help="Separated by commas.")
 _default_queue_type = click.option(
@@ -185,6 +189,7 @@ def _metadata(fields: dict[str, str | None]) -> dict[str, object]:
 @_description
 @_tags
 @_default_queue_type
+@click.option("--shard", type=int, help="Its shard, if not the one with the fewest.")
 @remote
 def add_vhost(api: Api, name: str, **fields: str | None) -> None:
     """Add a virtual host. Fails if there is one of that name with other settings."""
@@ -208,6 +213,25 @@ def change_vhost(api: Api, name: str, tracing: bool | None, **fields: str | None
     body = _metadata(fields) | ({} if tracing is None else {"tracing": tracing})
     api.put("vhosts", name, body=body, headers=IF_PRESENT)
     report_done(f"Changed virtual host '{name}'.")
+
+
+@vhosts.command("move")
+@click.argument("name")
+@click.argument("shard", type=int)
+@remote
+def move_vhost(api: Api, name: str, shard: int) -> None:
+    """Carry a virtual host to another shard, with its messages. Its clients have to reconnect.
+
+    The move goes on if this command is stopped. Name the old shard to call it off.
+    """
+    placement = api.put("vhosts", name, "shard", body={"shard": shard})
+    while not placement["settled"]:
+        time.sleep(_POLL_S)
+        placement = api.get("vhosts", name, "shard")
+    if placement["shard"] != shard:
+        reason = placement["error"] or "the move was called off"
+        raise click.ClickException(f"'{name}' stays on shard {placement['shard']}: {reason}")
+    report_done(f"Virtual host '{name}' is on shard {shard}.")
 
 
 @vhosts.command("protect")

@@ -30,6 +30,7 @@ from leveret.protocol.content.strings import printable
 from leveret.storage.disks.disk import Disk
 from leveret.storage.disks.files import CHECKPOINT, refuse_unfinished_restore
 from leveret.storage.disks.local_disk import LocalDisk
+from leveret.storage.disks.shard_folders import other_folders
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.member import read_identity, refuse_member
 from leveret.storage.repair.damage_scan import DamageScan
@@ -50,10 +51,13 @@ def data() -> None:
 @config_option()
 def check(config: Path | None, **flags: object) -> None:
     """Read everything and change nothing. Exits with 1 if there is damage."""
-    with _opened(gather(flags, os.environ, config)) as disk:
-        scan = DamageScan(disk)
-        _report_findings(scan, _say)
-    if scan.damage:
+    is_damaged = False
+    for settings in _of_each_shard(gather(flags, os.environ, config)):
+        with _opened(settings) as disk:
+            scan = DamageScan(disk)
+            _report_findings(scan, _say)
+        is_damaged |= bool(scan.damage)
+    if is_damaged:
         raise StorageError("the folder is damaged; `leveret data repair` saves what is still whole")
 
 
@@ -62,9 +66,9 @@ def check(config: Path | None, **flags: object) -> None:
 @config_option()
 def repair(config: Path | None, **flags: object) -> None:
     """Keep a copy of what is damaged, save the rest, and list what was lost."""
-    settings = gather(flags, os.environ, config)
-    with _opened(settings) as disk:
-        repair_folder(disk, settings, _say)
+    for settings in _of_each_shard(gather(flags, os.environ, config)):
+        with _opened(settings) as disk:
+            repair_folder(disk, settings, _say)
 
 
 @data.command("add-admin")
@@ -141,6 +145,13 @@ def repair_folder(disk: Disk, settings: Settings, say: Callable[[str], None]) ->
         say(f"changed: {note}")
     rewrite(scan)
     say(f"Repaired. The folder holds {_count_messages(scan)}.")
+
+
+def _of_each_shard(settings: Settings) -> Iterator[Settings]:
+    yield settings
+    for folder in other_folders(settings.data_dir) if settings.data_dir else []:
+        _say(f"{folder}:")
+        yield settings.with_value("data_dir", folder)
 
 
 @contextmanager

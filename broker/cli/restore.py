@@ -2,10 +2,11 @@
 
 import json
 import os
+import shutil
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
@@ -27,7 +28,9 @@ from leveret.broker.server.setting_types import SettingsError
 from leveret.protocol.content.strings import printable
 from leveret.storage.backup import BackupChain
 from leveret.storage.disks.disk import Disk
+from leveret.storage.disks.files import RESTORING
 from leveret.storage.disks.local_disk import LocalDisk
+from leveret.storage.disks.shard_folders import other_folders, shard_folder
 from leveret.storage.errors import StorageError
 from leveret.storage.formats.backup import About, BackupError
 
@@ -55,14 +58,9 @@ def restore(files: tuple[str, ...], config: Path | None, as_json: bool, **flags:
     folder = gather(flags, os.environ, config).data_dir
     if folder is None:
         raise SettingsError("in_memory is set, so there is no data folder")
-    with (
-        ending_cleanly(),
-        _opened(folder.absolute()) as disk,
-        filling(disk),
-        keeping_the_owner(folder),
-    ):
-        chain = _read(files, disk, "Restoring")
-        report = finish(disk, chain, time.time_ns() // 1_000_000)
+    with ending_cleanly(), ExitStack() as stack:
+        chain = _read(files, partial(_fill, stack, folder), "Restoring")
+        report = finish(chain, time.time_ns() // 1_000_000)
     if as_json:
         click.echo(json.dumps(_as_json(chain.about, report), indent=2))
     else:
@@ -74,13 +72,24 @@ def restore(files: tuple[str, ...], config: Path | None, as_json: bool, **flags:
 @_files
 def verify(files: tuple[str, ...]) -> None:
     """Read backups as a restore would, and write nothing. Exits with 1 if one is not whole."""
-    chain = _read(files, None, "Verifying")
+    chain = _read(files, lambda shard: None, "Verifying")
     click.echo(printable(f"No damage. This restores {_source(chain.about)}."))
 
 
-def _read(files: tuple[str, ...], disk: Disk | None, verb: str) -> BackupChain:
+def _fill(stack: ExitStack, data_dir: Path, shard: int) -> Disk:
+    """The first shard's marker goes last, and so stands for all."""
+    folder = shard_folder(data_dir, shard)
+    disk = stack.enter_context(_opened(folder.absolute()))
+    for unfinished in other_folders(folder) if RESTORING in disk.names() else []:
+        shutil.rmtree(unfinished)
+    stack.enter_context(filling(disk))
+    stack.enter_context(keeping_the_owner(folder))
+    return disk
+
+
+def _read(files: tuple[str, ...], disk_of: Callable[[int], Disk | None], verb: str) -> BackupChain:
     with showing_progress(verb, in_mib) as progress:
-        chain = BackupChain(disk, on_progress=progress.show)
+        chain = BackupChain(disk_of(0), on_progress=progress.show, other_disk=disk_of)
         for file in files:
             if file == "-" and sys.stdin.isatty():
                 raise click.UsageError("standard input is a terminal; redirect it, or name a file")
@@ -128,6 +137,8 @@ def _as_json(about: About, report: Report) -> object:
 def _as_lines(about: About, report: Report, folder: Path) -> Iterator[str]:
     held = f"{counted(report.messages, 'message')} in {counted(report.queues, 'queue')}"
     yield f"Restored {_source(about)}, into {folder}: {held}."
+    if about.shards > 1:
+        yield f"Start the broker with --shards {about.shards}."
     wordings = {
         "queue": _of_queue,
         "stream": _of_queue,

@@ -7,8 +7,9 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -26,6 +27,9 @@ from leveret.broker.server.tasks import cancel, first_of, spawn
 
 log = logging.getLogger("leveret.server")
 
+_Run = Callable[[Settings, Certificates, asyncio.Event], Awaitable[None]]
+_on_hangup: list[Callable[[], None]] = []
+
 
 @click.command(params=setting_options(), context_settings={"allow_extra_args": True})
 @config_option("A TOML file of settings, such as: max_message_size = '16MiB'")
@@ -36,6 +40,12 @@ def serve(config: Path | None, **flags: object) -> None:
     logging.basicConfig(format=logs.TEXT)
     settings = gather(flags, os.environ, config)
     settings = msgspec.structs.replace(settings, control_socket=control_socket(settings))
+    prepare_process(settings)
+    uvloop.run(run_process(settings, _run))
+    log.info("Stopped")
+
+
+def prepare_process(settings: Settings) -> None:
     logging.getLogger().setLevel(settings.log_level.upper())
     if settings.log_format == "json":
         logging.getLogger().handlers[0].setFormatter(logs.JsonFormatter())
@@ -46,10 +56,9 @@ def serve(config: Path | None, **flags: object) -> None:
     # Much more than this, and each young collection would hold up the loop.
     gc.set_threshold(6000, 0, 100)
     sys.setswitchinterval(0.0002)  # How long the loop and the log's thread wait for each other.
-    uvloop.run(_run(settings))
 
 
-async def _run(settings: Settings) -> None:
+async def run_process(settings: Settings, run: _Run) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -58,13 +67,23 @@ async def _run(settings: Settings) -> None:
         _renewing_on_hangups(certificates),
         heap.trimming(),
     ):
-        if settings.etcd is None:
-            await _run_alone(settings, certificates, stop)
-        else:
-            from leveret.broker.cluster.node import run_node
+        await run(settings, certificates, stop)
 
-            await run_node(settings, certificates, stop)
-    log.info("Stopped")
+
+async def _run(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
+    if settings.shards > 1:
+        from leveret.broker.shards.front import Front
+
+        front = Front(settings, certificates, [sys.executable, "-Pm", f"{__package__}.shard"])
+        _on_hangup.append(partial(front.signal_shards, signal.SIGHUP))
+        await front.run(stop)
+    elif settings.etcd is not None:
+        from leveret.broker.cluster.node import run_node
+        from leveret.broker.cluster.peer_port import PeerPort
+
+        await run_node(settings, certificates, stop, PeerPort(settings, certificates))
+    else:
+        await _run_alone(settings, certificates, stop)
 
 
 @asynccontextmanager
@@ -75,6 +94,8 @@ async def _renewing_on_hangups(certificates: Certificates) -> AsyncIterator[None
     async def answer() -> None:
         while await hung_up.wait():
             hung_up.clear()
+            for action in _on_hangup:
+                action()
             await certificates.renew()
             log.info("carrying on after SIGHUP: certificates were read again, but no settings")
 

@@ -68,11 +68,16 @@ class Etcd:
             for kvs in found
         ]
 
-    async def read_folder(self, folder: str) -> list[bytes]:
-        """The values of all keys that start with `folder` and a slash."""
+    async def read_folder(self, folder: str) -> dict[str, KeyValue]:
+        """All keys that start with `folder` and a slash, by what follows that."""
         keys = {"key": _encode(f"{folder}/"), "range_end": _encode(f"{folder}0")}
         reply = await self._call("kv/range", keys)
-        return [b64decode(each["value"]) for each in reply.get("kvs", [])]
+        return {
+            b64decode(each["key"]).decode(errors="replace").removeprefix(f"{folder}/"): KeyValue(
+                b64decode(each.get("value", "")), int(each["mod_revision"])
+            )
+            for each in reply.get("kvs", [])
+        }
 
     async def swap(self, expected: dict[str, int], *puts: Put) -> int | None:
         """Write if keys have these revisions, 0 meaning absent. Returns the new one, or None."""

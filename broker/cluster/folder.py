@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from leveret.broker.server.setting_types import SettingsError
-from leveret.broker.server.tasks import spawn
+from leveret.broker.server.tasks import spawn, within
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks import files
 from leveret.storage.disks.local_disk import LocalDisk
@@ -73,8 +73,7 @@ class Folder:
     async def _save_committed(self, ended: asyncio.Event) -> None:
         saved, is_last = self.identity.committed, False
         while not is_last:
-            with suppress(TimeoutError):
-                is_last = await asyncio.wait_for(ended.wait(), _SAVE_S)
+            is_last = await within(_SAVE_S, ended.wait())
             identity = msgspec.structs.replace(self.identity)
             if identity.committed != saved:
                 with suppress(OSError):  # As on a full disk. The earlier point is still true.

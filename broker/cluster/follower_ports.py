@@ -2,26 +2,26 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from leveret.broker.auth.login import Detour, Peer
 from leveret.broker.cluster.forwarding import Forwarder
 from leveret.broker.cluster.splice import Leg
+from leveret.broker.cluster.wire import Forward
 from leveret.broker.management.http.ports import Site, Sites, http_acceptor
 from leveret.broker.management.http.probes import PROBES
 from leveret.broker.management.monitoring.certificates import describe_tls
 from leveret.broker.server.client_protocol import identify
-from leveret.broker.server.doors import CONTROL
-from leveret.broker.server.listeners import SCRAPED, BoundListener, Listener, announce, lend
+from leveret.broker.server.doors import CONTROL, OWNER
+from leveret.broker.server.listeners import SCRAPED, BoundListener, Listener, lend
 from leveret.broker.server.machine import SPARE_DESCRIPTORS, descriptor_limit, http_descriptors
 from leveret.broker.server.proxies import Origin
 from leveret.broker.server.server import client_acceptor
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import Tasks
 
-_OWNER = Peer("the control socket", is_loopback=True)
 _OWNERS_PATIENCE_S = 30.0
 _LINE_BYTES = 1024
 """Enough of a request to tell a probe."""
@@ -33,6 +33,8 @@ class FollowerPorts:
     ) -> None:
         """`site` answers the requests that are not forwarded."""
         self.listeners = listeners
+        self.forward: Callable[[Leg, str, Peer], Awaitable[bool]] = self._to_leader
+        """Says whether a broker has taken a messaging client."""
         self._settings = settings
         self._forwarder = forwarder
         self._http = http_acceptor(settings)
@@ -40,7 +42,6 @@ class FollowerPorts:
         self._most_legs = descriptor_limit() - http_descriptors(settings) - SPARE_DESCRIPTORS
         self._probes = {(settings.path_prefix() + path).encode() for path in PROBES}
         self._waiting = Tasks()  # They outlast `open`, as this node may be the one that is elected.
-        self._has_announced = False
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -52,15 +53,12 @@ class FollowerPorts:
             scraped = [each for each in lent if each.listener in SCRAPED]
             await stack.enter_async_context(self._sites.serving(scraped))
             stack.push_async_callback(acceptor.close)
-            for listener, sockets, tls, proxies in lent:
+            for listener, sockets, tls, proxies, _ in lent:
                 protocol = partial(self._protocol, listener)
                 if listener.connection_type is not None:
                     await acceptor.listen(sockets, protocol, tls, proxies)
                 elif listener not in SCRAPED:
                     await self._http.listen(sockets, protocol, tls, proxies, holds=True)
-            if not self._has_announced:
-                self._has_announced = True
-                announce(lent)
             yield
 
     async def close(self) -> None:
@@ -72,8 +70,17 @@ class FollowerPorts:
         """Take a client of the control socket."""
         client = Leg(self._forwarder.legs)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: client, stream)
-        if not await self._forwarder.forward(client, CONTROL, _OWNER, _OWNERS_PATIENCE_S):
+        if not await self._forwarder.forward(
+            client, Forward.of(CONTROL, OWNER), _OWNERS_PATIENCE_S
+        ):
             client.close()
+
+    async def answer(self, door: str, stream: asyncio.Transport, peer: Peer, early: bytes) -> None:
+        """Take an HTTP client that is not forwarded."""
+        try:
+            await self._sites.admit(door, stream, peer, early)
+        except OSError:
+            stream.abort()
 
     def _room(self) -> int:
         """Each client that waits is about to take a second socket."""
@@ -93,18 +100,18 @@ class FollowerPorts:
         self._waiting.spawn(None, serve(client, listener.name, peer))
 
     async def _serve(self, client: Leg, door: str, peer: Peer) -> None:
-        if not await self._forwarder.forward(client, door, peer):
+        if not await self.forward(client, door, peer):
             client.close()
 
     async def _serve_http(self, client: Leg, door: str, peer: Peer) -> None:
         """Only its first request is looked at. The leader knows how to answer a later probe."""
         is_probe = await _first_path(client) in self._probes
         self._http.release(client.stream)
-        if is_probe or self._room() < 0 or not await self._forwarder.forward(client, door, peer):
-            try:
-                await self._sites.admit(door, client.release(), peer, client.early)
-            except OSError:
-                client.stream.abort()
+        if is_probe or self._room() < 0 or not await self._to_leader(client, door, peer):
+            await self.answer(door, client.release(), peer, client.early)
+
+    async def _to_leader(self, client: Leg, door: str, peer: Peer) -> bool:
+        return await self._forwarder.forward(client, Forward.of(door, peer))
 
 
 async def _first_path(client: Leg) -> bytes:

@@ -52,18 +52,21 @@ class FollowerSite:
     def __call__(self, door: str) -> AbstractAsyncContextManager[web.Server]:
         site = web.Application()
         site.on_response_prepare.append(_say_close)
-        site.add_routes([web.get(LEADER, self._refuse), web.get(IN_SYNC, self._check_sync)])
+        site.add_routes([web.get(LEADER, self._check_leader), web.get(IN_SYNC, self._check_sync)])
         if door in (each.name for each in SCRAPED):
-            site.add_routes(web.get(path, self._scrape) for path in PATHS)
+            site.add_routes(web.get(path, self.scrape) for path in PATHS)
             return serving(site)
         site.router.add_get(r"/ui/{file:.+\.(css|svg)}", ui_file)
         site.router.add_route("*", "/{path:api|metrics}{rest:.*}", self._refuse)
         site.router.add_route("*", "/{path:.*}", self._show_page)
         return serving(site, self._settings)
 
-    async def _scrape(self, request: web.Request) -> web.Response:
+    async def scrape(self, request: web.Request) -> web.Response:
         me, cluster = self._status(), self._cluster_name()
         return as_response(of_follower(me, cluster, self._certificates, request.path))
+
+    async def _check_leader(self, request: web.Request) -> web.Response:
+        return probe_reply(None) if self._status().is_leader else await self._refuse(request)
 
     async def _check_sync(self, request: web.Request) -> web.Response:
         return probe_reply(None if self._status().is_in_sync else "this node is not in sync")

@@ -7,6 +7,7 @@ import math
 import secrets
 import time
 from contextlib import AsyncExitStack, closing
+from functools import partial
 
 import msgspec
 
@@ -40,7 +41,9 @@ from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.collector import uncollected
 from leveret.broker.server.control import accepting, listening
 from leveret.broker.server.listeners import (
+    PROMETHEUS,
     BoundListener,
+    announce,
     bind_listeners,
     management_address,
     with_ports,
@@ -51,8 +54,8 @@ from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.server import BUILD, Member, Members, naming_the_folder
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
-from leveret.broker.server.tasks import Waking, cancel, first_of, spawn
-from leveret.broker.serving import Promotion, serve
+from leveret.broker.server.tasks import Waking, cancel, first_of, forever, spawn
+from leveret.broker.serving import Promotion, ShardProcess, serve
 from leveret.protocol.content.strings import printable
 from leveret.storage.disks.local_disk import LocalDisk
 
@@ -66,24 +69,37 @@ _COMPARING_DELAY_S = 3.0
 """A node that has just started waits this long for all in sync, before it makes do with fewer."""
 _REELECTION_DELAY_S = 1.0
 """A leader that has stepped down lets others campaign first, for this long."""
+_YIELDING_S = 0.6
+"""The same for any node, if another is preferred for its shard."""
+_SETTLING_S = 2.0
+"""A leader hands over once another has been preferred for this long."""
 
 
-async def run_node(settings: Settings, certificates: Certificates, stop: asyncio.Event) -> None:
+async def run_node(
+    settings: Settings,
+    certificates: Certificates,
+    stop: asyncio.Event,
+    peer_port: PeerPort,
+    shard: ShardProcess | None = None,
+) -> None:
     """Run until `stop` is set. Raises SettingsError or StorageError."""
     assert settings.data_dir is not None
     make_backends(settings, certificates)  # So that a fault shows now, and not at a failover.
     async with AsyncExitStack() as stack:
         etcd = Etcd(settings, certificates)
         stack.push_async_callback(etcd.close)
-        peer_port = PeerPort(settings, certificates)
         await stack.enter_async_context(peer_port.open())
         with naming_the_folder(settings):
             disk = stack.enter_context(closing(LocalDisk(settings.data_dir)))
             folder = Folder(settings.data_dir, disk, settings.node_name)
             control = stack.enter_context(listening(settings.control_socket))
             registry = Registry(etcd, settings.etcd_prefix, settings.etcd_lease)
-            listeners = bind_listeners(stack, settings, certificates)
-            node = _ClusterNode(settings, certificates, registry, peer_port, folder, listeners)
+            listeners = bind_listeners(
+                stack, settings, certificates, shard.addresses if shard else None
+            )
+            node = _ClusterNode(
+                settings, certificates, registry, peer_port, folder, listeners, shard
+            )
             stack.push_async_callback(node.ports.close)
             await stack.enter_async_context(accepting(control, node.ports.accept_owner))
             async with folder.saving_committed(stop):
@@ -99,7 +115,9 @@ class _ClusterNode:
         peer_port: PeerPort,
         folder: Folder,
         listeners: list[BoundListener],
+        shard: ShardProcess | None,
     ) -> None:
+        self._shard = shard
         self._settings = settings = with_ports(settings, listeners)
         self._certificates = certificates
         self._name = settings.name_of_node()
@@ -120,7 +138,11 @@ class _ClusterNode:
         self._started_s = time.monotonic()
         self._stepped_down_s = self._stranded_s = -math.inf
         self._logged: set[str] = set()
-        self._has_led = False
+        self._has_led = self._has_announced = False
+        self._has_counted_shards = shard is not None  # Its front does that.
+        self._leader_seen_s = -math.inf
+        if shard is not None:
+            shard.join_cluster(self._may_take_over, partial(self.ports.answer, PROMETHEUS.name))
 
     async def run(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
@@ -130,16 +152,26 @@ class _ClusterNode:
     async def _follow_and_lead(self, stop: asyncio.Event) -> None:
         replica = self._replica = Replica(self._folder.disk, self._limits.memory_bytes)
         try:
-            if not (self._peer_port.is_local or self._has_led):
+            is_first = self._shard is None or self._shard.number == 0
+            if is_first and not (self._peer_port.is_local or self._has_led):
                 await refuse_built_in_password(self._settings, replica.store, self._peer_port.host)
             async with self.ports.open():
-                log.info("Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name))
+                self._announce()
                 term = await first_of(replica, self._follow_until_elected(replica), _stopped(stop))
             if term is not None:
                 await self._lead(replica, term, stop)
         finally:
             self._replica = None
             await replica.close()
+
+    def _announce(self) -> None:
+        if self._shard is None and not self._has_announced:
+            self._has_announced = True
+            log.info("Leveret %s (%s), as node %s", __version__, BUILD, printable(self._name))
+            announce(self.ports.listeners)
+
+    def _may_take_over(self) -> bool:
+        return self._is_in_sync and self._folder.is_up_to_date
 
     def _log_once(self, news: str) -> None:
         """Troubles that go on, even by turns, are each logged once."""
@@ -152,7 +184,7 @@ class _ClusterNode:
             self._name,
             is_leader=False,
             is_connected=self._follower is not None,
-            is_in_sync=self._is_in_sync and self._folder.is_up_to_date,
+            is_in_sync=self._may_take_over(),
             lag_bytes=self._follower.lag_bytes() if self._follower else 0,
             etcd_error=self._etcd_error,
             stats=self._stats(),
@@ -171,11 +203,16 @@ class _ClusterNode:
 
     async def _read_view(self) -> View:
         try:
+            if not self._has_counted_shards:
+                self._settings.check_enough_shards(await self._registry.shards_in_use())
+                self._has_counted_shards = True
             view = await self._registry.view()
         except EtcdError as error:
             self._etcd_error = str(error)
             raise
         self._etcd_error = None
+        if view.leader or self._forwarder.leader:
+            self._leader_seen_s = time.monotonic()
         self._forwarder.follow(view.leader)
         self._is_in_sync = view.state is not None and self._me in view.state.in_sync
         return view
@@ -273,6 +310,9 @@ class _ClusterNode:
     async def _campaign(self, view: View, replica: Replica) -> Term | None:
         if time.monotonic() - self._stepped_down_s < _REELECTION_DELAY_S:
             return None
+        is_early = time.monotonic() - self._leader_seen_s < _YIELDING_S
+        if is_early and self._shard is not None and self._shard.should_yield():
+            return None
         if view.state is None:
             state = self._founding_state(is_empty=replica.position() == 0)
         else:
@@ -330,7 +370,9 @@ class _ClusterNode:
             return leadership.members
 
         promotion = Promotion(replica.release, become_leader, self._started_s, self.ports.listeners)
-        serving = serve(settings, promotion=promotion, certificates=self._certificates)
+        serving = serve(
+            settings, promotion=promotion, certificates=self._certificates, shard=self._shard
+        )
         renewing = spawn(None, lease.keep())
         try:
             async with uncollected(serving) as server:
@@ -339,7 +381,11 @@ class _ClusterNode:
                 assert leadership is not None
                 self._forwarder.follow(None, server.doors)
                 reason = await first_of(
-                    runtime, leadership.run(), _stopped(stop), _stopped(runtime.failed)
+                    runtime,
+                    leadership.run(),
+                    _stopped(stop),
+                    _stopped(runtime.failed),
+                    self._await_successor(),
                 )
                 self._forwarder.follow(None)
                 runtime.stop_serving()
@@ -354,6 +400,16 @@ class _ClusterNode:
         finally:
             await cancel(renewing)
             await self._resign(lease)
+
+    async def _await_successor(self) -> None:
+        """Until leaders would be spread more evenly if this one handed over."""
+        if self._shard is None:
+            await forever()
+        waited_s = 0.0
+        while waited_s < _SETTLING_S:
+            await asyncio.sleep(_WATCH_S)
+            waited_s = waited_s + _WATCH_S if self._shard.should_yield() else 0
+        log.info("handing over, so that leaders are spread evenly")
 
     async def _resign(self, lease: Lease) -> None:
         self._forwarder.follow(None)

@@ -5,7 +5,7 @@ import logging
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -13,7 +13,7 @@ from leveret.broker.cluster import wire
 from leveret.broker.cluster.forwarding import Forwarder
 from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.splice import Legs
-from leveret.broker.cluster.wire import PeerConnection, PeerError
+from leveret.broker.cluster.wire import PeerConnection, PeerError, PeerGone
 from leveret.broker.server.acceptor import Acceptor
 from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.machine import limits_for
@@ -108,16 +108,15 @@ class PeerPort:
     async def _serve(self, peer: PeerConnection) -> None:
         address = peer.stream.get_extra_info("peername")
         name = format_address(address) if address else "a node"
-        with ExitStack() as stack:
-            stack.callback(peer.close)
+        hello: object = None
+        with closing(peer):
             try:
                 async with asyncio.timeout(_HANDSHAKE_S):
                     await peer.authenticate(self._key, as_leader=True)
                     hello = await peer.receive()
                 self._acceptor.release(peer.stream)
-                if isinstance(hello, wire.Forward):
+                if isinstance(hello, wire.Forward | wire.Call):
                     await self.forwarder.admit(peer, hello)
-                    stack.pop_all()
                     return
                 if not isinstance(hello, wire.Hello):
                     raise PeerError(f"it sent {type(hello).__name__} out of turn")
@@ -125,6 +124,9 @@ class PeerPort:
                 if leadership := self.leadership:
                     self._last_refusal = ""
                     await Waking(leadership.runtime, leadership.serve(peer, hello))
+            except PeerGone as error:
+                if isinstance(hello, wire.Hello):  # Any other caller may just have lost its client.
+                    self._warn(name, error)
             except (PeerError, OSError, StorageError) as error:
                 self._warn(name, error)
 

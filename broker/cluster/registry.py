@@ -13,6 +13,8 @@ from leveret.storage.formats.member import ORIGIN, Point
 
 STRANDED_S = 5
 """How long a member's word stands that it cannot reach the leader."""
+SHARDS_IN_USE = "shards-in-use"
+"""The key by which a node with too few is refused as it starts, and not at its first election."""
 _RENEW_CLAIM_S = 0.5
 
 
@@ -71,6 +73,7 @@ class Registry:
         self._leader_key = f"{prefix.rstrip('/')}/leader"
         self._stranded_key = f"{prefix.rstrip('/')}/stranded"
         self._claims_key = f"{prefix.rstrip('/')}/claims"
+        self._shards_key = f"{prefix.rstrip('/')}/{SHARDS_IN_USE}"
         self._claimed: tuple[int, Claim] | None = None
         self._claim_lease = 0
         self._claim_renewed_s = 0.0
@@ -86,6 +89,10 @@ class Registry:
         except msgspec.DecodeError:
             problem = f"{self._state_key} in etcd is not Leveret's; choose another etcd_prefix"
             raise SettingsError(problem) from None
+
+    async def shards_in_use(self) -> int:
+        [found] = await self.etcd.read(self._shards_key)
+        return int(found.value) if found else 1
 
     async def elect(self, revision: int, state: ClusterState, leader: Leader) -> Term | None:
         """Become leader, if there is none and the state is still at this revision."""
@@ -131,7 +138,7 @@ class Registry:
 
     async def claims(self, epoch: int) -> list[Claim]:
         found = await self.etcd.read_folder(f"{self._claims_key}/{epoch}")
-        return [msgspec.json.decode(claim, type=Claim) for claim in found]
+        return [msgspec.json.decode(claim.value, type=Claim) for claim in found.values()]
 
     async def report_stranded(self, member: str, epoch: int) -> None:
         lease = await self.etcd.grant(STRANDED_S)
@@ -140,4 +147,4 @@ class Registry:
 
     async def stranded(self, epoch: int) -> set[str]:
         members = await self.etcd.read_folder(f"{self._stranded_key}/{epoch}")
-        return {member.decode() for member in members}
+        return set(members)

@@ -11,15 +11,18 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
-from typing import Self, cast
+from typing import Self, TypeVar, cast
 
 import msgspec
+from msgspec.msgpack import Decoder
 
 from leveret.broker.auth.login import Detour, Peer
 from leveret.broker.cluster.history import EpochSpan
 from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.tasks import spawn
 from leveret.storage.formats.checkpoint import Checkpoint
+
+T = TypeVar("T")
 
 VERSION = 1
 BUFFER_BYTES = 1 << 20
@@ -35,6 +38,11 @@ _MOST_STATS_BYTES = 4096
 
 class PeerError(Exception):
     """The other node is gone, or cannot be worked with."""
+
+
+class PeerGone(PeerError):
+    def __init__(self) -> None:
+        super().__init__("the connection ended")
 
 
 class _Message(msgspec.Struct, tag=True):
@@ -119,16 +127,27 @@ class Forward(_Message):
         return Peer(*fields, is_tls=self.is_tls, detour=self.detour)
 
 
+class Call(_Message):
+    """For one of a shard's services, which has messages of its own once the call is `Taken`."""
+
+    service: str
+    body: bytes
+
+    @classmethod
+    def of(cls, body: object) -> Self:
+        return cls(type(body).__name__, msgspec.msgpack.encode(body))
+
+
 class Taken(_Message):
     pass
 
 
 _Mirroring = Hello | Ack | Resume | Records | Snapshot | Piece | Ping
-PeerMessage = Challenge | Proof | _Mirroring | Forward | Taken
+PeerMessage = Challenge | Proof | _Mirroring | Forward | Call | Taken
 _DECODER: msgspec.msgpack.Decoder[PeerMessage] = msgspec.msgpack.Decoder(PeerMessage)
 
 
-def encode(message: PeerMessage) -> list[bytes]:
+def encode(message: object) -> list[bytes]:
     data = msgspec.msgpack.encode(message)
     return [len(data).to_bytes(_SIZE_BYTES, "big"), data]
 
@@ -164,12 +183,13 @@ class _Writer(asyncio.StreamWriter):
 
 
 class PeerConnection(asyncio.StreamReaderProtocol):
-    def __init__(self, on_made: Callable[["PeerConnection"], None] = lambda _: None) -> None:
+    def __init__(self, on_made: Callable[["PeerConnection"], object] = lambda _: None) -> None:
         self._reader = asyncio.StreamReader(BUFFER_BYTES)
         super().__init__(self._reader)
         self._on_made = on_made
         self._unread = BytesIO()  # So that a small message takes one wait, and not two.
-        self._is_authenticated = False
+        self.is_authenticated = False
+        self._is_released = False
         self._backlog: deque[memoryview] = deque()  # What the transport is yet to be given.
         self._backlog_bytes = 0
         self._sending: asyncio.Task[None] | None = None
@@ -180,11 +200,15 @@ class PeerConnection(asyncio.StreamReaderProtocol):
         self._writer = _Writer(self.stream, self, self._reader, asyncio.get_running_loop())
         self._on_made(self)
 
+    def is_open(self) -> bool:
+        return not (self._reader.at_eof() or self.stream.is_closing())
+
     def release(self) -> asyncio.Transport:
         """Give up the stream, paused, while the other end is waiting. Raises PeerError."""
-        if self._reader.at_eof() or self.stream.is_closing():
-            raise PeerError("the connection ended")
+        if not self.is_open():
+            raise PeerGone
         self.stream.pause_reading()
+        self._is_released = True
         return self.stream
 
     async def authenticate(self, key: bytes, *, as_leader: bool) -> None:
@@ -204,9 +228,9 @@ class PeerConnection(asyncio.StreamReaderProtocol):
             self.send(Proof(macs[True] if is_valid else b""))
         if not is_valid:
             raise PeerError("its cluster secret is not the same as ours")
-        self._is_authenticated = True
+        self.is_authenticated = True
 
-    def send(self, message: PeerMessage) -> None:
+    def send(self, message: object) -> None:
         self.send_encoded(encode(message))
 
     def send_encoded(self, chunks: list[bytes]) -> None:
@@ -230,16 +254,20 @@ class PeerConnection(asyncio.StreamReaderProtocol):
 
     async def receive(self, silence_s: float | None = None) -> PeerMessage:
         """Raises TimeoutError if no byte comes for `silence_s`, however long the whole takes."""
+        return await self.receive_by(_DECODER, silence_s)
+
+    async def receive_by(self, decoder: "Decoder[T]", silence_s: float | None = None) -> T:
         try:
             size = int.from_bytes(await self._read(_SIZE_BYTES, silence_s), "big")
-            if size > _UNAUTHENTICATED_BYTES and not self._is_authenticated:
+            if size > _UNAUTHENTICATED_BYTES and not self.is_authenticated:
                 raise PeerError("it is not a Leveret node, or only one end uses TLS")
-            return _DECODER.decode(await self._read(size, silence_s))
+            return decoder.decode(await self._read(size, silence_s))
         except msgspec.DecodeError as error:
             raise PeerError(f"it sent a message that cannot be read: {error}") from None
 
     def close(self) -> None:
-        self.stream.abort()
+        if not self._is_released:
+            self.stream.abort()
         if self._sending is not None:
             self._sending.cancel()
 
@@ -271,6 +299,6 @@ class PeerConnection(asyncio.StreamReaderProtocol):
             async with asyncio.timeout(silence_s):
                 more = await self._reader.read(BUFFER_BYTES)
             if not more:
-                raise PeerError("the connection ended")
+                raise PeerGone
             self._unread = BytesIO(more)
         return chunk

@@ -36,17 +36,18 @@ _PASSWORD_FIELDS = ("password_hash", "hashing_algorithm")
 
 
 def node_sections(node: Node) -> Sections:
-    users = node.users.values()
+    """Of several shards, each gives its own virtual hosts, and shard 0 also gives the rest."""
+    users = list(node.users.values()) if node.shard == 0 else []
+    parameters = node.global_parameters.values if node.shard == 0 else {}
+    vhosts = [vhost for name, vhost in node.vhosts.items() if node.owns(name)]
     sections: Sections = {
         "users": [user_entry(user) for user in users],
-        "vhosts": [_vhost_entry(vhost) for vhost in node.vhosts.values()],
+        "vhosts": [_vhost_entry(vhost) for vhost in vhosts],
         "permissions": [entry for user in users for entry in permission_entries(user)],
         "topic_permissions": [entry for user in users for entry in topic_permission_entries(user)],
-        "global_parameters": [
-            {"name": name, "value": value} for name, value in node.global_parameters.values.items()
-        ],
+        "global_parameters": [{"name": name, "value": value} for name, value in parameters.items()],
     }
-    contents = {name: vhost_sections(vhost) for name, vhost in node.vhosts.items()}
+    contents = {vhost.name: vhost_sections(vhost) for vhost in vhosts}
     for section in next(iter(contents.values()), ()):
         sections[section] = _of_each_vhost(contents, section)
     return sections

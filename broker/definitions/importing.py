@@ -58,7 +58,7 @@ class Import:
         self.rehearsed = node
         """After the rehearsal, a copy of the node as it will be."""
         self._node = node
-        self._definitions = _in_order(node, definitions)
+        self._definitions = _in_order(node, [e for e in definitions if _is_for(node, e.entry)])
         self._importer = importer
         self._check_user_change = check_user_change
 
@@ -161,6 +161,14 @@ class Import:
         if self._importer and self._importer not in node.users:
             raise precondition_failed(f"{needs_stored_author(self._importer)}; add 'defined_by'")
         return self._importer
+
+
+def _is_for(node: Node, entry: schema.BaseEntry) -> bool:
+    """Each shard takes what is in its own virtual hosts, and shard 0 takes all the rest."""
+    if isinstance(entry, schema.VhostEntry | schema.ScopedEntry):
+        vhost = entry.name if isinstance(entry, schema.VhostEntry) else entry.vhost or ""
+        return node.placements.of(vhost).shard == node.shard and not node.is_closed(vhost)
+    return node.shard == 0
 
 
 def _in_order(node: Node, definitions: list[Definition]) -> list[Definition]:

@@ -16,9 +16,11 @@ from leveret.storage.sizes import Sizes
 from leveret.storage.store import Store
 
 
-def empty_node(now_ms: int) -> Node:
+def empty_node(now_ms: int, shard: int = 0) -> Node:
     return Node(
-        Store(MemoryDisk(), Workers(IdleWorker(), IdleWorker(), IdleWorker()), Sizes()), now_ms
+        Store(MemoryDisk(), Workers(IdleWorker(), IdleWorker(), IdleWorker()), Sizes()),
+        now_ms,
+        shard,
     )
 
 
@@ -27,7 +29,7 @@ def copy_topology(node: Node) -> Generator[None, None, Node]:
 
     It yields wherever the caller may pause.
     """
-    copy = empty_node(node.scheduler.now_ms)
+    copy = empty_node(node.scheduler.now_ms, node.shard)
     copy.on_new_vhost = node.on_new_vhost
     copy.default_queue_type = node.default_queue_type
     copy.publish_events(node.event_vhost)
@@ -37,6 +39,7 @@ def copy_topology(node: Node) -> Generator[None, None, Node]:
         copy.components.setdefault(name, component._replace(changed=lambda _vhost, _name: None))
     copy.users = {name: _copy_user(user) for name, user in node.users.items()}
     copy.global_parameters.values.update(node.global_parameters.values)
+    copy.placements.all.update(node.placements.all)
     for vhost in list(node.vhosts.values()):
         yield from _copy_vhost(vhost, copy.add_vhost(vhost.name))
     return copy

@@ -54,6 +54,11 @@ class Alarms:
             self.cluster = is_short
             self._measure_ms = 0
 
+    def names(self) -> list[str]:
+        """Of those that are raised."""
+        states = {"memory": self.memory, "disk": self.disk, "cluster": self.cluster}
+        return [name for name, is_set in states.items() if is_set]
+
     def update(self, now_ms: int) -> None:
         space = self._store.space
         if now_ms < self._measure_ms and (self.disk or not space.full):

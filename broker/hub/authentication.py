@@ -42,8 +42,9 @@ class Authentication:
             raise
         if principal is not None:
             self._adopt(principal)
-            attempts.count(protocol, host, principal.name, succeeded=True)
-            login_event(connection, principal.name)
+            if not connection.peer.is_greeted():
+                attempts.count(protocol, host, principal.name, succeeded=True)
+                login_event(connection, principal.name)
         return principal
 
     def renew(self, secret: str) -> bool:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.questions import Unanswered
 from leveret.broker.engine.core import costs
+from leveret.broker.engine.core.counters import Churn
 from leveret.broker.engine.core.events import BROKER, Actor
 from leveret.broker.engine.core.failures import is_fatal
 from leveret.broker.engine.core.memory import CONNECTION_BYTES, TLS_BYTES, table_bytes
@@ -102,12 +103,13 @@ class ClientConnection(Client):
         self._runnable = False
         self._throttled = False
         self._reading = True
-        self._is_one_too_many = len(hub.connections) >= hub.limits.max_connections
         self._watchdog = Watchdog(hub, self)
         self._fixed_bytes = CONNECTION_BYTES + (TLS_BYTES if peer.is_tls else 0)
         self.memory.client_bytes += self._fixed_bytes
         hub.connections[self] = None
-        hub.node.churn.connection_created += 1
+        self._is_one_too_many = hub.census.count(len(hub.connections)) > hub.limits.max_connections
+        self._churn = Churn() if peer.is_greeted() else hub.node.churn
+        self._churn.connection_created += 1
 
     # What a protocol supplies.
 
@@ -193,7 +195,8 @@ class ClientConnection(Client):
         self.state = CLOSED
         self._watchdog.stop()
         self.hub.connections.pop(self, None)
-        self.hub.node.churn.connection_closed += 1
+        self.hub.census.count(len(self.hub.connections))
+        self._churn.connection_closed += 1
         self._leave_engine()
         connection_event("connection.closed", self)
         if self.session is not None:
@@ -210,8 +213,8 @@ class ClientConnection(Client):
     def withdraw(self) -> None:
         """Before it has read anything, leave its socket to a connection of another protocol."""
         self.lost()
-        self.hub.node.churn.connection_created -= 1
-        self.hub.node.churn.connection_closed -= 1
+        self._churn.connection_created -= 1
+        self._churn.connection_closed -= 1
 
     def close(self, error: AmqpError) -> None:
         """Close from the broker's side."""
@@ -319,10 +322,18 @@ class ClientConnection(Client):
         """
         node, user = self.hub.node, self.authentication.principal
         assert user is not None
+        if self.peer.handover is not None:
+            self.outbox.send(even_if_full=True)
+            self.peer.handover.on_open(vhost)
+            if self.peer.is_greeted():
+                self.start_authenticating()
+                return None
         if self._is_one_too_many:
             problem = f"node connection limit ({self.hub.limits.max_connections}) is reached"
             raise ConnectionFault(Reply.NOT_ALLOWED, f"connection refused: {problem}")
-        if vhost not in node.vhosts:
+        if vhost in node.vhosts and node.vhosts[vhost].is_closed:
+            raise ConnectionFault(Reply.CONNECTION_FORCED, f"vhost {vhost} is moving")
+        if not node.owns(vhost):
             raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost} not found")
         try:
             session = Session(node.vhosts[vhost], user)

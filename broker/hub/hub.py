@@ -16,6 +16,7 @@ from leveret.broker.engine.core.incidents import KEPT, ProtocolError
 from leveret.broker.engine.core.timers import Timer, Timers
 from leveret.broker.engine.node.node import Node
 from leveret.broker.hub.alarms import Alarms
+from leveret.broker.hub.census import Census
 from leveret.broker.hub.faults import Faults
 from leveret.broker.hub.limits import Limits
 from leveret.broker.hub.relief import Relief
@@ -50,6 +51,7 @@ class Hub:
         """A monotonic clock, for heartbeats and timeouts. Messages age by the scheduler's."""
         self.timers = Timers()
         self.connections: dict[ClientConnection, None] = {}
+        self.census = Census()
         self.touched: list[ClientConnection] = []
         """Those with something to write, or that have read during this turn."""
         self.runnable: deque[ClientConnection] = deque()

@@ -79,7 +79,7 @@ class InternalBackend(Backend):
         is_right = await self._hasher.matches(password, tried, host) and tried is stored
         if passwords.needs_upgrade(tried, self._node.hashing_algorithm):
             stronger = await self._hasher.upgraded(tried, password, host)
-            if is_right:
+            if is_right and self._node.shard == 0:  # The others only have copies.
                 admin.upgrade_password(self._node, user, stored, stronger)
                 return stronger, True
         return stored, is_right

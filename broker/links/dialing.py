@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 from leveret.broker.auth.login import Peer
 from leveret.broker.auth.users import User
 from leveret.broker.definitions.importing import definitions_user, has_all_rights
+from leveret.broker.engine.node.node import Node
 from leveret.broker.links.client import AmqpClient, LinkError
 from leveret.broker.links.uris import Uri
 from leveret.broker.server.certificates import RenewingContext
@@ -20,8 +21,15 @@ from leveret.broker.server.client_protocol import ClientProtocol
 from leveret.broker.server.listeners import AMQP_CONNECTION
 from leveret.broker.server.proxies import is_loopback
 from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.shard import LinkEnd
+from leveret.protocol.content.strings import to_bytes
 
 _numbers = itertools.count(1)
+
+
+def author_in(node: Node, author: str, vhost: str) -> User | None:
+    """Whom a link's local end acts as."""
+    return node.users.get(author) if author else definitions_user(vhost)
 
 
 class Dialer:
@@ -57,11 +65,10 @@ class Dialer:
             await client.close()
 
     def user(self, vhost: str) -> User:
-        if not self.author:
-            return definitions_user(vhost)
-        if self.author not in self._runtime.node.users:
+        user = author_in(self._runtime.node, self.author, vhost)
+        if user is None:
             raise LinkError(f"user '{self.author}', who defined this link, is deleted")
-        return self._runtime.node.users[self.author]
+        return user
 
     def may_use(self, author: str) -> bool:
         """Whether its link may log in with the passwords that this user gave."""
@@ -94,7 +101,12 @@ class Dialer:
         self, client: AmqpClient, user: User, only_queue: str | None
     ) -> asyncio.Transport:
         loop = asyncio.get_running_loop()
-        name = f"link:{next(_numbers)} -> local:0"
+        node, shard, vhost = self._runtime.node, self._runtime.shard, client.uri.vhost
+        name = f"link:{next(_numbers)} -> local:{node.shard}"
+        if shard is not None and not node.owns(vhost):
+            queue = None if only_queue is None else to_bytes(only_queue)
+            end = LinkEnd(name, to_bytes(vhost), to_bytes(self.author), queue)
+            return await shard.reach_vhost(end, client)
         peer = Peer(name, is_loopback=True, user=user, only_queue=only_queue)
         near, far = socket.socketpair()
         broker_end = ClientProtocol(self._runtime, AMQP_CONNECTION, peer=peer)

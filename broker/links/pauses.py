@@ -8,14 +8,13 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from leveret.broker.engine.core.catalog import make_key
+from leveret.broker.engine.core.catalog import PAUSED_LINK, make_key
 from leveret.broker.engine.node.node import Node
 from leveret.broker.links.components import SHOVEL, UPSTREAM
 from leveret.protocol.content.tables import encode_table
 
 log = logging.getLogger("leveret.links")
 
-_KIND = "paused_link"
 _REQUEST = make_key("pause_links")
 PAUSE_AT_START = {_REQUEST: encode_table({})}
 """Definitions for a restore to add."""
@@ -49,10 +48,11 @@ class Pauses:
 
     def load(self) -> None:
         catalog, stored = self._node.catalog, self._node.store.contents.definitions
+        self._paused.clear()
         for link in defined_links(self._node):
             if _REQUEST in stored:
-                catalog.save(make_key(_KIND, *link), {})
-            if make_key(_KIND, *link) in stored:
+                catalog.save(make_key(PAUSED_LINK, *link), {})
+            if make_key(PAUSED_LINK, *link) in stored:
                 self._paused.add(link)
         catalog.forget(_REQUEST)
         if self._paused:
@@ -62,4 +62,4 @@ class Pauses:
     def lift(self, link: LinkName) -> None:
         if link in self._paused:
             self._paused.remove(link)
-            self._node.catalog.forget(make_key(_KIND, *link))
+            self._node.catalog.forget(make_key(PAUSED_LINK, *link))

@@ -14,15 +14,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from leveret.broker.engine.arguments.queue_types import CLASSIC
-from leveret.broker.engine.core.catalog import kind_of, make_key
+from leveret.broker.engine.core.catalog import LINKS, kind_of, make_key
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.client import AmqpClient, ReceivedMessage
 from leveret.broker.links.holding import HeldMessages
 from leveret.broker.links.uris import Uri, parse_uris
 from leveret.broker.server.runtime import Runtime
 from leveret.protocol.content.tables import Table, decode_table, encode_table
-
-_KIND = "links"
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Record:
         """Oldest first."""
         self.holds: dict[str, Hold] = {}
         self._runtime = runtime
-        self._key = make_key(_KIND, vhost.name, kind, name)
+        self._key = make_key(LINKS, vhost.name, kind, name)
         if stored := vhost.store.contents.definitions.get(self._key):
             self._restore(decode_table(stored))
 
@@ -172,7 +170,7 @@ def without_remote_queues(definitions: dict[bytes, bytes]) -> dict[bytes, bytes]
     """
     records = {}
     for key, stored in definitions.items():
-        if kind_of(key) == _KIND:
+        if kind_of(key) == LINKS:
             entry: dict[str, Any] = decode_table(stored)
             local = [each for each in entry["queues"] if not SourceQueue(**each["queue"]).uri.host]
             records[key] = encode_table(entry | {"queues": local})

@@ -56,10 +56,22 @@ class Links:
             node.components[name] = component._replace(changed=partial(self._review, name))
         node.resource_watchers.append(self._review_resource)
         for vhost in node.vhosts.values():
-            for name in vhost.parameters.of(SHOVEL):
-                self._review_shovel(vhost, name)
-            if vhost.parameters.of(UPSTREAM):
-                self._review_resources(vhost)
+            self._start_in(vhost)
+
+    def open(self, vhost: VirtualHost) -> None:
+        """It has come from another shard, or is to stay after all."""
+        self.pauses.load()
+        self._start_in(vhost)
+
+    def close(self, vhost: VirtualHost) -> None:
+        """It is about to move. What its links keep at their sources stays there."""
+        for owner in [each for each in self._links if each.vhost is vhost]:
+            for link in self._links.pop(owner).values():
+                link.stop()
+            self._records.pop(owner, None)
+
+    def has_stopped(self, vhost: VirtualHost) -> bool:
+        return all(owner.vhost is not vhost for owner, _ in self._tasks)
 
     async def stop(self) -> None:
         """What the links keep at their sources stays there, for the next start."""
@@ -92,7 +104,15 @@ class Links:
             self.pauses.lift(link)
             self._review(link.component, self._runtime.node.vhosts[link.vhost], link.name)
 
+    def _start_in(self, vhost: VirtualHost) -> None:
+        for name in vhost.parameters.of(SHOVEL):
+            self._review(SHOVEL, vhost, name)
+        if vhost.parameters.of(UPSTREAM):
+            self._review_resources(vhost)
+
     def _review(self, component: str, vhost: VirtualHost, name: str) -> None:
+        if vhost.is_closed:
+            return
         if name not in vhost.parameters.of(component):
             self.pauses.lift(LinkName(vhost.name, component, name))
         if component == SHOVEL:
@@ -120,7 +140,7 @@ class Links:
     def _review_resource(self, resource: Resource) -> None:
         vhost = host_of(resource)
         owner = _Owner(vhost, resource.kind, resource.name)
-        if vhost.parameters.of(UPSTREAM) or owner in self._links:
+        if (vhost.parameters.of(UPSTREAM) or owner in self._links) and not vhost.is_closed:
             from leveret.broker.links.federation import upstreams_of
 
             self._reconcile(owner, [self._link(owner, resource, c) for c in upstreams_of(resource)])

@@ -40,13 +40,20 @@ from leveret.broker.management.api import (
 )
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.context import Context
-from leveret.broker.management.http.dispatch import dispatch, dispatch_for_owner, middleware
+from leveret.broker.management.http.dispatch import (
+    dispatch,
+    dispatch_for_owner,
+    dispatch_part,
+    middleware,
+)
 from leveret.broker.management.http.probes import LEADER, PROBES, probe_reply
 from leveret.broker.management.http.routes import ApiRoute
 from leveret.broker.management.http.site import serving, ui_file
 from leveret.broker.management.monitoring.metrics import PATHS
+from leveret.broker.management.sharding.routing import across_shards
 from leveret.broker.server.doors import CONTROL
 from leveret.broker.server.listeners import SCRAPED
+from leveret.broker.server.shard import PART
 
 _MODULES = (
     *(audit, backups, dead_letters, history, holders, transfers),
@@ -59,10 +66,14 @@ _Dispatch = Callable[[Context, ApiRoute, web.Request], Awaitable[web.StreamRespo
 
 
 def running(context: Context, door: str) -> AbstractAsyncContextManager[web.Server]:
-    """Gives the protocol factory for the control socket, a metrics port or a management port."""
+    """Gives the protocol factory for the door of this name."""
     app = web.Application(middlewares=[middleware(context.server.runtime)])
+    if door == PART:
+        app.add_routes(_api_routes(context, dispatch_part, ROUTES))
+        return serving(app, takes_tokens=True)
+    routes = ROUTES if context.server.runtime.shard is None else list(map(across_shards, ROUTES))
     if door == CONTROL:
-        app.add_routes(_api_routes(context, dispatch_for_owner))
+        app.add_routes(_api_routes(context, dispatch_for_owner, routes))
         return serving(app)
     app.add_routes(web.get(path, partial(_answer_probe, context)) for path in PROBES)
     if door in (each.name for each in SCRAPED):
@@ -73,14 +84,14 @@ def running(context: Context, door: str) -> AbstractAsyncContextManager[web.Serv
     app.router.add_get(backups.DOWNLOAD, partial(backups.download, context), allow_head=False)
     app.router.add_get("/api/version", _tell_version)
     app.add_routes(oauth.WebLogins(context).routes())
-    app.add_routes(_api_routes(context, dispatch))
+    app.add_routes(_api_routes(context, dispatch, routes))
     return serving(app, context.server.settings)
 
 
-def _api_routes(context: Context, handle: _Dispatch) -> list[web.RouteDef]:
+def _api_routes(context: Context, handle: _Dispatch, routes: list[ApiRoute]) -> list[web.RouteDef]:
     return [
         web.route(route.method, path, partial(handle, context, route))
-        for route in ROUTES
+        for route in routes
         for path in _spellings(route.path)
     ]
 

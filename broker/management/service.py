@@ -15,8 +15,9 @@ from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.ports import Sites
 from leveret.broker.server.control import Accept
 from leveret.broker.server.doors import CONTROL
-from leveret.broker.server.listeners import HTTP, HTTPS
+from leveret.broker.server.listeners import HTTP, HTTPS, PROMETHEUS
 from leveret.broker.server.server import Server
+from leveret.broker.server.shard import PART
 
 
 @asynccontextmanager
@@ -31,7 +32,8 @@ async def serving_management(server: Server, links: Links) -> AsyncIterator[Acce
             await asyncio.get_running_loop().connect_accepted_socket(protocol, stream.dup())
 
     async with sites.serving(server.listeners):
-        names = [CONTROL, HTTP.name, HTTPS.name] if server.settings.management else [CONTROL]
+        names = [CONTROL, PART, PROMETHEUS.name]
+        names += [HTTP.name, HTTPS.name] if server.settings.management else []
         server.doors.update({name: partial(sites.admit, name) for name in names})
         if server.settings.management:
             context.tasks.spawn(server.runtime, context.rates.keep_sampling())

@@ -10,6 +10,7 @@ Door = Callable[[asyncio.Transport, Peer, bytes], Awaitable[None]]
 
 CONTROL = "control"
 """The door of the control socket. Each of the others has its listener's name."""
+OWNER = Peer("the control socket", is_loopback=True)
 
 
 def adopt(stream: asyncio.Transport, protocol: asyncio.BaseProtocol) -> bool:

@@ -51,7 +51,7 @@ async def add_first_user(node: Node, hasher: Hasher, settings: Settings) -> None
 
 
 def _add_vhost(node: Node, name: str) -> None:
-    if name not in node.vhosts:
+    if not node.has_vhost(name):
         node.on_new_vhost(node, node.add_vhost(name))
 
 

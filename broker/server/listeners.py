@@ -17,7 +17,7 @@ from leveret.broker.server.certificates import Certificates
 from leveret.broker.server.client_protocol import ConnectionType
 from leveret.broker.server.port_settings import Ports
 from leveret.broker.server.protocol_choice import ProtocolChoice
-from leveret.broker.server.proxies import Proxies
+from leveret.broker.server.proxies import Address, Proxies
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import GUEST, Settings
 from leveret.broker.server.sockets import bind_sockets, format_address, reachable_host
@@ -172,21 +172,29 @@ class BoundListener(NamedTuple):
     """One for each address, all on one port."""
     tls: ssl.SSLContext | None
     proxies: Proxies
+    addresses: list[Address]
 
 
 def bind_listeners(
-    stack: AsyncExitStack, settings: Settings, certificates: Certificates
+    stack: AsyncExitStack,
+    settings: Settings,
+    certificates: Certificates,
+    held: dict[str, list[Address]] | None = None,
 ) -> list[BoundListener]:
-    """Those that are on. Their sockets are closed with the stack. Raises SettingsError."""
+    """Those that are on. Their sockets are closed with the stack. Raises SettingsError.
+
+    A shard has no sockets, and is told by name where its node has `held` them.
+    """
     bound = []
     for listener in LISTENERS:
         tls = settings.tls() if listener.connection_type else settings.http_tls()
         if listener.is_on(settings) and (tls.cert or not listener.is_tls):
             files, make = TlsFiles.of(settings, tls.prefix), partial(server_context, tls)
             context = certificates.context(files, make) if listener.is_tls else None
-            sockets = [stack.enter_context(each) for each in _bind(listener, settings)]
+            sockets = [] if held else [stack.enter_context(e) for e in _bind(listener, settings)]
+            addresses = held[listener.name] if held else [e.getsockname()[:2] for e in sockets]
             proxies = Proxies(settings.proxy_from if listener.takes_proxies else "")
-            bound.append(BoundListener(listener, sockets, context, proxies))
+            bound.append(BoundListener(listener, sockets, context, proxies, addresses))
     return bound
 
 
@@ -199,18 +207,16 @@ def lend(stack: AsyncExitStack, bound: list[BoundListener]) -> list[BoundListene
 
 
 def announce(bound: list[BoundListener]) -> None:
-    for listener, sockets, *_ in bound:
-        for each in sockets:
-            log.info(
-                "started %s listener on %s", listener.title, format_address(each.getsockname())
-            )
+    for each in bound:
+        for address in each.addresses:
+            log.info("started %s listener on %s", each.listener.title, format_address(address))
     log.info("Server startup complete")
 
 
 def with_ports(settings: Settings, bound: list[BoundListener]) -> Settings:
     """With each port that was left to chance as it was picked, so that it can be bound again."""
-    for listener, sockets, *_ in bound:
-        settings = settings.with_value(listener.port_setting, sockets[0].getsockname()[1])
+    for each in bound:
+        settings = settings.with_value(each.listener.port_setting, each.addresses[0][1])
     return settings
 
 

@@ -44,9 +44,12 @@ def http_descriptors(settings: Settings) -> int:
 
 
 def limits_for(settings: Settings) -> Limits:
+    """Those of one shard, which has an equal part of the node's memory."""
     descriptors = descriptor_limit() - http_descriptors(settings)
     memory_bytes = int(settings.memory_limit or available_memory_bytes() * MEMORY_SHARE)
-    audit_bytes = int(settings.audit_log_size)
+    memory_bytes, audit_bytes = (
+        int(n) // settings.shards for n in (memory_bytes, settings.audit_log_size)
+    )
     return Limits(
         max_connections=min(settings.max_connections, max(1, descriptors - SPARE_DESCRIPTORS)),
         logins=settings.logins(),

@@ -13,6 +13,7 @@ from leveret.broker.hub.limits import Limits
 from leveret.broker.server.hasher import Hasher
 from leveret.broker.server.loading import run_in_slices
 from leveret.broker.server.machine import default_cluster_name
+from leveret.broker.server.shard import Shard
 from leveret.broker.server.store_runner import StoreRunner, monotonic_ms
 from leveret.broker.server.workers import OpenStore
 from leveret.protocol.content.errors import ConnectionFault, Reply
@@ -37,11 +38,19 @@ def _identity() -> Table:
 class Runtime(StoreRunner):
     """Call `load`, and then `start`. Until then nothing is written, confirmed or delivered."""
 
-    def __init__(self, opened: OpenStore, limits: Limits, clock_offset_ms: int = 0) -> None:
+    def __init__(
+        self,
+        opened: OpenStore,
+        limits: Limits,
+        clock_offset_ms: int = 0,
+        shard: Shard | None = None,
+    ) -> None:
         super().__init__(opened)
+        self.shard = shard
+        """None unless there are several."""
         self.clock_offset_ms = clock_offset_ms
         """Added to the wall clock by which messages age."""
-        self.node = Node(self.store, self._wall_ms(), restored=False)
+        self.node = Node(self.store, self._wall_ms(), shard.number if shard else 0, restored=False)
         self.hub = Hub(self.node, limits, _identity(), monotonic_ms())
         self.hasher = Hasher(self.node)
         self._has_started = False

@@ -39,6 +39,8 @@ from leveret.storage.sizes import MIB
 GUEST = "guest"
 """The built-in user's name, and its password."""
 
+MAX_SHARDS = 64
+
 _LIMITS = Limits()
 _SECURITY_HEADER = re.compile(r"(?ai)Strict-Transport-Security|X-[a-z-]+|[a-z-]+-Policy")
 
@@ -214,6 +216,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cluster_tls_ca: Annotated[Path | None, about("The authorities that sign the nodes'.")] = None
     cluster_plaintext: Annotated[bool, about("Let nodes talk without TLS off loopback.")] = False
     min_in_sync: Annotated[int, about("The fewest nodes that a confirm needs.", ge=1)] = 2
+    shards: Annotated[
+        int, about("The processes that virtual hosts are divided among.", ge=1, le=MAX_SHARDS)
+    ] = 1
+    replicas: Annotated[
+        Annotated[int, msgspec.Meta(ge=1)] | None,
+        about("How many nodes hold each of several shards. Unset, all do."),
+    ] = None
 
     memory_limit: Annotated[
         Size | None, about("Block publishers above this. Unset, 40% of RAM or the cgroup limit.")
@@ -267,13 +276,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             self._check_cluster()
         if self.default_pass == "":
             raise SettingsError("default_pass must not be empty")
+        self._check_shards()
         self._check_tls()
         self._check_http()
         self._check_mechanisms()
         if not 1 <= self.max_message_size <= 512 * MIB:
             raise SettingsError("max_message_size must be from 1 byte to 512MiB")
-        if self.memory_limit is not None and self.memory_limit < MIB:
-            raise SettingsError("memory_limit must be at least 1MiB")
         if self.audit_log_size < MIB:
             raise SettingsError("audit_log_size must be at least 1MiB")
         try:
@@ -375,6 +383,25 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 raise SettingsError(f"{name} needs tls_cert")
         if self.metrics_tls_port is not None and self.http_tls().cert is None:
             raise SettingsError("metrics_tls_port needs tls_cert or management_tls_cert")
+
+    def check_enough_shards(self, in_use: int) -> None:
+        if in_use > self.shards:
+            raise SettingsError(
+                f"virtual hosts are on {in_use} shards, and shards is {self.shards}; "
+                "first move them with `leveret vhosts move`"
+            )
+
+    def _check_shards(self) -> None:
+        if self.replicas is not None and (self.etcd is None or self.shards == 1):
+            raise SettingsError("replicas needs a cluster with several shards")
+        if self.replicas is not None and self.replicas < self.min_in_sync:
+            raise SettingsError(f"replicas must be at least min_in_sync, {self.min_in_sync}")
+        if self.in_memory and self.shards > 1:
+            raise SettingsError("several shards need a data folder, so they cannot be in_memory")
+        if self.memory_limit is not None and self.memory_limit < self.shards * MIB:
+            raise SettingsError(f"memory_limit must be at least {self.shards}MiB")
+        if self.etcd is not None and self.cluster_port + self.shards > 1 << 16:
+            raise SettingsError("each shard takes a port from cluster_port on, so lower that")
 
     def _check_cluster(self) -> None:
         if not self.cluster_secret:

@@ -6,8 +6,9 @@ A turn therefore follows each step, so wait for the engine with `StoreRunner.unt
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Generator
-from typing import Any, TypeVar, cast
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
+from typing import Any, Never, TypeVar, cast
 
 from leveret.broker.server.store_runner import StoreRunner
 from leveret.protocol.content.errors import AmqpError
@@ -73,12 +74,28 @@ async def first_of(runner: StoreRunner | None, *work: Work[T]) -> T:
         await cancel(*tasks)
 
 
+async def within(most_s: float, work: Awaitable[object]) -> bool:
+    """Says whether the work ended in time. If not, it has been cancelled."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(most_s):
+            await work
+            return True
+    return False
+
+
+async def forever() -> Never:
+    """For work within `first_of` that is done, and must not end the rest."""
+    while True:
+        await asyncio.Event().wait()
+
+
 class Tasks(set[asyncio.Task[None]]):
     """Those that are still running, of any number that end with their owner."""
 
-    def spawn(self, runner: StoreRunner | None, work: Work[None]) -> None:
+    def spawn(self, runner: StoreRunner | None, work: Work[None]) -> asyncio.Task[None]:
         self.add(task := spawn(runner, work))
         task.add_done_callback(self.discard)
+        return task
 
     async def cancel(self) -> None:
         await cancel(*self)

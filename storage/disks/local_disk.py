@@ -25,11 +25,11 @@ def _sync(descriptor: int, path: Path, *, data_only: bool) -> None:
         raise SyncError(f"cannot sync {path}: {error.strerror}") from error
 
 
-def _create_folder(folder: Path) -> None:
+def create_folder(folder: Path) -> None:
     """Create a folder and its parents so that they outlast a power cut, as its files must."""
     if folder.exists():
         return
-    _create_folder(folder.parent)
+    create_folder(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
     parent = os.open(folder.parent, os.O_RDONLY)
     try:
@@ -76,7 +76,7 @@ class LocalDisk:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
         try:
-            _create_folder(self._folder)
+            create_folder(self._folder)
             self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise StorageError(f"cannot use data folder {folder}: {error.strerror}") from error

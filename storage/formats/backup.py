@@ -65,6 +65,9 @@ class About(msgspec.Struct):
     """The backups that it adds to, the full one first."""
     pack_bytes: int
     """The size of all its packs, with those that are in its bases."""
+    shard: Annotated[int, msgspec.Meta(ge=0)] = 0
+    shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    """A broker with several writes a backup of each, in order, one after another."""
 
 
 class Base(msgspec.Struct, forbid_unknown_fields=True):
@@ -73,6 +76,8 @@ class Base(msgspec.Struct, forbid_unknown_fields=True):
     chain: list[BackupId] = []
     """That backup, after its own bases."""
     packs: list[PackId] = []
+    others: list["Base"] = []
+    """The same for each further shard."""
 
 
 def _checksum(kind: int, payload: bytes, seed: int) -> int:
@@ -197,10 +202,18 @@ class FrameReader:
 
 
 def read_base(name: str, file: BinaryIO) -> Base:
-    """Of a file that is no pipe, it reads only the two ends. Raises BackupError or OSError."""
+    """Of one shard's backup in a file, it reads only the ends. Raises BackupError or OSError."""
+    base, shards = _read_base(name, file)
+    base.others = [_read_base(name, file)[0] for _ in range(1, shards)]
+    if file.read(1):
+        raise BackupError(f"{name} has more after its backup; give only the last of a chain")
+    return base
+
+
+def _read_base(name: str, file: BinaryIO) -> tuple[Base, int]:
     reader = FrameReader(name, file.read)
     about = reader.value(Kind.ABOUT, About)
-    if file.seekable():
+    if file.seekable() and about.shards == 1:
         reader.offset = end_offset = file.seek(-_HEAD.size - _OFFSET.size, os.SEEK_END)
         try:
             reader.offset = file.seek(min(reader.end(), end_offset))
@@ -212,6 +225,4 @@ def read_base(name: str, file: BinaryIO) -> Base:
             reader.closing_frame(Kind.PACK)
     index = reader.value(Kind.INDEX, list[PackId])
     reader.end()
-    if file.read(1):
-        raise BackupError(f"{name} has more after its backup; give only the last of a chain")
-    return Base([*about.bases, about.id], index)
+    return Base([*about.bases, about.id], index), about.shards

@@ -74,6 +74,14 @@ class Lane:
         page.states[-1] |= SEEN
         self.set_failures(page, page.slots() - 1, failures)
 
+    def append_as(self, seq: int, message: Message, state: int) -> None:
+        """Append a message that has this number and state in another store."""
+        self.skip_to(seq)
+        self.append(message, durable=state & DURABLE != 0)
+        if state & (SEEN | OUT):
+            self.pages[-1].states[-1] |= SEEN
+        self.retire_filled()
+
     def skip_to(self, seq: int) -> None:
         """Leave unused the numbers from `next_seq` up to this one."""
         tail = self._tail

@@ -38,6 +38,7 @@ SECTIONS = (
     "searching",
     "backup",
     "cluster",
+    "shards",
 )
 """Modules of this package. Each has CASES: by name, functions from a `Bench` to `Figure`s."""
 PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)

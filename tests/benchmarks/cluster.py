@@ -1,5 +1,6 @@
 """Three nodes on this machine: the pause in confirms when one fails, their memory under heavy
-input, and their rate beside a quorum queue on three RabbitMQ nodes. It needs etcd.
+input, and their rate, through a follower and beside a quorum queue on three RabbitMQ nodes. It
+needs etcd.
 """
 
 import io
@@ -14,7 +15,8 @@ from benchmarks.bench import peak_resident_mb, scratch
 from benchmarks.figures import MB, Figure
 from benchmarks.heavy_client import publish_frames
 from benchmarks.limits import commit, names
-from benchmarks.rates import warm_up
+from benchmarks.rates import WORKLOADS as RATES
+from benchmarks.rates import take_turns, warm_up
 from benchmarks.siege import Siege
 from support.amqp_client import Connection, ConnectionClosedError
 from support.cluster import Cluster, fill, patiently
@@ -149,6 +151,15 @@ def throughput(bench):
             yield Figure(f"three nodes, {name}", ratio, "x", at_least=target, details=details)
 
 
+def forwarding(bench):
+    """All share the two cores, so the follower's work comes out of the leader's."""
+    with _leveret_cluster(bench) as cluster:
+        ports = {"Leveret": cluster.start().followers()[0].port, "direct": cluster.leader().port}
+        for name in ("small", "realistic", "durable", "confirm-each", "round-trip", "large"):
+            title = f"{name} through a follower"
+            yield take_turns(bench, title, bench.load, ports, RATES[name].options, 0.7)
+
+
 def _confirms(nodes):
     with suppress(OSError, EOFError, ConnectionClosedError):
         fill(next(nodes), "probe")
@@ -213,4 +224,5 @@ CASES = {
     "wide-fanout": partial(memory, name="100,000 to 200 queues", load=wide_fanout),
     "transaction": partial(memory, name="a transaction of 100 MB", load=spooled_transaction),
     "quorum": throughput,
+    "forwarding": forwarding,
 }

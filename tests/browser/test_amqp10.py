@@ -18,6 +18,6 @@ def test_links_and_a_message_are_shown(ui):
         expect(ui.card("Connection")).to_contain_text("AMQP 1-0")
         link = ui.card("Links").get_by_role("row").filter(has_text="/queues/q")
         expect(link).to_contain_text(f"{AWKWARD}receives")
-        ui.open("queues/%2F/q")
+        ui.open("queues", "/", "q")
         expect(ui.card("Messages")).to_contain_text(f"subject: {AWKWARD}")
         expect(ui.page.locator("pre")).to_have_text("a <b>text</b>")

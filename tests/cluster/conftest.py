@@ -6,6 +6,7 @@ import pytest
 
 from support.cluster import Cluster
 from support.etcd import Etcd
+from support.shards import ShardedCluster
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +29,8 @@ def make_cluster(tmp_path_factory, shared_etcd):
 
         def make(*options, etcd=shared_etcd, **settings):
             home = tmp_path_factory.mktemp("cluster")
-            return clusters.enter_context(Cluster(home, etcd, *options, **settings))
+            kind = ShardedCluster if "shards" in settings else Cluster
+            return clusters.enter_context(kind(home, etcd, *options, **settings))
 
         yield make
 

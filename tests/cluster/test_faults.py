@@ -2,13 +2,16 @@
 
 import os
 import random
-import time
-from contextlib import contextmanager
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from http.client import HTTPException
 
 import pytest
 
-from support.cluster import STALLING_DISK
+from support.cluster import STALLING_DISK, patiently
+from support.faults import DEPOSING, PASSING, STALE, go_back, harass
 from support.history import LEDGER, STREAM, WORK, History, Traffic, body_of
+from support.shards import await_settled
 
 pytestmark = pytest.mark.cluster
 
@@ -17,137 +20,12 @@ SEEDS = range(*map(int, os.environ.get("CLUSTER_SEEDS", "0:1").split(":")))
 FAILOVERS = int(os.environ.get("FAILOVERS", "0"))
 
 
-@contextmanager
-def kill(cluster, node):
-    node.kill()
-    yield
-    node.start()
-
-
-@contextmanager
-def stop(cluster, node):
-    assert node.stop() == 0
-    yield
-    node.start()
-
-
-@contextmanager
-def wipe(cluster, node):
-    node.wipe()
-    yield
-    node.start()
-
-
-@contextmanager
-def restore(cluster, node):
-    node.restore()
-    yield
-    node.start()
-
-
-@contextmanager
-def restore_and_restart(cluster, node):
-    """So quickly that it is still in the set."""
-    node.restore()
-    node.start()
-    yield
-
-
-@contextmanager
-def crash_and_restore(cluster, node):
-    """The stale folder has the cluster to itself at first."""
-    cluster.crash()
-    node.restore()
-    node.start()
-    yield
-    for other in cluster.others(node):
-        other.start()
-
-
-@contextmanager
-def pause(cluster, node):
-    node.pause()
-    yield
-    node.resume()
-
-
-@contextmanager
-def stall_disk(cluster, node):
-    node.stall_disk()
-    yield
-    node.free_disk()
-
-
-@contextmanager
-def isolate(cluster, node):
-    cluster.cut(node)
-    yield
-    cluster.heal()
-
-
-@contextmanager
-def cut_from_etcd(cluster, node):
-    cluster.cut(node, cluster.etcd)
-    yield
-    cluster.heal()
-
-
-@contextmanager
-def cut_from_peers(cluster, node):
-    cluster.cut(node, *cluster.others(node))
-    yield
-    cluster.heal()
-
-
-@contextmanager
-def kill_etcd(cluster, _node):
-    cluster.etcd.kill()
-    yield
-    cluster.etcd.start()
-
-
-@contextmanager
-def kill_all(cluster, _node):
-    for node in cluster.nodes:
-        node.kill()
-    yield
-    for node in cluster.nodes:
-        node.start()
-
-
-DEPOSING = (kill, stop, wipe, restore, pause, stall_disk, isolate, cut_from_etcd, cut_from_peers)
-"""When one of these befalls the leader, another node must take over."""
-PASSING = (kill, pause, isolate, cut_from_etcd, cut_from_peers, kill_etcd, kill_all)
-"""These strike any node, at any stage of recovery, and end whatever the cluster has done."""
-STALE = (restore, restore_and_restart, crash_and_restore)
-"""These strike a cluster that is whole, and put back a folder from before the last failover."""
-
-
 def depose(cluster, traffic, fault):
-    cluster.await_in_sync(*cluster.nodes)
-    leader = traffic.await_confirms()
-    with fault(cluster, leader):
-        traffic.await_confirms(besides=leader)
-
-
-def harass(cluster, rng, fault):
-    """One fault, and a second that overlaps it."""
-    first, second = rng.sample(cluster.nodes, 2)
-    others = (kill, pause, isolate) if fault is not kill_all else (kill_etcd,)
-    with fault(cluster, first):
-        time.sleep(rng.uniform(0, 2))
-        with rng.choice(others)(cluster, second):
-            time.sleep(rng.uniform(0, 2))
-
-
-def go_back(cluster, traffic, rng, fault):
-    """One stale folder, and then the loss of whoever leads."""
-    cluster.await_in_sync(*cluster.nodes)
+    cluster.await_whole()
     traffic.await_confirms()
-    with fault(cluster, rng.choice(cluster.nodes)):
-        time.sleep(rng.uniform(0, 4))
-    with kill(cluster, cluster.leader()):
-        time.sleep(rng.uniform(0, 3))
+    with fault(cluster, leader := cluster.leader()):
+        cluster.leader(besides=leader)
+        traffic.await_confirms(besides=leader)
 
 
 @pytest.mark.timeout(400 + 30 * FAILOVERS)
@@ -174,6 +52,72 @@ def test_the_history_shows_nothing_lost_or_invented(make_cluster, own_etcd, seed
     assert cluster.state()["epoch"] > len(faults)
     record_property("epochs", cluster.state()["epoch"])
     record_property("confirmed", len(traffic.history.confirmed))
+
+
+@contextmanager
+def moving(cluster, vhosts, rng):
+    """Asks any node for a move, every second or so. Gives a list of those that were accepted."""
+    stop, accepted = threading.Event(), []
+
+    def keep_moving():
+        while not stop.wait(rng.uniform(0, 2)):
+            path, shard = f"vhosts/{rng.choice(vhosts)}/shard", rng.randrange(cluster.shards)
+            with suppress(OSError, HTTPException):
+                answer = rng.choice(cluster.nodes).api.request("PUT", path, {"shard": shard})
+                if answer.status < 300 and answer.body["moving_to"] == shard:
+                    accepted.append(path)
+
+    (thread := threading.Thread(target=keep_moving)).start()
+    try:
+        yield accepted
+    finally:
+        stop.set()
+        thread.join()
+
+
+def depose_from_shard(cluster, traffics, shard, fault):
+    cluster.await_whole()
+    node = patiently(lambda: list(cluster.seats())[shard].leader, "a leader")
+    with fault(cluster, node):
+        patiently(lambda: all(e.leader not in (None, node) for e in cluster.seats()), "successors")
+        for traffic in traffics:
+            traffic.await_confirms(10, besides=node)
+
+
+@pytest.mark.timeout(600 + 40 * FAILOVERS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nor_with_five_nodes_and_hosts_on_the_move(make_cluster, own_etcd, seed, record_property):
+    rng, vhosts = random.Random(seed), ["a", "b", "c"]
+    shape = {"size": 5, "shards": 3, "replicas": 3}
+    cluster = make_cluster(
+        "--memory-limit=96MiB", **shape, etcd=own_etcd, relayed=True, env=STALLING_DISK
+    ).start()
+    faults = [*DEPOSING, *rng.choices(DEPOSING, k=max(0, FAILOVERS - len(DEPOSING)))]
+    rng.shuffle(faults)
+    passing, stale = rng.sample(PASSING, len(PASSING)), rng.sample(STALE, len(STALE))
+    for vhost in vhosts:
+        cluster.leader().api.put(f"vhosts/{vhost}")
+    with ExitStack() as stack:
+        traffics = [stack.enter_context(Traffic(cluster, vhost, burst=1)) for vhost in vhosts]
+        moves = stack.enter_context(moving(cluster, vhosts, random.Random(seed)))
+        for turn, fault in enumerate(faults):
+            if turn % 3 == 0:
+                for node in cluster.nodes:
+                    node.back_up()
+            depose_from_shard(cluster, traffics, turn % cluster.shards, fault)
+            if turn % 3 == 1:
+                go_back(cluster, traffics[0], rng, stale[turn // 3 % len(stale)])
+            harass(cluster, rng, passing[turn % len(passing)])
+        cluster.await_whole()
+    cluster.await_even(*cluster.nodes)
+    for vhost in vhosts:
+        await_settled(cluster.leader().api, vhost)
+    assert [traffic.audit() for traffic in traffics] == [{}] * len(vhosts)
+    assert sorted(row["vhost"] for row in cluster.leader().api.get("queues")) == sorted(vhosts * 3)
+    assert moves
+    record_property("epochs", sum(seat.epoch for seat in cluster.seats()))
+    record_property("moves", len(moves))
+    record_property("confirmed", sum(len(each.history.confirmed) for each in traffics))
 
 
 def test_the_history_shows_the_loss_when_every_disk_forgets_what_it_synced(cluster):

@@ -30,7 +30,7 @@ TAGGED = USERS.keys() - {"untagged"}
 RULES = {
     r"POST /api/(vhosts/{vhost}/(deletion/protection|start)|rebalance)": ADMINS,
     r"\w+ /api/(all-configuration|reset|auth/hash_password|feature-flags/.*/enable)": ADMINS,
-    r"GET /api/audit": ADMINS,
+    r"GET /api/(audit|vhosts/{vhost}/shard)": ADMINS,
     r"\w+ /api/auth/(check|cache)$": ADMINS,
     r"\w+ /api/backup": ADMINS,
     r"\w+ /api/paused-links/{vhost}": {"policymaker", *ADMINS},

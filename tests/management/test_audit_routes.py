@@ -213,7 +213,7 @@ def names_of(routes):
 
 def test_every_route_is_accounted_for():
     changing = {name for name in names_of(ROUTES) if not CHANGES_NOTHING.match(name)}
-    changing.remove("POST /api/backup/tickets")  # It has a test of its own.
+    changing -= {"POST /api/backup/tickets", "PUT /api/vhosts/{vhost}/shard"}  # Tested apart.
     assert {name.replace("/api/", "") for name in changing - ORDINARY_TRAFFIC} == CHANGES.keys()
 
 

@@ -21,7 +21,7 @@ def test_the_work_reaches_the_rare_paths():
     wanted = {f"crash in {each}" for each in crashes}
     wanted |= {"pack", "spill", "tmp", "torn-at-", "write refused", "repeat"}
     wanted |= {"repeated header", "deletion resumed", "commit resumed", "audit entries dropped"}
-    wanted |= {"fan-out resumed"}
+    wanted |= {"fan-out resumed", "arrived", "arrival undone"}
     wanted |= {"history kept", "history copied", "history of a deleted queue", "page encoded"}
     wanted |= {"backup left a pack out", "backup kept a pack", "backup of a full disk"}
     for seed in range(100):

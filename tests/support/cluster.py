@@ -17,6 +17,8 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+import psutil
+
 from support.daemon import Daemon
 from support.management import Management
 from support.ports import free_ports
@@ -25,6 +27,7 @@ from support.relay import Relay
 SECRET = "the secret of a test cluster"
 PATIENCE_S = 40
 RELAY_HOST = "127.0.0.2"
+MOST_SHARDS = 5
 STALLING_DISK = {"PYTHONPATH": Path(__file__).with_name("stalling_disk")}
 SLOW_COLLECTOR = {"PYTHONPATH": Path(__file__).with_name("slow_collector")}
 SLOW_LOADING = {"PYTHONPATH": Path(__file__).with_name("slow_loading")}
@@ -55,7 +58,7 @@ class Node(Daemon):
     def __init__(self, home, name, *options, **settings):
         super().__init__(home, *options, management=True, **settings)
         self.name = name
-        self.port = free_ports(3)
+        self.port = free_ports(2 + MOST_SHARDS)
         self.management_port, self.cluster_port = self.port + 1, self.port + 2
         self.api = Management(self.management_port)
         self.is_paused = False
@@ -77,8 +80,10 @@ class Node(Daemon):
     def pause(self):
         self.is_paused = True
         self.process.send_signal(signal.SIGSTOP)
+        self._signal_shards(signal.SIGSTOP)
 
     def resume(self):
+        self._signal_shards(signal.SIGCONT)
         self.process.send_signal(signal.SIGCONT)
         self.is_paused = False
 
@@ -106,6 +111,7 @@ class Node(Daemon):
         if must_pause:
             self.pause()
             os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
+            patiently(lambda: all(map(_is_still, self.shards())), "the shards to pause")
         sockets = shutil.ignore_patterns("*.sock")
         shutil.copytree(self.data_dir, self.home / "backup", ignore=sockets)
         if must_pause:
@@ -116,6 +122,16 @@ class Node(Daemon):
         self.wipe()
         shutil.copytree(self.home / "backup", self.data_dir)
 
+    def _signal_shards(self, number):
+        for shard in self.shards():
+            with suppress(psutil.NoSuchProcess):
+                shard.send_signal(number)
+
+
+def _is_still(process):
+    threads = (psutil.Process(thread.id) for thread in process.threads())
+    return all(each.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE) for each in threads)
+
 
 class Cluster:
     """`size` nodes named a, b, c..., not yet started, under a key prefix of their own.
@@ -124,8 +140,8 @@ class Cluster:
     from them to etcd, crosses relays, so that `cut` can stop it. Clients are never cut off.
     """
 
-    def __init__(self, home, etcd, *options, size=3, relayed=False, **settings):
-        self.home, self.etcd = home, etcd
+    def __init__(self, home, etcd, *options, size=3, shards=1, relayed=False, **settings):
+        self.home, self.etcd, self.shards = home, etcd, shards
         self.prefix = f"/test-{uuid.uuid4().hex[:8]}"
         self.nodes = []
         self.relays = []
@@ -154,6 +170,8 @@ class Cluster:
             *("--cluster-bind", "127.0.0.1", "--cluster-port", node.cluster_port),
             *("--advertise", host, *self._options, *options),
         ]
+        if self.shards > 1:
+            node.options += ["--shards", self.shards]
         self.nodes.append(node)
         return node
 
@@ -162,9 +180,12 @@ class Cluster:
         for node in self.nodes:
             if not node.is_running:
                 node.start()
-        self.await_in_sync(*self.nodes)
+        self.await_whole()
         self.leader()
         return self
+
+    def await_whole(self):
+        self.await_in_sync(*self.nodes)
 
     def crash(self):
         """Kill every node at one moment, so that none sees another go."""
@@ -219,13 +240,12 @@ class Cluster:
             ("127.0.0.1", self.etcd.port),
             lambda _: self._is_cut(node, self.etcd),
         )
-        from_peers = Relay(
-            (RELAY_HOST, node.cluster_port),
-            ("127.0.0.1", node.cluster_port),
-            partial(self._is_cut, node),
-            self._node_calling_from,
-        )
-        for relay in (to_etcd, from_peers):
+        is_cut = partial(self._is_cut, node)
+        from_peers = [
+            Relay((RELAY_HOST, port), ("127.0.0.1", port), is_cut, self._node_calling_from)
+            for port in range(node.cluster_port, node.cluster_port + self.shards)
+        ]
+        for relay in (to_etcd, *from_peers):
             self.relays.append(self._stack.enter_context(closing(relay)))
         return f"{self.etcd.scheme}://127.0.0.1:{to_etcd.port}", RELAY_HOST
 
@@ -246,6 +266,9 @@ class Cluster:
 
 
 def _descriptors(node):
-    with suppress(OSError):
-        return list(Path(f"/proc/{node.pid}/fd").iterdir()) if node.is_running else []
-    return []
+    if node.is_running:
+        with suppress(OSError):
+            shards = Path(f"/proc/{node.pid}/task/{node.pid}/children").read_text().split()
+            for pid in (node.pid, *shards):
+                with suppress(OSError):
+                    yield from Path(f"/proc/{pid}/fd").iterdir()

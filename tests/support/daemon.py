@@ -5,8 +5,11 @@ import re
 import signal
 import subprocess
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
+
+import psutil
 
 from support.amqp_client import START_TIMEOUT, TIMEOUT, Connection, eventually
 
@@ -116,7 +119,15 @@ class Daemon:
         return self.process.wait(TIMEOUT)
 
     def kill(self):
+        shards = self.shards()
         self.stop(signal.SIGKILL)
+        eventually(lambda: not any(map(_holds_files, shards)), "the shards to end")
+
+    def shards(self):
+        """Their processes, if it has several."""
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.pid).children()
+        return []
 
     def restart(self):
         """Stop cleanly, if still running, and start again."""
@@ -156,3 +167,9 @@ class Daemon:
                 stdin=subprocess.DEVNULL,
                 stderr=log,
             )
+
+
+def _holds_files(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False

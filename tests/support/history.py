@@ -19,7 +19,6 @@ EXCHANGE = "entries"
 LEDGER, WORK, STREAM = "ledger", "work", "stream"
 """All get every persistent message. Only WORK is consumed before the end."""
 _WINDOW = 100
-_BURST = 10
 _POLL_S = 0.02
 _TRANSIENT = b"transient"
 
@@ -61,13 +60,14 @@ class History:
 class Traffic:
     """Runs for the length of a `with` block, any number of times."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, vhost="/", burst=10):
+        """Each publisher sends `burst` messages at a time."""
         self.history = History()
         self.last_confirmed = dict.fromkeys(cluster.nodes, -1)
-        self._cluster = cluster
+        self._cluster, self._vhost, self._burst = cluster, vhost, burst
         self._numbers = count(1)
         self._is_running = False
-        with closing(cluster.leader().connect()) as connection:
+        with closing(cluster.leader().connect(vhost=vhost)) as connection:
             channel = connection.channel()
             channel.exchange("fanout", name=EXCHANGE, durable=True)
             for queue, kind in {LEDGER: "classic", WORK: "classic", STREAM: "stream"}.items():
@@ -97,7 +97,7 @@ class Traffic:
 
     def audit(self):
         """Once the traffic has stopped: empty the queues, and return the history's violations."""
-        connection = self._cluster.leader().connect()
+        connection = self._cluster.leader().connect(vhost=self._vhost)
         for queue in (LEDGER, WORK, STREAM):
             channel = connection.channel(confirm=True)
             channel.put(queue, "end", delivery_mode=2)
@@ -112,7 +112,7 @@ class Traffic:
     def _persist(self, work, node):
         while self._is_running:
             with suppress(OSError, EOFError, ConnectionClosedError):
-                connection = Connection(node.url)
+                connection = Connection(node.url_for(vhost=self._vhost))
                 with connection.socket:
                     work(connection.handshake().channel(), node)
                     connection.close()
@@ -123,7 +123,7 @@ class Traffic:
         tags, in_flight = count(1), {}
         while self._is_running:
             if len(in_flight) < _WINDOW:
-                for number in islice(self._numbers, _BURST):
+                for number in islice(self._numbers, self._burst):
                     self.history.sent.add(number)
                     in_flight[next(tags)] = number
                     channel.publish(EXCHANGE, "", body_of(number), delivery_mode=2)

@@ -4,7 +4,7 @@ import random
 import socket
 from contextlib import ExitStack, suppress
 
-_BLOCK = 4
+_BLOCK = 8
 _claims = []
 """UDP sockets, one on the first port of each block given out, which keep other test runs off it."""
 
@@ -18,7 +18,7 @@ def free_ports(count=1):
     """The first of some consecutive free ports, below those the kernel gives to clients."""
     assert count <= _BLOCK
     while True:
-        first = random.SystemRandom().randrange(20_000, 30_000, _BLOCK)
+        first = random.SystemRandom().randrange(12_000, 30_000, _BLOCK)
         with suppress(OSError), ExitStack() as held:
             claim = held.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             claim.bind(("127.0.0.1", first))

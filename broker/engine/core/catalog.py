@@ -4,7 +4,7 @@ A key is the kind of thing and the names that identify it, as short strings. A v
 table that says everything about it, names included. `vhosts/records.py` has each kind's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeAlias, final
 
 from leveret.protocol.content.strings import short_string, to_text
@@ -17,6 +17,7 @@ NODE: Final = "node"
 IDS: Final = "ids"
 VHOST: Final = "vhost"
 USER: Final = "user"
+PLACEMENT: Final = "placement"
 PARAMETER: Final = "parameter"
 GLOBAL_PARAMETER: Final = "global_parameter"
 EXCHANGE: Final = "exchange"
@@ -35,6 +36,8 @@ MQTT_SESSION: Final = "mqtt_session"
 PACKET_ID: Final = "packet_id"
 RETAINED: Final = "retained_messages"
 RETAINED_REPLAY: Final = "retained_replay"
+LINKS: Final = "links"
+PAUSED_LINK: Final = "paused_link"
 
 
 def make_key(*names: str) -> bytes:
@@ -54,6 +57,8 @@ class Catalog:
         """How many changes are being made in slices, and will be saved when they are done."""
         self.is_restoring = False
         """While set, what is saved is what was just read, and so is not written again."""
+        self.on_change: Callable[[bytes], None] | None = None
+        """Hears the key of each entry that is saved or forgotten."""
         self._store = store
 
     def read(self, kind: str) -> list[Entry]:
@@ -72,9 +77,14 @@ class Catalog:
             value = encode_table(entry)
             if self._store.contents.definitions.get(key) != value:
                 self._store.define(key, value)
-                self.position = self._store.barrier()
+                self._note_change(key)
 
     def forget(self, key: bytes) -> None:
         if key in self._store.contents.definitions:
             self._store.undefine(key)
-            self.position = self._store.barrier()
+            self._note_change(key)
+
+    def _note_change(self, key: bytes) -> None:
+        self.position = self._store.barrier()
+        if self.on_change is not None:
+            self.on_change(key)

@@ -4,7 +4,8 @@ There are two audiences. The event exchange hears what RabbitMQ would tell, unde
 fields. The audit log hears of what has really changed, and also of what RabbitMQ does not tell.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Final, final
 
 from leveret.broker.auth.principal import INTERNAL
@@ -46,20 +47,34 @@ class Events:
     def __init__(self) -> None:
         self.listener: Callable[[str, Table], None] | None = None
         """It may be called in the middle of any operation, so it must change nothing at once."""
+        self.exchange: Callable[[str, Table], None] | None = None
+        """The listener that publishes events here, while anything is bound for them."""
+        self.relay: Callable[[str, Table], None] | None = None
+        """With several shards, the listener that finds the one whose `exchange` is in use."""
         self.auditor: Callable[[Actor, str, Table], None] | None = None
         self.actor: Actor = BROKER
         """Whose request is being handled just now."""
+        self._is_muted = False
 
     def by(self, actor: Actor) -> "Acting":
         """For a `with` block that handles one request."""
         return Acting(self, actor)
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """For changes that are no news, as another shard has told of them."""
+        self._is_muted = True
+        try:
+            yield
+        finally:
+            self._is_muted = False
 
     def acting(self) -> bytes:
         """The actor, as a history names one."""
         return NOBODY if self.actor is BROKER else make_party(self.actor.user)
 
     def emit(self, name: str, fields: Table, *, audited: bool = False) -> None:
-        if self.listener is not None:
+        if self.listener is not None and not self._is_muted:
             self.listener(name, {"user_who_performed_action": self.actor.user} | fields)
         if audited:
             self.audit(name, fields)
@@ -70,7 +85,7 @@ class Events:
         The fields `vhost` and `name` say what was changed, and `messages` how many that took or
         added. A job passes the `actor` that started it.
         """
-        if self.auditor is not None:
+        if self.auditor is not None and not self._is_muted:
             self.auditor(actor or self.actor, action, fields)
 
 

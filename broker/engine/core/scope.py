@@ -12,13 +12,16 @@ from leveret.protocol.content.tables import encode_table
 from leveret.storage.store import Store
 
 _IDS_PER_RECORD: Final = 4096
+IDS_PER_SHARD: Final = 1 << 42
+"""Each shard gives out its own, so a virtual host keeps its ids wherever it moves."""
 
 
 class NodeScope:
     """What all virtual hosts share. `Node` extends it."""
 
-    def __init__(self, store: Store, now_ms: int) -> None:
+    def __init__(self, store: Store, now_ms: int, shard: int) -> None:
         self.store = store
+        self.shard = shard
         self.scheduler = Scheduler(store, now_ms)
         self.memory = Memory(store)
         self.catalog = Catalog(store)
@@ -31,7 +34,7 @@ class NodeScope:
         """A transaction or a deletion that costs more is applied in slices. Tests lower it."""
         self.fanout_width = 2048
         """A message that reaches more queues does so in slices. Tests lower it."""
-        self._last_id = 0
+        self._last_id = shard * IDS_PER_SHARD
         self._reserved_id = 0
 
     def new_id(self) -> int:
@@ -46,7 +49,8 @@ class NodeScope:
 
     def note_id(self, number: int) -> None:
         """It is in use from before the start."""
-        self._last_id = max(self._last_id, number)
+        if number // IDS_PER_SHARD == self.shard:
+            self._last_id = max(self._last_id, number)
 
 
 class Scope:
@@ -63,3 +67,11 @@ class Scope:
         self.past_octets = Octets()
         """Those of its connections that have closed."""
         self.is_being_deleted = False
+        self.is_closed = False
+        """While it is on its way between two shards, nobody is let in."""
+        self.requests = 0
+        """How many HTTP requests that may change it are under way."""
+
+    def is_stopping(self) -> bool:
+        """If so, its clients leave, and stay away, through no choice of their own."""
+        return self.shared.stopping or self.is_closed

@@ -116,6 +116,12 @@ class Histories:
             self.gaps = []
             self._shared.catalog.forget(make_key(HISTORY_GAPS))
 
+    def note_arrival(self) -> None:
+        """Some have been restored from another shard, whose clock may have been ahead."""
+        last = max([history.events.last_stamp for history in self._all.values()])
+        self._next_stamp = max(self._next_stamp, last + 1)
+        self._save(is_running=True)
+
     def _save(self, *, is_running: bool) -> None:
         self._is_running = is_running
         gaps = [list(gap) for gap in self.gaps]

@@ -129,7 +129,7 @@ class MqttSession(Task):
         self.save()
 
     def run(self) -> None:
-        if self.has_ended or self.take_over is not None or self.host.vhost.shared.stopping:
+        if self.has_ended or self.take_over is not None or self.host.vhost.is_stopping():
             return
         now_ms = self.scheduler.now_ms
         if self._clock_start_ms is None:

@@ -1,7 +1,7 @@
 """Who is connected: counted against limits, and held to their rights as those change."""
 
 from functools import partial
-from typing import Final, final
+from typing import Final, NamedTuple, final
 
 from leveret.broker.auth.principal import Principal
 from leveret.broker.auth.questions import Unanswered
@@ -12,6 +12,11 @@ from leveret.protocol.content.errors import AmqpError, ConnectionFault, Reply
 
 _MOST_RETRIES: Final = 1000
 """Of a review that waits for a backend. It may need more answers than can be kept."""
+
+
+class Usage(NamedTuple):
+    connections: int = 0
+    channels: int = 0
 
 
 class Client:
@@ -38,6 +43,8 @@ class Clients:
         self._owners: dict[Client, tuple[Principal, VirtualHost]] = {}
         self._groups: dict[object, dict[Client, None]] = {}
         """Each client is here twice: under its user's identity, and under its virtual host."""
+        self.elsewhere: dict[str, Usage] = {}
+        """What other shards last said of the stored users that have limits, by name."""
 
     def add(self, client: Client, user: Principal, vhost: VirtualHost) -> None:
         """Raises ConnectionFault if either has all the connections that it may."""
@@ -56,9 +63,19 @@ class Clients:
     def of(self, owner: Principal | VirtualHost) -> dict[Client, None]:
         return self._groups.get(owner.identity() if isinstance(owner, Principal) else owner, {})
 
+    def users(self) -> list[Principal]:
+        """The stored users that have clients."""
+        owners = [self._owners[next(iter(group))][0].stored() for group in self._groups.values()]
+        return [user for user in dict.fromkeys(owners) if user is not None]
+
+    def usage(self, user: Principal) -> Usage:
+        """On this shard."""
+        clients = self.of(user)
+        return Usage(len(clients), sum([each.count_channels() for each in clients]))
+
     def check_new_channel(self, user: Principal) -> None:
         limit = _limit(user, MAX_CHANNELS)
-        if limit >= 0 and limit <= sum([each.count_channels() for each in self.of(user)]):
+        if limit >= 0 and limit <= self.usage(user).channels + self._elsewhere(user).channels:
             raise ConnectionFault(
                 Reply.NOT_ALLOWED,
                 f"number of channels opened for user '{user.name}' has reached "
@@ -81,6 +98,9 @@ class Clients:
         self.remove(client)
         self._enter(client, user, vhost)
         self._review(client, 0)
+
+    def _elsewhere(self, user: Principal) -> Usage:
+        return Usage() if user.stored() is None else self.elsewhere.get(user.name, Usage())
 
     def _enter(self, client: Client, user: Principal, vhost: VirtualHost) -> None:
         self._owners[client] = user, vhost
@@ -111,7 +131,7 @@ class Clients:
                 f"connection limit ({vhost.max_connections}) is reached",
             )
         limit = _limit(user, MAX_CONNECTIONS)
-        if 0 <= limit <= len(self.of(user)):
+        if 0 <= limit <= len(self.of(user)) + self._elsewhere(user).connections:
             raise ConnectionFault(
                 Reply.NOT_ALLOWED,
                 f"connection refused for user '{user.name}': "

@@ -35,7 +35,9 @@ class EventExchange:
 
     def _listen_if_bound(self) -> None:
         is_bound = bool(self._exchange.bindings) and not self._exchange.deleted
-        self._vhost.shared.events.listener = self._publish if is_bound else None
+        events = self._vhost.shared.events
+        events.exchange = self._publish if is_bound else None
+        events.listener = events.relay or events.exchange
 
     def _publish(self, name: str, fields: Table) -> None:
         if self._announcer.has_room():

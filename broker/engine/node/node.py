@@ -16,6 +16,7 @@ from leveret.broker.engine.mqtt.host import MqttHosts
 from leveret.broker.engine.node.audit_log import AuditLog
 from leveret.broker.engine.node.clients import Clients
 from leveret.broker.engine.node.event_exchange import EventExchange
+from leveret.broker.engine.node.placements import NOWHERE, Placements
 from leveret.broker.engine.node.restore import restore
 from leveret.broker.engine.node.user_records import user_entry, user_key
 from leveret.broker.engine.vhosts import policies, quotas
@@ -27,11 +28,13 @@ from leveret.storage.store import Store
 
 @final
 class Node(NodeScope):
-    def __init__(self, store: Store, now_ms: int, *, restored: bool = True) -> None:
+    def __init__(self, store: Store, now_ms: int, shard: int = 0, *, restored: bool = True) -> None:
         """If it is not `restored` at once, the caller must run `restore` before any other use."""
-        super().__init__(store, now_ms)
+        super().__init__(store, now_ms, shard)
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VirtualHost] = {}
+        """Those that this shard holds, even on their way to or from another."""
+        self.placements = Placements(self.catalog)
         self.clients = Clients()
         self.audit_log = AuditLog(self)
         self.histories = Histories(self)
@@ -58,6 +61,7 @@ class Node(NodeScope):
         if name not in self.vhosts:
             vhost = VirtualHost(self, name, self.components, self.resource_watchers, self.histories)
             vhost.default_queue_type = self.default_queue_type
+            vhost.is_closed = self.is_closed(name)
             save_vhost(vhost)
             self.vhosts[name] = vhost
             # So that the node is never taken for new again, even with everything deleted.
@@ -65,6 +69,25 @@ class Node(NodeScope):
             if name == self.event_vhost:
                 EventExchange(vhost)
         return self.vhosts[name]
+
+    def owns(self, vhost: str) -> bool:
+        return vhost in self.vhosts and self.placements.of(vhost).shard == self.shard
+
+    def has_vhost(self, name: str) -> bool:
+        """On any shard. Only shard 0 knows them all."""
+        shard = self.placements.of(name).shard
+        return name in self.vhosts if shard == self.shard else shard != NOWHERE
+
+    def vhost_names(self) -> list[str]:
+        """Those of which `has_vhost` holds, sorted."""
+        return sorted(
+            [name for name in {*self.vhosts, *self.placements.all} if self.has_vhost(name)]
+        )
+
+    def is_closed(self, vhost: str) -> bool:
+        """Whether its placement forbids this shard's copy to be used."""
+        placement = self.placements.of(vhost)
+        return placement.target != NOWHERE or placement.shard not in (self.shard, NOWHERE)
 
     def publish_events(self, vhost: str | None) -> None:
         """In the virtual host of this name, for as long as there is one. Call it only once."""

@@ -13,6 +13,7 @@ from leveret.broker.engine.history.history import HISTORY_LANES
 from leveret.broker.engine.mqtt.replays import replay_key
 from leveret.broker.engine.mqtt.sessions import MqttSession
 from leveret.broker.engine.node.audit_log import AUDIT_ID
+from leveret.broker.engine.node.placements import read_placement
 from leveret.broker.engine.node.user_records import read_user
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE, BaseQueue
 from leveret.broker.engine.queues.delivery import read_listed
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from leveret.broker.engine.node.node import Node
 
 _KINDS: Final = (
+    catalog.PLACEMENT,
     catalog.VHOST,
     catalog.USER,
     catalog.GLOBAL_PARAMETER,
@@ -41,9 +43,18 @@ _LEASE: Final = "lease"
 def restore(node: Node) -> Iterator[None]:
     """It yields after each small step. No turn may be run until it is done."""
     contents = node.store.contents
+    for lane_id in contents.lanes:
+        node.note_id(lane_id // LANES_PER_QUEUE)
+    yield from restore_entries(node, contents.definitions)
+    yield from _drop_unowned_lanes(node)
+
+
+def restore_entries(node: Node, definitions: dict[bytes, bytes]) -> Iterator[None]:
+    """Those of a whole node, or of a virtual host that it gains. Their lanes are in the store."""
     stored: dict[str, list[bytes]] = defaultdict(list)  # Entries by kind, oldest first.
     needless: list[bytes] = []
-    for key, value in contents.definitions.items():
+    is_whole = definitions is node.store.contents.definitions
+    for key, value in definitions.items():
         kind = catalog.kind_of(key)
         stored[kind].append(value)
         if kind in (_LEASE, catalog.VOID_BINDINGS):
@@ -51,9 +62,9 @@ def restore(node: Node) -> Iterator[None]:
         yield
     if stored[catalog.VOID_BINDINGS]:
         stored[catalog.BINDING] = []
-        yield from _sift_bindings(contents.definitions, stored[catalog.BINDING], needless)
+        yield from _sift_bindings(definitions, stored[catalog.BINDING], needless)
+    named = [decode_table(value)["name"] for value in stored[catalog.VHOST] if not is_whole]
     commits: list[Entry] = [decode_table(value) for value in stored[catalog.COMMIT]]
-    node.note_id(max(contents.lanes, default=0) // LANES_PER_QUEUE)
     for value in stored[catalog.IDS]:
         reservation: Entry = decode_table(value)
         node.note_id(reservation["reserved"])
@@ -63,9 +74,9 @@ def restore(node: Node) -> Iterator[None]:
     node.catalog.is_restoring = True
     yield from _restore_definitions(node, stored)
     node.catalog.is_restoring = False
-    yield from _restore_histories(node, stored)
-    for vhost in node.vhosts.values():
-        for queue in vhost.queues.values():
+    yield from _restore_histories(node, stored, is_whole=is_whole)
+    for vhost in [each for name, each in node.vhosts.items() if is_whole or name in named]:
+        for queue in list(vhost.queues.values()):
             vhost.follow_history(queue)  # A crash amid a change of policy may have left it behind.
             if queue.retries is not None:
                 yield from queue.retries.load()
@@ -74,7 +85,7 @@ def restore(node: Node) -> Iterator[None]:
             if queue.ttl_history is not None:
                 queue.ttl_history.trim()
             yield
-    yield from _restore_mqtt(node, stored, needless)
+    yield from _restore_mqtt(node, definitions, stored, needless)
     yield from _restore_fanouts(node, [decode_table(value) for value in stored[catalog.FANOUT]])
     for entry in commits:
         vhost = node.add_vhost(entry["vhost"])
@@ -85,7 +96,6 @@ def restore(node: Node) -> Iterator[None]:
     for key in needless:
         node.catalog.forget(key)
         yield
-    yield from _drop_unowned_lanes(node)
 
 
 def _sift_bindings(
@@ -109,7 +119,9 @@ def _restore_definitions(node: Node, stored: dict[str, list[bytes]]) -> Iterator
 
 
 def _restore_entry(node: Node, kind: str, entry: Entry, known: records.KnownArguments) -> None:
-    if kind == catalog.VHOST:
+    if kind == catalog.PLACEMENT:
+        node.placements.put(entry["vhost"], read_placement(entry))
+    elif kind == catalog.VHOST:
         records.restore_vhost(node.add_vhost(entry["name"]), entry)
     elif kind == catalog.USER:
         node.save_user(read_user(entry))
@@ -129,12 +141,17 @@ def _restore_entry(node: Node, kind: str, entry: Entry, known: records.KnownArgu
             records.restore_binding(vhost, entry)
 
 
-def _restore_histories(node: Node, stored: dict[str, list[bytes]]) -> Iterator[None]:
+def _restore_histories(
+    node: Node, stored: dict[str, list[bytes]], *, is_whole: bool
+) -> Iterator[None]:
     for entry in [decode_table(value) for value in stored[catalog.HISTORY]]:
         _restore_history(node, entry)
         yield
     gaps = [decode_table(value) for value in stored[catalog.HISTORY_GAPS]]
-    node.histories.note_start(gaps[0] if gaps else {})
+    if is_whole:
+        node.histories.note_start(gaps[0] if gaps else {})
+    elif stored[catalog.HISTORY]:
+        node.histories.note_arrival()
 
 
 def _restore_history(node: Node, entry: Entry) -> None:
@@ -142,7 +159,9 @@ def _restore_history(node: Node, entry: Entry) -> None:
     node.histories.restore(node.add_vhost(entry["vhost"]), entry)
 
 
-def _restore_mqtt(node: Node, stored: dict[str, list[bytes]], void: list[bytes]) -> Iterator[None]:
+def _restore_mqtt(
+    node: Node, definitions: dict[bytes, bytes], stored: dict[str, list[bytes]], void: list[bytes]
+) -> Iterator[None]:
     """A crash may have left some packet identifiers of a session that has ended."""
     sessions: dict[int, MqttSession] = {}
     for value in stored[catalog.MQTT_SESSION]:
@@ -151,7 +170,7 @@ def _restore_mqtt(node: Node, stored: dict[str, list[bytes]], void: list[bytes])
         yield
     if stored[catalog.PACKET_ID]:
         queues = {each.id: each for vhost in node.mqtt.all for each in vhost.queues.values()}
-        for key, value in node.store.contents.definitions.items():
+        for key, value in definitions.items():
             if catalog.kind_of(key) == catalog.PACKET_ID:
                 entry = decode_table(value)
                 if entry["session"] in sessions:

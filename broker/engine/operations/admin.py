@@ -39,6 +39,12 @@ def find_vhost(node: Node, name: str) -> VirtualHost:
     return node.vhosts[name]
 
 
+def check_vhost(node: Node, name: str) -> None:
+    """It may be on any shard."""
+    if not node.has_vhost(name):
+        raise ChannelError(Reply.NOT_FOUND, f"no vhost '{name}'")
+
+
 def put_user(node: Node, name: str, tags: list[str], password: Password | None) -> User:
     """Add or change a user. Given no password, it keeps the one that it has."""
     _check_name("user", name)
@@ -98,7 +104,7 @@ def set_permissions(
     node: Node, name: str, vhost: str, *, configure: str, write: str, read: str
 ) -> None:
     user = find_user(node, name)
-    find_vhost(node, vhost)
+    check_vhost(node, vhost)
     before = user.permissions.get(vhost)
     user.permissions[vhost] = _checked_permissions({CONFIGURE: configure, WRITE: write, READ: read})
     node.save_user(user)
@@ -120,7 +126,7 @@ def set_topic_permissions(
     node: Node, name: str, vhost: str, exchange: str, *, write: str, read: str
 ) -> None:
     user = find_user(node, name)
-    find_vhost(node, vhost)
+    check_vhost(node, vhost)
     short_string(exchange)
     permissions = _checked_permissions({WRITE: write, READ: read})
     before = user.topic_permissions.setdefault(vhost, {}).get(exchange)
@@ -193,7 +199,10 @@ def put_vhost(
 
 
 def delete_vhost(node: Node, name: str) -> None:
-    """One entry of the audit log stands for all that it holds."""
+    """One entry of the audit log stands for all that it holds.
+
+    On any shard but the first, that is all for now. The rest follows once shard 0 has agreed.
+    """
     vhost = find_vhost(node, name)
     counts: Table = {
         "queues": len(vhost.queues),
@@ -201,10 +210,35 @@ def delete_vhost(node: Node, name: str) -> None:
         "connections": len(node.clients.of(vhost)),
     }
     node.events.audit("vhost.deleted", {"vhost": name, "name": name} | counts)
+    if node.shard == 0:
+        destroy_vhost(node, vhost)
+
+
+def destroy_vhost(node: Node, vhost: VirtualHost) -> None:
     vhost.is_being_deleted = True
     _shut_out(node, vhost)
-    node.events.emit("vhost.deleted", {"name": name})
-    node.scheduler.start(node.catalog.saving(_remove_vhost(node, vhost)))
+    node.events.emit("vhost.deleted", {"name": vhost.name})
+    node.scheduler.start(node.catalog.saving(_delete_vhost(node, vhost)))
+
+
+def revoke_access(node: Node, vhost: str) -> None:
+    for user in list(node.users.values()):
+        if user.may_enter(vhost) or vhost in user.topic_permissions:
+            clear_permissions(node, user.name, vhost)
+            clear_topic_permissions(node, user.name, vhost)
+
+
+def remove_vhost(node: Node, vhost: VirtualHost) -> Iterator[None]:
+    """It goes last, so a crash leaves no queue without one. Whatever comes meanwhile goes too."""
+    yield from node.mqtt.discard(vhost)
+    yield from vhost.clear()
+    while vhost.queues or vhost.exchanges or vhost.parameters.is_held():
+        yield
+        yield from vhost.clear()
+    if node.vhosts.get(vhost.name) is vhost:
+        del node.vhosts[vhost.name]
+        node.past_traffic.add(vhost.traffic)
+        node.catalog.forget(make_key(VHOST, vhost.name))
 
 
 def _tell_of_rights(
@@ -217,24 +251,13 @@ def _tell_of_rights(
 
 def _shut_out(node: Node, vhost: VirtualHost) -> None:
     node.clients.evict(vhost, f"vhost '{vhost.name}' is deleted")
-    for user in list(node.users.values()):
-        if user.may_enter(vhost.name) or vhost.name in user.topic_permissions:
-            clear_permissions(node, user.name, vhost.name)
-            clear_topic_permissions(node, user.name, vhost.name)
+    revoke_access(node, vhost.name)
 
 
-def _remove_vhost(node: Node, vhost: VirtualHost) -> Iterator[None]:
-    """It goes last, so a crash leaves no queue without one. Whatever comes meanwhile goes too."""
-    yield from node.mqtt.discard(vhost)
-    yield from vhost.clear()
-    while vhost.queues or vhost.exchanges or vhost.parameters.is_held():
-        yield
-        yield from vhost.clear()
-    if node.vhosts.get(vhost.name) is vhost:
+def _delete_vhost(node: Node, vhost: VirtualHost) -> Iterator[None]:
+    yield from remove_vhost(node, vhost)
+    if not node.has_vhost(vhost.name):
         _shut_out(node, vhost)
-        del node.vhosts[vhost.name]
-        node.past_traffic.add(vhost.traffic)
-        node.catalog.forget(make_key(VHOST, vhost.name))
 
 
 def _checked_permissions(patterns: dict[str, str]) -> Permissions:

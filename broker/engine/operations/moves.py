@@ -156,7 +156,7 @@ class Move(Task):
 
     def _check(self) -> None:
         """Whatever let it start may have changed since the last slice."""
-        if self._vhost.shared.stopping:
+        if self._vhost.is_stopping():
             raise precondition_failed("the broker is stopping")
         for queue in (self.source, self.destination):
             if queue is not None and queue.deleted:

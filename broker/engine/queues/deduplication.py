@@ -66,7 +66,8 @@ class Keys(Feature):
             self.queue.vhost.store.pager.load_now(page)
             for slot, token in enumerate(page.messages):
                 if token is not None:
-                    self._note(token, page.first_seq + slot, durable=True)
+                    durable = page.states[slot] & DURABLE != 0
+                    self._note(token, page.first_seq + slot, durable=durable)
             self._count(self.index.memory_bytes())
             yield
 

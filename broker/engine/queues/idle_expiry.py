@@ -33,7 +33,7 @@ class IdleExpiry(Feature):
     def run(self) -> None:
         if self.queue.deleted or self.queue.host.shared.stopping:
             return
-        if self._end_ms is None:
+        if self._end_ms is None or self.queue.host.is_closed:
             self.renew()
         elif self._end_ms > self.scheduler.now_ms:
             self.wake_by(self._end_ms)

@@ -332,7 +332,7 @@ class Queue(BaseQueue):
         self.consumers.remove(consumer)
         if self._waiters:
             self.wake()
-        if self.consumers.all or self.deleted or self.host.shared.stopping:
+        if self.consumers.all or self.deleted or self.host.is_stopping():
             return
         if self.auto_delete:
             self.host.delete_queue(self)
@@ -411,7 +411,7 @@ class Queue(BaseQueue):
             delivery.settle()
         elif outcome == REJECT:
             self.discard(delivery, REJECTED)
-        elif outcome == RECALL or self.host.shared.stopping or not self.options.counts_failures:
+        elif outcome == RECALL or self.host.is_stopping() or not self.options.counts_failures:
             delivery.restore()
             self.wake()
         else:

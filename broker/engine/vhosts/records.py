@@ -73,10 +73,7 @@ def restore_vhost(vhost: VirtualHost, entry: Entry) -> None:
 
 
 def save_exchange(exchange: Exchange) -> None:
-    particulars: Table = {"type": exchange.type_name, "internal": exchange.internal}
-    if (queue := exchange.own_queue()) is not None:
-        particulars["id"] = queue.id
-    _save_resource(exchange, particulars)
+    _save_resource(exchange, _exchange_particulars(exchange))
 
 
 def restore_exchange(vhost: VirtualHost, entry: Entry) -> None:
@@ -133,15 +130,7 @@ def forget_deletion(deletion: Deletion) -> None:
 
 def save_binding(binding: Binding) -> None:
     if binding.is_stored() and not binding.source.vhost.catalog.is_restoring:
-        entry: Table = {
-            "vhost": binding.source.vhost.name,
-            "source": binding.source.name,
-            "destination_type": binding.destination.kind,
-            "destination": binding.destination.name,
-            "routing_key": binding.key,
-            "arguments": encode_table(binding.arguments),
-        }
-        binding.source.vhost.catalog.save(_binding_key(binding), entry)
+        binding.source.vhost.catalog.save(_binding_key(binding), _binding_entry(binding))
 
 
 def restore_binding(vhost: VirtualHost, entry: Entry) -> None:
@@ -175,20 +164,62 @@ def forget_void_mark(deleted: Resource) -> None:
         deleted.vhost.catalog.forget(_void_key(deleted.vhost.name, deleted.kind, deleted.name))
 
 
+def transient_entries(vhost: VirtualHost) -> dict[bytes, bytes]:
+    """What the catalog lacks of a virtual host that is to move, less its exclusive queues."""
+    queues = [each for each in vhost.queues.values() if each.owner is None]
+    exchanges = list(vhost.exchanges.values())
+    resources: list[tuple[Resource, Table]] = [
+        *[(each, _queue_particulars(each)) for each in queues if not each.stored],
+        *[(each, _exchange_particulars(each)) for each in exchanges if not each.stored],
+    ]
+    entries = {
+        _resource_key(each): _resource_entry(each) | particulars | {"durable": False}
+        for each, particulars in resources
+    }
+    destinations: list[Resource] = [*queues, *exchanges]
+    for binding in [each for to in destinations for each in vhost.bindings_to(to)]:
+        if not binding.is_stored():
+            entries[_binding_key(binding)] = _binding_entry(binding)
+    return {key: encode_table(entry) for key, entry in entries.items()}
+
+
 def _save_resource(resource: Resource, particulars: Table) -> None:
     if resource.stored:
-        # Arguments go in encoded, or the deepest allowed would be one level too deep here.
-        entry: Table = {
-            "vhost": resource.vhost.name,
-            "name": resource.name,
-            "auto_delete": resource.auto_delete,
-            "arguments": encode_table(resource.arguments),
-        }
-        resource.vhost.catalog.save(_resource_key(resource), entry | particulars)
+        entry = _resource_entry(resource) | particulars
+        resource.vhost.catalog.save(_resource_key(resource), entry)
+
+
+def _resource_entry(resource: Resource) -> Table:
+    """Arguments go in encoded, or the deepest allowed would be one level too deep here."""
+    return {
+        "vhost": resource.vhost.name,
+        "name": resource.name,
+        "auto_delete": resource.auto_delete,
+        "arguments": encode_table(resource.arguments),
+    }
+
+
+def _binding_entry(binding: Binding) -> Table:
+    return {
+        "vhost": binding.source.vhost.name,
+        "source": binding.source.name,
+        "destination_type": binding.destination.kind,
+        "destination": binding.destination.name,
+        "routing_key": binding.key,
+        "arguments": encode_table(binding.arguments),
+    }
 
 
 def _declaration(entry: Entry, arguments: Table) -> Declaration:
-    return Declaration(entry["name"], arguments, True, entry.get("auto_delete", False))
+    durable, auto_delete = entry.get("durable", True), entry.get("auto_delete", False)
+    return Declaration(entry["name"], arguments, durable, auto_delete)
+
+
+def _exchange_particulars(exchange: Exchange) -> Table:
+    particulars: Table = {"type": exchange.type_name, "internal": exchange.internal}
+    if (queue := exchange.own_queue()) is not None:
+        particulars["id"] = queue.id
+    return particulars
 
 
 def _queue_particulars(queue: Queue) -> Table:

@@ -1,5 +1,6 @@
 """Reading the audit log, newest first."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -89,11 +90,18 @@ async def list_entries(call: Call) -> object:
     places = map(int, query.cursor.split(".")) if query.cursor else ends
     readers = [_Reader(*each) for each in zip(CATEGORIES, lanes, places, strict=True)]
     chosen = [each for each in readers if query.category in (None, each.category)]
-    entries, has_more = await _scan(call.runtime, chosen, query)
+
+    def cursor() -> str:
+        return ".".join(str(each.seq) for each in readers)
+
+    # Shard 0 takes only some of each shard's entries, and so needs the cursor after each.
+    marks = [cursor()]
+    entries, has_more = await _scan(call.runtime, chosen, query, lambda: marks.append(cursor()))
     coverage = [audit_log.coverage(each.category) for each in chosen]
     return {
         "entries": entries,
-        "cursor": ".".join(str(each.seq) for each in readers) if has_more else None,
+        "cursor": cursor() if has_more else None,
+        **({"marks": marks} if call.is_part else {}),
         "categories": [
             {"name": name, "kept": kept, "dropped": dropped, "complete_since": since_ms}
             for name, kept, dropped, since_ms in coverage
@@ -101,7 +109,9 @@ async def list_entries(call: Call) -> object:
     }
 
 
-async def _scan(runtime: Runtime, readers: list[_Reader], query: _Query) -> tuple[list[Json], bool]:
+async def _scan(
+    runtime: Runtime, readers: list[_Reader], query: _Query, on_entry: Callable[[], None]
+) -> tuple[list[Json], bool]:
     """Also says whether there are more to look at."""
     entries: list[Json] = []
     now_ms = runtime.node.scheduler.now_ms
@@ -121,6 +131,7 @@ async def _scan(runtime: Runtime, readers: list[_Reader], query: _Query) -> tupl
             entry = to_json(read_entry(message)) | {"category": newest.category}
             if query.matches(entry):
                 entries.append(entry)
+                on_entry()
     return entries, True
 
 

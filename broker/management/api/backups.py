@@ -3,7 +3,8 @@
 import asyncio
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -12,7 +13,7 @@ from leveret.broker.auth import passwords
 from leveret.broker.auth.passwords import Password
 from leveret.broker.auth.principal import Principal
 from leveret.broker.auth.users import User
-from leveret.broker.backup.taking import Backup
+from leveret.broker.backup.taking import STALL_S, Backup
 from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.core.events import Actor
 from leveret.broker.links.pauses import LinkName
@@ -20,8 +21,10 @@ from leveret.broker.management.http import guard
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context, Ticket
 from leveret.broker.management.http.listing import rows
-from leveret.broker.management.http.replies import Refusal, not_found, reply
+from leveret.broker.management.http.parts import Part, open_part, unavailable
+from leveret.broker.management.http.replies import Refusal, bad_request, encode, not_found, reply
 from leveret.broker.management.http.routes import ApiRoutes, Level
+from leveret.broker.server.doors import OWNER
 from leveret.storage.formats.backup import BackupError, Base
 from leveret.storage.sizes import MIB
 
@@ -136,8 +139,13 @@ async def _stream(
 
     try:
         if request.method != "HEAD":
-            await context.backups.take(backup, send)
-    except BackupError:
+            async with _of_other_shards(context, request, backup.base) as parts:
+                await context.backups.take(backup, send)
+                for part in parts:
+                    async for piece in part.pieces():
+                        async with asyncio.timeout(STALL_S):
+                            await send(piece)
+    except (BackupError, OSError):
         if not response.prepared:
             raise
         if (transport := request.transport) is not None:  # No last chunk, so clients see it fail.
@@ -148,6 +156,32 @@ async def _stream(
             with suppress(ConnectionError):
                 await response.write_eof()  # Now, as a POST's answer waits for commits.
     return response
+
+
+@asynccontextmanager
+async def _of_other_shards(
+    context: Context, request: web.Request, base: Base
+) -> AsyncIterator[list[Part]]:
+    """Each has taken its snapshot, and no virtual host moves for the length of the block."""
+    shard, director = context.server.runtime.shard, context.director()
+    count = context.server.settings.shards
+    if len(base.others) >= count:
+        raise bad_request("the earlier backup has more shards than this broker; take a full one")
+    if shard is None or director is None:
+        yield []
+        return
+    async with director.steady():
+        try:
+            parts = [await open_part(shard, number, OWNER) for number in range(1, count)]
+            for part, earlier in zip(parts, base.others + [Base()] * count, strict=False):
+                part.send(request, "/api/backup", encode(earlier), "POST")
+            for part in parts:
+                await part.await_head()
+                if part.status != 200:
+                    raise BackupError(f"shard {part.shard}: {(await part.json())['reason']}")
+        except OSError as error:
+            raise unavailable(error) from None
+        yield parts
 
 
 def _describe(backup: Backup) -> Json:

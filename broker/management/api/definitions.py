@@ -53,7 +53,8 @@ async def import_definitions(call: Call) -> object:
             if outcome.action is Action.SKIP:
                 log.warning("%s", outcome.warning())
         counts = Counter(outcome.action.value for outcome in outcomes)
-        call.audit("definitions.imported", vhost=call.path.get("vhost"), **counts)
+        if outcomes or not call.is_part:
+            call.audit("definitions.imported", vhost=call.path.get("vhost"), **counts)
     return report(await _describe(outcomes, links)) if wants_report(call.request) else None
 
 
@@ -69,7 +70,8 @@ async def preview_import(call: Call) -> object:
 async def _rehearse(call: Call) -> tuple[Import, list[Outcome]]:
     vhost = call.vhost().name if "vhost" in call.path else None
     definitions = [each async for each in paced(parse(call.data, "definitions", vhost))]
-    await call.runtime.hasher.prepare(definitions)
+    if call.node.shard == 0:  # It alone takes the users.
+        await call.runtime.hasher.prepare(definitions)
     if call.is_owner:
         job = Import(call.node, definitions)
     else:

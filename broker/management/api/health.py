@@ -50,7 +50,7 @@ async def check_local_alarms(call: Call) -> object:
 def _check_alarms(call: Call, of_others: dict[str, list[str]]) -> object:
     by_node = {call.context.node_name: alarms(call.context)} | of_others
     raised = [{"node": node, "resource": name} for node in by_node for name in by_node[node]]
-    return _failed("resource alarm(s) in effect", alarms=raised) if raised else _OK
+    return failed("resource alarm(s) in effect", alarms=raised) if raised else _OK
 
 
 @routes.get(_CHECKS + "is-in-service", Level.MANAGEMENT)
@@ -64,8 +64,8 @@ def _check_alarms(call: Call, of_others: dict[str, list[str]]) -> object:
 async def check_running(call: Call) -> object:
     """Definitions and queues share one store and one leader, so they run and fail together."""
     if call.runtime.failure is not None:
-        return _failed("the store has failed")
-    return _failed("the node is stopping") if call.node.stopping else _OK
+        return failed("the store has failed")
+    return failed("the node is stopping") if call.node.stopping else _OK
 
 
 @routes.get("/api/healthchecks/node/{node}", Level.MANAGEMENT)
@@ -73,7 +73,7 @@ async def check_member(call: Call) -> object:
     check_node(call)
     members = call.context.members()
     if any(each.name == call.path["node"] and not each.is_connected for each in members):
-        return _failed("the node is not linked to the leader")
+        return failed("the node is not linked to the leader")
     return await check_running(call)
 
 
@@ -85,7 +85,8 @@ async def check_vhost(call: Call) -> object:
 
 @routes.get(_CHECKS + "metadata-store/initialized/with-data", Level.MANAGEMENT)
 async def check_definitions(call: Call) -> object:
-    return await check_running(call) if call.node.vhosts else _failed("there is no virtual host")
+    has_any = bool(call.node.vhost_names())
+    return await check_running(call) if has_any else failed("there is no virtual host")
 
 
 @routes.get(_CHECKS + "ready-to-serve-clients", Level.MANAGEMENT)
@@ -93,7 +94,7 @@ async def check_definitions(call: Call) -> object:
 async def check_room(call: Call) -> object:
     hub = call.runtime.hub
     if len(hub.connections) >= hub.limits.max_connections:
-        return _failed("the node connection limit is reached", limit=hub.limits.max_connections)
+        return failed("the node connection limit is reached", limit=hub.limits.max_connections)
     return await check_running(call)
 
 
@@ -112,7 +113,7 @@ async def check_successors(call: Call) -> object:
         async for q in paced(queues_of(call.vhosts()))
         if q.stored
     ]
-    return _failed(f"without this node, fewer than {needed} would be in sync", queues=queues)
+    return failed(f"without this node, fewer than {needed} would be in sync", queues=queues)
 
 
 @routes.get(_CHECKS + "reached-target-cluster-size", Level.MANAGEMENT)
@@ -120,7 +121,7 @@ async def check_size(call: Call) -> object:
     members, target = call.context.members(), call.context.server.settings.min_in_sync
     online = sum(each.is_connected for each in members)
     if members and online < target:
-        return _failed(f"{online} of {target} nodes are online", online=online, target=target)
+        return failed(f"{online} of {target} nodes are online", online=online, target=target)
     return _OK
 
 
@@ -128,7 +129,7 @@ async def check_size(call: Call) -> object:
 async def check_port(call: Call) -> object:
     port, active = _number(call, "port"), _active(call, "port")
     if port not in active:
-        return _failed("No active listener", missing=port, ports=active)
+        return failed("No active listener", missing=port, ports=active)
     return {**_OK, "port": port}
 
 
@@ -137,7 +138,7 @@ async def check_protocols(call: Call) -> object:
     wanted = {_PROTOCOL_ALIASES.get(p, p) for p in call.path["protocols"].lower().split(",")}
     active = _active(call, "protocol")
     if missing := sorted(wanted.difference(active)):
-        return _failed("No active listener", missing=missing, protocols=active)
+        return failed("No active listener", missing=missing, protocols=active)
     return {**_OK, "protocols": active}
 
 
@@ -156,7 +157,7 @@ async def check_certificates(call: Call) -> object:
             kind = "cacertfile" if file.is_of_authorities else "certfile"
             place = {"node": call.context.node_name, "setting": file.setting}
             expired.append(place | {kind: str(file.path), f"{kind}_expires_on": ends})
-    return _failed("Certificates expiring", expired=expired) if expired else _OK
+    return failed("Certificates expiring", expired=expired) if expired else _OK
 
 
 def _number(call: Call, part: str) -> int:
@@ -169,5 +170,5 @@ def _active(call: Call, field: str) -> list[object]:
     return sorted({listener[field] for listener in listeners(call.context)})
 
 
-def _failed(reason: str, **details: object) -> object:
+def failed(reason: str, **details: object) -> object:
     return reply({"status": "failed", "reason": reason, **details}, 503)

@@ -27,8 +27,9 @@ async def show_status(call: Call) -> object:
     return {
         "node": call.context.node_name,
         "alarms": alarms(call.context),
-        "vhosts": [vhost.name for vhost in call.vhosts()],
-        "permitted": call.open_to([vhost.name for vhost in call.vhosts()]),
+        "vhosts": call.vhost_names(),
+        "permitted": call.open_to(call.vhost_names()),
+        "shards": call.context.server.settings.shards,
         "cluster": cluster if members else None,
     }
 

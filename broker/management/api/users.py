@@ -145,7 +145,7 @@ async def show_permissions(call: Call) -> object:
 
 @routes.put("/api/permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def set_permissions(call: Call) -> object:
-    user, vhost, given = _grantee(call), call.vhost().name, call.body(_Permissions)
+    user, vhost, given = _grantee(call), call.path["vhost"], call.body(_Permissions)
     _current_access(call, _permissions).check(call)
     is_new = not user.may_enter(vhost)
     admin.set_permissions(
@@ -175,7 +175,7 @@ async def show_topic_permissions(call: Call) -> object:
 
 @routes.put("/api/topic-permissions/{vhost}/{user}", Level.ADMINISTRATOR)
 async def set_topic_permissions(call: Call) -> object:
-    user, vhost, given = _grantee(call), call.vhost().name, call.body(_TopicPermissions)
+    user, vhost, given = _grantee(call), call.path["vhost"], call.body(_TopicPermissions)
     _current_access(call, _topic_permissions).check(call)
     is_new = given.exchange not in user.topic_permissions.get(vhost, {})
     admin.set_topic_permissions(
@@ -199,8 +199,8 @@ def _user(call: Call) -> User:
 
 def _grantee(call: Call) -> User:
     """RabbitMQ answers 400, and not 404, to setting what belongs to a missing user or host."""
-    for kind, known in (("user", call.node.users), ("vhost", call.node.vhosts)):
-        if kind in call.path and call.path[kind] not in known:
+    for kind, exists in (("user", call.node.users.__contains__), ("vhost", call.node.has_vhost)):
+        if kind in call.path and not exists(call.path[kind]):
             raise bad_request(f"vhost_or_user_not_found: no {kind} '{call.path[kind]}'")
     return _user(call)
 
@@ -232,17 +232,18 @@ def _loss_of_user(call: Call) -> Loss:
     }
     loss = Loss.of_clients(sessions)
     loss.counts.update(permissions=len(user.permissions), connections=len(sessions))
+    loss.counts.update(call.lost_elsewhere)
     return loss
 
 
 def _permissions(call: Call) -> Iterator[Json]:
-    vhosts = {vhost.name for vhost in call.vhosts()}
+    vhosts = set(call.vhost_names())
     entries = (entry for user in _users(call) for entry in permission_entries(user))
     return (entry for entry in entries if entry["vhost"] in vhosts)
 
 
 def _topic_permissions(call: Call) -> Iterator[Json]:
-    vhosts, exchange = {vhost.name for vhost in call.vhosts()}, call.path.get("exchange")
+    vhosts, exchange = set(call.vhost_names()), call.path.get("exchange")
     entries = (entry for user in _users(call) for entry in topic_permission_entries(user))
     return (e for e in entries if e["vhost"] in vhosts and exchange in (None, e["exchange"]))
 

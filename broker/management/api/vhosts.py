@@ -5,6 +5,7 @@ from msgspec import Struct
 from leveret.broker.definitions.exporting import Json, vhost_metadata
 from leveret.broker.definitions.importing import split_tags
 from leveret.broker.definitions.schema import Tags
+from leveret.broker.engine.node.placements import NOWHERE, Placement
 from leveret.broker.engine.operations import admin
 from leveret.broker.engine.vhosts.quotas import LIMITS, VHOST_LIMITS
 from leveret.broker.engine.vhosts.vhost import VirtualHost
@@ -14,7 +15,7 @@ from leveret.broker.management.api.users import Limit
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.conditions import Current
 from leveret.broker.management.http.listing import listing, rows, single
-from leveret.broker.management.http.replies import stored
+from leveret.broker.management.http.replies import Refusal, bad_request, reply, stored
 from leveret.broker.management.http.routes import ApiRoutes, Level
 from leveret.broker.management.impact import previews
 from leveret.broker.management.impact.losses import Loss
@@ -37,6 +38,7 @@ from leveret.broker.management.pacing import paced
 routes = ApiRoutes()
 
 _PROTECTION = "/api/vhosts/{vhost}/deletion/protection"
+_SHARD = "/api/vhosts/{vhost}/shard"
 
 
 class _Metadata(Struct):
@@ -44,6 +46,11 @@ class _Metadata(Struct):
     tags: Tags | None = None
     default_queue_type: str | None = None
     tracing: bool | None = None
+    shard: int | None = None
+
+
+class _Shard(Struct, forbid_unknown_fields=True):
+    shard: int
 
 
 @routes.get("/api/vhosts", Level.MANAGEMENT)
@@ -66,6 +73,12 @@ async def put_vhost(call: Call) -> object:
     name, given = call.path["vhost"], call.body(_Metadata)
     _current(call).check(call)
     is_new, kind = name not in call.node.vhosts, given.default_queue_type
+    if given.shard is not None:
+        _check_shard(call, given.shard)
+    if is_new and call.is_part:
+        raise Refusal(503, "service_unavailable", f"shard {call.node.shard} lacks vhost '{name}'")
+    if not is_new and given.shard not in (None, call.vhost().shared.shard):
+        raise bad_request(f"vhost '{name}' is on shard {call.node.shard}; move it instead")
     vhost = admin.put_vhost(
         call.node,
         name,
@@ -79,7 +92,31 @@ async def put_vhost(call: Call) -> object:
         admin.set_permissions(
             call.node, call.user.name, name, configure=".*", write=".*", read=".*"
         )
+    if is_new and (director := call.context.director()):
+        director.place([name], given.shard)
     return stored(is_new=is_new)
+
+
+@routes.get(_SHARD, Level.ADMINISTRATOR)
+async def show_shard(call: Call) -> object:
+    name, director = call.vhost_name(), call.context.director()
+    placement = call.node.placements.of(name)
+    return {
+        "shard": placement.shard,
+        "moving_to": _moving_to(placement),
+        "settled": placement.is_settled(),
+        "error": director.failure(name) if director else None,
+    }
+
+
+@routes.put(_SHARD, Level.ADMINISTRATOR)
+async def move_vhost(call: Call) -> object:
+    """It only begins the move."""
+    name, shard = call.vhost_name(), call.body(_Shard).shard
+    _check_shard(call, shard)
+    if director := call.context.director():
+        director.move(name, shard)
+    return reply(await show_shard(call), 202)
 
 
 @routes.delete("/api/vhosts/{vhost}", Level.ADMINISTRATOR)
@@ -139,6 +176,16 @@ async def clear_limit(call: Call) -> None:
         vhost.parameters.delete(VHOST_LIMITS, LIMITS)
 
 
+def _check_shard(call: Call, shard: int) -> None:
+    count = call.context.server.settings.shards
+    if not 0 <= shard < count:
+        raise bad_request(f"there is no shard {shard}: they count from 0, and shards is {count}")
+
+
+def _moving_to(placement: Placement) -> int | None:
+    return None if placement.target == NOWHERE else placement.target
+
+
 def _limits(vhost: VirtualHost) -> Json:
     limits = vhost.parameters.of(VHOST_LIMITS).get(LIMITS)
     return limits if isinstance(limits, dict) else {}
@@ -159,6 +206,8 @@ async def _describe(call: Call, vhost: VirtualHost) -> Json:
         "metadata": metadata,
         "tracing": vhost.tracer is not None,
         "cluster_state": {call.context.node_name: "running"},
+        "shard": call.node.shard,
+        "moving_to": _moving_to(call.node.placements.of(vhost.name)),
     }
     if call.wanted_stats.disable_stats:
         return described

@@ -32,7 +32,7 @@ async def await_room(runtime: Runtime, request: web.BaseRequest, max_bytes: int)
         if runtime.hub.now_ms > deadline_ms:
             raise Refusal(503, "service_unavailable", "there is no memory for so large a request")
         await asyncio.sleep(_POLL_S)
-    _when_answered(lambda: memory.note_body_end(size_bytes))
+    when_answered(lambda: memory.note_body_end(size_bytes))
 
 
 def pieces_of(body: bytes | memoryview) -> Iterator[bytes]:
@@ -45,7 +45,7 @@ class ReplyShare:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._body_bytes = self._largest_bytes = self._counted_bytes = 0
-        _when_answered(lambda: self._count(0))
+        when_answered(lambda: self._count(0))
 
     def grow_to(self, body_bytes: int) -> None:
         """After each message. They are encoded one at a time."""
@@ -67,7 +67,7 @@ class ReplyShare:
         self._counted_bytes = size_bytes
 
 
-def _when_answered(action: Callable[[], None]) -> None:
+def when_answered(action: Callable[[], None]) -> None:
     """aiohttp gives each request a task, which also writes the reply."""
     task = asyncio.current_task()
     assert task is not None

@@ -1,7 +1,7 @@
 """One request from a user who has logged in, and the way from its path to the engine."""
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
@@ -9,14 +9,20 @@ from aiohttp import web
 
 from leveret.broker.auth.principal import Principal
 from leveret.broker.auth.questions import allowed
-from leveret.broker.engine.operations.admin import find_vhost
+from leveret.broker.engine.operations.admin import check_vhost, find_vhost
 from leveret.broker.engine.operations.session import Session
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.engine.routing.exchange import Exchange
 from leveret.broker.engine.vhosts.vhost import VirtualHost
+from leveret.broker.management.http.bodies import when_answered
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.owner import OWNER
-from leveret.broker.management.http.replies import CHANGES, bad_request, not_found_to_change
+from leveret.broker.management.http.replies import (
+    CHANGES,
+    Refusal,
+    bad_request,
+    not_found_to_change,
+)
 from leveret.broker.management.http.routes import Level
 from leveret.broker.management.http.spans import spans_in
 from leveret.broker.management.monitoring.past import Past
@@ -35,22 +41,35 @@ class Call:
     """The answer to a handler waits until changed definitions are on disk."""
 
     def __init__(
-        self, context: Context, request: web.Request, user: Principal, data: bytes
+        self,
+        context: Context,
+        request: web.Request,
+        user: Principal,
+        data: bytes,
+        *,
+        is_part: bool = False,
     ) -> None:
         self.context = context
         self.request = request
         self.user = user
         self.is_owner = user.name == OWNER and user.stored() is user
+        self.is_part = is_part
+        """Whether shard 0 has passed it on."""
         self.data = data
         self.path = request.match_info
         self.runtime = context.server.runtime
         self.node = self.runtime.node
+        self.lost_elsewhere: dict[str, int] = {}
+        """What it would destroy on other shards, as a `Loss` counts that."""
         self._session: Session | None = None
+        self._vhost: VirtualHost | None = None
 
     def local_path(self) -> str:
-        """The request's path, after any prefix. The control socket has none."""
-        prefix = "" if self.is_owner else self.context.server.settings.path_prefix()
-        return self.request.path.removeprefix(prefix)
+        """The request's path, after any prefix."""
+        return self.request.path.removeprefix(self.prefix())
+
+    def prefix(self) -> str:
+        return "" if self.is_owner or self.is_part else self.context.server.settings.path_prefix()
 
     def body(self, kind: type[T]) -> T:
         """The request's JSON, checked. As in RabbitMQ, "true" and "5" pass for true and 5."""
@@ -97,16 +116,37 @@ class Call:
         return name if self.is_owner or self.is_stored_user() else f"{name} ({self.user.backend})"
 
     def vhost(self) -> VirtualHost:
+        """It does not move to another shard while a request may be changing it."""
+        vhost = find_vhost(self.node, self.vhost_name())
+        if vhost is not self._vhost:
+            if vhost.is_closed:
+                raise Refusal(503, "service_unavailable", f"vhost '{vhost.name}' is moving")
+            self._vhost = vhost
+            if self.request.method != "GET":
+                _count_request(vhost, 1)
+                when_answered(partial(_count_request, vhost, -1))
+        return vhost
+
+    def vhost_name(self) -> str:
+        """That of the path, which may be on any shard."""
         name = self.path["vhost"]
-        if name not in self.node.vhosts and self.request.method in CHANGES:
+        if not self.node.has_vhost(name) and self.request.method in CHANGES:
             raise not_found_to_change(f"no vhost '{name}'", "vhost_not_found")
-        return find_vhost(self.node, name)
+        check_vhost(self.node, name)
+        return name
+
+    def vhost_names(self) -> list[str]:
+        """The one in the path, or else all that the user can see on any shard."""
+        if "vhost" in self.path:
+            return [self.vhost_name()]
+        names = self.node.vhost_names()
+        return names if self.sees_all else self.open_to(names)
 
     def vhosts(self) -> list[VirtualHost]:
-        """The one in the path, or else all that the user can see."""
+        """The same, on this shard."""
         if "vhost" in self.path:
             return [self.vhost()]
-        names = sorted(self.node.vhosts)
+        names = sorted(filter(self.node.owns, self.node.vhosts))
         return [
             self.node.vhosts[name] for name in (names if self.sees_all else self.open_to(names))
         ]
@@ -145,3 +185,7 @@ class Call:
         done = asyncio.Event()
         if not subject.catch_up(done.set):
             await done.wait()
+
+
+def _count_request(vhost: VirtualHost, change: int) -> None:
+    vhost.requests += change

@@ -10,6 +10,7 @@ from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
+from leveret.broker.auth.principal import Principal
 from leveret.broker.definitions.reading import DefinitionsError
 from leveret.broker.engine.core.events import THE_OWNER, Actor
 from leveret.broker.management.http import guard
@@ -19,6 +20,7 @@ from leveret.broker.management.http.bodies import await_room
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.owner import owner_of
+from leveret.broker.management.http.ports import ADMITTED
 from leveret.broker.management.http.replies import (
     Refusal,
     bad_request,
@@ -27,6 +29,7 @@ from leveret.broker.management.http.replies import (
     reply,
 )
 from leveret.broker.management.http.routes import ApiRoute, Level
+from leveret.broker.server.doors import OWNER
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import Waking
 from leveret.protocol.content.errors import AmqpError
@@ -68,6 +71,19 @@ async def dispatch_for_owner(
     return await _handle(route, Call(context, request, owner_of(context.server.runtime.node), data))
 
 
+async def dispatch_part(
+    context: Context, route: ApiRoute, request: web.Request
+) -> web.StreamResponse:
+    """Shard 0 has let the request in, and its user logs in here too."""
+    data = await read_body(context, request, route.max_body_bytes) if request.body_exists else b""
+    if (peer := ADMITTED.get()) is not None and peer.name == OWNER.name:
+        user: Principal = owner_of(context.server.runtime.node)
+    else:
+        user = await guard.log_in(context, request)
+        await answered(guard.authorise, user, route, request.match_info.get("vhost"))
+    return await _handle(route, Call(context, request, user, data, is_part=True))
+
+
 async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
     host = guard.peer_of(call.context, call.request).name
     actor = Actor(call.user.name, "http", host, call.user.backend)
@@ -77,9 +93,11 @@ async def _handle(route: ApiRoute, call: Call) -> web.StreamResponse:
     if route.method != "GET":
         await call.runtime.until(lambda: not call.node.catalog.unsaved)
         await call.runtime.commit(call.node.catalog.position)
+        if director := call.context.director():
+            await director.await_others()
         # Changes are worth a line. The POSTs that anyone may send are mostly publishes and gets.
         is_routine = route.method == "POST" and route.level == Level.MANAGEMENT
-        level = logging.DEBUG if is_routine else logging.INFO
+        level = logging.DEBUG if is_routine or call.is_part else logging.INFO
         path = printable(call.request.rel_url.raw_path)
         caller = "control socket" if call.is_owner else f"{host}: user {call.user.name!r}"
         log.log(level, "%s: %s %s", caller, route.method, path)

@@ -25,7 +25,11 @@ _SPARE_SEARCH_S = 0.25
 _Text = Annotated[str, Meta(max_length=1024)]
 
 
-class _Query(Struct):
+ROWS_HEADER = "Leveret-Rows"
+"""With it, shard 0 asks for a list in a form that can be merged."""
+
+
+class ListQuery(Struct):
     name: _Text = ""
     search: _Text = ""
     use_regex: bool = False
@@ -36,6 +40,9 @@ class _Query(Struct):
     columns: _Text = ""
     brief: bool = False
 
+    def first_index(self) -> int:
+        return ((self.page or 1) - 1) * self.page_size
+
 
 @dataclass(frozen=True)
 class Costly(Generic[T]):
@@ -45,7 +52,7 @@ class Costly(Generic[T]):
     read: Callable[[T], Awaitable[Json]]
 
     def is_shown(self, call: Call) -> bool:
-        query = call.query(_Query)
+        query = call.query(ListQuery)
         paths = _paths(query.columns)
         is_chosen = not paths or any(path[0] in self.fields for path in paths)
         return is_chosen and not (query.brief or call.wanted_stats.disable_stats)
@@ -65,44 +72,50 @@ async def listing(
     A `search` looks in an item's `name`, and in those of its `other_names` that are text.
     `past` adds an item's samples to its description.
     """
-    query = call.query(_Query)
+    query = call.query(ListQuery)
     everything = chosen = list(items)
     if query.name:
         chosen = await _filtered(everything, name, query)
     if text := query.search.casefold():
         chosen = [e async for e in paced(chosen) if _mentions(text, name(e), *other_names(e))]
+    path = query.sort.split(".")
+    source = costly if costly and path[0] in costly.fields else None
     if query.sort:
-        path = query.sort.split(".")
-        source = costly if costly and path[0] in costly.fields else None
         ranks = [_rank(row, path) async for row in _described(chosen, describe, source)]
         chosen = [item for _, item in sorted(zip(ranks, chosen, strict=True), key=itemgetter(0))]
     if query.sort_reverse:
         chosen = chosen[::-1]
     select = _selector(query.columns)
     shown = costly if costly and costly.is_shown(call) else None
+    if call.is_part and ROWS_HEADER in call.request.headers:
+        first = chosen if query.page is None else chosen[: query.page * query.page_size]
+        ranked = _described(first, describe, shown or source, past)
+        return streamed(_lines(ranked, select, query, [len(everything), len(chosen)]))
     if query.page is None:
         return streamed(
-            _chunks(select(row) async for row in _described(chosen, describe, shown, past))
+            chunks_of(select(row) async for row in _described(chosen, describe, shown, past))
         )
-
-    page_count = -(-len(chosen) // query.page_size)
-    if query.page > max(1, page_count):
-        problem = f"there is no page {query.page} of {len(chosen)} items, {query.page_size} a page"
-        raise Refusal(400, "page_out_of_range", problem)
-    start = (query.page - 1) * query.page_size
+    counts, start = page_counts(query, len(everything), len(chosen)), query.first_index()
     on_page = chosen[start : start + query.page_size]
     page = (select(row) async for row in _described(on_page, describe, shown, past))
-    counts = {
-        "item_count": len(on_page),
-        "filtered_count": len(chosen),
-        "total_count": len(everything),
-        "page": query.page,
+    if call.past.spans:  # With their samples, a page's items may take hundreds of megabytes.
+        return streamed(page_chunks(page, counts))
+    return {"items": [row async for row in page], **counts}
+
+
+def page_counts(query: ListQuery, total: int, filtered: int) -> dict[str, int]:
+    page, page_count = query.page or 1, -(-filtered // query.page_size)
+    if page > max(1, page_count):
+        problem = f"there is no page {page} of {filtered} items, {query.page_size} a page"
+        raise Refusal(400, "page_out_of_range", problem)
+    return {
+        "item_count": min(query.page_size, filtered - query.first_index()),
+        "filtered_count": filtered,
+        "total_count": total,
+        "page": page,
         "page_size": query.page_size,
         "page_count": page_count,
     }
-    if call.past.spans:  # With their samples, a page's items may take hundreds of megabytes.
-        return streamed(_page_chunks(page, counts))
-    return {"items": [row async for row in page], **counts}
 
 
 async def rows(call: Call, described: Iterable[Json], name: str = "name") -> object:
@@ -112,11 +125,11 @@ async def rows(call: Call, described: Iterable[Json], name: str = "name") -> obj
 
 def vhost_in_view(call: Call, vhost: Scope) -> str | None:
     """Its name, for a search of several. In a list of one it would match every item."""
-    return vhost.name if "vhost" not in call.path and len(call.node.vhosts) > 1 else None
+    return vhost.name if "vhost" not in call.path and _has_several(call) else None
 
 
 def single(call: Call, described: Json) -> Json:
-    return _selector(call.query(_Query).columns)(described)
+    return _selector(call.query(ListQuery).columns)(described)
 
 
 def streamed(chunks: AsyncIterator[bytes]) -> web.Response:
@@ -124,7 +137,25 @@ def streamed(chunks: AsyncIterator[bytes]) -> web.Response:
 
 
 def json_array(values: Iterable[object]) -> AsyncIterator[bytes]:
-    return _chunks(paced(values))
+    return chunks_of(paced(values))
+
+
+def _has_several(call: Call) -> bool:
+    return len(call.node.vhosts) > 1 or bool(call.node.placements.all)
+
+
+async def _lines(
+    ranked: AsyncIterator[Json], select: Callable[[Json], Json], query: ListQuery, counts: list[int]
+) -> AsyncIterator[bytes]:
+    """The counts, and then each row after what it is ordered by, and a tab."""
+    chunk, path = bytearray(encode(counts) + b"\n"), query.sort.split(".")
+    async for row in ranked:
+        vhost = row.get("vhost") or row.get("queue", {}).get("vhost") or row.get("name", "")
+        chunk += b"%b\t%b\n" % (encode([_rank(row, path), vhost]), encode(select(row)))
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
 
 
 async def _described(
@@ -140,14 +171,14 @@ async def _described(
         yield row
 
 
-async def _page_chunks(items: AsyncIterator[Json], counts: dict[str, int]) -> AsyncIterator[bytes]:
+async def page_chunks(items: AsyncIterator[object], counts: dict[str, int]) -> AsyncIterator[bytes]:
     yield b'{"items":'
-    async for chunk in _chunks(items):
+    async for chunk in chunks_of(items):
         yield chunk
     yield b"," + encode(counts).removeprefix(b"{")
 
 
-async def _chunks(values: AsyncIterator[object]) -> AsyncIterator[bytes]:
+async def chunks_of(values: AsyncIterator[object]) -> AsyncIterator[bytes]:
     chunk, separator = bytearray(b"["), b""
     async for value in values:
         chunk += separator + encode(value)
@@ -158,7 +189,7 @@ async def _chunks(values: AsyncIterator[object]) -> AsyncIterator[bytes]:
     yield bytes(chunk + b"]")
 
 
-async def _filtered(items: list[T], name: Callable[[T], str], query: _Query) -> list[T]:
+async def _filtered(items: list[T], name: Callable[[T], str], query: ListQuery) -> list[T]:
     if not query.use_regex:
         text = query.name.casefold()
         return [item async for item in paced(items) if text in name(item).casefold()]

@@ -10,5 +10,5 @@ OWNER = ""
 def owner_of(node: Node) -> User:
     owner = User(OWNER)
     owner.tags = ["administrator"]
-    owner.permissions = dict.fromkeys(node.vhosts, full_permissions())
+    owner.permissions = dict.fromkeys(node.vhost_names(), full_permissions())
     return owner

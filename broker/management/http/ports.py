@@ -14,6 +14,7 @@ from leveret.broker.server.listeners import BoundListener
 from leveret.broker.server.machine import http_descriptors
 from leveret.broker.server.proxies import Address, HeaderError
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.shard import PART
 from leveret.broker.server.tasks import Tasks
 
 log = logging.getLogger("leveret.management")
@@ -70,7 +71,7 @@ class Sites:
         protocol, context = (await self.protocol(name))(), copy_context()
         context.run(ADMITTED.set, peer)
         if context.run(adopt, stream, protocol):
-            if name != CONTROL:
+            if name not in (CONTROL, PART):
                 self._acceptor.hold(stream)
             if early:
                 protocol.data_received(early)

@@ -43,7 +43,7 @@ _server_log.addFilter(_is_our_fault)
 
 @asynccontextmanager
 async def serving(
-    app: web.Application, settings: Settings | None = None
+    app: web.Application, settings: Settings | None = None, *, takes_tokens: bool = False
 ) -> AsyncIterator[web.Server]:
     """Give the settings for the management port, which alone they are about."""
     if settings is not None:
@@ -51,7 +51,7 @@ async def serving(
             app = _under(prefix, app)
         app.middlewares.insert(0, cors.preflights(settings))
     app.on_response_prepare.append(partial(_add_headers, settings))
-    takes_tokens = settings is not None and OAUTH in settings.auth.names()
+    takes_tokens |= settings is not None and OAUTH in settings.auth.names()
     runner = web.AppRunner(
         app,
         access_log=None,

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from leveret.broker.engine.core.memory import DELIVERY_BYTES, QUEUE_BYTES
 from leveret.broker.engine.queues.queue import Queue
 from leveret.broker.management.pacing import paced
 from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.tasks import within
 from leveret.protocol.content.properties import Properties
 from leveret.storage.formats.states import DURABLE, READY, SETTLED
 from leveret.storage.lanes.page import Page
@@ -122,8 +122,7 @@ class Heads:
         if key not in self._remembered and self._patience_s > 0 and not pager.is_short_of_memory():
             began_s = time.monotonic()
             self._runtime.run(pager.load, page, remember)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(read.wait(), self._patience_s)
+            await within(self._patience_s, read.wait())
             self._patience_s -= time.monotonic() - began_s
         return self._remembered.get(key)
 

@@ -10,6 +10,7 @@ from leveret.broker.management.monitoring.rates import Rates
 from leveret.broker.server.certificates import CertificateFile
 from leveret.broker.server.node_stats import NodeStats
 from leveret.broker.server.server import Member, Server
+from leveret.broker.server.shard import Director
 
 
 def queues_of(vhosts: Iterable[VirtualHost]) -> list[Queue]:
@@ -23,6 +24,11 @@ class Monitor:
         self.node_name = server.settings.name_of_node()
         self.rates = Rates(server.runtime.hub, self.follower_stats)
         self.head_timestamps: Remembered = {}
+
+    def director(self) -> Director | None:
+        """On the first of several shards."""
+        shard = self.server.runtime.shard
+        return shard.director() if shard else None
 
     def certificates(self) -> list[CertificateFile]:
         """Those in use. A link's authorities are left out, as any policymaker may choose those."""

@@ -168,9 +168,13 @@ def _uses(node: Node) -> dict[str, int]:
 
 
 def alarms(monitor: Monitor) -> list[str]:
-    raised = monitor.server.runtime.hub.alarms
-    states = {"memory": raised.memory, "disk": raised.disk, "cluster": raised.cluster}
-    return [name for name, is_set in states.items() if is_set]
+    own, director = monitor.server.runtime.hub.alarms.names(), monitor.director()
+    if director is None:
+        return own
+    return [
+        *dict.fromkeys([*own, *sorted(director.alarms())]),
+        *["shard"] * bool(director.absent()),
+    ]
 
 
 def listeners(monitor: Monitor) -> list[Json]:
@@ -182,8 +186,8 @@ def listeners(monitor: Monitor) -> list[Json]:
             "port": port,
             "tls": listener.is_tls,
         }
-        for listener, sockets, *_ in monitor.server.listeners
-        for host, port, *_ in (each.getsockname() for each in sockets)
+        for listener, *_, addresses in monitor.server.listeners
+        for host, port in addresses
     ]
 
 

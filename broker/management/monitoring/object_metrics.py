@@ -88,8 +88,9 @@ async def of_objects(
     monitor: Monitor, view: str, vhost_names: list[str], families: list[str]
 ) -> AsyncIterator[Metric]:
     """With no names or no families, all of them. Only the detailed view has families."""
-    known = monitor.server.runtime.node.vhosts
-    vhosts = [vhost for name, vhost in known.items() if not vhost_names or name in vhost_names]
+    node = monitor.server.runtime.node
+    names = [name for name in node.vhosts if not vhost_names or name in vhost_names]
+    vhosts = [node.vhosts[name] for name in names if node.owns(name)]
     queues = queues_of(vhosts)
     exchanges = [exchange for vhost in vhosts for exchange in vhost.exchanges.values()]
     if view == "aggregated":

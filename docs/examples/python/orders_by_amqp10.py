@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from urllib.parse import unquote
 
 from rabbitmq_amqp_python_client import (
     AMQPMessagingHandler,
@@ -13,8 +14,9 @@ from rabbitmq_amqp_python_client import (
     QuorumQueueSpecification,
 )
 
-# This client does not decode a virtual host, and takes none to mean "/".
-URL = os.environ.get("AMQP_URL", "amqp://guest:guest@localhost/").removesuffix("%2F")
+# This client takes a virtual host as it is written, without decoding it.
+SERVER, _, VHOST = os.environ.get("AMQP_URL", "amqp://guest:guest@localhost/").rpartition("/")
+URL = f"{SERVER}/{unquote(VHOST)}"
 ORDERS = ["teapot", "cups"]
 
 

@@ -4,7 +4,7 @@
 //
 //   -P port   -n messages   -s body bytes (16 to 100000)   -Q queue name prefix
 //   -B pid    also report the CPU time that this process uses while messages flow
-//   -T        TLS   -U user, whose password is its name
+//   -T        TLS   -U user, whose password is its name   -V virtual host
 //
 // Messages
 //   -d        durable queues and persistent messages
@@ -267,7 +267,7 @@ int main(int argc, char **argv) {
     clockid_t broker_clock;
     long broker = 0;
     prefix = FORMAT("load%d", getpid());
-    for (int option; (option = getopt(argc, argv, "P:n:s:Q:B:TU:drpe:f:t:hb:q:k:xo:c:a:u:C:w:R:m:")) != -1;)
+    for (int option; (option = getopt(argc, argv, "P:n:s:Q:B:TU:V:drpe:f:t:hb:q:k:xo:c:a:u:C:w:R:m:")) != -1;)
         switch (option) {
         case 'P': port = atol(optarg); break;
         case 'n': total = atol(optarg); break;
@@ -276,6 +276,7 @@ int main(int argc, char **argv) {
         case 'B': broker = atol(optarg); break;
         case 'T': uses_tls = 1; break;
         case 'U': user = optarg; break;
+        case 'V': vhost = optarg; break;
         case 'd': durable = 1; break;
         case 'r': quorum = durable = 1; break;
         case 'p': rich = 1; break;

@@ -84,6 +84,7 @@ static void await(Link *l, uint32_t id) {
 #define CALL(link, id, ...) (SEND(link, id, __VA_ARGS__), await(link, (id) + 1))
 
 static const char *user = "guest";  // Its password is its name.
+static const char *vhost = "/";
 
 static void dial(Link *l) {
     open_socket(l);
@@ -97,7 +98,7 @@ static void dial(Link *l) {
     close_frame(&l->out, at);
     await(l, CONNECTION_TUNE);
     SEND(l, CONNECTION_TUNE_OK, "242", 16, 131072, 0);
-    CALL(l, CONNECTION_OPEN, "ss1", S("/"), S(""), 0);
+    CALL(l, CONNECTION_OPEN, "ss1", S(vhost), S(""), 0);
     CALL(l, CHANNEL_OPEN, "s", S(""));
 }
 static int ascending(const void *a, const void *b) {

@@ -14,6 +14,7 @@ from simulation.scenarios import (
     operating,
     patterns,
     publishing,
+    relocating,
     topology,
     transactions,
 )
@@ -21,6 +22,7 @@ from simulation.scenarios import (
 _MODULES = (
     topology,
     publishing,
+    relocating,
     consuming,
     transactions,
     dead_letters,

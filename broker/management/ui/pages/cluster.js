@@ -18,21 +18,35 @@ const COLUMNS = [
   ...FIGURE_COLUMNS,
 ];
 
+const SHARD_COLUMNS = [
+  { title: "Shard", cell: (copy) => String(copy.shard) },
+  { title: "Node", cell: (copy) => nodeLink(copy.node) },
+  { title: "Role", cell: (copy) => copy.role },
+  { title: "Copy", cell: standing },
+];
+
+function shards(nodes) {
+  const copies = nodes.flatMap((node) => (node.shards ?? []).map((each) => ({ ...each, node })));
+  copies.sort((one, other) => one.shard - other.shard);
+  return copies.length > 0 && card("Shards", table(SHARD_COLUMNS, copies));
+}
+
 function draw(nodes) {
   const leader = nodes.find((node) => node.role === "leader");
   if (!leader) {
     const advice = "Start nodes with --etcd to mirror this one's data, and take over if it fails.";
-    return card("Nodes", empty(`${nodes[0].name} runs alone`, advice));
+    return [card("Nodes", empty(`${nodes[0].name} runs alone`, advice)), shards(nodes)];
   }
   const copies = nodes.filter((node) => node.running && node.in_sync).length;
   return [
     tiles([
-      ["Leader", leader.name, "serves every client"],
+      ["Leader", leader.name, leader.shards ? "leads shard 0" : "holds the queues"],
       ["In sync", count(copies), "a confirm waits for all of these"],
       ["Minimum", count(leader.min_in_sync), "with fewer, publishers are blocked"],
       ["etcd", leader.etcd_error ? "down" : "up", leader.etcd_error ?? "elects the next leader"],
     ]),
     card("Nodes", table(COLUMNS, nodes)),
+    shards(nodes),
   ];
 }
 

@@ -102,8 +102,10 @@ function remove({ name }) {
 const COLUMNS = [
   {
     title: "Name",
-    cell: ({ name, description, protected_from_deletion: isProtected }) => [
+    cell: ({ name, description, shard, moving_to, protected_from_deletion: isProtected }) => [
       legible(name),
+      shard > 0 && badge(`shard ${shard}`),
+      moving_to !== null && badge(`moving to shard ${moving_to}`, "warn"),
       isProtected && badge("protected", "good"),
       description && h("small", description),
     ],

@@ -13,6 +13,7 @@ const ALARMS = {
   memory: "Memory alarm. Publishers are blocked until consumers or a purge free some memory.",
   disk: "Disk alarm. Publishers are blocked until there is more free space.",
   cluster: "Too few nodes are in sync. Publishers are blocked until another catches up.",
+  shard: "A shard is not answering. Its virtual hosts are out of service, and left out of the totals.",
 };
 const NO_ETCD =
   "The leader cannot reach etcd. It serves on, but if any node fails now, " +

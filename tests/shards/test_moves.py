@@ -1,0 +1,112 @@
+"""Moving a virtual host between real processes, through crashes, and changing their number."""
+
+import os
+import random
+import signal
+import threading
+from contextlib import suppress
+
+import pytest
+
+from support.amqp_client import ClosedError, Connection, eventually
+from support.shards import await_settled, move, placements
+
+pytestmark = pytest.mark.shards
+
+ROUNDS = int(os.environ.get("KILL_ROUNDS", "1")) * 6
+
+
+def test_a_move_keeps_every_message_and_pauses_only_its_own_clients(node):
+    own, other = (node.connect(vhost=each).channel(confirm=True) for each in "ab")
+    kinds = {"durable": {"durable": True}, "transient": {}, "passing": {"auto_delete": True}}
+    for name, flags in kinds.items():
+        own.put(own.queue(name=name, **flags), "persistent", delivery_mode=2)
+        own.put(name, "transient")
+    own.consume("passing")
+    own.put(own.queue(name="large", durable=True), *["x" * 10**6] * 60, delivery_mode=2)
+    [message] = node.api.get("queues/a/durable/messages?limit=1")["messages"]
+    with own.connection.fails(320):
+        node.api.put("vhosts/a/shard", {"shard": 2})
+    waiting = node.connect(vhost="a").channel()
+    assert other.put(other.queue(), "undisturbed") == [True]
+    assert await_settled(node.api, "a")["shard"] == 2
+    assert node.api.get(f"queues/a/durable/messages/{message['id']}")["id"] == message["id"]
+    assert [waiting.drain(name) for name in kinds] == [["persistent", "transient"]] * 3
+    [entry] = node.api.get("audit?action=vhost.moved")["entries"]
+    assert (entry["user"], entry["vhost"], entry["category"]) == ("guest", "a", "administration")
+    assert node.restart().connect(vhost="a").channel().count("large") == 60
+
+
+def test_a_move_to_a_shard_that_fails_can_be_called_off(node):
+    channel = node.connect(vhost="a").channel(confirm=True)
+    channel.put(channel.queue(name="q"), "kept")
+    os.kill(target := node.pid_of(2), signal.SIGSTOP)
+    assert node.api.put("vhosts/a/shard", {"shard": 2})["moving_to"] == 2
+    node.api.put("vhosts/a/shard", {"shard": 1})
+    assert node.connect(vhost="a").channel().drain("q") == ["kept"]
+    assert node.api.request("PUT", "vhosts/a/shard", {"shard": 0}).status == 400
+    os.kill(target, signal.SIGCONT)
+    assert await_settled(node.api, "a") == {
+        "shard": 1,
+        "moving_to": None,
+        "settled": True,
+        "error": "it was called off",
+    }
+
+
+def test_a_crash_at_any_point_leaves_it_whole_in_one_place(node):
+    confirmed, stop, chance = [], threading.Event(), random.Random(1)
+    channel = node.connect(vhost="a").channel(confirm=True)
+    channel.put(channel.queue(name="ballast", durable=True), *["x" * 10**5] * 50, delivery_mode=2)
+    channel.queue(name="q", durable=True)
+    publisher = threading.Thread(target=publish, args=[node.url_for(vhost="a"), confirmed, stop])
+    publisher.start()
+    try:
+        for round_ in range(ROUNDS):
+            source, pids = placements(node.api)["a"], [node.pid_of(n) for n in range(3)]
+            eventually(lambda: node.api.get("overview")["alarms"] == [], "all to be in touch")
+            node.api.put("vhosts/a/shard", {"shard": (target := (source + 1) % 3)})
+            stop.wait(chance.uniform(0, 0.08))
+            os.kill(pids[(source, target, 0)[round_ % 3]], signal.SIGKILL)
+            eventually(lambda n=round_: node.log.count("is restarted") > n, "the front to notice")
+            assert await_settled(node.api, "a")["shard"] == target
+            count = len(confirmed)
+            eventually(lambda n=count: len(confirmed) > n, "publishing to go on")
+    finally:
+        stop.set()
+        publisher.join()
+    assert [(e["vhost"], e["name"]) for e in node.api.get("queues")] == [
+        ("a", "ballast"),
+        ("a", "q"),
+    ]
+    channel = node.connect(vhost="a").channel()
+    assert channel.count("ballast") == 50
+    assert set(confirmed) <= set(channel.drain("q", 10**6))
+
+
+def publish(url, confirmed, stop):
+    while not stop.is_set():
+        with suppress(OSError, EOFError, ClosedError):
+            channel = Connection(url).handshake().channel(confirm=True)
+            while not stop.wait(0.002):
+                if channel.put("q", body := str(len(confirmed)), delivery_mode=2) == [True]:
+                    confirmed.append(body)
+
+
+def test_a_folder_gets_more_shards_and_then_fewer_only_once_they_are_empty(make_node):
+    node = make_node(shards=1).start()
+    channel = node.connect().channel(confirm=True)
+    channel.put(channel.queue(name="q", durable=True), "kept", delivery_mode=2)
+
+    def with_shards(count):
+        if node.is_running:
+            assert node.stop() == 0
+        node.options[1] = count
+        return node
+
+    move(with_shards(3).start().api, "%2F", 2)
+    for count in (2, 1):
+        assert with_shards(count).run() == 1
+        assert f"virtual hosts are on 3 shards, and shards is {count}" in node.log
+    move(with_shards(3).start().api, "%2F", 0)
+    assert with_shards(1).start().connect().channel().drain("q") == ["kept"]

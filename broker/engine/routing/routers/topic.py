@@ -2,7 +2,7 @@
 
 Patterns share a trie, which is run as a nondeterministic automaton: each word moves a set of nodes
 forward. No node is in the set twice, so matching costs at most words times nodes, however many
-ways a pattern such as `#.#.#.x` could match.
+ways a pattern such as `#.#.#.x` could match. A key with no wildcard needs no place in the trie.
 """
 
 from __future__ import annotations
@@ -13,12 +13,17 @@ from leveret.broker.engine.core.memory import INDEX_NODE_BYTES
 from leveret.broker.engine.messages.lazy_properties import LazyProperties
 from leveret.broker.engine.routing.binding import Binding
 from leveret.broker.engine.routing.routers.base import Router
+from leveret.broker.engine.routing.routers.simple import DirectRouter
 
 _SPENT_NODES: Final = 64
 
 
 def split_words(key: str) -> list[str]:
     return key.split(".") if key else []
+
+
+def _is_literal(key: str) -> bool:
+    return "*" not in key and "#" not in key
 
 
 @final
@@ -43,10 +48,14 @@ class _Node:
 @final
 class TopicRouter(Router):
     def __init__(self) -> None:
+        self._literals = DirectRouter()
         self._root = _Node(repeats=False)
         self._step = 0
 
     def add(self, binding: Binding) -> None:
+        if _is_literal(binding.key):
+            self._literals.add(binding)
+            return
         node = self._root
         for word in split_words(binding.key):
             if word not in node.children:
@@ -56,6 +65,9 @@ class TopicRouter(Router):
         node.bindings[binding] = None
 
     def remove(self, binding: Binding) -> None:
+        if _is_literal(binding.key):
+            self._literals.remove(binding)
+            return
         words = split_words(binding.key)
         path = [self._root]
         for word in words:
@@ -67,9 +79,12 @@ class TopicRouter(Router):
             path[-1].note_wildcards()
 
     def match(self, key: str, lazy: LazyProperties, found: list[Binding]) -> int:
+        steps = self._literals.match(key, lazy, found)
+        if not self._root.children:
+            return steps
         self._step += 1
         nodes: list[_Node] = []  # Each step's set follows the one before, from `start` on.
-        start = steps = 0
+        start = 0
         self._enter(self._root, nodes)
         for word in split_words(key):
             self._step += 1
@@ -90,6 +105,8 @@ class TopicRouter(Router):
         return steps
 
     def memory_bytes(self, binding: Binding) -> int:
+        if _is_literal(binding.key):
+            return self._literals.memory_bytes(binding)
         return INDEX_NODE_BYTES * len(split_words(binding.key))
 
     def _enter(self, node: _Node | None, reached: list[_Node]) -> None:

@@ -153,8 +153,11 @@ class Supervised:
         with ExitStack() as stack:
             stack.callback(self._forget)
             process = self._process = await self._spawn(stack)
-            self.pid = process.pid
-            return await first_of(None, process.wait(), self._listen(), self._dismiss(stop))
+            self.pid, link = process.pid, self._link
+            assert link is not None
+            return await first_of(
+                None, process.wait(), self._listen(link), self._dismiss(link, stop)
+            )
 
     async def _spawn(self, stack: ExitStack) -> asyncio.subprocess.Process:
         link, their_link = socket.socketpair()
@@ -182,22 +185,20 @@ class Supervised:
         process.stdin.close()
         return process
 
-    async def _listen(self) -> Never:
-        assert self._link is not None
+    async def _listen(self, link: PeerConnection) -> Never:
         with suppress(PeerError, OSError):
             while True:
-                self.status = await self._link.receive_by(_STATUSES)
+                self.status = await link.receive_by(_STATUSES)
                 self._has_started = True
                 self._on_news()
         await forever()
 
-    async def _dismiss(self, stop: asyncio.Event) -> Never:
+    async def _dismiss(self, link: PeerConnection, stop: asyncio.Event) -> Never:
         """When the time comes. It stops at the end of its link, however far it has started."""
         while self.is_wanted and not stop.is_set():
             self._wishes.clear()
             await first_of(None, self._wishes.wait(), stop.wait())
-        link, self._link = self._link, None
-        assert link is not None
+        self._link = None
         if link.is_open():
             link.stream.write_eof()
         await forever()

@@ -98,7 +98,7 @@ def test_nor_with_five_nodes_and_hosts_on_the_move(make_cluster, own_etcd, seed,
     for vhost in vhosts:
         cluster.leader().api.put(f"vhosts/{vhost}")
     with ExitStack() as stack:
-        traffics = [stack.enter_context(Traffic(cluster, vhost, burst=1)) for vhost in vhosts]
+        traffics = [stack.enter_context(Traffic(cluster, vhost, 3, 0.2)) for vhost in vhosts]
         moves = stack.enter_context(moving(cluster, vhosts, random.Random(seed)))
         for turn, fault in enumerate(faults):
             if turn % 3 == 0:

@@ -19,7 +19,6 @@ EXCHANGE = "entries"
 LEDGER, WORK, STREAM = "ledger", "work", "stream"
 """All get every persistent message. Only WORK is consumed before the end."""
 _WINDOW = 100
-_POLL_S = 0.02
 _TRANSIENT = b"transient"
 
 
@@ -60,11 +59,11 @@ class History:
 class Traffic:
     """Runs for the length of a `with` block, any number of times."""
 
-    def __init__(self, cluster, vhost="/", burst=10):
-        """Each publisher sends `burst` messages at a time."""
+    def __init__(self, cluster, vhost="/", burst=10, pause_s=0.02):
+        """Each publisher sends `burst` messages at a time. Clients share the GIL with any relays."""
         self.history = History()
         self.last_confirmed = dict.fromkeys(cluster.nodes, -1)
-        self._cluster, self._vhost, self._burst = cluster, vhost, burst
+        self._cluster, self._vhost, self._burst, self._pause_s = cluster, vhost, burst, pause_s
         self._numbers = count(1)
         self._is_running = False
         with closing(cluster.leader().connect(vhost=vhost)) as connection:
@@ -116,7 +115,7 @@ class Traffic:
                 with connection.socket:
                     work(connection.handshake().channel(), node)
                     connection.close()
-            time.sleep(5 * _POLL_S)
+            time.sleep(0.1 + self._pause_s)
 
     def _publish(self, channel, node):
         channel.call("confirm.select")
@@ -129,7 +128,7 @@ class Traffic:
                     channel.publish(EXCHANGE, "", body_of(number), delivery_mode=2)
                 next(tags)
                 channel.put(LEDGER if number % 3 else WORK, _TRANSIENT)
-            for confirm in _arrivals(channel):
+            for confirm in _arrivals(channel, self._pause_s):
                 assert confirm.name == "basic.ack"
                 last = confirm.delivery_tag
                 for tag in [t for t in in_flight if t == last or (confirm.multiple and t < last)]:
@@ -140,14 +139,14 @@ class Traffic:
         channel.qos(_WINDOW)
         channel.consume(WORK)
         while self._is_running:
-            for message in _arrivals(channel):
+            for message in _arrivals(channel, self._pause_s):
                 self.history.receive(WORK, message.body)
                 channel.ack(message)
 
 
-def _arrivals(channel):
+def _arrivals(channel, seconds):
     """What comes on a channel in the next moment."""
-    deadline = time.monotonic() + _POLL_S
+    deadline = time.monotonic() + seconds
     with suppress(TimeoutError):
         while True:
             while channel.inbox:

@@ -117,8 +117,14 @@ class FollowerPorts:
 async def _first_path(client: Leg) -> bytes:
     news = asyncio.Event()
     client.on_news = news.set
-    while not (b"\n" in client.early or len(client.early) >= _LINE_BYTES or client.has_ended):
+    while _is_unfinished_probe(client.early) and not client.has_ended:
         news.clear()
         await news.wait()
     _, _, rest = client.early.partition(b" ")
     return rest.partition(b" ")[0].partition(b"?")[0]
+
+
+def _is_unfinished_probe(early: bytes) -> bool:
+    """Or may be one. What is not HTTP may never send a line's end."""
+    is_read = any(early.startswith(each[: len(early)]) for each in (b"GET ", b"HEAD "))
+    return is_read and b"\n" not in early and len(early) < _LINE_BYTES

@@ -59,6 +59,8 @@ class Import:
         """After the rehearsal, a copy of the node as it will be."""
         self._node = node
         self._definitions = _in_order(node, [e for e in definitions if _is_for(node, e.entry)])
+        self._users = {e.entry.name for e in definitions if isinstance(e.entry, schema.UserEntry)}
+        """Only shard 0 takes these, so another may not have them yet."""
         self._importer = importer
         self._check_user_change = check_user_change
 
@@ -147,7 +149,7 @@ class Import:
         if not parameters.acts_as_author(entry.component):
             return self._importer
         if named:
-            if named not in node.users:
+            if named not in node.users and named not in self._users:
                 raise _Skipped(f"there is no user '{named}', with whose rights it would run")
             return named
         existing = parameters.of(entry.component).get(entry.name)

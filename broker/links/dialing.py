@@ -32,6 +32,11 @@ def author_in(node: Node, author: str, vhost: str) -> User | None:
     return node.users.get(author) if author else definitions_user(vhost)
 
 
+def type_in(node: Node, vhost: str, queue: str) -> str | None:
+    found = node.vhosts[vhost].queues.get(queue) if vhost in node.vhosts else None
+    return found.type.name if found else None
+
+
 class Dialer:
     def __init__(self, runtime: Runtime, title: str, author: str) -> None:
         self.contexts: dict[Uri, RenewingContext] = {}
@@ -69,6 +74,18 @@ class Dialer:
         if user is None:
             raise LinkError(f"user '{self.author}', who defined this link, is deleted")
         return user
+
+    async def queue_type(self, uri: Uri, queue: str) -> str | None:
+        """None if it is missing, or is another broker's, as AMQP cannot ask. Raises LinkError."""
+        node, shard = self._runtime.node, self._runtime.shard
+        if uri.host:
+            return None
+        if shard is None or node.owns(uri.vhost):
+            return type_in(node, uri.vhost, queue)
+        try:
+            return await shard.queue_type(uri.vhost, queue)
+        except OSError as error:
+            raise LinkError(str(error)) from None
 
     def may_use(self, author: str) -> bool:
         """Whether its link may log in with the passwords that this user gave."""

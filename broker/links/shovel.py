@@ -94,14 +94,8 @@ class Shovel(Link):
             await ensure_queue(source, name, shovel.src_queue_args)
         if shovel.src_exchange:
             await source.call(Queue.Bind, queue=name, exchange=shovel.src_exchange, routing_key=key)
-        kind = queue_type(self._source_arguments(source, name))
+        kind = await self._dialer.queue_type(source.uri, name) or queue_type(shovel.src_queue_args)
         return SourceQueue.at(source, name, shovel.src_exchange or "", key, kind)
-
-    def _source_arguments(self, source: AmqpClient, name: str) -> Table:
-        """AMQP cannot ask for those of another broker's queue, so the definition must say."""
-        vhost = None if source.uri.host else self._runtime.node.vhosts.get(source.uri.vhost)
-        queue = vhost.queues.get(name) if vhost else None
-        return queue.arguments if queue else self.definition.src_queue_args
 
     async def _prepare_destination(self, destination: AmqpClient) -> None:
         shovel = self.definition

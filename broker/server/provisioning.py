@@ -42,10 +42,11 @@ async def provision(node: Node, hasher: Hasher, settings: Settings) -> None:
     if node.shard > 0:  # The rest is in the directory.
         return
     await provision_users(node, hasher, settings, loaded)
+    parameters = node.global_parameters
     if settings.cluster_name is not None:
-        node.global_parameters.put("cluster_name", settings.cluster_name)
-    elif settings.etcd and "cluster_name" not in node.global_parameters.values:
-        node.global_parameters.put("cluster_name", default_cluster_name())  # For every leader.
+        parameters.put("cluster_name", settings.cluster_name)
+    elif (settings.etcd or settings.shards > 1) and "cluster_name" not in parameters.values:
+        parameters.put("cluster_name", default_cluster_name())  # For every leader and shard.
 
 
 def _publish_events(node: Node, wanted: str | None) -> None:

@@ -39,6 +39,10 @@ class Shard(ABC):
     async def reach_vhost(self, end: LinkEnd, protocol: asyncio.Protocol) -> asyncio.Transport: ...
 
     @abstractmethod
+    async def queue_type(self, vhost: str, queue: str) -> str | None:
+        """None if there is no such queue."""
+
+    @abstractmethod
     def director(self) -> "Director | None":
         """None on all but shard 0."""
 

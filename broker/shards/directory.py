@@ -124,6 +124,7 @@ class Directory(Director):
         for name in new:
             fewest = min(shards, key=counts.__getitem__)
             counts[fewest] += 1
+            self._failures.pop(name, None)  # That of an earlier one of its name.
             if fewest and not self._is_stray_on(fewest, name):
                 self._put(name, Placement(target=fewest))
 

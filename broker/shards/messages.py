@@ -127,10 +127,18 @@ class Contents(Struct, tag=True, array_like=True):
     stored: dict[bytes, bytes]
     transient: dict[bytes, bytes]
     lanes: list[int]
+    is_traced: bool
 
 
 class Sent(Struct, tag=True, array_like=True):
     error: str | None = None
+
+
+class AskType(Struct):
+    """A call for the name of a queue's type, which is None if there is no such queue."""
+
+    vhost: bytes
+    queue: bytes
 
 
 class Announce(Struct):

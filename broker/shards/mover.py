@@ -14,6 +14,7 @@ from leveret.broker.engine.operations import admin, relocation
 from leveret.broker.engine.vhosts.vhost import VirtualHost
 from leveret.broker.links.service import Links
 from leveret.broker.server.runtime import Runtime
+from leveret.broker.server.server import Server
 from leveret.broker.server.snapshots import off_the_loop
 from leveret.broker.server.tasks import Tasks, first_of, forever
 from leveret.broker.shards.messages import Contents, Fetch, Outcome, Sent
@@ -34,11 +35,12 @@ class _Failed(Exception):
 
 
 class Mover:
-    def __init__(self, runtime: Runtime, links: Links, ways: list[Forwarder], tasks: Tasks) -> None:
+    def __init__(self, server: Server, links: Links, ways: list[Forwarder], tasks: Tasks) -> None:
         self.on_outcome: Callable[[str, Outcome], None] = lambda *_: None
         """It is called only with what is committed."""
-        self._runtime = runtime
-        self._node = runtime.node
+        self._runtime = server.runtime
+        self._node = server.runtime.node
+        self._node_name = server.settings.name_of_node()
         self._links = links
         self._ways = ways
         self._tasks = tasks
@@ -78,7 +80,8 @@ class Mover:
         with closing(Image(runtime.store, lanes)) as image:
             # With the mark committed, no later leader of this shard lets a client in.
             await runtime.commit(runtime.store.barrier())
-            caller.send(Contents(*definitions, [lane.id for lane in lanes]))
+            lane_ids, is_traced = [lane.id for lane in lanes], vhost.tracer is not None
+            caller.send(Contents(*definitions, lane_ids, is_traced))
             try:
                 async for batch in off_the_loop(_batches(image)):
                     caller.send_encoded([batch])
@@ -137,6 +140,8 @@ class Mover:
         if contents is not None:
             definitions = relocation.Definitions(contents.stored, contents.transient)
             await self._run_job(relocation.take_in(node, name, definitions))
+            with node.events.muted():
+                admin.set_tracing(node.vhosts[name], self._node_name, is_on=contents.is_traced)
 
     async def _copy(self, call: Fetch, source: int, staged: list[int]) -> Contents:
         runtime, store = self._runtime, self._runtime.store

@@ -17,13 +17,13 @@ from leveret.broker.cluster import wire
 from leveret.broker.cluster.forwarding import take
 from leveret.broker.cluster.wire import PeerConnection
 from leveret.broker.engine.node.placements import NOWHERE
-from leveret.broker.links.dialing import author_in
+from leveret.broker.links.dialing import author_in, type_in
 from leveret.broker.server.client_protocol import admit
 from leveret.broker.server.listeners import AMQP_CONNECTION
 from leveret.broker.server.server import Server
 from leveret.broker.server.shard import PART, LinkEnd
 from leveret.broker.server.tasks import first_of, within
-from leveret.broker.shards.messages import Greet, Placed, Said, Serve
+from leveret.broker.shards.messages import AskType, Greet, Placed, Said, Serve
 from leveret.protocol.content.strings import to_bytes, to_text
 
 _SAID = Decoder(Said)
@@ -83,6 +83,11 @@ class Reception:
             queue = None if end.only_queue is None else to_text(end.only_queue)
             peer = Peer(end.name, is_loopback=True, user=user, only_queue=queue)
             await admit(self._runtime, AMQP_CONNECTION, take(caller), peer, b"")
+
+    async def tell_type(self, caller: PeerConnection, call: AskType) -> None:
+        caller.send(wire.Taken())
+        caller.send(type_in(self._node, to_text(call.vhost), to_text(call.queue)))
+        await caller.receive(self._patience_s)  # Until the caller has read that.
 
     async def _admit_part(self, stream: asyncio.Transport, peer: Peer, early: bytes) -> None:
         if await self._wait(self._is_in_touch):

@@ -33,6 +33,7 @@ from leveret.broker.shards.events import EventRelay
 from leveret.broker.shards.messages import (
     MOST_HANDED_BYTES,
     Announce,
+    AskType,
     Fetch,
     Greet,
     Handed,
@@ -45,10 +46,11 @@ from leveret.broker.shards.messages import (
 from leveret.broker.shards.mover import Mover
 from leveret.broker.shards.reception import Reception
 from leveret.broker.shards.subscriber import Subscriber
-from leveret.protocol.content.strings import to_text
+from leveret.protocol.content.strings import to_bytes, to_text
 from leveret.storage.errors import StorageError
 
 _SEATS = Decoder(list[Seat])
+_TYPES: Decoder[str | None] = Decoder(str | None)
 
 
 async def run_shard(start: Start, certificates: Certificates, stop: asyncio.Event) -> None:
@@ -113,10 +115,15 @@ class _Worker(ShardProcess):
         return await self._reach(number, Forward.of(PART, peer), protocol)
 
     async def reach_vhost(self, end: LinkEnd, protocol: asyncio.Protocol) -> asyncio.Transport:
-        if self._server is None:
-            raise ConnectionRefusedError("this shard is starting or stopping")
-        number = max(0, self._server.runtime.node.placements.of(to_text(end.vhost)).shard)
-        return await self._reach(number, Call.of(end), protocol)
+        return await self._reach(self._owner(to_text(end.vhost)), Call.of(end), protocol)
+
+    async def queue_type(self, vhost: str, queue: str) -> str | None:
+        number, call = self._owner(vhost), Call.of(AskType(to_bytes(vhost), to_bytes(queue)))
+        try:
+            with closing(await self._ways[number].call(call)) as peer:
+                return await peer.receive_by(_TYPES, self._own.patience_s)
+        except (PeerError, OSError):
+            raise ConnectionRefusedError(f"shard {number} is not available") from None
 
     @asynccontextmanager
     async def serving(
@@ -124,12 +131,13 @@ class _Worker(ShardProcess):
     ) -> AsyncIterator[None]:
         runtime, tasks = server.runtime, Tasks()
         runtime.hub.census = self._census
-        mover = Mover(runtime, links, self._ways, tasks)
+        mover = Mover(server, links, self._ways, tasks)
         reception = Reception(server, self._is_in_touch, self._own.patience_s)
         services: dict[type, Callable[[PeerConnection, Any], Awaitable[None]]] = {
             Greet: reception.greet,
             Serve: reception.serve_caller,
             LinkEnd: reception.serve_link,
+            AskType: reception.tell_type,
             Fetch: mover.send,
         }
         if self.number == 0:
@@ -234,6 +242,11 @@ class _Worker(ShardProcess):
     def _is_in_touch(self) -> bool:
         directory = self._directory
         return isinstance(directory, Directory) or bool(directory and directory.is_in_touch())
+
+    def _owner(self, vhost: str) -> int:
+        if self._server is None:
+            raise ConnectionRefusedError("this shard is starting or stopping")
+        return max(0, self._server.runtime.node.placements.of(vhost).shard)
 
     async def _reach(
         self, number: int, request: Forward | Call, protocol: asyncio.Protocol

@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from leveret.broker.management.http.parts import ADMITTED_HEADER
 from support.amqp_client import eventually
+from support.certificates import login_by_certificate
 from support.daemon import LEVERET
 from support.every_feature import use_every_feature
 from support.management import Management
@@ -102,6 +105,45 @@ def test_an_import_spreads_new_hosts_and_is_all_or_nothing(node):
     assert [each["vhost"] for each in node.api.get("queues")] == ["/", "a", "b", "c", "d"]
 
 
+def test_an_import_may_change_its_own_user_and_give_a_link_a_new_one(node):
+    ends = {"src-uri": "amqp:///b", "src-queue": "q", "dest-uri": "amqp:///b", "dest-queue": "r"}
+    link = {"vhost": "b", "component": "shovel", "name": "s", "defined_by": "ann"}
+    document = {
+        "users": [
+            {"name": "guest", "password": "other", "tags": "management"},
+            {"name": "ann", "password": "ann", "tags": "administrator"},
+        ],
+        "queues": [{"vhost": vhost, "name": "q", "durable": True} for vhost in "/ab"],
+        "parameters": [link | {"value": ends}],
+    }
+    assert node.api.post("definitions-preview", document)["skipped"] == []
+    bad = document | {"parameters": [link | {"value": {}}]}
+    assert (node.api.request("POST", "definitions", bad).status, node.api.get("queues")) == (
+        400,
+        [],
+    )
+    node.api.post("definitions", document)
+    api = node.api.as_user("ann:ann")
+    assert [each["vhost"] for each in api.get("queues")] == ["/", "a", "b"]
+    assert [each["name"] for each in api.get("shovels")] == ["s"]
+    assert {e["user"] for e in api.get("audit?action=definitions.imported")["entries"]} == {"guest"}
+    posing = {ADMITTED_HEADER: "ann"}
+    assert api.add_user("bob", "management").request("GET", "queues", headers=posing).body == []
+
+
+def test_imports_that_share_a_new_host_lose_nothing(node):
+    def load(count):
+        queues = [{"vhost": "c", "name": f"q{count}-{n}", "durable": True} for n in range(count)]
+        hosts = [{"name": name} for name in ("stays", "c")]
+        node.api.post("definitions", {"vhosts": hosts, "queues": queues})
+
+    counts = [300, *range(1, 8)]
+    with ThreadPoolExecutor(len(counts)) as pool:
+        list(pool.map(load, counts))
+    assert placements(node.api)["c"] == 1
+    assert len(node.api.get("queues?columns=name")) == sum(counts)
+
+
 def test_a_definitions_file_is_loaded_wherever_its_hosts_are(make_node, tmp_path):
     rights = {"user": "ann", "configure": ".*", "write": ".*", "read": ".*"}
     document = {
@@ -126,6 +168,8 @@ def test_a_definitions_file_is_loaded_wherever_its_hosts_are(make_node, tmp_path
 def test_a_host_goes_where_it_is_told_and_is_deleted_there(node):
     api = node.api
     assert api.request("PUT", "vhosts/c", {"shard": 2, "description": "third"}).status == 201
+    api.put("vhosts/traced", {"shard": 1, "tracing": True})
+    assert [each["name"] for each in api.get("vhosts") if each["tracing"]] == ["traced"]
     assert api.request("PUT", "vhosts/c", {"tags": "x"}).status == 204
     assert [api.get("vhosts/c")[key] for key in ("shard", "description", "tags")] == [
         2,
@@ -183,6 +227,8 @@ def test_events_and_links_cross_shards(make_node):
     node = make_node("--event-exchange=a", "--metrics-port=0").start()
     for name in "ab":
         node.api.put(f"vhosts/{name}")
+    source = node.connect(vhost="b").channel(confirm=True)
+    source.queue({"x-queue-type": "quorum"}, name="out", durable=True)
     channel = node.connect(vhost="a").channel()
     channel.bind(channel.queue(name="events", durable=True), "amq.rabbitmq.event", "user.created")
     channel.bind("events", "amq.rabbitmq.event", "exchange.created")
@@ -193,13 +239,25 @@ def test_events_and_links_cross_shards(make_node):
     node.api.put("parameters/shovel/%2F/s", {"value": ends})
     eventually(lambda: node.api.get("shovels")[0]["state"] == "running", "the shovel")
     move(node.api, "a", 2)
-    node.connect(vhost="b").channel(confirm=True).put("out", "across", delivery_mode=2)
+    source.put("out", "across")
     node.api.add_user("bob", "")
     channel = node.connect(vhost="a").channel()
-    assert (channel.fetch("in").text, channel.fetch("events").headers["name"]) == ("across", "bob")
+    carried = channel.fetch("in")
+    assert (carried.text, channel.fetch("events").headers["name"]) == ("across", "bob")
+    assert carried.properties.get("delivery_mode") == 2  # As its source had stored it.
     scraper = Management(node.metrics_port, None)
     assert "\nrabbitmq_queues 3\n" in scraper.get("/metrics")
     assert scraper.get("health/checks/leader") == scraper.get("health/checks/in-sync")
+
+
+def test_a_link_on_any_shard_has_a_fixed_site_name_and_its_certificate_checked(node, tmp_path):
+    assert node.api.get("global-parameters/cluster_name")["value"].startswith("leveret@")
+    files, _ = login_by_certificate(tmp_path, "app")
+    uri = f"amqps://127.0.0.1:{node.port}?certfile={files['tls_cert']}"
+    ends = {"src-uri": "amqp:///a", "src-queue": "q", "dest-uri": uri, "dest-queue": "q"}
+    node.api.put("parameters/shovel/a/s", {"value": ends})
+    check = "health/checks/certificate-expiration/9999/years"
+    eventually(lambda: node.api.request("GET", check).status == 503, "the link's certificate")
 
 
 def test_the_commands_back_up_restore_check_and_move(node, make_node, tmp_path):

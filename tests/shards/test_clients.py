@@ -102,6 +102,12 @@ def test_refusals_come_at_the_usual_step_and_revocations_hold_at_once(node):
             node.connect(user="app", password="app", vhost=vhost)
 
 
+def test_an_amqp_client_at_the_http_port_is_told_so(node):
+    with socket.create_connection(("127.0.0.1", node.management_port), TIMEOUT) as stray:
+        stray.sendall(b"AMQP\0\0\x09\x01")
+        assert stray.recv(5) == b"HTTP/"
+
+
 def test_a_frozen_shard_holds_up_nobody_and_then_lets_in_no_revoked_user(node):
     node.api.add_user("app", "", "a")
     os.kill(frozen := node.pid_of(1), signal.SIGSTOP)
@@ -121,6 +127,7 @@ def test_limits_are_for_the_whole_node(make_node):
     node.api.put("vhosts/a")
     assert node.api.get("nodes")[0]["mem_limit"] == 300 * 10**6
     first, *_ = node.connect(vhost="a"), node.connect(), node.connect(vhost="a")
+    assert node.api.request("GET", "health/checks/below-node-connection-limit").status == 503
     for vhost in "/a":
         with pytest.raises(ConnectionClosedError, match=r"node connection limit \(3\)"):
             node.connect(vhost=vhost)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import threading
 from contextlib import suppress
@@ -40,6 +41,9 @@ def test_a_move_keeps_every_message_and_pauses_only_its_own_clients(node):
 def test_a_move_to_a_shard_that_fails_can_be_called_off(node):
     channel = node.connect(vhost="a").channel(confirm=True)
     channel.put(channel.queue(name="q"), "kept")
+    channel.consume(channel.queue({"x-expires": 200}, name="lapsing"))
+    channel.queue({"x-expires": 250})
+    eventually(lambda: len(node.api.get("queues/a")) == 2, "the first lease to be over")
     os.kill(target := node.pid_of(2), signal.SIGSTOP)
     assert node.api.put("vhosts/a/shard", {"shard": 2})["moving_to"] == 2
     node.api.put("vhosts/a/shard", {"shard": 1})
@@ -52,6 +56,37 @@ def test_a_move_to_a_shard_that_fails_can_be_called_off(node):
         "settled": True,
         "error": "it was called off",
     }
+    eventually(lambda: len(node.api.get("queues/a")) == 1, "the unused queue to expire")
+    node.api.delete("vhosts/a")
+    node.api.put("vhosts/a")
+    assert await_settled(node.api, "a")["error"] is None
+
+
+def test_a_history_keeps_its_gaps(node):
+    channel = node.connect(vhost="a").channel(confirm=True)
+    channel.put(channel.queue({"x-history-age": "1h"}, name="q", durable=True), "", delivery_mode=2)
+    node.kill_shard(1)
+    eventually(lambda: "is restarted" in node.log, "the front to notice")
+    [gap] = node.api.get("history/a")["gaps"]
+    eventually(lambda: node.api.get("overview")["alarms"] == [], "all to be in touch")
+    for shard in (2, 1):
+        move(node.api, "a", shard)
+        assert node.api.get("history/a")["gaps"] == [gap]
+
+
+def test_a_shard_with_a_new_folder_gives_no_queue_the_id_of_one_that_left(make_node):
+    node = make_node(shards=2).start()
+    node.api.put("vhosts/a")
+    node.connect(vhost="a").channel().queue(name="q", durable=True)
+    move(node.api, "a", 0)
+    assert node.stop() == 0
+    shutil.rmtree(node.data_dir / "shard-1")
+    node.start().api.put("vhosts/b", {"shard": 1})
+    node.connect(vhost="b").channel().queue(name="q", durable=True)
+    move(node.api, "a", 1)
+    for vhost in "ab":
+        node.connect(vhost=vhost).channel(confirm=True).put("q", vhost, delivery_mode=2)
+    assert [node.connect(vhost=each).channel().drain("q") for each in "ab"] == [["a"], ["b"]]
 
 
 def test_a_crash_at_any_point_leaves_it_whole_in_one_place(node):

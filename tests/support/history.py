@@ -60,7 +60,7 @@ class Traffic:
     """Runs for the length of a `with` block, any number of times."""
 
     def __init__(self, cluster, vhost="/", burst=10, pause_s=0.02):
-        """Each publisher sends `burst` messages at a time. Clients share the GIL with any relays."""
+        """Each publisher sends `burst` messages at once. Clients share the GIL with any relays."""
         self.history = History()
         self.last_confirmed = dict.fromkeys(cluster.nodes, -1)
         self._cluster, self._vhost, self._burst, self._pause_s = cluster, vhost, burst, pause_s

@@ -34,7 +34,8 @@ class NodeScope:
         """A transaction or a deletion that costs more is applied in slices. Tests lower it."""
         self.fanout_width = 2048
         """A message that reaches more queues does so in slices. Tests lower it."""
-        self._last_id = shard * IDS_PER_SHARD
+        # By the time, as those of a folder that was deleted may live on in other shards.
+        self._last_id = shard * IDS_PER_SHARD + now_ms if shard else 0
         self._reserved_id = 0
 
     def new_id(self) -> int:

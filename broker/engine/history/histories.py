@@ -101,26 +101,32 @@ class Histories:
         last = max([0] + [history.events.last_stamp for history in self._all.values()])
         if last >> STAMP_BITS < now_ms + _FREEING_MS:  # Else the clock has been put right.
             self._next_stamp = last + 1
-        self.gaps = [(gap[0], gap[1], gap[2]) for gap in entry.get("gaps", [])]
+        self.gaps = _read_gaps(entry)
         if entry.get("repaired"):
             self.gaps.append((0, now_ms, REPAIRED))
         elif entry.get("running"):
             began_ms = min([now_ms] + [history.began_ms for history in self._all.values()])
             reason = RESTORED if entry.get("restored") else INTERRUPTED
             self.gaps.append((max(began_ms, last >> STAMP_BITS), now_ms, reason))
-        if len(self.gaps) > _GAPS_KEPT:
-            self.gaps[:2] = [(self.gaps[0][0], self.gaps[1][1], self.gaps[1][2])]
+        self._bound_gaps()
         if self._all:
             self._save(is_running=True)
         else:
             self.gaps = []
             self._shared.catalog.forget(make_key(HISTORY_GAPS))
 
-    def note_arrival(self) -> None:
-        """Some have been restored from another shard, whose clock may have been ahead."""
+    def note_arrival(self, entry: Entry) -> None:
+        """Some have come from another shard, with its gaps. Its clock may have been ahead."""
         last = max([history.events.last_stamp for history in self._all.values()])
         self._next_stamp = max(self._next_stamp, last + 1)
+        self.gaps = sorted({*self.gaps, *_read_gaps(entry)})
+        self._bound_gaps()
         self._save(is_running=True)
+
+    def _bound_gaps(self) -> None:
+        while len(self.gaps) > _GAPS_KEPT:
+            first, second = self.gaps[0], self.gaps[1]
+            self.gaps[:2] = [(first[0], max(first[1], second[1]), second[2])]
 
     def _save(self, *, is_running: bool) -> None:
         self._is_running = is_running
@@ -207,6 +213,10 @@ class Histories:
             del self._starved[history]
             if not history.is_ended:
                 history.take_up_bodies()
+
+
+def _read_gaps(entry: Entry) -> list[tuple[int, int, str]]:
+    return [(gap[0], gap[1], gap[2]) for gap in entry.get("gaps", [])]
 
 
 def _counted_bytes(history: History) -> int:

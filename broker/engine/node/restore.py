@@ -151,7 +151,7 @@ def _restore_histories(
     if is_whole:
         node.histories.note_start(gaps[0] if gaps else {})
     elif stored[catalog.HISTORY]:
-        node.histories.note_arrival()
+        node.histories.note_arrival(gaps[0])
 
 
 def _restore_history(node: Node, entry: Entry) -> None:

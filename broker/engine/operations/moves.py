@@ -156,7 +156,9 @@ class Move(Task):
 
     def _check(self) -> None:
         """Whatever let it start may have changed since the last slice."""
-        if self._vhost.is_stopping():
+        if self._vhost.is_closed:
+            raise precondition_failed("its virtual host is moving to another shard")
+        if self._vhost.shared.stopping:
             raise precondition_failed("the broker is stopping")
         for queue in (self.source, self.destination):
             if queue is not None and queue.deleted:

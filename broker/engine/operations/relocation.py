@@ -18,7 +18,7 @@ from leveret.broker.engine.operations.admin import remove_vhost
 from leveret.broker.engine.queues.base import LANES_PER_QUEUE
 from leveret.broker.engine.vhosts.records import transient_entries
 from leveret.broker.engine.vhosts.vhost import VirtualHost
-from leveret.protocol.content.tables import decode_table
+from leveret.protocol.content.tables import decode_table, encode_table
 from leveret.storage.lanes.lane import Lane
 
 _BY_NAME: Final = (
@@ -41,6 +41,8 @@ def close(node: Node, vhost: VirtualHost) -> None:
 
 def reopen(node: Node, vhost: VirtualHost) -> None:
     vhost.is_closed = False
+    for queue in vhost.queues.values():
+        queue.note_use()  # Its consumers left without starting its lease.
     if vhost in node.mqtt.all:
         for session in node.mqtt.all[vhost].sessions.values():
             session.wake()
@@ -71,7 +73,11 @@ def contents_of(node: Node, vhost: VirtualHost) -> tuple[Definitions, list[Lane]
         if lane.id // LANES_PER_QUEUE
         in (remembered if lane.id % LANES_PER_QUEUE in HISTORY_LANES else owners)
     ]
-    return Definitions(_entries_of(node, vhost), transient_entries(vhost)), lanes
+    transient = transient_entries(vhost)
+    if histories:
+        gaps = [list(gap) for gap in node.histories.gaps]
+        transient[make_key(catalog.HISTORY_GAPS)] = encode_table({"gaps": gaps})
+    return Definitions(_entries_of(node, vhost), transient), lanes
 
 
 def take_in(node: Node, name: str, definitions: Definitions) -> Iterator[None]:

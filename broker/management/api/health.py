@@ -93,7 +93,7 @@ async def check_definitions(call: Call) -> object:
 @routes.get(_CHECKS + "below-node-connection-limit", Level.MANAGEMENT)
 async def check_room(call: Call) -> object:
     hub = call.runtime.hub
-    if len(hub.connections) >= hub.limits.max_connections:
+    if hub.census.count(len(hub.connections)) >= hub.limits.max_connections:
         return failed("the node connection limit is reached", limit=hub.limits.max_connections)
     return await check_running(call)
 

@@ -45,3 +45,5 @@ class Context(Monitor):
         self.tasks = Tasks()
         self.import_lock = asyncio.Lock()
         """No import may pass its rehearsal on the strength of what another is yet to change."""
+        self.placing_lock = asyncio.Lock()
+        """A new virtual host must not set out for its shard while an import may name it."""

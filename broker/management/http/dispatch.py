@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import unquote_to_bytes
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
@@ -13,6 +14,7 @@ from aiohttp.typedefs import Handler, Middleware
 from leveret.broker.auth.principal import Principal
 from leveret.broker.definitions.reading import DefinitionsError
 from leveret.broker.engine.core.events import THE_OWNER, Actor
+from leveret.broker.engine.operations.admin import find_user
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.acting import Acting
 from leveret.broker.management.http.asking import answered, until_answered
@@ -20,6 +22,7 @@ from leveret.broker.management.http.bodies import await_room
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.context import Context
 from leveret.broker.management.http.owner import owner_of
+from leveret.broker.management.http.parts import ADMITTED_HEADER
 from leveret.broker.management.http.ports import ADMITTED
 from leveret.broker.management.http.replies import (
     Refusal,
@@ -33,7 +36,7 @@ from leveret.broker.server.doors import OWNER
 from leveret.broker.server.runtime import Runtime
 from leveret.broker.server.tasks import Waking
 from leveret.protocol.content.errors import AmqpError
-from leveret.protocol.content.strings import printable
+from leveret.protocol.content.strings import printable, to_text
 from leveret.storage.errors import StorageError
 
 log = logging.getLogger("leveret.management")
@@ -74,10 +77,13 @@ async def dispatch_for_owner(
 async def dispatch_part(
     context: Context, route: ApiRoute, request: web.Request
 ) -> web.StreamResponse:
-    """Shard 0 has let the request in, and its user logs in here too."""
+    """Shard 0 has let the request in. As a rule, its user logs in here too."""
+    node, admitted = context.server.runtime.node, request.headers.get(ADMITTED_HEADER)
     data = await read_body(context, request, route.max_body_bytes) if request.body_exists else b""
     if (peer := ADMITTED.get()) is not None and peer.name == OWNER.name:
-        user: Principal = owner_of(context.server.runtime.node)
+        user: Principal = owner_of(node)
+    elif admitted is not None:
+        user = find_user(node, to_text(unquote_to_bytes(admitted)))
     else:
         user = await guard.log_in(context, request)
         await answered(guard.authorise, user, route, request.match_info.get("vhost"))

@@ -13,6 +13,11 @@ from leveret.broker.management.http.bodies import when_answered
 from leveret.broker.management.http.replies import JSON_TYPE, Refusal
 from leveret.broker.server.shard import Shard
 
+ADMITTED_HEADER = "Leveret-Admitted"
+"""It names a stored user whom shard 0 has let in, and who need not log in again."""
+
+_OUR_OWN = b"leveret-"
+"""How the names begin of the headers that only shard 0 may send."""
 _OF_ONE_HOP = {
     *(b"connection", b"content-encoding", b"content-length", b"date", b"expect", b"host"),
     *(b"keep-alive", b"te", b"transfer-encoding", b"upgrade"),
@@ -46,7 +51,11 @@ class Part(asyncio.StreamReaderProtocol):
         """With the client's headers, and by default its method."""
         when_answered(self._stream.abort)
         given = {name.lower(): value for name, value in request.raw_headers}
-        headers = {name: value for name, value in given.items() if name not in _OF_ONE_HOP}
+        headers = {
+            name: value
+            for name, value in given.items()
+            if name not in _OF_ONE_HOP and not name.startswith(_OUR_OWN)
+        }
         headers |= {name.lower().encode(): value.encode() for name, value in more.items()}
         headers[b"host"] = given.get(b"host", b"localhost")
         headers[b"content-type"], headers[b"content-length"] = JSON_TYPE.encode(), b"%d" % len(body)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from aiohttp import web
 
+from leveret.broker.auth.login import Detour
 from leveret.broker.management.http import guard
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.parts import Part, open_part
@@ -55,7 +56,8 @@ async def send(
 ) -> Part:
     """By default the request as it is. Raises OSError."""
     peer = OWNER if call.is_owner else guard.peer_of(call.context, call.request)
-    part = await open_part(shard_of(call), number, peer)
+    detour = Detour(guard.node_reached(call.context), {})
+    part = await open_part(shard_of(call), number, peer._replace(detour=detour))
     part.send(call.request, target or target_of(call), call.data, method, headers)
     return part
 

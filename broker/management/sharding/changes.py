@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from contextlib import nullcontext
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
@@ -10,6 +12,7 @@ from leveret.broker.definitions.exporting import Json
 from leveret.broker.engine.node.placements import NOWHERE, Placement
 from leveret.broker.management.http.call import Call
 from leveret.broker.management.http.listing import streamed
+from leveret.broker.management.http.parts import ADMITTED_HEADER
 from leveret.broker.management.http.replies import Refusal, encode, report, wants_report
 from leveret.broker.management.http.routes import Handler
 from leveret.broker.management.impact.losses import Loss
@@ -23,6 +26,7 @@ from leveret.broker.management.sharding.asking import (
     target_of,
 )
 from leveret.broker.server.tasks import within
+from leveret.protocol.content.strings import to_bytes
 
 _PATIENCE_S = 10.0
 
@@ -38,7 +42,9 @@ async def at_owner(call: Call, handler: Handler) -> object:
 
 async def put_vhost(call: Call, handler: Handler) -> object:
     """A new one is made on shard 0, and then moves."""
-    answer = await at_owner(call, handler)
+    is_new = not call.node.has_vhost(call.path["vhost"])
+    async with call.context.placing_lock if is_new else nullcontext():
+        answer = await at_owner(call, handler)
     await _await_settled(call, [call.path["vhost"]])
     return answer
 
@@ -84,14 +90,16 @@ async def preview_import(call: Call, _: Handler) -> object:
 async def import_definitions(call: Call, handler: Handler) -> object:
     """Every shard rehearses its part before any applies one."""
     director, others = director_of(call), all_shards(call)[1:]
-    async with director.steady():
+    # The import may change the importer's own password or tags.
+    admitted = {ADMITTED_HEADER: quote(to_bytes(call.user.name))} if call.is_stored_user() else {}
+    async with call.context.placing_lock, director.steady():
         await agreed(await ask(call, others, "/api/definitions-preview"))
         earlier = set(call.node.vhosts)
         own = await handler(call)
         await call.runtime.until(lambda: not call.node.catalog.unsaved)
         await director.await_others()
         try:
-            parts = await agreed(await ask(call, others))
+            parts = await agreed(await ask(call, others, headers=admitted))
         finally:  # Only now, or a shard might take a new one's entries a second time.
             new = [n for n in call.node.vhosts if n not in earlier and call.node.owns(n)]
             director.place(name for name in new if call.node.placements.of(name).is_settled())

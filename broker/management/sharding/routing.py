@@ -55,7 +55,6 @@ _WAYS: dict[Way, tuple[str, ...]] = {
         *("topic-permissions", "topic-permissions/{vhost}/{user}"),
         *("topic-permissions/{vhost}/{user}/{exchange}", "users/{user}/topic-permissions"),
         *("vhosts/{vhost}/permissions", "vhosts/{vhost}/topic-permissions"),
-        "health/checks/certificate-expiration/{within}/{unit}",
         "health/checks/metadata-store/initialized",
         "health/checks/metadata-store/initialized/with-data",
         *("health/checks/port-listener/{port}", "health/checks/protocol-listener/{protocols}"),

@@ -17,6 +17,7 @@ Acknowledgements overtake under an alarm since they may be just what clears it.
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, final
 
 from leveret.protocol.content.errors import AmqpError
@@ -127,16 +128,17 @@ class Backlog:
     def publish_overtaken(self) -> None:
         """Before a close. An ack that overtook a publish may have been the receipt for its work.
 
-        So if there was one, the publishes before it go through after all.
+        So if there was one, the publishes before it go through after all. Each is tried once, as
+        nothing can be waited for here. None follows one that fails, as it would take its confirm.
         """
-        while self._was_overtaken and self._channel.is_open and self._frames:
-            if self._frames[0].role not in (PUBLISH, CONSUMING):
-                return
-            try:
-                if (waiting := self._pop()).role == PUBLISH:
+        frames: list[Waiting] = []
+        while self._was_overtaken and self._frames and self._frames[0].role in (PUBLISH, CONSUMING):
+            frames.append(self._pop())
+        self._was_overtaken = False
+        with suppress(AmqpError):
+            for waiting in frames:
+                if waiting.role == PUBLISH and self._channel.is_open:
                     self._channel.publish_waiting(waiting)
-            except AmqpError:
-                return
 
     def clear(self) -> None:
         while self._frames:

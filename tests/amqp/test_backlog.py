@@ -3,6 +3,7 @@
 import pytest
 
 from leveret.broker.hub.backlog import BLOCKED, CATCHING_UP, FLOWING, HELD
+from leveret.protocol.content.errors import precondition_failed
 from support import amqp_wire as wire
 from support.sockless import SocklessBroker, publish_frames
 
@@ -119,3 +120,26 @@ def test_blocked_comes_before_held(broker, client):
     backlog.release()
     broker.settle()
     assert (state(client), broker.ready("q")) == (FLOWING, 1)
+
+
+def test_a_publish_that_was_overtaken_outlasts_a_wrong_acknowledgement(broker, client):
+    broker.raise_alarm()
+    client.write(PUBLISH + ACK + ACK + PUBLISH)
+    assert (client.names(), broker.ready("q")) == (["channel.close"], 1)
+
+
+def test_a_publish_that_was_overtaken_outlasts_a_consumer_timeout(broker, client):
+    client.send(1, "queue.declare", queue="slow", arguments={"x-consumer-timeout": 1000})
+    client.write(publish_frames(1, "slow") + wire.method_frame(1, "basic.consume", queue="slow"))
+    broker.raise_alarm()
+    client.write(PUBLISH + ACK)
+    broker.wait(2000)
+    assert (client.names()[-1], broker.ready("q")) == ("channel.close", 1)
+
+
+def test_a_close_confirms_no_overtaken_publish_in_place_of_one_that_failed(broker, client):
+    client.send(1, "confirm.select", nowait=True)
+    broker.raise_alarm()
+    client.write(publish_frames(1, "q", exchange="missing") + PUBLISH + ACK)
+    client.connection.channels[1].evict(precondition_failed("any reason"))
+    assert client.names() == ["channel.close"]

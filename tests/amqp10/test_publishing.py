@@ -268,3 +268,32 @@ def test_a_flow_that_has_waited_leaves_a_later_window_as_it_is(broker, client):
     broker.clear_alarm()
     [session] = client.socket.connection.list_channels()
     assert session.describe_session()["remote_incoming_window"] == 100
+
+
+def test_a_transfer_that_was_overtaken_outlasts_a_consumer_timeout(broker, client):
+    client.put(client.declare("work", consumer_timeout=1000), *[message(b"job")] * 2)
+    sender = client.sender(client.declare("q"))
+    client.receiver("/queues/work", 2)
+    broker.raise_alarm()
+    client.transfer(sender, message(b"result"), settled=True)
+    client.settle(client.delivery())
+    broker.wait(2000)
+    assert (client.kinds()[-1], broker.ready("q"), broker.ready("work")) == ("end", 1, 1)
+
+
+def test_a_close_does_not_wait_for_a_request_among_overtaken_transfers(broker, client):
+    client.put(client.declare("work"), message(b"job"))
+    client.request("PUT", "/exchanges/recent", {"type": "x-recent-history"})
+    client.publish(client.sender("/exchanges/recent"), message())
+    client.declare("late")
+    broker.spill()  # So that a binding waits for the history to be read.
+    sender = client.sender(client.declare("q"))
+    client.receiver("/queues/work", 1)
+    broker.raise_alarm()
+    client.transfer(sender, message(b"result"), settled=True)
+    client.send_request("POST", "/bindings", {"source": "recent", "destination_queue": "late"})
+    client.transfer(sender, message(b"result"), settled=True)
+    client.settle(client.delivery())
+    client.socket.abort()
+    broker.settle()
+    assert (broker.ready("q"), broker.ready("work")) == (2, 0)

@@ -19,7 +19,7 @@ FIXED_BYTES: Final = 34
 COPY_LIMIT_BYTES: Final = 16 * 1024
 """A larger body goes to the disk as it is, and is not copied into a buffer."""
 _KEPT_BUFFER_BYTES: Final = 512 * 1024
-"""A buffer that has grown to this is used again, as growing copies all that it holds."""
+"""A buffer that holds no more than this is used again, as growing copies all that it holds."""
 _PERSISTENT: Final = 1
 _HAS_FIRST_ID: Final = 2
 """The id then comes before what is hidden, and is counted in its size."""

@@ -87,7 +87,7 @@ test-shards: compiled ## Run nodes that have several shards
 	$(COMPILED)/bin/python $(PYTEST) -m shards tests/shards $(ARGS)
 
 # These mostly wait, so more run at once than there are cores.
-test-cluster: compiled ## Put real clusters through faults (needs etcd and HAProxy)
+test-cluster: compiled ## Put real clusters through faults (needs etcd, HAProxy and iproute2)
 	$(COMPILED)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java and not upgrade' \
 		tests/cluster $(ARGS)
 

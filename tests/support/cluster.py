@@ -6,10 +6,8 @@ with Etcd(home) as etcd, Cluster(home, etcd.start()) as cluster:
 """
 
 import os
-import re
 import shutil
 import signal
-import socket
 import time
 import uuid
 from contextlib import ExitStack, closing, suppress
@@ -19,6 +17,7 @@ from pathlib import Path
 
 import psutil
 
+from support.callers import Callers
 from support.daemon import Daemon
 from support.management import Management
 from support.ports import free_ports
@@ -147,6 +146,7 @@ class Cluster:
         self.relays = []
         self._options, self._settings, self._relayed = options, settings, relayed
         self._cuts = set()
+        self._callers = Callers(RELAY_HOST)
         self._stack = ExitStack()
         for _ in range(size):
             self.add()
@@ -242,7 +242,9 @@ class Cluster:
         )
         is_cut = partial(self._is_cut, node)
         from_peers = [
-            Relay((RELAY_HOST, port), ("127.0.0.1", port), is_cut, self._node_calling_from)
+            Relay(
+                (RELAY_HOST, port), ("127.0.0.1", port), is_cut, partial(self._node_calling, port)
+            )
             for port in range(node.cluster_port, node.cluster_port + self.shards)
         ]
         for relay in (to_etcd, *from_peers):
@@ -252,23 +254,9 @@ class Cluster:
     def _is_cut(self, one, other):
         return frozenset((one, other)) in self._cuts
 
-    def _node_calling_from(self, port):
-        """psutil takes seconds over this on a busy machine, which nodes take for a cut link."""
-        relay = socket.inet_aton(RELAY_HOST)[::-1].hex().upper()
-        entry = rf":{port:04X} {relay}:\w+ 01(?: +\S+){{5}} +(\d+)"
-        inodes = re.findall(entry, Path("/proc/net/tcp").read_text())
-        for node in self.nodes:
-            for descriptor in _descriptors(node):
-                with suppress(OSError):
-                    if str(descriptor.stat().st_ino) in inodes and descriptor.is_socket():
-                        return node
+    def _node_calling(self, relay_port, port):
+        pid = self._callers.pid_of(port, relay_port)
+        nodes = {node.pid: node for node in self.nodes if node.is_running}
+        with suppress(psutil.NoSuchProcess):
+            return pid and (nodes.get(pid) or nodes.get(psutil.Process(pid).ppid()))
         return None
-
-
-def _descriptors(node):
-    if node.is_running:
-        with suppress(OSError):
-            shards = Path(f"/proc/{node.pid}/task/{node.pid}/children").read_text().split()
-            for pid in (node.pid, *shards):
-                with suppress(OSError):
-                    yield from Path(f"/proc/{pid}/fd").iterdir()

@@ -66,11 +66,7 @@ class Traffic:
         self._cluster, self._vhost, self._burst, self._pause_s = cluster, vhost, burst, pause_s
         self._numbers = count(1)
         self._is_running = False
-        with closing(cluster.leader().connect(vhost=vhost)) as connection:
-            channel = connection.channel()
-            channel.exchange("fanout", name=EXCHANGE, durable=True)
-            for queue, kind in {LEDGER: "classic", WORK: "classic", STREAM: "stream"}.items():
-                channel.bind(channel.queue({"x-queue-type": kind}, queue, durable=True), EXCHANGE)
+        patiently(self._declare, "the queues")
 
     def __enter__(self):
         self._is_running = True
@@ -107,6 +103,19 @@ class Traffic:
                 if message.delivery_tag % 500 == 0:
                     channel.ack(message, multiple=True)
         return self.history.violations()
+
+    def _declare(self):
+        """A handover may interrupt it, as the nodes of a new cluster spread their shards."""
+        with (
+            suppress(EOFError, ConnectionClosedError),
+            closing(self._cluster.leader().connect(vhost=self._vhost)) as connection,
+        ):
+            channel = connection.channel()
+            channel.exchange("fanout", name=EXCHANGE, durable=True)
+            for queue, kind in {LEDGER: "classic", WORK: "classic", STREAM: "stream"}.items():
+                channel.bind(channel.queue({"x-queue-type": kind}, queue, durable=True), EXCHANGE)
+            return True
+        return False
 
     def _persist(self, work, node):
         while self._is_running:

@@ -54,7 +54,7 @@ class Relay:
 
     def _wait_for_link(self, caller):
         while self._is_cut(caller) and not self._is_closed:
-            time.sleep(0.01)
+            time.sleep(0.05)
 
 
 def _hang_up(end):

@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -60,6 +61,36 @@ def test_a_move_to_a_shard_that_fails_can_be_called_off(node):
     node.api.delete("vhosts/a")
     node.api.put("vhosts/a")
     assert await_settled(node.api, "a")["error"] is None
+
+
+def test_a_deletion_that_meets_a_move_still_makes_its_checks(node):
+    api, slow, source = node.api, node.pid_of(1), node.pid_of(2)
+    api.post("vhosts/b/deletion/protection")
+    with ThreadPoolExecutor() as pool:
+        os.kill(slow, signal.SIGSTOP)  # Every change now waits for it.
+        change = pool.submit(api.add_user, "first", "")
+        eventually(lambda: len(api.get("users")) == 2, "the first change")
+        deletion = pool.submit(api.request, "DELETE", "vhosts/b")
+        pool.submit(api.add_user, "second", "")
+        eventually(lambda: len(api.get("users")) == 3, "a change after the deletion")
+        os.kill(source, signal.SIGSTOP)
+        moving = pool.submit(api.request, "PUT", "vhosts/b/shard", {"shard": 0})
+        eventually(lambda: moving.done() or not api.get("vhosts/b/shard")["settled"], "the move")
+        os.kill(slow, signal.SIGCONT)
+        os.kill(source, signal.SIGCONT)
+        change.result()
+    assert deletion.result().status == 412
+    assert "b" in placements(api)
+
+
+def test_a_move_does_not_bring_back_one_that_is_being_deleted(node):
+    node.api.put("vhosts/c", {"shard": 0})
+    node.api.post("definitions/c", {"queues": [{"name": str(n)} for n in range(3000)]})
+    with ThreadPoolExecutor() as pool:
+        with node.connect(vhost="c").fails(320):
+            pool.submit(node.api.delete, "vhosts/c")
+        assert node.api.request("PUT", "vhosts/c/shard", {"shard": 1}).status in (400, 404)
+    assert "c" not in placements(node.api)
 
 
 def test_a_history_keeps_its_gaps(node):

@@ -33,7 +33,7 @@ _PATIENCE_S = 10.0
 
 async def at_owner(call: Call, handler: Handler) -> object:
     """For a path that names a virtual host."""
-    shard = await _owner(call, lambda each: each.target == NOWHERE and each.shard != NOWHERE)
+    shard = await _owner(call)
     if shard == 0:
         return await handler(call)
     [part] = await ask(call, [shard], method=call.request.method)
@@ -51,14 +51,17 @@ async def put_vhost(call: Call, handler: Handler) -> object:
 
 async def delete_vhost(call: Call, handler: Handler) -> object:
     """Its owner makes the checks. Shard 0 then marks it, and the owner follows the mark."""
-    if (shard := await _owner(call, Placement.is_settled)) == 0:
-        return await handler(call)
-    async with director_of(call).steady(call.path["vhost"]):
+    name = call.path["vhost"]
+    async with director_of(call).steady(name):
+        if (shard := await _owner(call)) == 0:
+            answer = await handler(call)
+            await call.runtime.until(lambda: not call.node.catalog.unsaved)
+            return answer
         [part] = await ask(call, [shard])
         answer = await part.response()
         if part.status < 300 or part.status == 404:
-            director_of(call).delete(call.path["vhost"])
-    await _await_settled(call, [call.path["vhost"]])
+            director_of(call).delete(name)
+    await _await_settled(call, [name])
     return answer
 
 
@@ -112,12 +115,16 @@ async def import_definitions(call: Call, handler: Handler) -> object:
     )
 
 
-async def _owner(call: Call, is_ready: Callable[[Placement], bool]) -> int:
+async def _owner(call: Call) -> int:
     name, placements = call.path["vhost"], call.node.placements
-    if not await _wait(call, lambda: is_ready(placements.of(name))):
+    if not await _wait(call, lambda: _is_in_service(placements.of(name))):
         raise Refusal(503, "service_unavailable", f"vhost '{name}' is moving or being deleted")
     await director_of(call).await_others()
     return max(0, placements.of(name).shard)
+
+
+def _is_in_service(placement: Placement) -> bool:
+    return placement.target == NOWHERE and placement.shard != NOWHERE
 
 
 async def _await_settled(call: Call, names: list[str]) -> None:

@@ -25,6 +25,7 @@ from leveret.broker.cluster.leader import Leadership
 from leveret.broker.cluster.lease import Lease
 from leveret.broker.cluster.peer_port import PeerPort
 from leveret.broker.cluster.registry import (
+    LOST_STATE,
     STRANDED_S,
     Claim,
     ClusterState,
@@ -330,9 +331,7 @@ class _ClusterNode:
 
     def _founding_state(self, *, is_empty: bool) -> ClusterState | None:
         if self._folder.identity.cluster is not None:
-            self._log_once(
-                "etcd has lost this cluster's state; see docs/clustering.md to found it anew"
-            )
+            self._log_once(LOST_STATE)
         elif not is_empty or time.monotonic() - self._started_s > _FOUNDING_DELAY_S:
             me = self._me
             return ClusterState(secrets.token_hex(8), 1, me, frozenset({me}), {me: self._name})

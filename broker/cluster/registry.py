@@ -15,6 +15,7 @@ STRANDED_S = 5
 """How long a member's word stands that it cannot reach the leader."""
 SHARDS_IN_USE = "shards-in-use"
 """The key by which a node with too few is refused as it starts, and not at its first election."""
+LOST_STATE = "etcd has lost this cluster's state; see docs/clustering.md to found it anew"
 _RENEW_CLAIM_S = 0.5
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from leveret.broker.cluster.etcd import Etcd, EtcdError, KeyValue, Put
-from leveret.broker.cluster.registry import SHARDS_IN_USE, ClusterState, Leader
+from leveret.broker.cluster.registry import LOST_STATE, SHARDS_IN_USE, ClusterState, Leader
 from leveret.broker.server.setting_types import SettingsError
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tasks import within
@@ -84,6 +84,8 @@ class ClusterSeating(Seating):
         self._renewed_s = 0.0
         self._is_leaving = self._has_counted = False
         self._seen_s: dict[str, float] = {}
+        self._has_joined = settings.replicas is not None and any(map(_is_member, shards))
+        self._has_warned = False
 
     async def run(self) -> None:
         for shard in self._shards:
@@ -150,6 +152,10 @@ class ClusterSeating(Seating):
         self._tell([Seat(leader, tuple(sorted(view.holders)), name) for leader, view, name in rows])
         if self._settings.replicas is None:
             return
+        if self._has_joined and not (stored or any(states)):
+            self._await_founding()
+            return
+        self._has_joined |= any(states)
         if len(stored) >= len(views):
             self._run_held(views, states)
         if len(stored) < len(views) or self._name == min(live, default=None):
@@ -158,6 +164,12 @@ class ClusterSeating(Seating):
                 value = msgspec.json.encode([sorted(each) for each in plan + stored[len(plan) :]])
                 key = f"{self._prefix}/{_HOLDERS}"
                 await self._etcd.swap({key: listed.revision}, Put(key, value))
+
+    def _await_founding(self) -> None:
+        """Under a new plan, a node would found afresh each shard of which it has no copy."""
+        if not self._has_warned:
+            log.warning("%s", LOST_STATE)
+        self._has_warned = self.is_known = True
 
     def _run_held(self, views: list[ShardView], states: list[ClusterState | None]) -> None:
         for shard, view, state in zip(self._shards, views, states, strict=True):
@@ -175,6 +187,15 @@ class ClusterSeating(Seating):
     def _read(self, keys: dict[str, KeyValue], shard: int, name: str, kind: type[T]) -> T | None:
         key = f"{prefix_of(self._settings, shard)}/{name}".removeprefix(f"{self._prefix}/")
         return msgspec.json.decode(keys[key].value, type=kind) if key in keys else None
+
+
+def _is_member(shard: Supervised) -> bool:
+    """Of a cluster. A folder that cannot be read is its shard's to report."""
+    if (shard.folder / files.MEMBER).exists():
+        with suppress(OSError, StorageError), closing(LocalDisk(shard.folder)) as disk:
+            identity = read_identity(disk)
+            return identity is not None and identity.cluster is not None
+    return False
 
 
 def _discard(shard: Supervised, state: ClusterState) -> None:

@@ -89,6 +89,19 @@ def test_nodes_that_join_take_over_their_share_of_the_copies(make_cluster):
         assert [node.connect(vhost=each).channel().count("q") for each in "xy"] == [1, 1]
 
 
+def test_after_etcd_is_lost_no_node_founds_a_shard_of_which_it_has_no_copy(make_cluster):
+    cluster = make_cluster("--min-in-sync", 1, shards=2, replicas=1, size=1).start()
+    cluster.add().start()
+    patiently(lambda: copies(cluster) == [1, 1], "each node to hold one shard")
+    cluster.crash()
+    cluster.etcd.ctl("del", "--prefix", cluster.prefix)
+    for node in cluster.nodes:
+        node.start()
+        patiently(lambda n=node: "etcd has lost this cluster's state" in n.log, "it to say so")
+    assert copies(cluster) == [1, 1]
+    assert not any(seat.epoch for seat in cluster.seats())
+
+
 def test_fewer_shards_than_are_in_use_are_refused(make_cluster):
     cluster = make_cluster(shards=3).start()
     spread(cluster, "xy")

@@ -173,8 +173,11 @@ class ClusterSeating(Seating):
 
     def _run_held(self, views: list[ShardView], states: list[ClusterState | None]) -> None:
         for shard, view, state in zip(self._shards, views, states, strict=True):
-            shard.want(is_wanted=self._name in view.holders)
-            is_safe = view.holders <= view.in_sync and self._name not in view.holders | view.in_sync
+            is_held = view.holders <= view.in_sync
+            # Until then, the holders may have nobody else to copy it from.
+            needed = view.holders if is_held else view.holders | view.in_sync
+            shard.want(is_wanted=self._name in needed)
+            is_safe = is_held and self._name not in view.in_sync
             if state is not None and is_safe and not shard.is_running():
                 _discard(shard, state)
         self.is_known = True

@@ -89,6 +89,18 @@ def test_nodes_that_join_take_over_their_share_of_the_copies(make_cluster):
         assert [node.connect(vhost=each).channel().count("q") for each in "xy"] == [1, 1]
 
 
+def test_a_node_runs_a_shard_until_those_that_are_to_hold_it_have_it(make_cluster):
+    cluster = make_cluster("--min-in-sync", 1, shards=2, replicas=1, size=1).start()
+    fill(first := cluster.nodes[0], "/")
+    assert first.stop() == 0
+    # As when the new holder falls out of sync just as the old one is dropped.
+    cluster.etcd.ctl("put", f"{cluster.prefix}/holders", '[["b"],["a"]]')
+    second = cluster.add().start()
+    first.start()
+    patiently(lambda: second.is_leader, "the new holder to take over")
+    assert second.connect().channel().drain("q") == ["/"]
+
+
 def test_after_etcd_is_lost_no_node_founds_a_shard_of_which_it_has_no_copy(make_cluster):
     cluster = make_cluster("--min-in-sync", 1, shards=2, replicas=1, size=1).start()
     cluster.add().start()

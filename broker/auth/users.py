@@ -40,6 +40,8 @@ class User(Principal):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, INTERNAL)
+        self.created_ms = 0
+        """It tells the user from an earlier one of the same name."""
         self.password = Password()
         self.permissions: dict[str, Permissions] = {}
         """By virtual host."""

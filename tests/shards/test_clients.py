@@ -109,17 +109,23 @@ def test_an_amqp_client_at_the_http_port_is_told_so(node):
 
 
 def test_a_frozen_shard_holds_up_nobody_and_then_lets_in_no_revoked_user(node):
-    node.api.add_user("app", "", "a")
+    for name in ("app", "leaked"):
+        node.api.add_user(name, "", "a")
+    intruder = node.connect(user="leaked", password="leaked", vhost="a").channel()
     os.kill(frozen := node.pid_of(1), signal.SIGSTOP)
     for _ in range(3):
         node.connect(vhost="b").close()
-    node.api.delete("users/app")
+    for name in ("app", "leaked"):
+        node.api.delete(f"users/{name}")
+    node.api.add_user("leaked", "", "a")
     assert node.api.get("overview")["alarms"] == ["shard"]
     assert node.api.request("GET", "health/checks/virtual-hosts").status == 503
     os.kill(frozen, signal.SIGCONT)
     for _ in range(3):
         with pytest.raises(ConnectionClosedError, match="ACCESS_REFUSED"):
             node.connect(user="app", password="app", vhost="a")
+    with pytest.raises(ConnectionClosedError, match="user 'leaked' is deleted"):
+        intruder.queue()
 
 
 def test_limits_are_for_the_whole_node(make_node):

@@ -18,6 +18,7 @@ def user_entry(user: User) -> Table:
     }
     return {
         "name": user.name,
+        "created_ms": user.created_ms,
         "password_hash": user.password.hash,
         "hashing_algorithm": user.password.algorithm,
         "password_is_guest": user.password.is_guest,
@@ -45,6 +46,7 @@ def read_password(entry: Entry) -> Password:
 
 def read_user(entry: Entry) -> User:
     user = User(entry["name"])
+    user.created_ms = entry.get("created_ms", 0)
     user.password = read_password(entry)
     user.tags = entry["tags"]
     user.loopback_only = entry["loopback_only"]

@@ -51,6 +51,7 @@ def put_user(node: Node, name: str, tags: list[str], password: Password | None) 
     user = node.users.get(name)
     if user is None:
         user = User(name)
+        user.created_ms = node.scheduler.now_ms
         user.loopback_only = name == _GUEST
         node.events.emit("user.created", {"name": name}, audited=True)
     elif password is not None and password.hash != user.password.hash:

@@ -57,6 +57,8 @@ def _follow_user(node: Node, name: str, entry: Entry) -> None:
         admin.delete_user(node, name)
         return
     wanted = read_user(entry)
+    if node.users.get(name, wanted).created_ms != wanted.created_ms:
+        admin.delete_user(node, name)  # As shard 0 did, while this one was out of touch.
     user = node.users.get(name, wanted)
     user.password, user.tags, user.limits = wanted.password, wanted.tags, wanted.limits
     user.permissions, user.topic_permissions = wanted.permissions, wanted.topic_permissions

@@ -25,7 +25,10 @@ def main() -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     if sys.platform == "linux":  # It also stops when its link ends, but not if it is stuck.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    start: Start = pickle.load(sys.stdin.buffer)
+    try:
+        start: Start = pickle.load(sys.stdin.buffer)
+    except EOFError:  # The front has gone already.
+        return 0
 
     def name_shard(record: logging.LogRecord) -> bool:
         record.msg = f"shard {start.number}: {record.msg}"

@@ -79,6 +79,8 @@ class Node(Daemon):
     def pause(self):
         self.is_paused = True
         self.process.send_signal(signal.SIGSTOP)
+        # Until it has stopped, it may start another shard.
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         self._signal_shards(signal.SIGSTOP)
 
     def resume(self):
@@ -109,7 +111,6 @@ class Node(Daemon):
         must_pause = self.is_running and not self.is_paused
         if must_pause:
             self.pause()
-            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
             patiently(lambda: all(map(_is_still, self.shards())), "the shards to pause")
         sockets = shutil.ignore_patterns("*.sock")
         shutil.copytree(self.data_dir, self.home / "backup", ignore=sockets)

@@ -89,6 +89,8 @@ class Node(Daemon):
         self.is_paused = False
 
     def kill(self):
+        if self.is_paused:  # One that was paused as it started has yet to ask to die with its node.
+            self._signal_shards(signal.SIGKILL)
         super().kill()
         self.is_paused = False
 

@@ -21,11 +21,11 @@ def test_a_follower_serves_the_ui_which_shows_every_copy(browser, tmp_path):
     with (
         Etcd(tmp_path) as etcd,
         Cluster(tmp_path, etcd.start()) as cluster,
-        browser.new_context() as context,
+        browser.new_context() as forwarded,
+        browser.new_context() as direct,
     ):
         leader, followers = cluster.start().leader(), cluster.followers()
-        page = context.new_page()
-        ui = WebUI(page, followers[0]).log_in()
+        ui = WebUI(forwarded.new_page(), followers[0]).log_in()
         expect(ui.card("Nodes").get_by_role("row")).to_have_count(4)
         ui.link("Cluster").click()
         expect(ui.tile("Leader")).to_have_text(leader.name)
@@ -35,7 +35,7 @@ def test_a_follower_serves_the_ui_which_shows_every_copy(browser, tmp_path):
 
         assert ui.faults == []
 
-        page = context.new_page()
+        page = direct.new_page()
         ui = WebUI(page, leader).log_in()
         ui.link("Cluster").click()
         for follower in followers:

@@ -125,7 +125,7 @@ def test_a_frozen_shard_holds_up_nobody_and_then_lets_in_no_revoked_user(node):
         with pytest.raises(ConnectionClosedError, match="ACCESS_REFUSED"):
             node.connect(user="app", password="app", vhost="a")
     with pytest.raises(ConnectionClosedError, match="user 'leaked' is deleted"):
-        intruder.queue()
+        intruder.delivery()
 
 
 def test_limits_are_for_the_whole_node(make_node):

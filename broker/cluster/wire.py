@@ -19,6 +19,7 @@ from msgspec.msgpack import Decoder
 from leveret.broker.auth.login import Detour, Peer
 from leveret.broker.cluster.history import EpochSpan
 from leveret.broker.server.node_stats import NodeStats
+from leveret.broker.server.streams import StreamProtocol
 from leveret.broker.server.tasks import spawn
 from leveret.storage.formats.checkpoint import Checkpoint
 
@@ -182,10 +183,9 @@ class _Writer(asyncio.StreamWriter):
         """Its transport may have been given away, and so is left open."""
 
 
-class PeerConnection(asyncio.StreamReaderProtocol):
+class PeerConnection(StreamProtocol):
     def __init__(self, on_made: Callable[["PeerConnection"], object] = lambda _: None) -> None:
-        self._reader = asyncio.StreamReader(BUFFER_BYTES)
-        super().__init__(self._reader)
+        super().__init__(BUFFER_BYTES)
         self._on_made = on_made
         self._unread = BytesIO()  # So that a small message takes one wait, and not two.
         self.is_authenticated = False

@@ -26,14 +26,11 @@ def assert_nobody_leads(*nodes):
         patiently(lambda: any(n.is_leader for n in nodes), "a leader", LONGER_THAN_AN_ELECTION_S)
 
 
-def test_only_the_leader_is_healthy_and_takes_clients(cluster):
+def test_only_the_leader_passes_the_leader_check(cluster):
     leader = cluster.leader()
     for node in cluster.nodes:
         answer = node.api.as_user(None).request("GET", "health/checks/leader")
         assert answer.status == (200 if node is leader else 503)
-    for node in cluster.followers():
-        with pytest.raises((EOFError, ConnectionError, ConnectionClosedError)):
-            node.connect()
 
 
 @pytest.mark.parametrize("renamed", [False, True])

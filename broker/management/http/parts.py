@@ -12,6 +12,7 @@ from leveret.broker.auth.login import Peer
 from leveret.broker.management.http.bodies import when_answered
 from leveret.broker.management.http.replies import JSON_TYPE, Refusal
 from leveret.broker.server.shard import Shard
+from leveret.broker.server.streams import StreamProtocol
 
 ADMITTED_HEADER = "Leveret-Admitted"
 """It names a stored user whom shard 0 has let in, and who need not log in again."""
@@ -25,14 +26,13 @@ _OF_ONE_HOP = {
 _READ_BYTES = 64 * 1024
 
 
-class Part(asyncio.StreamReaderProtocol):
+class Part(StreamProtocol):
     """It is closed once the request in hand is answered. Its methods raise OSError."""
 
     status: int
 
     def __init__(self, shard: int) -> None:
-        self._reader = asyncio.StreamReader(_READ_BYTES)
-        super().__init__(self._reader)
+        super().__init__(_READ_BYTES)
         self.shard = shard
         self._http = h11.Connection(h11.CLIENT)
 

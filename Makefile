@@ -21,6 +21,8 @@ PIP := -m pip --disable-pip-version-check
 IS_COMPILED := $(COMPILED)/bin/python -c 'import leveret.compiled__mypyc' 2>/dev/null
 NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
+# These test code that both builds interpret, and start a daemon for nearly every test.
+SHELL_TESTS := cli identity links management shipping
 
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq test-tools test-differential
@@ -39,8 +41,8 @@ dev: $(VENV)/.installed ## Start the broker from source, interpreted
 
 # Hundreds of processes start, and each would otherwise compile the source again.
 test: export PYTHONDONTWRITEBYTECODE =
-test: $(VENV)/.installed ## Run the tests on the source
-	$(VENV)/bin/python $(PYTEST) $(ARGS)
+test: $(VENV)/.installed ## Run the quicker tests on the source
+	$(VENV)/bin/python $(PYTEST) $(SHELL_TESTS:%=--ignore=tests/%) $(ARGS)
 
 soak: compiled ## Run 10,000 seeds of crashes, 100 real kills and 200 failovers (needs etcd)
 	SEEDS=0:10000 KILL_ROUNDS=10 $(COMPILED)/bin/python $(PYTEST) \
@@ -57,7 +59,7 @@ lint: $(VENV)/.installed | $(FOLDERS:%=build/src/leveret/%) ## Check style, type
 compiled: $(COMPILED)/.installed ## Build the compiled wheel and install it in build/compiled
 	@$(IS_COMPILED) || { echo 'The wheel is not compiled. $(NEEDS_COMPILER)' >&2; exit 1; }
 
-test-compiled: compiled ## Run the tests on the compiled build
+test-compiled: compiled ## Run those and the slower ones on the compiled build
 	$(COMPILED)/bin/python $(PYTEST) $(ARGS)
 
 test-browser: compiled $(FROM_NPM) ## Drive the web UI (needs chromium, npm, etcd and HAProxy)
@@ -88,8 +90,8 @@ test-shards: compiled ## Run nodes that have several shards
 
 # These mostly wait, so more run at once than there are cores.
 test-cluster: compiled ## Put real clusters through faults (needs etcd, HAProxy and iproute2)
-	$(COMPILED)/bin/python -m pytest --numprocesses 3 -m 'cluster and not java and not upgrade' \
-		tests/cluster $(ARGS)
+	$(COMPILED)/bin/python -m pytest --numprocesses 3 \
+		-m 'cluster and not java and not soak and not upgrade' tests/cluster $(ARGS)
 
 test-kubernetes: compiled $(HELM) ## Lint the Helm chart, and run what it renders (needs micromamba and etcd)
 	HELM=$(HELM) $(COMPILED)/bin/python $(PYTEST) -m kubernetes tests/kubernetes $(ARGS)

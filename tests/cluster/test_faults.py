@@ -84,6 +84,7 @@ def depose_from_shard(cluster, traffics, shard, fault):
             traffic.await_confirms(10, besides=node)
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(600 + 40 * FAILOVERS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nor_with_five_nodes_and_hosts_on_the_move(make_cluster, own_etcd, seed, record_property):

@@ -22,7 +22,7 @@ IS_COMPILED := $(COMPILED)/bin/python -c 'import leveret.compiled__mypyc' 2>/dev
 NEEDS_COMPILER := Install a C compiler and the Python headers.
 PYTEST := -m pytest --numprocesses 2
 # These test code that both builds interpret, and start a daemon for nearly every test.
-SHELL_TESTS := cli identity links management shipping
+SHELL_TESTS := cli identity links management
 
 .PHONY: help run dev test soak lint compiled test-compiled test-java test-clients fuzz bench clean
 .PHONY: rabbitmq test-tools test-differential

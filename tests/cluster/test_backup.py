@@ -39,7 +39,8 @@ def test_a_chain_that_spans_a_failover_founds_a_new_cluster(cluster, make_cluste
     leader.api.put("parameters/shovel/%2F/s", {"value": shovel})
     fill(leader, "first")
     chain = tmp_path / "full", tmp_path / "later"
-    succeed(follower, "backup", chain[0], "--url", follower.management_url)
+    succeed(follower, "backup", "--local", chain[0])
+    succeed(follower, "backup", tmp_path / "forwarded", "--url", follower.management_url)
 
     channel = leader.connect().channel(confirm=True)
     channel.put(channel.queue(name="large", durable=True), *[bytes(1 << 20)] * 16, delivery_mode=2)

@@ -23,7 +23,7 @@ from leveret.storage.sizes import MIB, NEVER
 log = logging.getLogger("leveret.cluster")
 
 STALL_S = 2.0
-"""A peer that is silent for this long is given up, and so is a disk that has little to sync."""
+"""A peer or a disk that shows no progress for this long is given up, if it has little to store."""
 PING_S = 0.25
 
 _SLOWEST_DISK_BYTES_PER_S = 16 * MIB
@@ -33,7 +33,7 @@ _MAX_UNSENT_BYTES = 64 * MIB
 
 
 def time_to_sync_s(size_bytes: int) -> float:
-    """What a disk is allowed beyond STALL_S, since it shows no progress within one batch."""
+    """What is allowed beyond STALL_S. Neither copying one batch nor syncing it shows progress."""
     return size_bytes / _SLOWEST_DISK_BYTES_PER_S
 
 
@@ -109,10 +109,10 @@ class Feed:
     def _check_progress(self) -> None:
         now_s, timeout_s = time.monotonic(), _CATCH_UP_STALL_S
         if self.is_caught_up():
-            if now_s - self._heard_s > STALL_S:
-                raise PeerError(f"it has been silent for {STALL_S:g} s")
             timeout_s = STALL_S + time_to_sync_s(self._store.committer.end - self.synced)
         if now_s - self._progress_s > timeout_s:
+            if (silent_s := now_s - self._heard_s) > STALL_S:
+                raise PeerError(f"it has been silent for {silent_s:.0f} s")
             raise PeerError("its disk does not answer, or it is gone")
 
     async def _send(self) -> None:

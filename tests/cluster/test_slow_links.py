@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support.cluster import STALLING_DISK, fill, patiently
+from support.cluster import SLOW_COPYING, STALLING_DISK, fill, patiently
 from support.pressure import open_publisher
 
 pytestmark = pytest.mark.cluster
@@ -80,4 +80,11 @@ def test_disks_have_longer_to_sync_a_large_message(make_cluster):
     for node in cluster.nodes:
         node.free_disk()
     assert publisher.confirms(1) == {1: True}
+    assert_no_link_was_given_up(cluster, since)
+
+
+def test_a_follower_has_longer_to_take_in_a_large_message(make_cluster):
+    cluster = make_cluster(env=SLOW_COPYING, size=2).start()
+    leader, since = cluster.leader(), log_sizes(cluster)
+    fill(leader, bytes(100 * MIB))
     assert_no_link_was_given_up(cluster, since)

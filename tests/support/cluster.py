@@ -29,6 +29,7 @@ RELAY_HOST = "127.0.0.2"
 MOST_SHARDS = 5
 STALLING_DISK = {"PYTHONPATH": Path(__file__).with_name("stalling_disk")}
 SLOW_COLLECTOR = {"PYTHONPATH": Path(__file__).with_name("slow_collector")}
+SLOW_COPYING = {"PYTHONPATH": Path(__file__).with_name("slow_copying")}
 SLOW_LOADING = {"PYTHONPATH": Path(__file__).with_name("slow_loading")}
 
 

@@ -152,8 +152,7 @@ class Channel(ClientChannel):
 
     def close(self, error: AmqpError, cause_index: int) -> None:
         """Close from the broker's side."""
-        if self.is_blocked():
-            self.backlog.publish_overtaken()
+        self.prepare_to_fail()
         if self.is_open:
             peer = self.amqp.peer.name
             log.warning("%s: closing channel %d: %s", peer, self.number, printable(str(error)))

@@ -302,8 +302,7 @@ class Channel(ClientChannel):
             )
 
     def fail(self, error: AmqpError) -> None:
-        if self.is_blocked():
-            self.backlog.publish_overtaken()
+        self.prepare_to_fail()
         if self.is_open:
             self.scheduler.budget -= costs.LINK_ERROR
             self._note("ending the session", error)

@@ -216,6 +216,11 @@ class ClientChannel(CommitListener):
         except ChannelError as error:
             self.evict(error)
 
+    def prepare_to_fail(self) -> None:
+        """Call it before closing from the broker's side. It may close the channel itself."""
+        if self.is_blocked():
+            self.backlog.publish_overtaken()
+
     def evict(self, error: AmqpError) -> None:
         self.backlog.publish_overtaken()
         self.evicted = True

@@ -115,6 +115,9 @@ class Histories:
             self.gaps = []
             self._shared.catalog.forget(make_key(HISTORY_GAPS))
 
+    def gaps_entry(self) -> Entry:
+        return {"gaps": [list(gap) for gap in self.gaps]}
+
     def note_arrival(self, entry: Entry) -> None:
         """Some have come from another shard, with its gaps. Its clock may have been ahead."""
         last = max([history.events.last_stamp for history in self._all.values()])
@@ -130,8 +133,8 @@ class Histories:
 
     def _save(self, *, is_running: bool) -> None:
         self._is_running = is_running
-        gaps = [list(gap) for gap in self.gaps]
-        self._shared.catalog.save(make_key(HISTORY_GAPS), {"running": is_running, "gaps": gaps})
+        entry = {"running": is_running, **self.gaps_entry()}
+        self._shared.catalog.save(make_key(HISTORY_GAPS), entry)
 
     # Room.
 

@@ -75,8 +75,7 @@ def contents_of(node: Node, vhost: VirtualHost) -> tuple[Definitions, list[Lane]
     ]
     transient = transient_entries(vhost)
     if histories:
-        gaps = [list(gap) for gap in node.histories.gaps]
-        transient[make_key(catalog.HISTORY_GAPS)] = encode_table({"gaps": gaps})
+        transient[make_key(catalog.HISTORY_GAPS)] = encode_table(node.histories.gaps_entry())
     return Definitions(_entries_of(node, vhost), transient), lanes
 
 

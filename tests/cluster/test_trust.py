@@ -169,6 +169,7 @@ def test_a_hung_etcd_member_costs_no_election_while_tokens_expire(
         leader, epoch = cluster.start().leader(), cluster.state()["epoch"]
 
         victim.pause()
+        well.await_health()  # etcd's own election has no bound.
         follower = cluster.followers()[0]
         for number in range(len(members)):  # Enough new tokens to go round every member.
             expired_s = time.monotonic() + 3
